@@ -1,0 +1,1 @@
+"""Sets, the embedding, and the random draws behind them."""

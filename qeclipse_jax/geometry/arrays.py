@@ -1,0 +1,86 @@
+"""Array helpers for the kernels: one working dtype, full-precision products, safe scaling."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+Numbers: TypeAlias = Array | np.ndarray | np.number | float | Sequence[Any]
+# A field of a pytree holds what was put there: an array, a list, a tracer, or an axis for vmap.
+Leaf: TypeAlias = Any
+Tree = TypeVar("Tree")
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def _is_sequence(node: Any) -> bool:
+    return type(node) in (list, tuple, range)
+
+
+def float_dtype(*trees: Any) -> np.dtype:
+    """The widest float among the inputs, at least float32. Python numbers follow the arrays."""
+    leaves = [np.asarray(x) if hasattr(x, "to_numpy") else x for x in jax.tree.leaves(trees)]
+    if any(
+        isinstance(x, complex) or np.dtype(getattr(x, "dtype", "f")).kind == "c" for x in leaves
+    ):
+        raise ValueError("inputs must be real, got complex numbers")
+    floats = [x for x in leaves if hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jnp.floating)]
+    return jnp.promote_types(jnp.result_type(float, *floats), jnp.float32)
+
+
+def cast(tree: Any, dtype: np.dtype) -> Any:
+    """Turn every array, number and nested list in a pytree into an array of `dtype`."""
+    return jax.tree.map(lambda x: jnp.asarray(x, dtype), tree, is_leaf=_is_sequence)
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    """The shape of an array or of a nested list, which may hold tracers."""
+    return jnp.asarray(value).shape if is_traced(value) else np.shape(value)
+
+
+def dot(x: Array, y: Array) -> Array:
+    """`x @ y` in full precision. A GPU's default is TF32, which would void the certificates."""
+    return jnp.matmul(x, y, precision=lax.Precision.HIGHEST)
+
+
+def peak(x: Array) -> Array:
+    """The largest magnitude in `x`."""
+    return jnp.max(jnp.abs(x))
+
+
+def binary_scale(x: Array) -> Array:
+    """A power of two near the largest magnitude in `x`. Dividing by it rounds nothing."""
+    info = jnp.finfo(x.dtype)
+    top = peak(lax.stop_gradient(x))
+    top = jnp.where(top > 0, jnp.clip(top, info.tiny, 0.5 / info.tiny), 1)
+    bits = lax.bitcast_convert_type(top, jnp.dtype(f"int{info.bits}"))
+    return lax.bitcast_convert_type(bits >> info.nmant << info.nmant, x.dtype)
+
+
+def norm(x: Array) -> Array:
+    """The Euclidean norm, without overflow or underflow, and with a zero gradient at zero."""
+    scale = binary_scale(x)
+    square = jnp.sum(jnp.square(x / scale))
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)) * scale)
+
+
+def shorten(x: Array, length: Array | float) -> Array:
+    """The projection of `x` on the ball of radius `length` about the origin."""
+    size = norm(x)
+    return x * jnp.where(size > length, length / size, 1)
+
+
+def sums(*terms: Array) -> list[Array]:
+    """The sum of each vector, all in one pass: in a solver's loop each pass has a fixed cost."""
+    zeros = [np.zeros((), term.dtype) for term in terms]
+    return lax.reduce(list(terms), zeros, lambda a, b: list(map(lax.add, a, b)), [0])
+
+
+def select(condition: Array, chosen: Tree, other: Tree) -> Tree:
+    """`jnp.where` over two pytrees of one structure."""
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), chosen, other)

@@ -1,0 +1,67 @@
+"""Checks of concrete arguments. Traced values pass: a kernel answers those with NaN."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .arrays import is_traced, shape_of
+
+
+def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    """Return `value` as an int, or refuse it by name."""
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    try:
+        count = int(value) if whole else operator.index(value)
+    except TypeError:
+        raise ValueError(f"{name} must be a whole number, got {value!r}") from None
+    if count < least:
+        raise ValueError(f"{name} must be at least {least}, got {count}")
+    if most is not None and count > most:
+        raise ValueError(f"{name} must be at most {most:,}, got {count:,}")
+    return count
+
+
+def check_positive(name: str, value: Any, *, or_zero: bool = False) -> None:
+    """Refuse concrete numbers that are not finite and above zero (or at it, with `or_zero`)."""
+    if is_traced(value):
+        return
+    try:
+        numbers = np.asarray(value, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be numeric, got {value!r}") from None
+    good = np.isfinite(numbers) & (numbers >= 0 if or_zero else numbers > 0)
+    if not good.all():
+        wanted = "zero or positive" if or_zero else "positive"
+        raise ValueError(f"{name} must be finite and {wanted}, got {numbers[~good].flat[0]:g}")
+
+
+def check_probability(name: str, value: Any) -> None:
+    numbers = np.asarray(value, dtype=float)
+    good = (numbers > 0) & (numbers < 1)
+    if not good.all():
+        raise ValueError(
+            f"{name} must lie strictly between 0 and 1, got {numbers[~good].flat[0]:g}"
+        )
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+
+
+def check_rank(name: str, value: Any, rank: int) -> tuple[int, ...]:
+    """Return the shape of a non-empty scalar, vector or matrix."""
+    shape = shape_of(value)
+    if len(shape) != rank or 0 in shape:
+        wanted = ("a scalar", "a non-empty vector", "a non-empty matrix")[rank]
+        hint = "; use jax.vmap for a batch" if len(shape) > rank else ""
+        raise ValueError(f"{name} must be {wanted}, got shape {shape}{hint}")
+    return shape
+
+
+def check_radii(radii: Any) -> None:
+    if shape_of(radii) != (2,):
+        raise ValueError(f"radii must be two numbers, one for each ball, got {radii!r}")
+    check_positive("radii", radii, or_zero=True)

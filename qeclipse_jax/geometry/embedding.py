@@ -1,0 +1,93 @@
+"""The quantised embedding A(x) = δ·floor((Φx + ξ)/δ)."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from . import draws
+from .arrays import Leaf, Numbers, cast, dot, float_dtype, is_traced, shape_of
+from .checks import check_count, check_positive, check_rank
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """A matrix `phi` (m, n), a `dither` (m,) and a resolution `delta`.
+
+    >>> Embedding([[1.0]], [0.0], 1.0).codes([-0.1]).tolist()
+    [-1]
+    """
+
+    phi: Leaf
+    dither: Leaf
+    delta: Leaf
+
+    def check(self) -> tuple[int, int]:
+        """Refuse a malformed embedding, and return (m, n)."""
+        m, n = check_rank("phi", self.phi, 2)
+        if shape_of(self.dither) != (m,):
+            raise ValueError(f"dither has shape {shape_of(self.dither)}, but phi has {m} rows")
+        check_rank("delta", self.delta, 0)
+        check_positive("delta", self.delta)
+        return m, n
+
+    def codes(self, x: Numbers) -> Array:
+        """The integer cell indices (..., m) of the points `x` (..., n).
+
+        From 2²³ cells out in float32, and 2⁵² in float64, neighbouring cells cannot be told
+        apart. That, or a point that is not finite, is an error. Under jit such a code is the
+        sentinel `jnp.iinfo(codes.dtype).min`, which names no cell.
+        """
+        cells = self._cells(x)
+        integer = jnp.dtype(f"int{jnp.finfo(cells.dtype).bits}")
+        return jnp.where(jnp.isnan(cells), jnp.iinfo(integer).min, cells.astype(integer))
+
+    def __call__(self, x: Numbers) -> Array:
+        """The signatures (..., m) of the points `x` (..., n); NaN where a code is the sentinel."""
+        cells = self._cells(x)
+        return cells * cast(self.delta, cells.dtype)
+
+    def _cells(self, x: Numbers) -> Array:
+        _, n = self.check()
+        if shape_of(x)[-1:] != (n,):
+            raise ValueError(f"x has shape {shape_of(x)}, but phi has {n} columns")
+        dtype = float_dtype(self, x)
+        cells = _cells(cast(self, dtype), cast(x, dtype))
+        if not is_traced(cells) and jnp.isnan(cells).any():
+            raise ValueError(
+                f"x is not finite, or lies more than 2^{jnp.finfo(dtype).nmant} cells of "
+                f"delta = {float(self.delta):g} from the origin, which {dtype} cannot resolve; "
+                "centre the points, raise delta or use float64"
+            )
+        return cells
+
+
+@jax.jit
+def _cells(emb: Embedding, x: Array) -> Array:
+    image = dot(x, emb.phi.T)
+    # floor_divide is exact on a cell's edge, where a product with 1/δ is not.
+    cells = jnp.floor_divide(image + jnp.broadcast_to(emb.dither, image.shape), emb.delta)
+    resolved = (jnp.abs(cells) < 2.0 ** jnp.finfo(x.dtype).nmant) & (emb.delta > 0)
+    return jnp.where(resolved, cells, math.nan)
+
+
+def draw_embedding(key: Array, m: int, n: int, delta: Numbers) -> Embedding:
+    """Draw Φ with N(0, 1) entries and a dither uniform on [0, δ).
+
+    Fewer rows give the leading rows of the same embedding, and another δ rescales the same dither.
+    The dtype is that of `delta`, or JAX's default for a Python number.
+    """
+    m, n = check_count("m", m), check_count("n", n)
+    check_rank("delta", delta, 0)
+    check_positive("delta", delta)
+    return _draw(draws.key_words(key), m, n, cast(delta, float_dtype(delta)))
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _draw(words: Array, m: int, n: int, delta: Array) -> Embedding:
+    phi = draws.normal(words, (m, n)).astype(delta.dtype)
+    return Embedding(phi, delta * draws.unit_dither(words, m).astype(delta.dtype), delta)

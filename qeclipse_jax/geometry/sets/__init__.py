@@ -1,0 +1,5 @@
+"""Convex sets, as frozen pytrees."""
+
+from .ball import Ball
+
+__all__ = ["Ball"]
