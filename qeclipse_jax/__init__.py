@@ -1,0 +1,49 @@
+"""Certified solvers for the quantised eclipse problem. Use as `import qeclipse_jax as qe`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ._version import __version__
+from .geometry.embedding import Embedding, draw_embedding
+from .geometry.sets import Ball
+from .solvers.grid import margin_grid
+from .solvers.margin import margin
+
+if TYPE_CHECKING:
+    from . import plots
+    from .experiments.replay import replay
+    from .experiments.sweep import sweep
+    from .loading import load
+
+__all__ = [
+    "Ball",
+    "Embedding",
+    "__version__",
+    "draw_embedding",
+    "load",
+    "margin",
+    "margin_grid",
+    "plots",
+    "replay",
+    "sweep",
+]
+
+# These load on first use, so that the kernels bring in none of xarray, pandas and matplotlib.
+_PACKAGES = ("plots",)
+_HOMES = {
+    "load": ".loading",
+    "replay": ".experiments.replay",
+    "sweep": ".experiments.sweep",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f".{name}", __name__)
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

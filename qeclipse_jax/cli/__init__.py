@@ -1,0 +1,1 @@
+"""The `qeclipse` command: one file for each subcommand."""

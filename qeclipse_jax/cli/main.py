@@ -1,0 +1,51 @@
+"""The entry point: it gathers the subcommands, and turns errors into one line and a status."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from .._version import __version__
+from .bench import bench
+from .options import LISTS
+from .plot import plot
+from .sweep import sweep
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (sweep, plot, bench):
+    app.command(epilog=LISTS if command in (sweep, bench) else None)(command)
+
+
+@app.callback(invoke_without_command=True)
+def qeclipse(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Do two convex classes stay apart after a quantised random embedding?"""
+    if version or context.invoked_subcommand is None:
+        print(__version__ if version else context.get_help())
+        raise typer.Exit
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        status = app(arguments, prog_name="qeclipse", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        message = getattr(error, "format_message", error.__str__)()
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except ValueError as error:
+        message = str(error)
+    else:
+        if status == INTERRUPTED:
+            print("interrupted", file=sys.stderr)
+        return status
+    print("error:", *message.split(), file=sys.stderr)
+    return BAD_INPUT
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,51 @@
+"""Options that several commands share, and the syntax of lists."""
+
+import math
+from typing import Annotated, Literal
+
+import typer
+
+_MOST_VALUES = 10**6
+LISTS = (
+    "A LIST is comma-separated values or ranges: 2,4,8 or 1:256 (steps of 1) or 8:256:8 "
+    "(steps of 8) or 2:256:x2 (factors of 2)."
+)
+
+Dimension = Annotated[int, typer.Option(help="Dimension of the classes.")]
+Radii = Annotated[str, typer.Option(metavar="R1,R2", help="Radii of the two balls.")]
+Seed = Annotated[int, typer.Option(help="Seed of the draws.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
+Format = Annotated[Literal["png", "pdf", "svg"], typer.Option(help="Format of the figures.")]
+Device = Annotated[Literal["auto", "cpu", "gpu"], typer.Option(help="Where to run.")]
+Quantile = Annotated[float | None, typer.Option(help="Plot this quantile of tau, not its minimum.")]
+
+
+def list_option(text: str) -> typer.models.OptionInfo:
+    return typer.Option(metavar="LIST", help=text)
+
+
+def numbers(flag: str, text: str, *, whole: bool = False) -> list[float]:
+    """Parse a LIST. With `whole`, the values of a geometric range are rounded."""
+    try:
+        return [value for item in text.split(",") for value in _expand(item, whole)]
+    except OverflowError:
+        raise ValueError(f"{flag} {text} has more than {_MOST_VALUES:,} values") from None
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f"cannot read {flag} {text!r}. {LISTS}") from None
+
+
+def _expand(item: str, whole: bool) -> list[float]:
+    if ":" not in item:
+        return [float(item)]
+    first, last, stride = item.split(":") if item.count(":") > 1 else (*item.split(":"), "1")
+    start, stop, geometric = float(first), float(last), stride.startswith("x")
+    step = float(stride.removeprefix("x"))
+    span = math.log(stop / start) / math.log(step) if geometric else (stop - start) / step
+    if not span >= 0:
+        raise ValueError
+    if span >= _MOST_VALUES:
+        raise OverflowError
+    places = range(math.floor(span + 1e-9) + 1)
+    values = (start * step**k if geometric else start + step * k for k in places)
+    # Twelve digits make 0.1:0.3:0.1 end on the 0.3 that a user would type.
+    return [round(value) if whole and geometric else float(f"{value:.12g}") for value in values]

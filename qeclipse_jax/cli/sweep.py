@@ -1,0 +1,154 @@
+"""`qeclipse sweep`."""
+
+import re
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import jax
+import typer
+
+from .options import Device, Dimension, Format, Quantile, Radii, Seed, list_option, numbers
+from .runtime import prepare_jax
+from .tables import print_table
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_TABLE_SIDE = 10
+_TABLES = 5
+
+
+def sweep(
+    n: Dimension = 256,
+    m: Annotated[str, list_option("Rows of the embedding.")] = "2:256:x2",
+    sigma: Annotated[str, list_option("Distances between the balls.")] = "1:512:x2",
+    radii: Radii = "1,1",
+    delta: Annotated[str, list_option("Resolutions of the quantiser.")] = "1",
+    trials: Annotated[int, typer.Option(help="Random embeddings for each cell.")] = 128,
+    seed: Seed = 0,
+    method: Annotated[
+        Literal["auto", "dual", "subgradient"], typer.Option(help="Solver.")
+    ] = "auto",
+    tol: Annotated[float | None, typer.Option(help="Relative gap (1e-5; float64: 1e-9).")] = None,
+    max_steps: Annotated[int | None, typer.Option(help="Most steps for one margin.")] = None,
+    dtype: Annotated[Literal["float32", "float64"], typer.Option(help="Precision.")] = "float32",
+    sampler: Annotated[
+        Literal["dense", "reduced"], typer.Option(help="reduced: the same law, at any n.")
+    ] = "dense",
+    keep: Annotated[
+        Literal["all", "counts"], typer.Option(help="Every trial, or only counts and minima.")
+    ] = "all",
+    out: Annotated[Path, typer.Option(help="Folder for the results.")] = Path("qeclipse-sweep"),
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Discard results made with other settings.")
+    ] = False,
+    format: Format = "png",
+    quantile: Quantile = None,
+    device: Device = "auto",
+    chunk: Annotated[int | None, typer.Option(help="Most trials in one call to a device.")] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Run only share I, from 0, of N.")
+    ] = None,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Join a multi-host job (Slurm, Open MPI).")
+    ] = False,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Join one by hand: process 0's address.")
+    ] = None,
+    process: Annotated[
+        str | None, typer.Option(metavar="I/N", help="With --coordinator: this is process I of N.")
+    ] = None,
+) -> None:
+    """Run a Monte Carlo sweep. With no options, it is the paper's experiment.
+
+    An interrupted sweep resumes when the same command is run again.
+    """
+    if quantile is not None and not 0 <= quantile <= 1:
+        raise ValueError(f"--quantile must lie between 0 and 1, got {quantile}")
+    if quantile is not None and keep == "counts":
+        raise ValueError("--quantile needs every trial, so it cannot go with --keep counts")
+    rows, sigmas = numbers("--m", m, whole=True), numbers("--sigma", sigma)
+    balls, deltas = numbers("--radii", radii), numbers("--delta", delta)
+    share = None if shard is None else _fraction("--shard", shard)
+    prepare_jax()
+    if distributed or coordinator or process:
+        _join(coordinator, process)
+    from ..experiments.sweep import sweep as run
+
+    began = time.perf_counter()
+    ds = run(
+        n=n,
+        m=rows,
+        sigma=sigmas,
+        radii=balls,
+        delta=deltas,
+        trials=trials,
+        seed=seed,
+        method=method,
+        tol=tol,
+        max_steps=max_steps,
+        dtype=dtype,
+        sampler=sampler,
+        keep=keep,
+        out=out,
+        overwrite=overwrite,
+        shard=share,
+        device=device,
+        chunk=chunk,
+    )
+    seconds = time.perf_counter() - began
+    if share is not None:
+        print(f"Shard {shard} is saved in {out}. Run the command without --shard to assemble.")
+    elif jax.process_index() == 0:
+        from ..plots.report import write_figures
+
+        _report(ds, seconds)
+        figures = write_figures(ds, out, format, quantile=quantile)
+        print(f"In {out}: sweep.nc, summary.csv,", ", ".join(path.name for path in figures))
+
+
+def _fraction(flag: str, text: str) -> tuple[int, int]:
+    parts = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not parts or int(parts[1]) >= int(parts[2]):
+        raise ValueError(f"{flag} must be I/N with I from 0 to N - 1, such as 0/4; got {text!r}")
+    return int(parts[1]), int(parts[2])
+
+
+def _join(coordinator: str | None, process: str | None) -> None:
+    index, count = (None, None) if process is None else _fraction("--process", process)
+    try:
+        jax.distributed.initialize(coordinator, count, index)
+    except ValueError as error:
+        raise ValueError(
+            f"cannot join a multi-host job ({error}); start it with srun or mpirun, or give "
+            "--coordinator HOST:PORT and --process I/N"
+        ) from None
+
+
+def _thinned(size: int, most: int) -> list[int]:
+    """At most `most` evenly spaced indices, with both ends."""
+    return sorted({round(k * (size - 1) / (most - 1)) for k in range(most)})
+
+
+def _report(ds: "xr.Dataset", seconds: float) -> None:
+    sides = {"m": _TABLE_SIDE, "sigma": _TABLE_SIDE, "delta": _TABLES}
+    shown = ds.isel({name: _thinned(ds.sizes[name], most) for name, most in sides.items()})
+    trials = ds.attrs["trials"]
+    for delta in shown.delta.values:
+        print(f"P[tau > {delta:g}] over {trials:,} trials, n = {ds.n.item():,}")
+        _print_grid(shown.p_bar.sel(delta=delta))
+    if any(shown.sizes[name] < ds.sizes[name] for name in sides):
+        print("Part of the grid is shown; summary.csv has all of it.")
+    print(
+        f"{ds.tau_min.size * trials:,} margins on {ds.attrs['device']}; this run took "
+        f"{seconds:.1f} s.\n{ds.count_unconverged.sum().item():,} did not converge. "
+        f"{ds.count_straddled.sum().item():,} straddle delta and count as not separated."
+    )
+
+
+def _print_grid(shares: "xr.DataArray") -> None:
+    header = ["sigma \\ m", *map(str, shares.m.values)]
+    rows = zip(shares.sigma.values, shares.values.T, strict=True)
+    print_table(header, [[f"{sigma:.4g}", *(f"{p:.2f}" for p in row)] for sigma, row in rows])
+    print()

@@ -1,0 +1,1 @@
+"""Host-side experiments: they validate, chunk, save and label."""

@@ -1,0 +1,125 @@
+"""Run numbered trials in chunks, on every core or device, and hand the results back in order.
+
+Each worker thread calls the compiled program on its own chunk. JAX runs such calls side by side
+even on its single CPU device, so every core is used without a change to JAX's settings.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import cycle
+from typing import Any, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..geometry import draws
+from .devices import Placement
+
+T = TypeVar("T")
+_CHUNK_SECONDS = 0.2  # short enough for a lively progress bar and a prompt Ctrl-C
+_compiling = threading.Lock()
+
+
+class Program(Hashable, Protocol):
+    """Given the inputs and the seed's key words, it returns the function of one trial."""
+
+    def __call__(self, inputs: Any, words: Array, /) -> Callable[[Array], Any]: ...
+
+
+def run_chunk(
+    program: Program, size: int, vectorize: bool, inputs: Any, words: Array, span: Array
+) -> Any:
+    """Trials `span[0]` onwards, stacked. Entries from `span[1]` on are padding."""
+    solve = jax.jit(program(inputs, words))
+    keys = jax.vmap(partial(draws.trial_words, words))(span[0] + jnp.arange(size, dtype=span.dtype))
+    if vectorize:
+        return jax.vmap(solve)(keys)
+
+    def record(index: Array, results: Any) -> Any:
+        return jax.tree.map(lambda all_, one: all_.at[index].set(one), results, solve(keys[index]))
+
+    shapes = jax.eval_shape(solve, keys[0])
+    blank = jax.tree.map(lambda one: jnp.zeros((size, *one.shape), one.dtype), shapes)
+    return lax.fori_loop(jnp.zeros_like(span[1]), span[1], record, blank)
+
+
+@lru_cache(maxsize=64)
+def _compiled(
+    program: Program, size: int, vectorize: bool, device: Any, tree: Any, avals: Any
+) -> Any:
+    home = jax.sharding.SingleDeviceSharding(device)
+    arguments = [jax.ShapeDtypeStruct(shape, dtype, sharding=home) for shape, dtype in avals]
+    # XLA refuses options that it does not know, so this one goes only to versions that have it.
+    known = device.platform == "cpu" and jax.__version_info__ < (0, 13)
+    options: Any = {"xla_cpu_prefer_vector_width": 512} if known else None
+    chunk = jax.jit(partial(run_chunk, program, size, vectorize))
+    return chunk.lower(*jax.tree.unflatten(tree, arguments)).compile(options)
+
+
+@dataclass(frozen=True)
+class Job:
+    program: Program
+    inputs: Any  # a pytree of NumPy arrays
+    seed: int
+    dtype: str
+    placement: Placement
+
+    def compile(self, device: Any) -> Callable[[int, int], Any]:
+        """A function from (first trial, count) to results on the host."""
+        plan, x64 = self.placement, self.dtype == "float64"
+        with _compiling, jax.enable_x64(x64):
+            shared = jax.device_put((self.inputs, draws.seed_words(self.seed)), device)
+            leaves, tree = jax.tree.flatten((*shared, np.zeros(2, np.uint32)))
+            avals = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+            compiled = _compiled(self.program, plan.chunk, plan.vectorize, device, tree, avals)
+
+        def run(start: int, count: int) -> Any:
+            with jax.enable_x64(x64):  # the setting belongs to the thread
+                results = compiled(*shared, np.array([start, count], np.uint32))
+            return jax.tree.map(lambda x: x[:count].copy(), jax.device_get(results))
+
+        return run
+
+    def run(self, spans: Iterable[range], digest: Callable[[range, Any], T]) -> Iterator[T]:
+        """Yield `digest(trials, results)` for consecutive chunks of each span."""
+        plan, spans = self.placement, [span for span in spans if span]
+        if not spans:
+            return
+        runners = cycle([self.compile(device) for device in plan.devices])
+        pace = _CHUNK_SECONDS  # seconds a trial, as last measured
+
+        def work(runner: Callable[[int, int], Any], trials: range) -> T:
+            nonlocal pace
+            began = time.perf_counter()
+            results = runner(trials.start, len(trials))
+            pace = (time.perf_counter() - began) / len(trials)
+            return digest(trials, results)
+
+        def count(left: int) -> int:
+            if plan.vectorize:
+                return plan.chunk
+            # Chunks shrink towards the end, so that the workers finish together.
+            wanted = min(plan.chunk, _CHUNK_SECONDS / pace, left / (2 * plan.workers) + 1)
+            return max(1, int(wanted))
+
+        flying: deque[Future[T]] = deque()
+        pool = ThreadPoolExecutor(plan.workers)
+        try:
+            for span in spans:
+                while span:
+                    if len(flying) >= 2 * plan.workers:
+                        yield flying.popleft().result()
+                    size = count(len(span))
+                    flying.append(pool.submit(work, next(runners), span[:size]))
+                    span = span[size:]
+            while flying:
+                yield flying.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)

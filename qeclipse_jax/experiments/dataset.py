@@ -1,0 +1,113 @@
+"""A sweep as an `xarray.Dataset`: its variables, its summary table and its netCDF file."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import betaincinv
+
+from .._version import __version__
+from .files import check_format, write_atomically
+from .settings import Settings
+from .tally import FORMAT_VERSION, Tally
+
+FORMAT = "qeclipse_jax.sweep"
+CONFIDENCE = 0.95
+_GRID = ("m", "sigma", "delta")
+_ENTRIES = ("lower", "upper", "steps", "converged")
+
+_MEANINGS = {
+    "tau": "consistency margin; equal to lower",
+    "lower": "certified lower bound on the margin",
+    "upper": "certified upper bound on the margin",
+    "steps": "solver steps",
+    "converged": "whether the bracket met the tolerance",
+    "tau_min": "smallest tau over the trials",
+    "count_positive": "trials with tau > 0",
+    "count_above": "trials with tau > delta",
+    "count_straddled": "trials with lower <= delta < upper; they count as not separated",
+    "count_unconverged": "trials whose bracket did not meet the tolerance",
+    "p_0": "share of trials with tau > 0",
+    "p_bar": "share of trials with tau > delta",
+}
+
+
+def interval(successes: np.ndarray, trials: int) -> tuple[np.ndarray, np.ndarray]:
+    """Clopper and Pearson's exact two-sided interval for a binomial share."""
+    tail, failures = (1 - CONFIDENCE) / 2, trials - successes
+    low = np.where(successes > 0, betaincinv(successes, failures + 1, tail), 0)
+    high = np.where(failures > 0, betaincinv(successes + 1, failures, 1 - tail), 1)
+    return low, high
+
+
+def to_dataset(settings: Settings, tally: Tally, device: str) -> xr.Dataset:
+    trials, cells = len(tally.trials), dict(tally.totals)
+    for name, count in (("p_0", cells["count_positive"]), ("p_bar", cells["count_above"])):
+        cells[name] = count / trials
+        cells[f"{name}_low"], cells[f"{name}_high"] = interval(count, trials)
+
+    entries = {name: np.moveaxis(x, 0, -1) for name, x in tally.entries.items()}
+    coords: dict = {name: np.array(getattr(settings, name)) for name in (*_GRID, "n")}
+    if entries:
+        entries = {"tau": entries["lower"].copy(), **entries}
+        coords["trial"] = np.arange(tally.trials.start, tally.trials.stop)
+    variables = {name: ((*_GRID[: x.ndim - 1], "trial"), x) for name, x in entries.items()}
+    variables |= {name: (_GRID[: x.ndim], x) for name, x in sorted(cells.items())}
+    labelled = {
+        name: (*variable, {"description": _MEANINGS[name]} if name in _MEANINGS else {})
+        for name, variable in variables.items()
+    }
+    plain = ("seed", "radii", "method", "tol", "max_steps", "sampler", "drawing_scheme")
+    attrs = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "settings": settings.to_json(),
+        **{name: np.array(getattr(settings, name)).tolist() for name in plain},
+        "trials": trials,
+        "confidence": CONFIDENCE,
+        "device": device,
+        "qeclipse_jax_version": __version__,
+        **_LIBRARIES,
+    }
+    return xr.Dataset(labelled, coords, attrs)
+
+
+_LIBRARIES = {f"{name}_version": version(name) for name in ("jax", "jaxlib", "numpy")}
+
+
+def settings_of(ds: xr.Dataset) -> Settings:
+    if "settings" not in ds.attrs:
+        raise ValueError("this dataset is not a sweep, or has lost its attributes")
+    return Settings.from_json(ds.attrs["settings"])
+
+
+def to_tally(ds: xr.Dataset) -> Tally:
+    """The trials of a finished sweep, to be continued."""
+    totals = {str(k): x.values for k, x in ds.items() if k == "tau_min" or "count_" in str(k)}
+    entries = {name: np.moveaxis(ds[name].values, -1, 0) for name in _ENTRIES if name in ds}
+    return Tally(range(int(ds.attrs["trials"])), totals, entries)
+
+
+def summary(ds: xr.Dataset) -> pd.DataFrame:
+    """One row for each (m, σ, δ)."""
+    table = ds.drop_dims("trial", errors="ignore").to_dataframe(dim_order=_GRID).reset_index()
+    table["trials"] = ds.attrs["trials"]
+    first = ["n", *_GRID, "trials", "tau_min", "p_bar", "p_bar_low", "p_bar_high"]
+    return table[[*first, *(name for name in table if name not in first)]]
+
+
+def write_sweep(ds: xr.Dataset, path: Path) -> None:
+    # Built in memory, because HDF5 does not survive a full disk gracefully.
+    write_atomically(path, ds.to_netcdf(engine="h5netcdf"))
+
+
+def read_sweep(path: Path) -> xr.Dataset:
+    with path.open("rb") as file:
+        try:
+            ds = xr.load_dataset(file, engine="h5netcdf")
+        except (OSError, ValueError, KeyError) as error:
+            raise ValueError(f"{path} is damaged, or is not a saved sweep") from error
+    check_format(path, ds.attrs, FORMAT, FORMAT_VERSION)
+    return ds

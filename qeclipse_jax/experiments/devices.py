@@ -1,0 +1,75 @@
+"""Which devices run the trials, and how many trials each takes at a time."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from ..geometry.checks import check_choice, check_count
+
+DEVICES = ("auto", "cpu", "gpu")
+_HOST_BYTES = 2**32  # working memory of all CPU workers together
+_CPU_CHUNK = 32
+_WIDE_CHUNK = 8192
+
+
+def local_devices(device: str) -> list[Any]:
+    check_choice("device", device, DEVICES)
+    if device != "gpu":
+        return jax.local_devices(backend=None if device == "auto" else device)
+    try:
+        return jax.local_devices(backend="gpu")
+    except RuntimeError:
+        raise ValueError(
+            "there is no GPU that JAX can use; on a machine with one, install the cuda12 or "
+            "cuda13 extra, or else choose the CPU (--device cpu)"
+        ) from None
+
+
+def core_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Placement:
+    devices: list[Any]
+    workers: int  # host threads, each of which has one chunk in flight
+    chunk: int  # trials that the compiled program has room for
+    vectorize: bool  # whether a chunk's trials run together, or one by one
+
+    def describe(self) -> str:
+        first = self.devices[0]
+        if first.platform == "cpu":
+            return f"cpu ({self.workers} threads)"
+        return f"{len(self.devices)} x {first.device_kind}"
+
+
+def place(
+    *,
+    device: str,
+    trials: int,
+    trial_bytes: int,
+    chunk: int | None = None,
+    vectorize: bool | None = None,
+) -> Placement:
+    """Plan for trials that each need `trial_bytes` of working memory."""
+    devices = local_devices(device)
+    on_cpu = devices[0].platform == "cpu"
+    vectorize = not on_cpu if vectorize is None else vectorize
+    # Two threads on an accelerator let one fetch its results while the other's chunk runs.
+    workers = max(core_count(), len(devices)) if on_cpu else 2 * len(devices)
+    stats = devices[0].memory_stats() or {}
+    budget = stats["bytes_limit"] // 2 * len(devices) if "bytes_limit" in stats else _HOST_BYTES
+    fit = max(1, budget // trial_bytes)
+    workers = min(workers, max(fit, 1 if on_cpu else len(devices)))
+    most = max(1, fit // workers) if vectorize else 2**16
+    if chunk is not None:
+        chunk = min(check_count("chunk", chunk), most)
+    elif vectorize:
+        share = -(-trials // len(devices))
+        chunk = min(most, _WIDE_CHUNK, 1 << (share - 1).bit_length())
+    else:
+        chunk = _CPU_CHUNK
+    return Placement(devices, workers, chunk, vectorize)

@@ -1,0 +1,64 @@
+"""From a sweep's settings to the program that solves one of its trials."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from jax import Array
+
+from ..solvers.frame import Frame
+from ..solvers.grid import (
+    Grid,
+    Layout,
+    draw_trial,
+    group_rows,
+    shared_direction,
+    trial_margins,
+)
+from ..solvers.result import Bracket, Limits
+from .chunks import Job
+from .devices import place
+from .settings import Settings
+
+
+def _entries(result: Bracket) -> dict[str, Array]:
+    return {name: getattr(result, name) for name in ("lower", "upper", "steps", "converged")}
+
+
+@dataclass(frozen=True)
+class BallTrials:
+    layout: Layout
+
+    def __call__(self, grid: Grid, words: Array) -> Callable[[Array], dict[str, Array]]:
+        dtype = grid.sigma.dtype
+        direction = shared_direction(self.layout, words, dtype)
+
+        def solve(words: Array) -> dict[str, Array]:
+            frame = Frame.of(*draw_trial(self.layout, words, direction, dtype))
+            return _entries(trial_margins(self.layout, grid, frame))
+
+        return solve
+
+
+def layout_of(s: Settings, vectorize: bool) -> Layout:
+    return Layout(s.n, group_rows(s.m), s.method, s.sampler, vectorize)
+
+
+def trial_bytes(s: Settings) -> int:
+    """A generous count of one trial's working memory: Φ, G, and the vectors of each σ."""
+    rows = s.m[-1]
+    numbers = 4 * rows * s.columns + 2 * rows**2 + len(s.sigma) * (24 * rows + 6 * s.columns)
+    return numbers * np.dtype(s.dtype).itemsize + 2 * s.kept_bytes
+
+
+def sweep_job(
+    s: Settings, trials: int, device: str, chunk: int | None = None, vectorize: bool | None = None
+) -> Job:
+    placement = place(
+        device=device, trials=trials, trial_bytes=trial_bytes(s), chunk=chunk, vectorize=vectorize
+    )
+    real = np.dtype(s.dtype)
+    limits = Limits._make([np.array(s.tol, real), np.array(s.max_steps, np.int32)])
+    axes = np.array(s.m, np.int32), np.array(s.sigma, real), np.array(s.radii, real)
+    program = BallTrials(layout_of(s, placement.vectorize))
+    return Job(program, Grid._make([*axes, limits]), s.seed, s.dtype, placement)

@@ -1,0 +1,67 @@
+"""The problem behind one entry of a sweep, drawn again."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jax import Array
+
+from ..geometry import draws
+from ..geometry.checks import check_count, check_positive
+from ..geometry.embedding import Embedding
+from ..geometry.sets import Ball
+from ..solvers.grid import Layout, draw_trial, shared_direction
+from .dataset import settings_of
+from .programs import layout_of
+from .settings import MAX_TRIALS
+
+
+def replay(
+    ds: xr.Dataset, *, m: int, sigma: float, trial: int, delta: float | None = None
+) -> tuple[Embedding, Any, Any]:
+    """Return the embedding and the two classes behind `ds.tau.sel(m=m, sigma=sigma, trial=trial)`.
+
+    They hold NumPy arrays of the sweep's dtype. `delta` may be any resolution, and defaults to the
+    sweep's smallest. After the reduced sampler the problem is an equivalent one, in m + 1
+    dimensions.
+    """
+    s = settings_of(ds)
+    if s.drawing_scheme != draws.SCHEME:
+        raise ValueError(f"drawing scheme {s.drawing_scheme} is unknown; upgrade qeclipse_jax")
+    m, sigma = int(_on_axis("m", m, s.m)), _on_axis("sigma", sigma, s.sigma)
+    trial = check_count("trial", trial, least=0, most=MAX_TRIALS)
+    if not (trial in ds.trial.values if "trial" in ds.coords else trial < ds.attrs["trials"]):
+        raise ValueError(f"trial {trial} is not in this sweep")
+    delta = s.delta[0] if delta is None else delta
+    check_positive("delta", delta)
+
+    real = np.dtype(s.dtype).type
+    with jax.enable_x64(s.dtype == "float64"):
+        drawn = _draw(layout_of(s, False), s.dtype, draws.seed_words(s.seed), np.uint32(trial))
+    phi, direction, dither = (np.array(x) for x in drawn)
+    phi = phi[:m]
+    if s.sampler == "reduced":
+        # One more coordinate, which Φ ignores, holds the rest of the unit vector.
+        phi, direction = np.pad(phi[:, :m], ((0, 0), (0, 1))), direction[:m]
+        direction = np.append(direction, np.sqrt(np.maximum(1 - direction @ direction, 0)))
+    first, second = map(real, s.radii)
+    center = (real(sigma) + (first + second)) * direction
+    embedding = Embedding(phi, real(delta) * dither[:m], real(delta))
+    return embedding, Ball(center, first), Ball(np.zeros_like(center), second)
+
+
+def _on_axis(name: str, value: float, axis: tuple[float, ...]) -> float:
+    nearest = min(axis, key=lambda point: abs(point - value))
+    if not np.isclose(value, nearest, rtol=1e-6, atol=0):
+        raise ValueError(f"{name} = {value} is not in this sweep; the nearest is {nearest}")
+    return nearest
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _draw(layout: Layout, dtype: str, words: Array, trial: Array) -> tuple[Array, Array, Array]:
+    own, real = draws.trial_words(words, trial), jnp.dtype(dtype)
+    phi, direction = draw_trial(layout, own, shared_direction(layout, words, real), real)
+    return phi, direction, draws.unit_dither(own, len(phi)).astype(real)

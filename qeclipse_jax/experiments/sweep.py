@@ -1,0 +1,148 @@
+"""The Monte Carlo sweep over (m, σ, trial)."""
+
+import os
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import xarray as xr
+
+from ..geometry.arrays import Numbers
+from . import hosts
+from .chunks import Job
+from .dataset import to_dataset
+from .folder import Folder
+from .programs import sweep_job
+from .progress import progress_bar
+from .settings import REFERENCE_M, REFERENCE_SIGMA, Settings, checked_settings, checked_trials
+from .tally import Ledger, Tally, join
+
+SAVE_SECONDS = 2.0
+
+
+def sweep(
+    *,
+    n: int = 256,
+    m: Numbers = REFERENCE_M,
+    sigma: Numbers = REFERENCE_SIGMA,
+    radii: Numbers = (1.0, 1.0),
+    delta: Numbers = 1.0,
+    trials: int = 128,
+    seed: int = 0,
+    method: str = "auto",
+    tol: float | None = None,
+    max_steps: int | None = None,
+    dtype: Any = "float32",
+    sampler: str = "dense",
+    keep: str = "all",
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    shard: tuple[int, int] | None = None,
+    device: str = "auto",
+    chunk: int | None = None,
+    vectorize: bool | None = None,
+    progress: bool = True,
+) -> xr.Dataset:
+    """Bracket the margin of two balls in `trials` random embeddings for each m and σ.
+
+    The defaults are the paper's experiment. A trial depends on the seed and its number alone.
+
+    >>> ds = sweep(n=16, m=[2, 16], sigma=8, delta=[1, 4], trials=10)
+    >>> ds.tau.dims, ds.p_bar.dims
+    (('m', 'sigma', 'trial'), ('m', 'sigma', 'delta'))
+
+    Args:
+        n, radii: the dimension, and the radii of the two balls.
+        m, sigma, delta: one value or several: rows, distances between the classes, resolutions.
+        method, tol, max_steps: as for `margin`.
+        dtype: "float32" or "float64", whatever JAX's own setting is.
+        sampler: "dense", or "reduced" for the same law at a cost that does not depend on n.
+        keep: "all" trials, or only "counts" and minima, whose size does not grow with `trials`.
+        out: a folder for `sweep.nc` and `summary.csv`. Trials are saved there as they finish, and
+            those already there are reused. A folder with other settings is refused.
+        overwrite: discard the folder's results where they would be refused.
+        shard: (i, N) runs only share i, from 0, of the trials and saves it in `out`. The result
+            holds that share alone. The same call without `shard` assembles the whole.
+        device: "auto", "cpu" or "gpu". All local devices of that kind are used.
+        chunk: the most trials in one call to a device. It is capped to fit in memory.
+        vectorize: run a chunk's trials together, or one by one. The default suits the device.
+        progress: show a bar, where standard error is a terminal or a notebook.
+    """
+    settings = checked_settings(
+        n=n,
+        m=m,
+        sigma=sigma,
+        radii=radii,
+        delta=delta,
+        seed=seed,
+        method=method,
+        tol=tol,
+        max_steps=max_steps,
+        dtype=dtype,
+        sampler=sampler,
+        keep=keep,
+    )
+    trials = checked_trials(settings, trials)
+    distributed = jax.process_count() > 1
+    if shard is not None and (out is None or distributed):
+        raise ValueError("a shard needs a folder (out), and cannot run under jax.distributed")
+    index, count = (jax.process_index(), jax.process_count())
+    if shard is not None:
+        index, count = hosts.checked_shard(shard, trials)
+    job = sweep_job(settings, -(-trials // count), device, chunk, vectorize)
+
+    folder = None if out is None else Folder(Path(out).expanduser(), settings, trials, overwrite)
+    previous = None if folder is None else folder.finished
+    finished = 0 if previous is None else int(previous.attrs["trials"])
+    if distributed:
+        finished = hosts.agree(settings, trials, finished)
+    mine = hosts.share(trials, finished, index, count)
+    tally = _run(settings, job, mine, folder, progress) if mine else None
+    if distributed:
+        tally = hosts.gather(settings, tally)
+
+    if previous is not None and (tally is None or finished == trials):
+        ds = previous
+    else:
+        assert tally is not None, "a share is empty only when the folder has finished trials"
+        ds = to_dataset(settings, tally, job.placement.describe())
+    if folder is not None and shard is None and index == 0:
+        folder.publish(ds)
+    return ds
+
+
+def _run(settings: Settings, job: Job, wanted: range, folder: Folder | None, show: bool) -> Tally:
+    ledger = Ledger(() if folder is None else folder.saved(wanted))
+    missing = ledger.missing(wanted)
+    with progress_bar("trials", sum(map(len, missing)), show) as advance:
+        tallies = job.run(missing, partial(Tally.of, settings))
+        for tally in tallies if folder is None else _saving(tallies, folder):
+            ledger.add(tally)
+            advance(len(tally.trials))
+    return ledger.total()
+
+
+def _saving(tallies: Iterator[Tally], folder: Folder) -> Iterator[Tally]:
+    """Pass the tallies on, and save them every few seconds and on the way out."""
+    unsaved: list[Tally] = []
+    saved_at = time.monotonic()
+
+    def save() -> None:
+        nonlocal unsaved, saved_at
+        batch, unsaved, saved_at = unsaved, [], time.monotonic()
+        folder.save(join(batch))
+
+    try:
+        for tally in tallies:
+            if unsaved and unsaved[-1].trials.stop != tally.trials.start:
+                save()
+            unsaved.append(tally)
+            if time.monotonic() - saved_at > SAVE_SECONDS:
+                save()
+            yield tally
+    finally:
+        if unsaved:
+            save()

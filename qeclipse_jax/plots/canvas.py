@@ -1,0 +1,54 @@
+"""What the figures share: axes, choosing a slice of the grid, and saving."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ..experiments.files import write_atomically
+
+SIZE = (5.6, 4.3)
+LABELS = {"m": r"$\log_2(m/n)$", "sigma": r"$\log_2 \sigma$", "delta": r"$\log_2 \delta$"}
+SYMBOLS = {"m": "m", "sigma": r"\sigma", "delta": r"\delta"}
+
+
+def axes_or_new(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt  # only here, so that the command needs no display backend
+
+    return plt.subplots(figsize=SIZE, layout="constrained")[1]
+
+
+def with_axes(ds: xr.Dataset) -> xr.Dataset:
+    """Restore the dimensions that a selection such as `ds.sel(m=64)` has dropped."""
+    return ds.expand_dims([name for name in LABELS if name in ds.coords and name not in ds.dims])
+
+
+def position(values: xr.DataArray, name: str) -> np.ndarray:
+    """Where the grid's points lie on the axis labelled `LABELS[name]`."""
+    return np.log2(values[name].values / (values.n.item() if name == "m" else 1))
+
+
+def chosen(ds: xr.Dataset, name: str, value: float | None, default: float) -> float:
+    """The grid's own value for `value`, or `default` if none is given."""
+    if value is None:
+        return default
+    axis = ds[name].values
+    if not (matches := np.isclose(axis, value, rtol=1e-5, atol=0)).any():
+        listed = ", ".join(f"{point:g}" for point in axis[:12]) + (", ..." * (axis.size > 12))
+        raise ValueError(f"{name} = {value:g} is not in this sweep, which has {listed}")
+    return axis[matches][0].item()
+
+
+def save(draw: Callable[[Axes], object], path: Path, size: tuple[float, float] = SIZE) -> Path:
+    figure = Figure(figsize=size, layout="constrained")
+    draw(figure.subplots())
+    image = io.BytesIO()
+    figure.savefig(image, format=path.suffix[1:], dpi=160)
+    write_atomically(path, image.getvalue())
+    return path

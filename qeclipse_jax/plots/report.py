@@ -1,0 +1,32 @@
+"""The set of figures that the commands write for a sweep."""
+
+from functools import partial
+from pathlib import Path
+
+import xarray as xr
+
+from .canvas import chosen, save
+from .transitions import probability, tau_min
+
+_MOST_DELTAS = 8  # beyond this many, only evenly spaced δ get a figure unasked
+
+
+def write_figures(
+    ds: xr.Dataset,
+    folder: Path,
+    kind: str,
+    *,
+    quantile: float | None = None,
+    delta: float | None = None,
+) -> list[Path]:
+    every = ds.delta.values
+    deltas = every[:: -(-every.size // _MOST_DELTAS)]
+    if delta is not None:
+        deltas = [chosen(ds, "delta", delta, delta)]
+    suffix = "" if quantile is None else f"_quantile{quantile:g}"
+    figures = {f"fig2a{suffix}": partial(tau_min, ds, quantile=quantile)}
+    for value in deltas:
+        suffix = f"_delta{value:g}" if every.size > 1 else ""
+        figures[f"fig2b{suffix}"] = partial(probability, ds, delta=value)
+    folder.mkdir(parents=True, exist_ok=True)
+    return [save(draw, folder / f"sweep_{name}.{kind}") for name, draw in figures.items()]

@@ -1,0 +1,88 @@
+import json
+
+import jax
+import pytest
+
+import qeclipse_jax as qe
+from qeclipse_jax.cli.main import run
+from qeclipse_jax.cli.options import numbers
+
+SMALL = "sweep --n 16 --m 2,8,20 --sigma 1:8:x8 --trials 10"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def call(line):
+        return run(line.split()), *capsys.readouterr()
+
+    return call
+
+
+def test_sweep_then_plot(command, tmp_path):
+    status, out, _ = command(f"{SMALL} --delta 1,4 --out here")
+    ds = qe.load("here")
+    assert status == 0 and ds.equals(
+        qe.sweep(n=16, m=[2, 8, 20], sigma=[1, 8], delta=[1, 4], trials=10)
+    )
+    assert "  ".join(f"{p:.2f}" for p in ds.p_bar.sel(sigma=8, delta=4).values) in out
+    assert "0 did not converge. 0 straddle" in out
+    assert (tmp_path / "here/sweep_fig2b_delta4.png").read_bytes().startswith(b"\x89PNG")
+    assert command("plot here/sweep.nc --format pdf --delta 4")[0] == 0
+    assert (tmp_path / "here/sweep_fig2a.pdf").read_bytes().startswith(b"%PDF")
+    assert command("plot here --format svg --quantile 0.1 --out there")[0] == 0
+    assert "<svg" in (tmp_path / "there/sweep_fig2a_quantile0.1.svg").read_text("utf-8")
+
+
+def test_shards_then_assembly(command):
+    assert [command(f"{SMALL} --shard {i}/2")[0] for i in (1, 0)] == [0, 0]
+    assert "unfinished" in command("plot")[2]
+    assert command(SMALL)[0] == 0 and qe.load("qeclipse-sweep").sizes["trial"] == 10
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("sweep --m 2,x", "cannot read --m '2,x'"),
+        ("sweep --m 9:2", "cannot read --m"),
+        ("sweep --sigma 1:1e12", "more than 1,000,000 values"),
+        ("sweep --trials many", "--trials"),
+        ("sweep --method magic", "--method"),
+        ("sweep --delta -1", "delta must be"),
+        ("sweep --n 1000000000", "--sampler reduced"),
+        ("sweep --shard 4/4", "from 0 to N - 1"),
+        ("sweep --keep counts --quantile 0.5", "--keep counts"),
+        ("sweep --quantile nan", "quantile"),
+        ("sweep --colour red", "--colour"),
+        ("plot nowhere.nc", "nowhere.nc: No such file"),
+        ("bench --method magic", "method must be"),
+        pytest.param(
+            "sweep --device gpu",
+            "there is no GPU",
+            marks=pytest.mark.skipif("jax.default_backend() == 'gpu'"),
+        ),
+    ],
+)
+def test_bad_settings_get_one_line(command, line, cause, tmp_path):
+    status, out, error = command(line)
+    assert (status, out) == (2, "") and cause in error and error.count("\n") == 1
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_lists():
+    assert numbers("", "1:3,10:30:10,0.1:0.3:0.1") == [1, 2, 3, 10, 20, 30, 0.1, 0.2, 0.3]
+    assert numbers("", "2:7:x1.5", whole=True) == [2, 3, 4, 7]
+
+
+def test_bench(command, tmp_path):
+    line = "bench --n 16 --m 4,8 --batch 2 --method dual --dtype float32 --seconds 0.01"
+    status, out, _ = command(f"{line} --json")
+    report = json.loads(out)
+    assert status == 0 and report == json.loads(
+        (tmp_path / "qeclipse-bench/bench.json").read_text()
+    )
+    assert [row["m"] for row in report["results"]] == [4, 8]
+    assert all(0 < row["worst_gap"] < 1e-4 < row["converged"] for row in report["results"])
+    assert report["jax_version"] == jax.__version__
+    assert "margins/s" in command(line)[1] and (tmp_path / "qeclipse-bench/bench.png").exists()

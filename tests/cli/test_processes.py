@@ -1,0 +1,84 @@
+"""The command in real processes: killed, cached, and joined over loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+import qeclipse_jax as qe
+
+SETTINGS = {"n": 16, "m": 8, "sigma": 4}
+COMMAND = [sys.executable, "-m", "qeclipse_jax", "sweep", "--n=16", "--m=8", "--sigma=4"]
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def launch(*arguments, **environment):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        line = [*COMMAND, *map(str, arguments)]
+        started.append(subprocess.Popen(line, env=os.environ | environment, **pipes))
+        return started[-1]
+
+    yield launch
+    for process in started:
+        with process:
+            process.kill()
+
+
+def finish(process, status=0):
+    output = process.communicate(timeout=180)[0]
+    assert process.returncode == status, output
+    return output
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_stopped_sweep_resumes(stop, status, start, tmp_path):
+    process = start("--trials=1000000000", "--keep=counts", "--chunk=1", "--out", tmp_path)
+    while not list(tmp_path.glob("parts/*.npz")):
+        assert process.poll() is None
+        time.sleep(0.05)
+    process.send_signal(stop)
+    assert "Traceback" not in finish(process, status)
+    saved = max(int(part.stem.split("-")[1]) for part in tmp_path.glob("parts/*.npz"))
+    options = SETTINGS | {"trials": saved + 50, "keep": "counts"}
+    resumed, unbroken = qe.sweep(**options, out=tmp_path), qe.sweep(**options)
+    assert resumed.drop_vars("tau_min").equals(unbroken.drop_vars("tau_min"))
+
+
+def test_a_second_run_compiles_nothing(start, tmp_path):
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"), "JAX_EXPLAIN_CACHE_MISSES": "1"}
+    miss = "PERSISTENT COMPILATION CACHE MISS"
+    assert miss in finish(start("--trials=4", "--out", tmp_path / "a", **cache))
+    assert miss not in finish(start("--trials=99", "--seed=1", "--out", tmp_path / "b", **cache))
+
+
+@pytest.mark.parametrize("launcher", ["hand", "slurm"])
+def test_two_hosts(launcher, start, tmp_path):
+    port = free_port()
+
+    def host(i):
+        # Each has a folder of its own, as hosts without a shared disk do.
+        arguments = ["--trials=21", "--out", tmp_path / str(i)]
+        local = {"JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}", "JAX_PLATFORMS": "cpu"}
+        if launcher == "hand":
+            return start(*arguments, f"--coordinator=127.0.0.1:{port}", f"--process={i}/2", **local)
+        slurm = {"JOB_ID": 1, "STEP_NODELIST": "127.0.0.1", "NTASKS": 2, "PROCID": i, "LOCALID": i}
+        slurm = {f"SLURM_{name}": str(value) for name, value in slurm.items()}
+        return start(*arguments, "--distributed", JAX_COORDINATOR_PORT=str(port), **slurm, **local)
+
+    outputs = [finish(process) for process in [host(0), host(1)]]
+    assert "21 margins" in outputs[0] and "margins" not in outputs[1]
+    assert [part.stem for part in tmp_path.glob("1/parts/*")][-1].endswith("21")
+    assert abs(qe.load(tmp_path / "0").tau - qe.sweep(**SETTINGS, trials=21).tau).max() < 2e-4

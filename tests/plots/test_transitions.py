@@ -1,0 +1,68 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import qeclipse_jax as qe
+
+GRID = {"n": 16, "m": [2, 8, 20], "sigma": [1, 8], "trials": 20}
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def ds():
+    return qe.sweep(**GRID)
+
+
+def words(ax):
+    ax.figure.canvas.draw()
+    legend = ax.get_legend()
+    return " ".join(
+        text.get_text() for text in [*ax.texts, *(legend.get_texts() if legend else [])]
+    )
+
+
+def test_axes_are_the_papers(ds):
+    for draw in (qe.plots.tau_min, qe.plots.probability):
+        ax = plt.subplots()[1]
+        assert draw(ds, ax) is ax
+        assert ax.get_xlim() == pytest.approx(np.log2([2 / 16, 20 / 16]))
+        assert ax.get_ylim() == (0, 3)
+    assert words(ax).split() == ["0.25", "0.5", "0.75", "0.9", "0.95"]
+
+
+def test_one_row_is_a_curve(ds):
+    row = ds.sel(sigma=8)
+    median = qe.plots.tau_min(row, quantile=0.5).lines[0].get_ydata()
+    np.testing.assert_allclose(median, np.log2(row.tau.median("trial")), rtol=1e-5)
+    shares = qe.plots.probability(ds.sel(m=8)).lines[0].get_ydata()
+    np.testing.assert_array_equal(shares, ds.p_bar.sel(m=8, delta=1))
+
+
+def test_flat_results_say_so():
+    zero, one = (
+        qe.sweep(**GRID, radii=(1e6, 0)).isel(m=[0, 1]),
+        qe.sweep(**GRID, radii=(0, 0), delta=1e-6),
+    )
+    assert "= 0" in words(qe.plots.tau_min(zero))
+    assert "= 0" in words(qe.plots.tau_min(zero.isel(m=0, sigma=0)))
+    assert "= 0$ everywhere" in words(qe.plots.probability(zero))
+    assert "= 1$ everywhere" in words(qe.plots.probability(one))
+
+
+def test_zero_and_missing_differ(ds):
+    assert "not computed" not in words(qe.plots.tau_min(ds))
+    holed = ds.where(ds.m < 20)
+    assert words(qe.plots.tau_min(holed)).endswith("= 0$ not computed")
+    assert "not computed" in words(qe.plots.probability(holed))
+
+
+def test_bad_choices(ds):
+    with pytest.raises(ValueError, match="delta = 3 is not in this sweep"):
+        qe.plots.probability(ds, delta=3)
+    with pytest.raises(ValueError, match="only counts"):
+        qe.plots.tau_min(ds.drop_dims("trial"), quantile=0.5)
