@@ -67,7 +67,7 @@ def _margin_map(ax: Axes, values: xr.DataArray, symbol: str) -> None:
         colors = colormaps["viridis"](np.linspace(0.15, 1, len(levels)))
         bands = ax.contourf(x, y, height, levels, colors=colors, extend="min")
         ax.figure.colorbar(bands, ax=ax, label=rf"$\log_2 {symbol}$")
-        contour_lines(ax, x, y, height, [level for level in levels if level >= bottom + 2])
+        contour_lines(ax, x, y, height, [level for level in levels if level >= bottom + 1])
     if (tau == 0).any():
         zero = np.where(np.isnan(tau), np.nan, tau == 0)
         ax.contourf(x, y, zero, [0.5, 1.5], colors=[_ZERO_COLOR], zorder=2.5)

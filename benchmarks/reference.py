@@ -1,0 +1,113 @@
+"""The reference grid beside its peers, on the same problems. Takes two or three minutes."""
+
+import argparse
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import peers
+from timing import start, timed
+
+import qeclipse_jax as qe
+from qeclipse_jax.experiments.programs import sweep_job
+from qeclipse_jax.experiments.settings import checked_settings
+from qeclipse_jax.geometry import draws
+from qeclipse_jax.geometry.arrays import dot
+
+TRIALS = 128
+
+
+def command_seconds():
+    """The whole command with an empty cache, then again with the cache that it left."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+        line = [sys.executable, "-m", "qeclipse_jax", "sweep", "--out"]
+        run = partial(subprocess.run, env=environment, check=True, capture_output=True)
+        return [timed(run, [*line, f"{folder}/{name}"])[0] for name in ("cold", "cached")]
+
+
+def draw_and_gram(inputs, words):
+    def trial(words):
+        phi = draws.normal(words, (256, 256))
+        return dot(dot(phi, phi.T), phi[0])
+
+    return trial
+
+
+def problem(ds, trial):
+    emb, a, _ = qe.replay(ds, m=256, sigma=1, trial=trial)
+    return emb.phi.astype(float), a.center.astype(float) / 3, ds.m.values, ds.sigma.values, 2.0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer-trials", type=int, default=3)
+    parser.add_argument("--library", action="store_true", help="leave XLA_FLAGS as they are")
+    options = parser.parse_args()
+    cold, cached = command_seconds()
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6  # kB on Linux
+    start(as_command=not options.library)
+    sweep = qe.sweep
+    first, ds = timed(sweep, progress=False)
+    floor = replace(sweep_job(checked_settings(), TRIALS, "auto"), program=draw_and_gram)
+    runs, ours, floors = [], [], []
+
+    def take_a_turn():
+        for _ in range(3):
+            seconds, run = timed(sweep, seed=len(runs) + 1, progress=False)
+            runs.append(run)
+            ours.append(seconds)
+            floors.append(timed(list, floor.run([range(TRIALS)], lambda *_: None))[0])
+
+    def lars(*arguments, trial):
+        return peers.lars(*arguments, stop=ds.tau.values[:, 0, trial].astype(float))
+
+    solvers = {
+        "CVXPY + ECOS, SCS where it fails": partial(peers.conic, solvers=["ECOS", "SCS"]),
+        "CVXPY + Clarabel": partial(peers.conic, solvers=["CLARABEL"]),
+        "CVXPY + SCS": partial(peers.conic, solvers=["SCS"]),
+        "Moreau, batched": peers.moreau_batch,
+        "lars_path_gram, one thread": lars,
+    }
+    rows = []
+    for name, solve in solvers.items():
+        times, worst = [], 0
+        for trial in range(options.peer_trials * (8 if solve is lars else 1)):
+            arguments = problem(ds, trial)
+            if solve is lars:
+                with peers.one_thread():
+                    seconds, tau = timed(lars, *arguments, trial=trial)
+            else:
+                seconds, tau = timed(solve, *arguments)
+            times.append(seconds)
+            error = np.abs(tau - ds.tau.values[..., trial]) / (ds.sigma.values + 2)
+            worst = np.maximum(worst, error.max())
+            if trial < options.peer_trials:
+                take_a_turn()
+        rows.append((name, len(times), TRIALS * np.median(times), worst))
+
+    warm = np.median(ours)
+    print(f"warm {warm:.4f} s, {warm / np.median(floors):.1f} times the draws and G alone")
+    print(
+        f"compile {first - warm:.1f} s; command {cold:.1f} s cold, {cached:.1f} s cached, {peak:.2f} GB"
+    )
+    steps, converged = (np.array([run[name] for run in runs]) for name in ("steps", "converged"))
+    print(f"{len(runs)} seeds: steps {steps.mean():.1f} mean, {steps.max()} most; ", end="")
+    print(f"converged {converged.mean(axis=(1, 2, 3)).min():.3%} in the worst seed")
+    exact = (sweep(seed=run.seed, dtype="float64", progress=False) for run in runs)
+    pairs = zip(runs, exact, strict=True)
+    false = sum(int(((a.lower > b.upper) | (a.upper < b.lower)).sum()) for a, b in pairs)
+    print(f"{false} of {steps.size:,} brackets miss the float64 one")
+    print("| peer | trials timed | seconds, scaled up | warm | cold | disagreement / ‖c‖ |")
+    for name, count, seconds, worst in rows:
+        ratios = f"{seconds / warm:,.0f}× | {seconds / cold:,.1f}×"
+        print(f"| {name} | {count} | {seconds:.1f} | {ratios} | {worst:.0e} |")
+
+
+if __name__ == "__main__":
+    main()

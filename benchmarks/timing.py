@@ -1,0 +1,32 @@
+"""What the benchmarks share: interleaved timing, and a line that names the machine."""
+
+import platform
+import time
+
+import jax
+import numpy as np
+
+from qeclipse_jax.cli.runtime import prepare_jax
+from qeclipse_jax.experiments.devices import core_count
+
+
+def start(as_command=True):
+    """Set JAX up as the `qeclipse` command does, but with no cache to hide compilation."""
+    if as_command:
+        prepare_jax(cache=False)
+    device = jax.devices()[0].device_kind
+    print(
+        f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {core_count()} cores"
+    )
+
+
+def timed(function, *arguments, **options):
+    began = time.perf_counter()
+    result = function(*arguments, **options)
+    return time.perf_counter() - began, result
+
+
+def medians(cases, rounds):
+    """Median seconds of each `case(round)`, once warm. They take turns, to share any noise."""
+    times = [[timed(case, k)[0] for case in cases.values()] for k in range(rounds + 1)]
+    return dict(zip(cases, np.median(times[1:], axis=0), strict=True))

@@ -1,0 +1,79 @@
+"""Check a GPU in a few minutes, with no network: true brackets, throughput and bandwidth.
+
+`--device cpu` rehearses the same vectorised program at small sizes. The exit status is 1 if a
+bracket is false or fewer than 99.9% converge.
+"""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # so that a bare checkout will do
+
+import qeclipse_jax as qe
+from qeclipse_jax.experiments.devices import local_devices
+from qeclipse_jax.experiments.settings import checked_settings
+from qeclipse_jax.experiments.throughput import measure
+from qeclipse_jax.solvers.grid import padded_rows
+
+BUDGET_SECONDS = 420  # no new batch size is started after this
+
+
+def bandwidth(device, size):
+    """Bytes a second, read plus written, of a plain pass over a large array."""
+    bump = jax.jit(lambda x: x + 1, donate_argnums=0)
+    array, times = jnp.arange(size, dtype="f4", device=device), []
+    for _ in range(10):
+        began = time.perf_counter()
+        array = bump(array).block_until_ready()
+        times.append(time.perf_counter() - began)
+    return 2 * array.nbytes / np.median(times[1:])
+
+
+def bytes_per_margin(ds):
+    """The least traffic: Φ and G written and read once, and G read at each step a trial needs."""
+    sizes = np.array([padded_rows(int(m)) for m in ds.m])
+    steps = ds.steps.max("sigma").mean("trial").values
+    return 4 * (4 * 256**2 + steps @ sizes**2) / ds.tau_min.size
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["gpu", "cpu"], default="gpu")
+    device = parser.parse_args().device
+    try:
+        devices = local_devices(device)
+    except ValueError as error:
+        parser.error(str(error))
+    began, real = time.perf_counter(), device == "gpu"
+    print(f"{len(devices)} x {devices[0].device_kind}, JAX {jax.__version__}")
+
+    trials = 1024 if real else 32
+    single = qe.sweep(trials=trials, device=device, vectorize=True)
+    double = qe.sweep(trials=trials, device="cpu", dtype="float64")
+    false = int(((single.lower > double.upper) | (single.upper < double.lower)).sum())
+    converged = float(single.converged.mean())
+    print(f"{false} of {single.tau.size:,} brackets miss float64's; {converged:.3%} converged")
+
+    ceiling = bandwidth(devices[0], 2**28 if real else 2**25) * len(devices)
+    print(
+        f"measured bandwidth {ceiling / 1e9:,.0f} GB/s\nbatch  margins/s  compile s  of bandwidth"
+    )
+    for batch in (16, 128, 512, 2048, 8192) if real else (2, 8):
+        if time.perf_counter() - began > BUDGET_SECONDS:
+            print(f"out of time before batch {batch}")
+            break
+        row = measure(checked_settings(), batch, device, vectorize=True, seconds=1)
+        rate = row["margins_per_second"]
+        share = rate * bytes_per_margin(single) / ceiling
+        print(f"{row['batch']:5}  {rate:9,.0f}  {row['compile_seconds']:9.1f}  {share:12.0%}")
+    return int(false > 0 or converged < 0.999)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
