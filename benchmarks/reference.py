@@ -94,7 +94,8 @@ def main():
     warm = np.median(ours)
     print(f"warm {warm:.4f} s, {warm / np.median(floors):.1f} times the draws and G alone")
     print(
-        f"compile {first - warm:.1f} s; command {cold:.1f} s cold, {cached:.1f} s cached, {peak:.2f} GB"
+        f"compile {first - warm:.1f} s; command {cold:.1f} s cold, {cached:.1f} s cached; "
+        f"peak {peak:.2f} GB"
     )
     steps, converged = (np.array([run[name] for run in runs]) for name in ("steps", "converged"))
     print(f"{len(runs)} seeds: steps {steps.mean():.1f} mean, {steps.max()} most; ", end="")

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 from ._version import __version__
 from .geometry.embedding import Embedding, draw_embedding
 from .geometry.sets import Ball
+from .solvers.eclipse import eclipse
 from .solvers.grid import margin_grid
 from .solvers.margin import margin
+from .solvers.verdict import Reason
 
 if TYPE_CHECKING:
     from . import plots
@@ -18,8 +20,10 @@ if TYPE_CHECKING:
 __all__ = [
     "Ball",
     "Embedding",
+    "Reason",
     "__version__",
     "draw_embedding",
+    "eclipse",
     "load",
     "margin",
     "margin_grid",

@@ -1,11 +1,9 @@
 """Draw the paper's Figures 1 and 2, the second on a finer grid. Takes under a minute."""
 
-import argparse
-from pathlib import Path
-
 import numpy as np
 from figure1 import figure1
 from matplotlib.figure import Figure
+from saving import save_figures
 
 import qeclipse_jax as qe
 
@@ -22,17 +20,5 @@ def figure2():
     return figure
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("qeclipse-figures"))
-    parser.add_argument("--format", choices=["png", "pdf", "svg"], default="png")
-    options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
-    for draw in (figure1, figure2):
-        path = options.out / f"{draw.__name__}.{options.format}"
-        draw().savefig(path, dpi=130, bbox_inches="tight")
-        print(path)
-
-
 if __name__ == "__main__":
-    main()
+    save_figures(__doc__, figure1, figure2)

@@ -12,7 +12,9 @@ import qeclipse_jax as qe
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["geometry", "solvers", "theory", "experiments", "data", "plots", "cli"]
-PUBLIC = """Ball Embedding __version__ draw_embedding load margin margin_grid plots replay sweep"""
+PUBLIC = """
+Ball Embedding Reason __version__ draw_embedding eclipse load margin margin_grid plots replay sweep
+"""
 
 
 def test_public_names():

@@ -14,6 +14,7 @@ LISTS = (
 Dimension = Annotated[int, typer.Option(help="Dimension of the classes.")]
 Radii = Annotated[str, typer.Option(metavar="R1,R2", help="Radii of the two balls.")]
 Seed = Annotated[int, typer.Option(help="Seed of the draws.")]
+Effort = Annotated[float, typer.Option(help="Scales the search for each true eclipse.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
 Format = Annotated[Literal["png", "pdf", "svg"], typer.Option(help="Format of the figures.")]
 Device = Annotated[Literal["auto", "cpu", "gpu"], typer.Option(help="Where to run.")]

@@ -16,6 +16,8 @@ def plot(
     format: Format = "png",
     quantile: Quantile = None,
     delta: Annotated[float | None, typer.Option(help="Draw only this resolution.")] = None,
+    sigma: Annotated[float | None, typer.Option(help="For the probabilities against m.")] = None,
+    m: Annotated[int | None, typer.Option(help="For the phase diagram.")] = None,
 ) -> None:
     """Draw the figures of a saved sweep again."""
     from ..experiments.folder import read_result
@@ -23,5 +25,7 @@ def plot(
 
     ds = read_result(path)
     folder = out or (path if path.is_dir() else path.parent)
-    for figure in write_figures(ds, folder, format, quantile=quantile, delta=delta):
+    for figure in write_figures(
+        ds, folder, format, quantile=quantile, delta=delta, sigma=sigma, m=m
+    ):
         print(figure)

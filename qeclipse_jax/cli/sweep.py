@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import jax
+import numpy as np
 import typer
 
-from .options import Device, Dimension, Format, Quantile, Radii, Seed, list_option, numbers
+from .options import Device, Dimension, Effort, Format, Quantile, Radii, Seed, list_option, numbers
 from .runtime import prepare_jax
 from .tables import print_table
 
@@ -39,6 +40,10 @@ def sweep(
     keep: Annotated[
         Literal["all", "counts"], typer.Option(help="Every trial, or only counts and minima.")
     ] = "all",
+    eclipse: Annotated[
+        bool, typer.Option("--eclipse", help="Also decide the true eclipse, with dithers.")
+    ] = False,
+    effort: Effort = 1.0,
     out: Annotated[Path, typer.Option(help="Folder for the results.")] = Path("qeclipse-sweep"),
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Discard results made with other settings.")
@@ -91,6 +96,8 @@ def sweep(
         dtype=dtype,
         sampler=sampler,
         keep=keep,
+        eclipse=eclipse,
+        effort=effort,
         out=out,
         overwrite=overwrite,
         shard=share,
@@ -138,6 +145,10 @@ def _report(ds: "xr.Dataset", seconds: float) -> None:
     for delta in shown.delta.values:
         print(f"P[tau > {delta:g}] over {trials:,} trials, n = {ds.n.item():,}")
         _print_grid(shown.p_bar.sel(delta=delta))
+        if "p_delta_min" in ds:
+            print(f"P[no eclipse] at delta = {delta:g}; a + marks cells with undecided trials")
+            cells = shown.sel(delta=delta)
+            _print_grid(cells.p_delta_min, marked=cells.count_undecided > 0)
     if any(shown.sizes[name] < ds.sizes[name] for name in sides):
         print("Part of the grid is shown; summary.csv has all of it.")
     print(
@@ -145,10 +156,16 @@ def _report(ds: "xr.Dataset", seconds: float) -> None:
         f"{seconds:.1f} s.\n{ds.count_unconverged.sum().item():,} did not converge. "
         f"{ds.count_straddled.sum().item():,} straddle delta and count as not separated."
     )
+    if "count_undecided" in ds:
+        undecided, cases = ds.count_undecided.sum().item(), ds.count_undecided.size * trials
+        print(f"{undecided:,} of {cases:,} eclipses are undecided; see --effort.")
 
 
-def _print_grid(shares: "xr.DataArray") -> None:
+def _print_grid(shares: "xr.DataArray", marked: "xr.DataArray | None" = None) -> None:
+    cells = np.strings.mod("%.2f", shares.values.T)
+    if marked is not None:
+        cells = np.strings.add(np.where(marked.values.T, "+", ""), cells)
+    rows = zip(shares.sigma.values, cells, strict=True)
     header = ["sigma \\ m", *map(str, shares.m.values)]
-    rows = zip(shares.sigma.values, shares.values.T, strict=True)
-    print_table(header, [[f"{sigma:.4g}", *(f"{p:.2f}" for p in row)] for sigma, row in rows])
+    print_table(header, [[f"{sigma:.4g}", *row] for sigma, row in rows])
     print()

@@ -16,7 +16,7 @@ from .tally import FORMAT_VERSION, Tally
 FORMAT = "qeclipse_jax.sweep"
 CONFIDENCE = 0.95
 _GRID = ("m", "sigma", "delta")
-_ENTRIES = ("lower", "upper", "steps", "converged")
+_ENTRIES = ("lower", "upper", "steps", "converged", "separated", "collided")
 
 _MEANINGS = {
     "tau": "consistency margin; equal to lower",
@@ -29,6 +29,10 @@ _MEANINGS = {
     "count_above": "trials with tau > delta",
     "count_straddled": "trials with lower <= delta < upper; they count as not separated",
     "count_unconverged": "trials whose bracket did not meet the tolerance",
+    "separated": "proved: the classes share no signature",
+    "collided": "proved: two points, one of each class, share a signature",
+    "p_delta_min": "share of trials proved separated",
+    "p_delta_max": "share of trials separated or undecided",
     "p_0": "share of trials with tau > 0",
     "p_bar": "share of trials with tau > delta",
 }
@@ -47,6 +51,11 @@ def to_dataset(settings: Settings, tally: Tally, device: str) -> xr.Dataset:
     for name, count in (("p_0", cells["count_positive"]), ("p_bar", cells["count_above"])):
         cells[name] = count / trials
         cells[f"{name}_low"], cells[f"{name}_high"] = interval(count, trials)
+    if settings.eclipse:
+        least, most = cells["count_separated"], trials - cells["count_collided"]
+        cells["p_delta_min"], cells["p_delta_max"] = least / trials, most / trials
+        cells["p_delta_low"], _ = interval(least, trials)
+        _, cells["p_delta_high"] = interval(most, trials)
 
     entries = {name: np.moveaxis(x, 0, -1) for name, x in tally.entries.items()}
     coords: dict = {name: np.array(getattr(settings, name)) for name in (*_GRID, "n")}

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from jax import Array
 
+from ..geometry import draws
+from ..solvers.eclipse_grid import Search, trial_eclipses
 from ..solvers.frame import Frame
 from ..solvers.grid import (
     Grid,
@@ -29,13 +31,23 @@ def _entries(result: Bracket) -> dict[str, Array]:
 class BallTrials:
     layout: Layout
 
-    def __call__(self, grid: Grid, words: Array) -> Callable[[Array], dict[str, Array]]:
+    def __call__(
+        self, inputs: tuple[Grid, Search | None], words: Array
+    ) -> Callable[[Array], dict[str, Array]]:
+        grid, search = inputs
         dtype = grid.sigma.dtype
         direction = shared_direction(self.layout, words, dtype)
 
         def solve(words: Array) -> dict[str, Array]:
             frame = Frame.of(*draw_trial(self.layout, words, direction, dtype))
-            return _entries(trial_margins(self.layout, grid, frame))
+            entries = _entries(trial_margins(self.layout, grid, frame))
+            if search is not None:
+                dither = draws.unit_dither(words, len(frame.image)).astype(dtype)
+                verdicts = trial_eclipses(
+                    self.layout, grid, search, frame, dither, entries["lower"]
+                )
+                entries["separated"], entries["collided"] = verdicts
+            return entries
 
         return solve
 
@@ -48,6 +60,8 @@ def trial_bytes(s: Settings) -> int:
     """A generous count of one trial's working memory: Φ, G, and the vectors of each σ."""
     rows = s.m[-1]
     numbers = 4 * rows * s.columns + 2 * rows**2 + len(s.sigma) * (24 * rows + 6 * s.columns)
+    if s.eclipse:
+        numbers += 3 * rows**2 + rows * 1400
     return numbers * np.dtype(s.dtype).itemsize + 2 * s.kept_bytes
 
 
@@ -61,4 +75,7 @@ def sweep_job(
     limits = Limits._make([np.array(s.tol, real), np.array(s.max_steps, np.int32)])
     axes = np.array(s.m, np.int32), np.array(s.sigma, real), np.array(s.radii, real)
     program = BallTrials(layout_of(s, placement.vectorize))
-    return Job(program, Grid._make([*axes, limits]), s.seed, s.dtype, placement)
+    search = (
+        Search._make([np.array(s.delta, real), np.array(s.effort, real)]) if s.eclipse else None
+    )
+    return Job(program, (Grid._make([*axes, limits]), search), s.seed, s.dtype, placement)

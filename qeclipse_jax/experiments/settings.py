@@ -41,6 +41,8 @@ class Settings:
     dtype: str
     sampler: str
     keep: str
+    eclipse: bool
+    effort: float
     drawing_scheme: int = draws.SCHEME
 
     def to_json(self) -> str:
@@ -63,7 +65,8 @@ class Settings:
     @property
     def kept_bytes(self) -> int:
         """What the result holds for each trial, when it keeps them all."""
-        return len(self.m) * len(self.sigma) * (3 * np.dtype(self.dtype).itemsize + 5)
+        verdicts = 2 * len(self.delta) * self.eclipse
+        return len(self.m) * len(self.sigma) * (3 * np.dtype(self.dtype).itemsize + 5 + verdicts)
 
 
 def _show(value: Any) -> str:
@@ -107,6 +110,8 @@ def checked_settings(
     dtype: Any = "float32",
     sampler: str = "dense",
     keep: str = "all",
+    eclipse: bool = False,
+    effort: float = 1.0,
 ) -> Settings:
     dtype = dtype if isinstance(dtype, str) else np.dtype(dtype).name
     check_choice("dtype", dtype, DTYPES)
@@ -114,6 +119,7 @@ def checked_settings(
     check_choice("sampler", sampler, SAMPLERS)
     check_choice("keep", keep, KEEPS)
     check_radii(radii)
+    check_positive("effort", effort, or_zero=True)
     tol = default_tol(dtype) if tol is None else tol
     check_positive("tol", tol)
     max_steps = default_steps(method) if max_steps is None else max_steps
@@ -130,6 +136,8 @@ def checked_settings(
         dtype=dtype,
         sampler=sampler,
         keep=keep,
+        eclipse=bool(eclipse),
+        effort=float(effort) if eclipse else 1.0,
     )
     _check_size(settings)
     return settings

@@ -38,6 +38,8 @@ def sweep(
     dtype: Any = "float32",
     sampler: str = "dense",
     keep: str = "all",
+    eclipse: bool = False,
+    effort: float = 1.0,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     shard: tuple[int, int] | None = None,
@@ -61,6 +63,7 @@ def sweep(
         dtype: "float32" or "float64", whatever JAX's own setting is.
         sampler: "dense", or "reduced" for the same law at a cost that does not depend on n.
         keep: "all" trials, or only "counts" and minima, whose size does not grow with `trials`.
+        eclipse: also draw the dithers and decide each true eclipse, with this `effort`.
         out: a folder for `sweep.nc` and `summary.csv`. Trials are saved there as they finish, and
             those already there are reused. A folder with other settings is refused.
         overwrite: discard the folder's results where they would be refused.
@@ -84,6 +87,8 @@ def sweep(
         dtype=dtype,
         sampler=sampler,
         keep=keep,
+        eclipse=eclipse,
+        effort=effort,
     )
     trials = checked_trials(settings, trials)
     distributed = jax.process_count() > 1

@@ -29,6 +29,10 @@ class Tally:
             "count_above": above,
             "count_straddled": ~above & (upper[..., None] > delta),
         }
+        if settings.eclipse:
+            separated, collided = entries["separated"], entries["collided"]
+            flags |= {"count_separated": separated, "count_collided": collided}
+            flags["count_undecided"] = ~separated & ~collided
         totals = {name: flag.sum(axis=0, dtype=np.int64) for name, flag in flags.items()}
         totals["tau_min"] = lower.min(axis=0)
         return cls(trials, totals, entries if settings.keep == "all" else {})

@@ -24,6 +24,10 @@ def axes_or_new(ax: Axes | None) -> Axes:
     return plt.subplots(figsize=SIZE, layout="constrained")[1]
 
 
+def title(ax: Axes, ds: xr.Dataset, what: str) -> None:
+    ax.set_title(f"{what}  ($n$ = {ds.n.item():,}, {ds.attrs['trials']:,} trials)", fontsize=10)
+
+
 def with_axes(ds: xr.Dataset) -> xr.Dataset:
     """Restore the dimensions that a selection such as `ds.sel(m=64)` has dropped."""
     return ds.expand_dims([name for name in LABELS if name in ds.coords and name not in ds.dims])

@@ -6,6 +6,7 @@ from pathlib import Path
 import xarray as xr
 
 from .canvas import chosen, save
+from .eclipses import phase_diagram, probabilities
 from .transitions import probability, tau_min
 
 _MOST_DELTAS = 8  # beyond this many, only evenly spaced δ get a figure unasked
@@ -18,6 +19,8 @@ def write_figures(
     *,
     quantile: float | None = None,
     delta: float | None = None,
+    sigma: float | None = None,
+    m: int | None = None,
 ) -> list[Path]:
     every = ds.delta.values
     deltas = every[:: -(-every.size // _MOST_DELTAS)]
@@ -28,5 +31,9 @@ def write_figures(
     for value in deltas:
         suffix = f"_delta{value:g}" if every.size > 1 else ""
         figures[f"fig2b{suffix}"] = partial(probability, ds, delta=value)
+        if "p_delta_min" in ds:
+            figures[f"probabilities{suffix}"] = partial(probabilities, ds, delta=value, sigma=sigma)
+    if "p_delta_min" in ds:
+        figures["phase"] = partial(phase_diagram, ds, m=m)
     folder.mkdir(parents=True, exist_ok=True)
     return [save(draw, folder / f"sweep_{name}.{kind}") for name, draw in figures.items()]

@@ -6,15 +6,11 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from .canvas import axes_or_new, chosen, with_axes
+from .canvas import axes_or_new, chosen, title, with_axes
 from .maps import contour_lines, line, mark_missing, plane, probability_map
 
 _ZERO_COLOR = "0.82"
 _MOST_LEVELS = 16
-
-
-def _title(ds: xr.Dataset, what: str) -> str:
-    return f"{what}  ($n$ = {ds.n.item():,}, {ds.attrs['trials']:,} trials)"
 
 
 def tau_min(ds: xr.Dataset, ax: Axes | None = None, *, quantile: float | None = None) -> Axes:
@@ -34,7 +30,7 @@ def tau_min(ds: xr.Dataset, ax: Axes | None = None, *, quantile: float | None = 
         symbol, what = rf"\tau_{{{quantile:g}}}", f"{quantile:g}-quantile of the margin"
     values = values.transpose("sigma", "m")
     ax = axes_or_new(ax)
-    ax.set_title(_title(ds, what), fontsize=10)
+    title(ax, ds, what)
     (_margin_curve if 1 in values.shape else _margin_map)(ax, values, symbol)
     return ax
 
@@ -86,6 +82,6 @@ def probability(ds: xr.Dataset, ax: Axes | None = None, *, delta: float | None =
     delta = chosen(ds, "delta", delta, ds.delta.values[0])
     cells = ds[["p_bar", "p_bar_low", "p_bar_high"]].sel(delta=delta).transpose("sigma", "m")
     ax = axes_or_new(ax)
-    ax.set_title(_title(ds, rf"$P[\tau > \delta]$ at $\delta = {delta:g}$"), fontsize=10)
+    title(ax, ds, rf"$P[\tau > \delta]$ at $\delta = {delta:g}$")
     probability_map(ax, cells.p_bar, cells.p_bar_low, cells.p_bar_high, r"\bar p_\delta")
     return ax

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -48,11 +49,15 @@ class Layout:
     sampler: str
     vectorize: bool
 
-    def over_rows(self, solve: Callable[[int, Array], Tree], m: Array) -> Tree:
-        """Stack `solve(size, rows)` over the row counts `m`, tracing it once for each size."""
+    def over_rows(
+        self, solve: Callable[[int, Any, Any], tuple[Any, Tree]], each: Any, carry: Any = None
+    ) -> Tree:
+        """Scan `solve(size, carry, each[i])` over the row counts, tracing it once for each size."""
         pieces, start = [], 0
         for size, count in self.groups:
-            pieces.append(lax.map(partial(solve, size), m[start : start + count]))
+            own = jax.tree.map(itemgetter(slice(start, start + count)), each)
+            carry, piece = lax.scan(partial(solve, size), carry, own)
+            pieces.append(piece)
             start += count
         return jax.tree.map(lambda *parts: jnp.concatenate(parts), *pieces)
 
@@ -96,10 +101,10 @@ def trial_margins(layout: Layout, grid: Grid, frame: Frame) -> Bracket:
         tau = with_derivative(result.tau, distance * gain - radius * pull)
         return replace(result.bracket(), tau=tau)
 
-    def solve(size: int, m: Array) -> Bracket:
+    def solve(size: int, _: None, m: Array) -> tuple[None, Bracket]:
         part = frame.leading(size, m)
         unit = concentric_margins(part, ratio, grid.limits, layout.method, layout.vectorize)
-        return jax.vmap(partial(finish, part))(unit, distance, valid)
+        return None, jax.vmap(partial(finish, part))(unit, distance, valid)
 
     return layout.over_rows(solve, grid.m)
 

@@ -15,6 +15,13 @@ from .balls import ball_margin
 from .result import Limits, Margin, checked_limits, voided, with_derivative
 
 
+def check_sets(n: int, a: Ball, b: Ball | None) -> int:
+    for name, one in (("a", a), ("b", b)):
+        if one is not None and (size := one.check(name)) != n:
+            raise ValueError(f"{name} has dimension {size}, but phi has {n} columns")
+    return n
+
+
 def margin(
     phi: Numbers,
     a: Ball,
@@ -40,10 +47,7 @@ def margin(
 
     Only `tau` has a derivative, and only a first one. It is 0 where τ = 0.
     """
-    _, n = check_rank("phi", phi, 2)
-    for name, one in (("a", a), ("b", b)):
-        if one is not None and (size := one.check(name)) != n:
-            raise ValueError(f"{name} has dimension {size}, but phi has {n} columns")
+    n = check_sets(check_rank("phi", phi, 2)[1], a, b)
     dtype = float_dtype(phi, a, b)
     limits = checked_limits(method, tol, max_steps, dtype)
     if b is not None and not is_traced([a.center, b.center]):

@@ -99,12 +99,23 @@ def test_grid_derivatives(x64):
     check_grads(total, sizes, order=1, eps=1e-6, atol=1e-5, rtol=1e-5)
 
 
+def verdict(phi):
+    return qe.eclipse(
+        qe.Embedding(phi, np.full(6, 3.0), 15.0), BALL, qe.Ball(0 * CENTER, 1.0)
+    ).reason
+
+
+def test_eclipse_under_shard_map():
+    assert (sharded(jax.vmap(verdict))(PHIS) == jax.jit(jax.vmap(verdict))(PHIS)).all()
+
+
 KERNELS = {
     "dual": lambda phi: qe.margin(phi, BALL),
     "subgradient": lambda phi: qe.margin(phi, BALL, method="subgradient"),
     "tall": lambda phi: qe.margin(phi[:, :2], qe.Ball(CENTER[:2], 0.1)),
     "gradient": jax.grad(lambda phi: qe.margin(phi, BALL).tau),
     "codes": lambda phi: qe.draw_embedding(jax.random.key(0), 4, 10, 1.0).codes(phi),
+    "eclipse": verdict,
     "grid": lambda phi: grid(jax.random.key(0), phi[0], vectorize=True),
     "reduced": lambda phi: grid(jax.random.key(0), phi[0], vectorize=True, sampler="reduced"),
 }

@@ -1,0 +1,1 @@
+"""The search for a lattice cell that two balls both reach."""
