@@ -12,8 +12,9 @@ from .solvers.margin import margin
 from .solvers.verdict import Reason
 
 if TYPE_CHECKING:
-    from . import plots
+    from . import plots, theory
     from .experiments.replay import replay
+    from .experiments.sizing import max_resolution, min_measurements
     from .experiments.sweep import sweep
     from .loading import load
 
@@ -27,15 +28,20 @@ __all__ = [
     "load",
     "margin",
     "margin_grid",
+    "max_resolution",
+    "min_measurements",
     "plots",
     "replay",
     "sweep",
+    "theory",
 ]
 
 # These load on first use, so that the kernels bring in none of xarray, pandas and matplotlib.
-_PACKAGES = ("plots",)
+_PACKAGES = ("plots", "theory")
 _HOMES = {
     "load": ".loading",
+    "max_resolution": ".experiments.sizing",
+    "min_measurements": ".experiments.sizing",
     "replay": ".experiments.replay",
     "sweep": ".experiments.sweep",
 }

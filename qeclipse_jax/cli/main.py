@@ -9,13 +9,14 @@ from .._version import __version__
 from .bench import bench
 from .options import LISTS
 from .plot import plot
+from .size import size
 from .sweep import sweep
 
 BAD_INPUT = 2
 INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (sweep, plot, bench):
+for command in (sweep, plot, bench, size):
     app.command(epilog=LISTS if command in (sweep, bench) else None)(command)
 
 

@@ -18,6 +18,9 @@ def plot(
     delta: Annotated[float | None, typer.Option(help="Draw only this resolution.")] = None,
     sigma: Annotated[float | None, typer.Option(help="For the probabilities against m.")] = None,
     m: Annotated[int | None, typer.Option(help="For the phase diagram.")] = None,
+    theory: Annotated[
+        bool, typer.Option("--theory", help="Overlay m* and the fitted rules.")
+    ] = False,
 ) -> None:
     """Draw the figures of a saved sweep again."""
     from ..experiments.folder import read_result
@@ -26,6 +29,6 @@ def plot(
     ds = read_result(path)
     folder = out or (path if path.is_dir() else path.parent)
     for figure in write_figures(
-        ds, folder, format, quantile=quantile, delta=delta, sigma=sigma, m=m
+        ds, folder, format, quantile=quantile, delta=delta, sigma=sigma, m=m, theory=theory
     ):
         print(figure)

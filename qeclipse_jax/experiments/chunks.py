@@ -7,7 +7,7 @@ even on its single CPU device, so every core is used without a change to JAX's s
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -87,7 +87,9 @@ class Job:
 
         return run
 
-    def run(self, spans: Iterable[range], digest: Callable[[range, Any], T]) -> Iterator[T]:
+    def run(
+        self, spans: Iterable[range], digest: Callable[[range, Any], T]
+    ) -> Generator[T, None, None]:
         """Yield `digest(trials, results)` for consecutive chunks of each span."""
         plan, spans = self.placement, [span for span in spans if span]
         if not spans:

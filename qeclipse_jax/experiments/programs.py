@@ -72,7 +72,7 @@ def sweep_job(
         device=device, trials=trials, trial_bytes=trial_bytes(s), chunk=chunk, vectorize=vectorize
     )
     real = np.dtype(s.dtype)
-    limits = Limits._make([np.array(s.tol, real), np.array(s.max_steps, np.int32)])
+    limits = Limits._make([np.array(s.tol, real), np.array(s.max_steps, np.int32), None])
     axes = np.array(s.m, np.int32), np.array(s.sigma, real), np.array(s.radii, real)
     program = BallTrials(layout_of(s, placement.vectorize))
     search = (

@@ -6,6 +6,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from . import draws
@@ -51,6 +52,23 @@ class Embedding:
         cells = self._cells(x)
         return cells * cast(self.delta, cells.dtype)
 
+    def distance(self, codes1: Numbers, codes2: Numbers) -> Array:
+        """Estimate |x₁ − x₂| from the `codes` (..., m) of two points. NaN if one is the sentinel.
+
+        For Gaussian Φ and a uniform dither the estimate is unbiased, whatever δ.
+        """
+        m, _ = self.check()
+        first, second = jnp.asarray(codes1), jnp.asarray(codes2)
+        for name, codes in (("codes1", first), ("codes2", second)):
+            if codes.shape[-1:] != (m,) or not jnp.issubdtype(codes.dtype, jnp.integer):
+                raise ValueError(
+                    f"{name} must be {m} integers for each point, as `codes` returns them; "
+                    f"got {codes.dtype} of shape {codes.shape}"
+                )
+        dtype = float_dtype(self)
+        first, second = jnp.broadcast_arrays(_known(first, dtype), _known(second, dtype))
+        return math.sqrt(math.pi / 2) * cast(self.delta, dtype) * jnp.abs(first - second).mean(-1)
+
     def _cells(self, x: Numbers) -> Array:
         _, n = self.check()
         if shape_of(x)[-1:] != (n,):
@@ -64,6 +82,11 @@ class Embedding:
                 "centre the points, raise delta or use float64"
             )
         return cells
+
+
+def _known(codes: Array, dtype: np.dtype) -> Array:
+    sentinel = codes.dtype in (jnp.int32, jnp.int64) and codes == jnp.iinfo(codes.dtype).min
+    return jnp.where(sentinel, math.nan, codes.astype(dtype))
 
 
 @jax.jit

@@ -3,11 +3,10 @@
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.ticker import ScalarFormatter
 
 from .canvas import axes_or_new, chosen, position, title, with_axes
-from .maps import probability_map
+from .maps import legend, probability_map
 
 _ACCENT = "#d1651a"
 
@@ -69,12 +68,10 @@ def phase_diagram(ds: xr.Dataset, ax: Axes | None = None, *, m: int | None = Non
         (cells.p_bar, "--", r"$\bar p_\delta = 0.5$"),
         (cells.p_delta_max, ":", r"$p_\delta = 0.5$, counting the undecided"),
     )
-    handles = []
     for share, dashes, label in lines:
         if 1 not in share.shape and share.min() < 0.5 < share.max():
             x, y = position(share, "delta"), position(share, "sigma")
             ax.contour(x, y, share, [0.5], colors=_ACCENT, linestyles=dashes)
-            handles.append(Line2D([], [], color=_ACCENT, ls=dashes, label=label))
-    if handles:
-        ax.legend(handles=handles, loc="lower right", fontsize=8)
+            ax.plot([], [], color=_ACCENT, ls=dashes, label=label)
+    legend(ax, "lower right")
     return ax

@@ -1,16 +1,16 @@
 """A quantity over two axes of the grid: contours, or a curve where an axis has one point."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps, patheffects
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch
 
+from ..experiments.fits import PROBABILITY_LEVELS
 from .canvas import LABELS, SYMBOLS, position
 
-PROBABILITY_LEVELS = (0.25, 0.5, 0.75, 0.9, 0.95)
 HALO = [patheffects.withStroke(linewidth=2.5, foreground="white")]
 
 
@@ -46,12 +46,16 @@ def contour_lines(
                 ax.text(spot[0], spot[1], f"{level:g}".replace("-", "−"), clip_on=True, **style)
 
 
-def mark_missing(ax: Axes, z: np.ndarray) -> list[Patch]:
-    """Hatch what was not computed, and return its legend entry if there is any."""
-    if not np.isnan(z).any():
-        return []
-    ax.patch.set(hatch="xx", edgecolor="0.6")
-    return [Patch(facecolor="white", edgecolor="0.6", hatch="xx", label="not computed")]
+def mark_missing(ax: Axes, z: np.ndarray) -> None:
+    """Hatch what was not computed."""
+    if np.isnan(z).any():
+        ax.patch.set(hatch="xx", edgecolor="0.6")
+        ax.fill([], [], facecolor="white", edgecolor="0.6", hatch="xx", label="not computed")
+
+
+def legend(ax: Axes, where: Any = "lower left") -> None:
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(loc=where, fontsize=8, framealpha=0.9)
 
 
 def probability_map(
@@ -74,5 +78,5 @@ def probability_map(
     if np.ptp(z) == 0:
         text = f"${symbol} = {z.flat[0]:g}$ everywhere"
         ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", path_effects=HALO)
-    if handles := mark_missing(ax, z):
-        ax.legend(handles=handles, loc="lower left")
+    mark_missing(ax, z)
+    legend(ax)

@@ -21,16 +21,17 @@ def write_figures(
     delta: float | None = None,
     sigma: float | None = None,
     m: int | None = None,
+    theory: bool = False,
 ) -> list[Path]:
     every = ds.delta.values
     deltas = every[:: -(-every.size // _MOST_DELTAS)]
     if delta is not None:
         deltas = [chosen(ds, "delta", delta, delta)]
     suffix = "" if quantile is None else f"_quantile{quantile:g}"
-    figures = {f"fig2a{suffix}": partial(tau_min, ds, quantile=quantile)}
+    figures = {f"fig2a{suffix}": partial(tau_min, ds, quantile=quantile, theory=theory)}
     for value in deltas:
         suffix = f"_delta{value:g}" if every.size > 1 else ""
-        figures[f"fig2b{suffix}"] = partial(probability, ds, delta=value)
+        figures[f"fig2b{suffix}"] = partial(probability, ds, delta=value, theory=theory)
         if "p_delta_min" in ds:
             figures[f"probabilities{suffix}"] = partial(probabilities, ds, delta=value, sigma=sigma)
     if "p_delta_min" in ds:

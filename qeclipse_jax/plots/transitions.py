@@ -4,19 +4,22 @@ import numpy as np
 import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.patches import Patch
 
+from . import overlays
 from .canvas import axes_or_new, chosen, title, with_axes
-from .maps import contour_lines, line, mark_missing, plane, probability_map
+from .maps import contour_lines, legend, line, mark_missing, plane, probability_map
 
 _ZERO_COLOR = "0.82"
 _MOST_LEVELS = 16
 
 
-def tau_min(ds: xr.Dataset, ax: Axes | None = None, *, quantile: float | None = None) -> Axes:
+def tau_min(
+    ds: xr.Dataset, ax: Axes | None = None, *, quantile: float | None = None, theory: bool = False
+) -> Axes:
     """Figure 2a: contours of log₂ τ_min over log₂(m/n) and log₂ σ. Grey marks τ = 0.
 
     τ_min falls as trials are added. A `quantile` of τ, between 0 and 1, settles instead.
+    `theory` adds the paper's rule m = K·δ²n/σ², with K fitted.
     """
     ds = with_axes(ds)
     if quantile is None:
@@ -32,6 +35,9 @@ def tau_min(ds: xr.Dataset, ax: Axes | None = None, *, quantile: float | None = 
     ax = axes_or_new(ax)
     title(ax, ds, what)
     (_margin_curve if 1 in values.shape else _margin_map)(ax, values, symbol)
+    if theory:
+        overlays.level_curves(ax, values)
+        legend(ax)
     return ax
 
 
@@ -53,7 +59,6 @@ def _margin_curve(ax: Axes, values: xr.DataArray, symbol: str) -> None:
 
 def _margin_map(ax: Axes, values: xr.DataArray, symbol: str) -> None:
     (x, y), tau = plane(ax, values), values.values.astype(float)
-    handles = mark_missing(ax, tau)
     if (positive := tau[tau > 0]).size:
         top = int(np.floor(np.log2(positive.max()))) + 1
         # A margin barely above zero would otherwise spend most of the colours.
@@ -67,16 +72,19 @@ def _margin_map(ax: Axes, values: xr.DataArray, symbol: str) -> None:
     if (tau == 0).any():
         zero = np.where(np.isnan(tau), np.nan, tau == 0)
         ax.contourf(x, y, zero, [0.5, 1.5], colors=[_ZERO_COLOR], zorder=2.5)
-        handles.insert(0, Patch(facecolor=_ZERO_COLOR, edgecolor="0.4", label=f"${symbol} = 0$"))
+        ax.fill([], [], facecolor=_ZERO_COLOR, edgecolor="0.4", label=f"${symbol} = 0$")
     ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
-    if handles:
-        ax.legend(handles=handles, loc="lower left", fontsize=9)
+    mark_missing(ax, tau)
+    legend(ax)
 
 
-def probability(ds: xr.Dataset, ax: Axes | None = None, *, delta: float | None = None) -> Axes:
+def probability(
+    ds: xr.Dataset, ax: Axes | None = None, *, delta: float | None = None, theory: bool = False
+) -> Axes:
     """Figure 2b: contours of p̄_δ = P[τ > δ] over log₂(m/n) and log₂ σ.
 
-    `delta` is one of the sweep's, and defaults to the smallest.
+    `delta` is one of the sweep's, and defaults to the smallest. `theory` adds m*, and the paper's
+    curves m − c(r² + δ²)n/σ² = C·log(1/η) with c and C fitted.
     """
     ds = with_axes(ds)
     delta = chosen(ds, "delta", delta, ds.delta.values[0])
@@ -84,4 +92,7 @@ def probability(ds: xr.Dataset, ax: Axes | None = None, *, delta: float | None =
     ax = axes_or_new(ax)
     title(ax, ds, rf"$P[\tau > \delta]$ at $\delta = {delta:g}$")
     probability_map(ax, cells.p_bar, cells.p_bar_low, cells.p_bar_high, r"\bar p_\delta")
+    if theory:
+        overlays.transition(ax, ds, delta)
+        legend(ax)
     return ax

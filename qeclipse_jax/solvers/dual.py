@@ -56,6 +56,8 @@ def _descend(frame: Frame, radius: Array, limits: Limits, start: _State) -> _Sta
     flat = 8 * jnp.finfo(b.dtype).eps
     target, max_steps = frame.target(limits.tol), limits.max_steps.astype(b.dtype)
 
+    scale = frame.scale
+
     def step(state: _State) -> _State:
         s = _Scalars(*state.scalars)
         length = inverse / s.curvature
@@ -111,7 +113,11 @@ def _descend(frame: Frame, radius: Array, limits: Limits, start: _State) -> _Sta
 
     def running(state: _State) -> Array:
         s = _Scalars(*state.scalars)
-        return (s.upper - s.lower > target) & (s.steps < jnp.minimum(s.deadline, max_steps))
+        return (
+            (s.upper - s.lower > target)
+            & limits.undecided(s.lower, s.upper, scale)
+            & (s.steps < jnp.minimum(s.deadline, max_steps))
+        )
 
     return lax.while_loop(running, step, start)
 

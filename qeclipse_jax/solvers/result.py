@@ -52,10 +52,17 @@ class Margin(Bracket):
 
 
 class Limits(NamedTuple):
-    """When a solver stops. Both are traced, so that a new value compiles nothing."""
+    """When a solver stops. All are traced, so that a new value compiles nothing."""
 
     tol: Array
     max_steps: Array
+    threshold: Array | None = None  # a solver may stop once it knows which side of this τ is on
+
+    def undecided(self, lower: Array, upper: Array, scale: Array) -> Array | bool:
+        if self.threshold is None:
+            return True
+        room = self.tol * scale  # for the rounding allowance
+        return (lower < self.threshold + room) & (upper > self.threshold - room)
 
 
 def default_tol(dtype: np.dtype | str) -> float:

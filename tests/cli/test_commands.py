@@ -32,6 +32,8 @@ def test_sweep_then_plot(command, tmp_path):
     assert command("plot here/sweep.nc --format pdf --delta 4")[0] == 0
     assert (tmp_path / "here/sweep_fig2a.pdf").read_bytes().startswith(b"%PDF")
     assert command("plot here --format svg --quantile 0.1 --out there")[0] == 0
+    assert command("plot here --format svg --theory")[0] == 0
+    assert "m^*" in (tmp_path / "here/sweep_fig2b_delta1.svg").read_text("utf-8")
     assert "<svg" in (tmp_path / "there/sweep_fig2a_quantile0.1.svg").read_text("utf-8")
 
 
@@ -56,6 +58,8 @@ def test_shards_then_assembly(command):
         ("sweep --quantile nan", "quantile"),
         ("sweep --colour red", "--colour"),
         ("plot nowhere.nc", "nowhere.nc: No such file"),
+        ("size --sigma 0", "sigma must be"),
+        ("size --sigma 4 --eta 1", "eta must lie"),
         ("bench --method magic", "method must be"),
         pytest.param(
             "sweep --device gpu",
@@ -86,3 +90,15 @@ def test_bench(command, tmp_path):
     assert all(0 < row["worst_gap"] < 1e-4 < row["converged"] for row in report["results"])
     assert report["jax_version"] == jax.__version__
     assert "margins/s" in command(line)[1] and (tmp_path / "qeclipse-bench/bench.png").exists()
+
+
+def test_size(command):
+    line = "size --n 256 --sigma 4 --delta 1 --eta 0.05"
+    report = json.loads(command(f"{line} --json")[1])
+    assert (report["linear"]["m"], report["gordon"]["m"]) == (42, 62)
+    assert report["critical"]["m"] == pytest.approx(38.0, abs=0.05)
+    assert 50 < report["simulated"]["estimate"] <= report["simulated"]["m"] < 64
+    assert report["proposition"]["guarantee"] is None and report["simulated"]["guarantee"]
+    status, out, _ = command(line)
+    assert status == 0 and f"{report['simulated']['m']}  yes" in out and out.count("  no: ") == 2
+    assert "too small to simulate" in command("size --sigma 4 --eta 1e-12")[1]

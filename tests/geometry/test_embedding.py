@@ -62,3 +62,18 @@ def test_draws_nest_and_depend_on_no_setting():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("delta", [0.1, 2.0, 30.0])
+def test_distance_is_unbiased(delta):
+    emb = qe.draw_embedding(jax.random.key(5), 200_000, 2, delta)
+    codes = emb.codes([[5.0, 1.0], [2.0, 5.0], [5.0, 1.0]])
+    assert emb.distance(codes[0], codes[1:]).tolist() == pytest.approx([5, 0], rel=0.02)
+
+
+def test_distance_needs_codes():
+    emb = qe.Embedding([[1.0]], [0.0], 1e-6)
+    lost = jax.jit(emb.codes)(np.array([1e6]))
+    assert np.isnan(emb.distance(lost, lost))
+    with pytest.raises(ValueError, match="codes1 must be 1 integers"):
+        emb.distance([0.5], [1])

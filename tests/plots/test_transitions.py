@@ -66,3 +66,11 @@ def test_bad_choices(ds):
         qe.plots.probability(ds, delta=3)
     with pytest.raises(ValueError, match="only counts"):
         qe.plots.tau_min(ds.drop_dims("trial"), quantile=0.5)
+
+
+def test_overlays_name_their_constants(ds):
+    assert "n/\\sigma^2" in words(qe.plots.tau_min(ds, theory=True))
+    ax = qe.plots.probability(ds, theory=True)
+    assert "m^*" in words(ax) and ax.get_xlim() == pytest.approx(np.log2([2 / 16, 20 / 16]))
+    with pytest.raises(ValueError, match="two m and two sigma"):
+        qe.plots.probability(ds.sel(m=8), theory=True)
