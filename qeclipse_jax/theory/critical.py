@@ -47,7 +47,7 @@ def critical_measurements(*, n: ArrayLike, sigma: ArrayLike, radii: Any, delta: 
 
 
 def critical_applies(*, n: ArrayLike, sigma: ArrayLike, radii: Any, delta: ArrayLike) -> Any:
-    """Whether 50 < m* <= 4n and w² >= 25, where simulation put m* within 5% of the crossing."""
+    """Whether 50 < m* <= 2n and w² >= 25, where simulation put m* within 5% of the crossing."""
     rows = critical_measurements(n=n, sigma=sigma, radii=radii, delta=delta)
     wide = cone_width(n=n, sigma=sigma, radii=radii) ** 2 >= 25
-    return (rows > 50) & (rows <= 4 * np.asarray(n)) & wide
+    return (rows > 50) & (rows <= 2 * np.asarray(n)) & wide
