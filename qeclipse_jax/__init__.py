@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._version import __version__
 from .geometry.embedding import Embedding, draw_embedding
-from .geometry.sets import Ball
+from .geometry.sets import Ball, Box, ConvexSet, Ellipsoid, Hull, SparseBall
 from .solvers.eclipse import eclipse
 from .solvers.grid import margin_grid
 from .solvers.margin import margin
@@ -20,8 +20,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Ball",
+    "Box",
+    "ConvexSet",
+    "Ellipsoid",
     "Embedding",
+    "Hull",
     "Reason",
+    "SparseBall",
     "__version__",
     "draw_embedding",
     "eclipse",

@@ -80,6 +80,9 @@ def to_dataset(settings: Settings, tally: Tally, device: str) -> xr.Dataset:
         "qeclipse_jax_version": __version__,
         **_LIBRARIES,
     }
+    if settings.sets is not None:
+        attrs["sets"] = settings.sets
+        del attrs["radii"]
     return xr.Dataset(labelled, coords, attrs)
 
 

@@ -10,16 +10,26 @@ import numpy as np
 from jax import Array
 
 from ..geometry import draws
+from ..geometry.embedding import Embedding
 from ..geometry.reduced import draw_reduced
+from ..geometry.sets import Ball, ConvexSet
+from ..geometry.sets.custom import check_pair
 from ..solvers.balls import concentric_margins
 from ..solvers.cells.decide import step_budget
+from ..solvers.eclipse import any_eclipse
 from ..solvers.eclipse_grid import settle
 from ..solvers.first_rows import Probe, first_rows
 from ..solvers.frame import Frame
+from ..solvers.margin import any_margin, margin, near_origin
 from ..solvers.result import Bracket, Limits, default_steps, default_tol
+from ..solvers.set_grid import leading_rows
 from ..solvers.verdict import Reason
 from .chunks import Job
 from .devices import place
+from .families import on_host, solver_numbers
+from .settings import MAX_MATRIX, MAX_ROWS
+
+_MOST_FOR_OVERLAP = 1024  # dimensions in which the classes are first tried with no embedding
 
 
 class Question(NamedTuple):
@@ -32,6 +42,16 @@ class Question(NamedTuple):
     limits: Limits
 
 
+def _answer(
+    question: Question, margin: Callable[[Array], Bracket], probe: Callable[[Array], Probe]
+) -> tuple[Array, Array]:
+    """A trial's value, and whether it is unresolved."""
+    if question.delta is not None:
+        return first_rows(probe, question.m)
+    result = margin(question.m)
+    return result.lower, ~result.converged
+
+
 @dataclass(frozen=True)
 class _BallTrial:
     """`classes` holds the two radii, in units of the distance between the centres."""
@@ -40,31 +60,58 @@ class _BallTrial:
     size: int
 
     def __call__(self, question: Question, _: Array) -> Callable[[Array], Any]:
-        radii, most, delta, effort, limits = question
+        radii, _m, delta, effort, limits = question
 
         def solve(words: Array) -> Any:
             phi, direction = draw_reduced(words, self.size, self.n)
             frame = Frame.of(phi.astype(radii.dtype), direction.astype(radii.dtype))
             dither = draws.unit_dither(words, self.size).astype(radii.dtype)
 
-            def margin(part: Frame) -> Bracket:
-                early = limits._replace(threshold=delta)
+            def margin(m: Array) -> Bracket:
+                part, early = frame.leading(self.size, m), limits._replace(threshold=delta)
                 batch = concentric_margins(part, radii.sum()[None], early, "dual", True)
                 return jax.tree.map(lambda x: x[0], batch)
 
             def probe(m: Array) -> Probe:
                 part = frame.leading(self.size, m)
-                by_margin = Probe.of(margin(part), delta)
+                by_margin = Probe.of(margin(m), delta)
                 if effort is None:
                     return by_margin
                 case, apart = (jnp.ones_like(delta)[None], delta[None]), by_margin.separated[None]
                 reason = settle(part, radii, dither, case, apart, step_budget(effort, m))[0]
                 return Probe(reason > Reason.WITNESS.value, reason == Reason.UNDECIDED.value)
 
-            if delta is not None:
-                return first_rows(probe, most)
-            result = margin(frame.leading(self.size, most))
-            return result.lower, ~result.converged
+            return _answer(question, margin, probe)
+
+        return solve
+
+
+@dataclass(frozen=True)
+class _SetTrial:
+    """`classes` holds the two sets."""
+
+    n: int
+    size: int
+
+    def __call__(self, question: Question, _: Array) -> Callable[[Array], Any]:
+        (a, b), _m, delta, effort, limits = question
+
+        def solve(words: Array) -> Any:
+            phi = draws.normal(words, (self.size, self.n)).astype(limits.tol.dtype)
+            dither = draws.unit_dither(words, self.size).astype(phi.dtype)
+
+            def margin(m: Array) -> Bracket:
+                early = limits._replace(threshold=delta)
+                return any_margin(leading_rows(phi, m), a, b, early, "dual")
+
+            def probe(m: Array) -> Probe:
+                if effort is None:
+                    return Probe.of(margin(m), delta)
+                emb = Embedding(leading_rows(phi, m), delta * dither, delta)
+                out = any_eclipse(emb, a, b, effort)
+                return Probe(out.separated, ~out.separated & ~out.collided)
+
+            return _answer(question, margin, probe)
 
         return solve
 
@@ -82,6 +129,29 @@ class Pair:
     def of_balls(cls, n: int, distance: float, radii: tuple[float, ...]) -> "Pair":
         """Only the radii and the distance between the centres matter to a Gaussian Φ."""
         return cls(n, np.array(radii) / (distance or 1), distance or 1, distance <= sum(radii))
+
+    @classmethod
+    def of(cls, a: ConvexSet, b: ConvexSet) -> "Pair":
+        n = check_pair(a, b)
+        a, b = on_host(near_origin(a, b), "float64")
+        if type(a) is Ball and type(b) is Ball:
+            distance = float(np.linalg.norm(a.center - b.center))
+            return cls.of_balls(n, distance, (float(a.radius), float(b.radius)))
+        overlap = False
+        if n <= _MOST_FOR_OVERLAP:
+            with jax.enable_x64(True):
+                plain = margin(np.eye(n), a, b)
+                overlap = bool(plain.converged & (plain.lower == 0))
+        return cls(n, (a, b), 1.0, overlap)
+
+    @property
+    def most_rows(self) -> int:
+        """Other sets than balls draw Φ whole."""
+        return MAX_ROWS if self._balls else min(MAX_ROWS, MAX_MATRIX // self.n)
+
+    @property
+    def _balls(self) -> bool:
+        return isinstance(self.classes, np.ndarray)
 
     def job(
         self,
@@ -102,6 +172,8 @@ class Pair:
         classes = jax.tree.map(lambda x: np.asarray(x, real), self.classes)
         effort = None if effort is None else real(effort)
         question = Question(classes, np.int32(m), scaled, effort, Limits(*limits))
-        memory = size * (8 * min(self.n, size) + 1500) * real(0).itemsize
-        placement = place(device=device, trials=trials, trial_bytes=memory)
-        return Job(_BallTrial(self.n, size), question, seed, dtype, placement)
+        numbers = size * (8 * min(self.n, size) + 1500)
+        numbers += 0 if self._balls else solver_numbers(classes, size)
+        placement = place(device=device, trials=trials, trial_bytes=numbers * real(0).itemsize)
+        program = _BallTrial(self.n, size) if self._balls else _SetTrial(self.n, size)
+        return Job(program, question, seed, dtype, placement)

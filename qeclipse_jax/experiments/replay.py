@@ -15,18 +15,25 @@ from ..geometry.embedding import Embedding
 from ..geometry.sets import Ball
 from ..solvers.grid import Layout, draw_trial, shared_direction
 from .dataset import settings_of
+from .families import Family, Sets
 from .programs import layout_of
 from .settings import MAX_TRIALS
 
 
 def replay(
-    ds: xr.Dataset, *, m: int, sigma: float, trial: int, delta: float | None = None
+    ds: xr.Dataset,
+    *,
+    m: int,
+    sigma: float,
+    trial: int,
+    delta: float | None = None,
+    sets: Sets | None = None,
 ) -> tuple[Embedding, Any, Any]:
     """Return the embedding and the two classes behind `ds.tau.sel(m=m, sigma=sigma, trial=trial)`.
 
     They hold NumPy arrays of the sweep's dtype. `delta` may be any resolution, and defaults to the
     sweep's smallest. After the reduced sampler the problem is an equivalent one, in m + 1
-    dimensions.
+    dimensions. A sweep that was given `sets` needs the same function again.
     """
     s = settings_of(ds)
     if s.drawing_scheme != draws.SCHEME:
@@ -38,6 +45,13 @@ def replay(
     delta = s.delta[0] if delta is None else delta
     check_positive("delta", delta)
 
+    family = None if sets is None else Family.of(sets, s.sigma, s.dtype)
+    if (given := family and family.fingerprint()) != s.sets:
+        raise ValueError(
+            f"sets must be what the sweep was given, which was {s.sets or 'nothing'}; "
+            f"got {given or 'nothing'}"
+        )
+
     real = np.dtype(s.dtype).type
     with jax.enable_x64(s.dtype == "float64"):
         drawn = _draw(layout_of(s, False), s.dtype, draws.seed_words(s.seed), np.uint32(trial))
@@ -47,9 +61,12 @@ def replay(
         # One more coordinate, which Φ ignores, holds the rest of the unit vector.
         phi, direction = np.pad(phi[:, :m], ((0, 0), (0, 1))), direction[:m]
         direction = np.append(direction, np.sqrt(np.maximum(1 - direction @ direction, 0)))
+    embedding = Embedding(phi, real(delta) * dither[:m], real(delta))
+    if family is not None:
+        a, b = family.pair(s.sigma.index(sigma))
+        return embedding, a, b
     first, second = map(real, s.radii)
     center = (real(sigma) + (first + second)) * direction
-    embedding = Embedding(phi, real(delta) * dither[:m], real(delta))
     return embedding, Ball(center, first), Ball(np.zeros_like(center), second)
 
 

@@ -1,7 +1,7 @@
 """The settings that determine a sweep's numbers: checked, put in order, and stored."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,7 @@ class Settings:
     keep: str
     eclipse: bool
     effort: float
+    sets: str | None = None  # the fingerprint of a user's classes; `radii` is then empty
     drawing_scheme: int = draws.SCHEME
 
     def to_json(self) -> str:
@@ -143,10 +144,18 @@ def checked_settings(
     return settings
 
 
+def with_sets(settings: Settings, n: int, fingerprint: str) -> Settings:
+    if settings.sampler != "dense":
+        raise ValueError("the reduced sampler holds only for balls, so it cannot go with sets")
+    settings = replace(settings, n=n, radii=(), sets=fingerprint)
+    _check_size(settings)
+    return settings
+
+
 def _check_size(s: Settings) -> None:
     _check_magnitudes("sigma", s.sigma[0], s.sigma[-1])
     _check_magnitudes("delta", s.delta[0], s.delta[-1])
-    _check_magnitudes("radii", 1, max(s.radii))
+    _check_magnitudes("radii", 1, max(s.radii, default=0))
     if (cells := len(s.m) * len(s.sigma) * len(s.delta)) > MAX_CELLS:
         raise ValueError(
             f"the (m, sigma, delta) grid has {cells:,} cells, and the limit is {MAX_CELLS:,}; "
@@ -155,7 +164,7 @@ def _check_size(s: Settings) -> None:
     if s.m[-1] * s.columns > MAX_MATRIX:
         raise ValueError(
             f"a {s.m[-1]:,} x {s.n:,} matrix is past the limit of {MAX_MATRIX:,} entries; "
-            "use the reduced sampler (--sampler reduced), whose cost does not depend on n"
+            "for balls use the reduced sampler (--sampler reduced), whose cost is the same at any n"
         )
     if len(s.sigma) * max(s.columns, s.m[-1]) > MAX_MATRIX:
         raise ValueError(

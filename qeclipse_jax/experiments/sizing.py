@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import bdtr
 
 from ..geometry.checks import check_choice, check_count, check_positive, check_probability
-from ..geometry.sets import Ball
+from ..geometry.sets import ConvexSet
 from ..solvers.grid import padded_rows
 from .chunks import Job
 from .pairs import Pair
@@ -86,15 +86,6 @@ def allowed_failures(eta: float, confidence: float, trials: int | None) -> tuple
     return trials, max(int((bdtr(np.arange(trials), trials, eta) <= 1 - confidence).sum()) - 1, 0)
 
 
-def pair_of(a: Ball, b: Ball) -> Pair:
-    n = a.check("a")
-    if (other := b.check("b")) != n:
-        raise ValueError(f"a has dimension {n}, but b has dimension {other}")
-    distance = float(np.linalg.norm(np.asarray(a.center, float) - np.asarray(b.center, float)))
-    check_positive("the distance between the centres", distance, or_zero=True)
-    return Pair.of_balls(n, distance, (float(a.radius), float(b.radius)))
-
-
 def run_options(seed: int, dtype: Any, device: str) -> dict[str, Any]:
     dtype = dtype if isinstance(dtype, str) else np.dtype(dtype).name
     check_choice("dtype", dtype, DTYPES)
@@ -121,8 +112,8 @@ def _collect(
 
 
 def min_measurements(
-    a: Ball,
-    b: Ball,
+    a: ConvexSet,
+    b: ConvexSet,
     *,
     delta: float,
     eta: float = 0.05,
@@ -146,7 +137,7 @@ def min_measurements(
         max_m: the most rows to try.
     """
     return measurements_for(
-        pair_of(a, b),
+        Pair.of(a, b),
         delta=delta,
         eta=eta,
         eclipse=eclipse,
@@ -174,7 +165,7 @@ def measurements_for(
 ) -> Measurements:
     check_positive("delta", delta, or_zero=True)
     check_positive("effort", effort, or_zero=True)
-    max_m = check_count("max_m", max_m, most=MAX_ROWS)
+    max_m = min(check_count("max_m", max_m, most=MAX_ROWS), pair.most_rows)
     trials, allowed = allowed_failures(eta, confidence, trials)
     if pair.overlap:
         message = "the classes overlap or touch, so no embedding can separate them"
@@ -202,8 +193,8 @@ def measurements_for(
 
 
 def max_resolution(
-    a: Ball,
-    b: Ball,
+    a: ConvexSet,
+    b: ConvexSet,
     *,
     m: int,
     eta: float = 0.05,
@@ -215,7 +206,8 @@ def max_resolution(
     progress: bool = True,
 ) -> Resolution:
     """The largest δ at which `m` rows give τ > δ, and so no eclipse, with probability 1 − η."""
-    pair, m = pair_of(a, b), check_count("m", m, most=MAX_ROWS)
+    pair = Pair.of(a, b)
+    m = check_count("m", m, most=pair.most_rows)
     trials, allowed = allowed_failures(eta, confidence, trials)
     run = run_options(seed, dtype, device)
     job = pair.job(size=padded_rows(m), m=m, delta=None, effort=None, trials=trials, **run)

@@ -14,10 +14,18 @@ from ..geometry.arrays import Numbers
 from . import hosts
 from .chunks import Job
 from .dataset import to_dataset
+from .families import Family, Sets
 from .folder import Folder
 from .programs import sweep_job
 from .progress import progress_bar
-from .settings import REFERENCE_M, REFERENCE_SIGMA, Settings, checked_settings, checked_trials
+from .settings import (
+    REFERENCE_M,
+    REFERENCE_SIGMA,
+    Settings,
+    checked_settings,
+    checked_trials,
+    with_sets,
+)
 from .tally import Ledger, Tally, join
 
 SAVE_SECONDS = 2.0
@@ -25,10 +33,11 @@ SAVE_SECONDS = 2.0
 
 def sweep(
     *,
-    n: int = 256,
+    n: int | None = None,
     m: Numbers = REFERENCE_M,
     sigma: Numbers = REFERENCE_SIGMA,
-    radii: Numbers = (1.0, 1.0),
+    radii: Numbers | None = None,
+    sets: Sets | None = None,
     delta: Numbers = 1.0,
     trials: int = 128,
     seed: int = 0,
@@ -48,7 +57,7 @@ def sweep(
     vectorize: bool | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
-    """Bracket the margin of two balls in `trials` random embeddings for each m and σ.
+    """Bracket the margin of two classes in `trials` random embeddings for each m and σ.
 
     The defaults are the paper's experiment. A trial depends on the seed and its number alone.
 
@@ -57,7 +66,8 @@ def sweep(
     (('m', 'sigma', 'trial'), ('m', 'sigma', 'delta'))
 
     Args:
-        n, radii: the dimension, and the radii of the two balls.
+        n, radii: the dimension, 256 unless given, and the radii of two balls, 1 unless given.
+        sets: for other classes, a function from σ to a pair (a, b) of fixed kinds and shapes.
         m, sigma, delta: one value or several: rows, distances between the classes, resolutions.
         method, tol, max_steps: as for `margin`.
         dtype: "float32" or "float64", whatever JAX's own setting is.
@@ -75,10 +85,10 @@ def sweep(
         progress: show a bar, where standard error is a terminal or a notebook.
     """
     settings = checked_settings(
-        n=n,
+        n=256 if n is None else n,
         m=m,
         sigma=sigma,
-        radii=radii,
+        radii=(1.0, 1.0) if radii is None else radii,
         delta=delta,
         seed=seed,
         method=method,
@@ -90,6 +100,11 @@ def sweep(
         eclipse=eclipse,
         effort=effort,
     )
+    family = None if sets is None else Family.of(sets, settings.sigma, settings.dtype)
+    if family is not None:
+        if radii is not None or n not in (None, family.n):
+            raise ValueError(f"sets has its own radii and its own n = {family.n}; leave them out")
+        settings = with_sets(settings, family.n, family.fingerprint())
     trials = checked_trials(settings, trials)
     distributed = jax.process_count() > 1
     if shard is not None and (out is None or distributed):
@@ -97,7 +112,7 @@ def sweep(
     index, count = (jax.process_index(), jax.process_count())
     if shard is not None:
         index, count = hosts.checked_shard(shard, trials)
-    job = sweep_job(settings, -(-trials // count), device, chunk, vectorize)
+    job = sweep_job(settings, -(-trials // count), device, chunk, vectorize, family)
 
     folder = None if out is None else Folder(Path(out).expanduser(), settings, trials, overwrite)
     previous = None if folder is None else folder.finished

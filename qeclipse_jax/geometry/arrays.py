@@ -1,6 +1,6 @@
 """Array helpers for the kernels: one working dtype, full-precision products, safe scaling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -84,3 +84,24 @@ def sums(*terms: Array) -> list[Array]:
 def select(condition: Array, chosen: Tree, other: Tree) -> Tree:
     """`jnp.where` over two pytrees of one structure."""
     return jax.tree.map(lambda x, y: jnp.where(condition, x, y), chosen, other)
+
+
+def soft(x: Array, threshold: Array) -> Array:
+    return x - jnp.clip(x, -threshold, threshold)
+
+
+def bisect(too_low: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """The point between `low` and `high`, to rounding, from which `too_low` is false."""
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] + ends[1]) / 2
+        return select(too_low(middle), (middle, ends[1]), (ends[0], middle))
+
+    zero = 0 * (low + high) * too_low(low)  # under shard_map the state must vary as its inputs do
+    return lax.fori_loop(0, jnp.finfo(high.dtype).nmant + 3, halve, (low + zero, high + zero))[1]
+
+
+def varying(state: Tree, inputs: Any) -> Tree:
+    """`state`, made to depend on `inputs`. Under shard_map a loop's state must, from the start."""
+    never = jnp.stack([jnp.isnan(jnp.ravel(x)[0]) for x in jax.tree.leaves(inputs)]).sum() < 0
+    return jax.tree.map(lambda x: jnp.where(never, jnp.zeros_like(x), x), state)

@@ -41,6 +41,8 @@ def level_curves(ax: Axes, tau: xr.DataArray) -> None:
 
 
 def transition(ax: Axes, ds: xr.Dataset, delta: float) -> None:
+    if "radii" not in ds.attrs:
+        raise ValueError("the theory is for balls, and this sweep was given other sets")
     sigma, n = _sigmas(ds.p_bar.sel(delta=delta)), ds.n.item()
     if fit := fits.fit_iso_probability(ds, delta):
         c, big_c = fit.constants

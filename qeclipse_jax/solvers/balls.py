@@ -49,5 +49,7 @@ def ball_margin(phi: Array, center: Array, radius: Array, limits: Limits, method
     """The margin of one ball, for finite input of any scale."""
     matrix_scale, set_scale = binary_scale(phi), binary_scale(center)
     frame = Frame.of(phi / matrix_scale, center / set_scale)
+    if limits.threshold is not None:
+        limits = limits._replace(threshold=limits.threshold / (matrix_scale * set_scale))
     batch = concentric_margins(frame, radius[None] / set_scale, limits, method, vectorize=False)
     return rescaled(jax.tree.map(lambda x: x[0], batch), matrix_scale, set_scale)

@@ -1,5 +1,7 @@
 """The true quantised eclipse: do two classes share a signature under this very embedding?"""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -7,15 +9,18 @@ from jax import Array, lax
 from ..geometry.arrays import Numbers, binary_scale, cast, dot, float_dtype
 from ..geometry.checks import check_positive, check_rank
 from ..geometry.embedding import Embedding
-from ..geometry.sets import Ball
+from ..geometry.sets import Ball, ConvexSet
 from .cells.decide import decide, screen, step_budget
+from .cells.general import decide_sets
 from .cells.lattice import Coupling, Lattice
 from .frame import Rows
+from .general.pair import pair_margin
 from .margin import check_sets, margin
+from .result import checked_limits
 from .verdict import Eclipse, Reason
 
 
-def eclipse(embedding: Embedding, a: Ball, b: Ball, *, effort: Numbers = 1.0) -> Eclipse:
+def eclipse(embedding: Embedding, a: ConvexSet, b: ConvexSet, *, effort: Numbers = 1.0) -> Eclipse:
     """Prove that `a` and `b` share no signature, or find two points that do, or admit neither.
 
     >>> emb = Embedding(phi=[[1.0]], dither=[0.0], delta=4.0)
@@ -26,23 +31,29 @@ def eclipse(embedding: Embedding, a: Ball, b: Ball, *, effort: Numbers = 1.0) ->
 
     The problem is a mixed-integer one, so the search has a budget, which `effort` multiplies. At 0
     only the arguments that need no search are tried. Ties within rounding, and input that is not
-    finite, are undecided.
+    finite, are undecided. Sets other than two balls get fewer arguments, and stay undecided more
+    often.
     """
     check_sets(embedding.check()[1], a, b)
     check_rank("effort", effort, 0)
     check_positive("effort", effort, or_zero=True)
     dtype = float_dtype(embedding, a, b)
-    return _eclipse(*(cast(argument, dtype) for argument in (embedding, a, b, effort)))
+    return any_eclipse(*(cast(argument, dtype) for argument in (embedding, a, b, effort)))
 
 
 @jax.jit
-def _eclipse(embedding: Embedding, a: Ball, b: Ball, effort: Array) -> Eclipse:
+def any_eclipse(embedding: Embedding, a: ConvexSet, b: ConvexSet, effort: Array) -> Eclipse:
     emb, a, b, effort = lax.stop_gradient((embedding, a, b, effort))
-    tau = margin(emb.phi, a, b).tau
+    if type(a) is Ball and type(b) is Ball:
+        tau, search = margin(emb.phi, a, b).tau, partial(_balls, emb, a, b)
+    else:
+        limits = checked_limits("dual", None, None, emb.phi.dtype)
+        result, nearest = pair_margin(emb.phi, a, b, limits, "dual")
+        tau, search = result.tau, partial(decide_sets, emb, a, b, nearest)
     valid = (
         ~jnp.isnan(tau) & jnp.isfinite(emb.dither).all() & (emb.delta > 0) & (emb.delta < jnp.inf)
     )
-    reason, points = _balls(emb, a, b, tau > emb.delta, jnp.where(valid, effort, 0))
+    reason, points = search(tau > emb.delta, jnp.where(valid, effort, 0))
     return Eclipse.of(jnp.where(valid, reason, Reason.UNDECIDED.value), points)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,22 +11,37 @@ from jax import Array, lax
 
 from ..geometry.arrays import Numbers, cast, dot, float_dtype, is_traced
 from ..geometry.checks import check_rank
-from ..geometry.sets import Ball
+from ..geometry.sets import Ball, ConvexSet
+from ..geometry.sets.base import LiftedSet
+from ..geometry.sets.custom import check_set
 from .balls import ball_margin
+from .general.pair import pair_margin
 from .result import Limits, Margin, checked_limits, voided, with_derivative
 
 
-def check_sets(n: int, a: Ball, b: Ball | None) -> int:
-    for name, one in (("a", a), ("b", b)):
-        if one is not None and (size := one.check(name)) != n:
+def check_sets(n: int, *sets: ConvexSet) -> None:
+    for name, one in zip("ab", sets, strict=False):
+        if (size := check_set(name, one)) != n:
             raise ValueError(f"{name} has dimension {size}, but phi has {n} columns")
-    return n
+
+
+def near_origin(a: Any, b: Any) -> tuple[Any, Any]:
+    """Move both sets in float64. Far from the origin, rounding them to float32 would blur them."""
+    if not (isinstance(a, LiftedSet) and isinstance(b, LiftedSet)):
+        return a, b
+    first, second = ([getattr(one, name) for name in one.POSITIONS] for one in (a, b))
+    if is_traced([first, second]) or all(isinstance(x, Array) for x in first + second):
+        return a, b
+    with np.errstate(all="ignore"):  # input that is not finite is answered with NaN
+        origin = np.vstack(second).mean(axis=0, dtype=float)
+        a, b = (one.moved(lambda x: np.asarray(x, float) - origin) for one in (a, b))
+    return a, b
 
 
 def margin(
     phi: Numbers,
-    a: Ball,
-    b: Ball | None = None,
+    a: ConvexSet,
+    b: ConvexSet | None = None,
     *,
     method: str = "auto",
     tol: Numbers | None = None,
@@ -41,25 +57,32 @@ def margin(
     Args:
         phi: the (m, n) matrix.
         a, b: the two classes. With `b=None`, `a` is their difference set.
-        method: "auto" or "dual", which are the same, or the slow baseline "subgradient".
+        method: "auto" or "dual", which both pick the fast method for these sets, or the slow
+            baseline "subgradient".
         tol: the relative gap to reach: 1e-5 in float32 and 1e-9 in float64 unless given.
         max_steps: 20,000 unless given, or 4,000 for "subgradient".
 
     Only `tau` has a derivative, and only a first one. It is 0 where τ = 0.
     """
-    n = check_sets(check_rank("phi", phi, 2)[1], a, b)
+    check_sets(check_rank("phi", phi, 2)[1], *([a] if b is None else [a, b]))
     dtype = float_dtype(phi, a, b)
     limits = checked_limits(method, tol, max_steps, dtype)
-    if b is not None and not is_traced([a.center, b.center]):
-        # Subtract first: far from the origin, rounding each centre to float32 would move them.
-        gap = np.asarray(a.center, float) - np.asarray(b.center, float)
-        a, b = replace(a, center=gap), replace(b, center=0 * gap)
-    b = Ball(np.zeros(n), 0.0) if b is None else b
-    return _margin(cast(phi, dtype), cast(a, dtype), cast(b, dtype), limits, method)
+    a, b = near_origin(a, b)
+    return any_margin(cast(phi, dtype), cast(a, dtype), cast(b, dtype), limits, method)
 
 
 @partial(jax.jit, static_argnums=4)
-def _margin(phi: Array, a: Ball, b: Ball, limits: Limits, method: str) -> Margin:
+def any_margin(
+    phi: Array, a: ConvexSet, b: ConvexSet | None, limits: Limits, method: str
+) -> Margin:
+    if type(a) is Ball and b is None:
+        b = jax.tree.map(jnp.zeros_like, a)
+    if type(a) is Ball and type(b) is Ball:
+        return _balls(phi, a, b, limits, method)
+    return pair_margin(phi, a, b, limits, method)[0]
+
+
+def _balls(phi: Array, a: Ball, b: Ball, limits: Limits, method: str) -> Margin:
     ball = Ball(a.center - b.center, a.radius + b.radius)
     finite = jnp.stack([jnp.isfinite(x).all() for x in (phi, ball.center, ball.radius)]).all()
     valid = finite & (a.radius >= 0) & (b.radius >= 0)

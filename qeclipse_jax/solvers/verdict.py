@@ -15,7 +15,7 @@ class Reason(IntEnum):
     WITNESS = 1  # collided: two points with equal codes
     MARGIN = 2  # separated: τ > δ
     ROW = 3  # separated: on one row the classes reach no common cell
-    BOUND = 4  # separated: meeting in any cell takes more than the radii
+    BOUND = 4  # separated: a convex bound shows that they cannot both reach any one cell
     BRANCHING = 5  # separated: that bound holds on every part of a partition of the cells
 
 

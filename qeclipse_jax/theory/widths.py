@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 from scipy.special import poch
 
 from ..geometry import draws
-from ..geometry.arrays import cast, dot, float_dtype
+from ..geometry.arrays import cast, float_dtype
 from ..geometry.checks import check_count
-from ..geometry.sets import Ball
+from ..geometry.sets import ConvexSet
+from ..geometry.sets.custom import check_set, lift_of
 from .arguments import two_balls
 
 
@@ -44,20 +45,22 @@ class Width:
     standard_error: Array
 
 
-def mean_width(key: Array, a: Ball, *, samples: int = 1000) -> Width:
+def mean_width(key: Array, a: ConvexSet, *, samples: int = 1000) -> Width:
     """Estimate the width of any set from `samples` Gaussian directions."""
-    a.check("a")
+    check_set("a", a)
     samples = check_count("samples", samples, least=2)
     return _mean_width(draws.key_words(key), cast(a, float_dtype(a)), samples)
 
 
 @partial(jax.jit, static_argnums=2)
-def _mean_width(words: Array, a: Ball, samples: int) -> Width:
+def _mean_width(words: Array, a: ConvexSet, samples: int) -> Width:
+    lift = lift_of(a, float_dtype(a))
+
     def half_extent(index: Array) -> Array:
         own = draws.trial_words(words, index)
-        g = draws.normal(own, (1, a.center.size))[0].astype(a.center.dtype)
+        g = draws.normal(own, (1, lift.center.size))[0].astype(lift.center.dtype)
         # gᵀ·center averages to zero, and would only add variance.
-        return a.support(g) - dot(g, a.center)
+        return lift.reach(g)
 
     values = lax.map(half_extent, jnp.arange(samples), batch_size=min(samples, 64))
     return Width(values.mean(), values.std(ddof=1) / samples**0.5)

@@ -1,5 +1,10 @@
 """Convex sets, as frozen pytrees."""
 
 from .ball import Ball
+from .base import ConvexSet
+from .box import Box
+from .ellipsoid import Ellipsoid
+from .hull import Hull
+from .sparse import SparseBall
 
-__all__ = ["Ball"]
+__all__ = ["Ball", "Box", "ConvexSet", "Ellipsoid", "Hull", "SparseBall"]

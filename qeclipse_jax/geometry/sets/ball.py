@@ -3,15 +3,31 @@
 from dataclasses import dataclass
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
-from ..arrays import Leaf, Numbers, cast, dot, float_dtype, norm
+from ..arrays import Leaf, norm, shorten
 from ..checks import check_positive, check_rank
+from .base import Lift, LiftedSet
+from .domain import Cap, Domain
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class UnitBall(Domain):
+    def support(self, direction: Array) -> Array:
+        return norm(direction)
+
+    def project(self, u: Array) -> Array:
+        return shorten(u, 1)
+
+    def caps(self, x: Array) -> list[Cap]:
+        return [Cap.on_length(x)]
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Ball:
+class Ball(LiftedSet):
     """The points within `radius` of `center`. A radius of zero gives a single point."""
 
     center: Leaf
@@ -22,7 +38,8 @@ class Ball:
         check_positive(f"{name}.radius", self.radius, or_zero=True)
         return check_rank(f"{name}.center", self.center, 1)[0]
 
-    def support(self, direction: Numbers) -> Array:
-        dtype = float_dtype(self, direction)
-        ball, d = cast(self, dtype), cast(direction, dtype)
-        return dot(d, ball.center) + ball.radius * norm(d)
+    def valid(self) -> Array:
+        return self.radius >= 0
+
+    def lift(self) -> Lift:
+        return Lift(self.center, jnp.broadcast_to(self.radius, self.center.shape), UnitBall())

@@ -1,0 +1,69 @@
+"""The standard sets of which the classes are affine images.
+
+The interior-point method sees a domain through variables x of shape (1, k), where u = x, or (2, k),
+where u = x₀ − x₁. Walls bound each variable, and caps bound them together.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..arrays import dot
+
+
+class Wall(NamedTuple):
+    """sign·x <= limit, for every variable."""
+
+    sign: int
+    limit: float
+
+
+class Cap(NamedTuple):
+    """g(x) <= 0, for a g whose Hessian is `curvature` times the identity."""
+
+    value: Array
+    gradient: Array
+    curvature: int
+
+    @classmethod
+    def on_sum(cls, x: Array, limit: Array | float) -> "Cap":
+        return cls(jnp.sum(x) - limit, jnp.ones_like(x), 0)
+
+    @classmethod
+    def on_length(cls, x: Array) -> "Cap":
+        return cls((jnp.sum(x * x) - 1) / 2, x, 1)
+
+
+class Domain:
+    def support(self, direction: Array) -> Array:
+        raise NotImplementedError
+
+    def project(self, u: Array) -> Array:
+        raise NotImplementedError
+
+    def repair(self, u: Array) -> Array:
+        """A point of the domain, close to a `u` that is close to it."""
+        return self.project(u)
+
+    def value_at(self, u: Array, direction: Array) -> Array:
+        """A function with the derivative of `support`, given the u at which an optimum attains it.
+
+        `support` itself has a kink there whenever u lies inside a flat face.
+        """
+        return dot(direction, lax.stop_gradient(u))
+
+    def start(self, k: int, dtype: np.dtype) -> Array:
+        """Variables well inside the domain, at the set's centre."""
+        return jnp.zeros((1, k), dtype)
+
+    def walls(self) -> list[Wall]:
+        return []
+
+    def caps(self, x: Array) -> list[Cap]:
+        return []
+
+    def support_bound(self, direction: Array, prices: list[Array]) -> Array:
+        """At least `support`, and close to it when the caps' multipliers are nearly optimal."""
+        return self.support(direction)

@@ -1,0 +1,178 @@
+from itertools import combinations_with_replacement
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec
+from oracles import gap_scale, wide
+from shapes import KINDS, center_of, conic_pair, distance_to, make, pair_problem, stack, support
+
+import qeclipse_jax as qe
+
+PAIRS = [*combinations_with_replacement(KINDS, 2), ("cube", "hull"), ("sparse", "cube")]
+batched = jax.jit(jax.vmap(qe.margin))
+
+
+def check(phi, a, b, result, slack=2e-9):
+    """Against Clarabel, and against the certificate recomputed in float64."""
+    phi, dual, z = wide(phi, result.dual, result.z)
+    scale, eps = gap_scale(phi, center_of(a) - center_of(b)), np.finfo(result.z.dtype).eps
+    exact = conic_pair(phi, a, b)
+    assert result.lower - slack * scale <= exact <= result.upper + slack * scale
+    assert np.abs(dual).sum() <= 1 + 8 * eps
+    proved = -support(a, -dual @ phi) - support(b, dual @ phi)
+    assert -1e-12 * scale <= proved - result.lower <= 100 * eps * scale
+    assert np.abs(phi @ z).max() == pytest.approx(result.upper, abs=100 * eps * scale)
+
+
+def entries(result):
+    result = jax.device_get(result)
+    return [jax.tree.map(lambda x, i=i: x[i], result) for i in range(len(result.tau))]
+
+
+@pytest.mark.parametrize("kinds", PAIRS, ids="-".join)
+def test_every_pair_against_clarabel(kinds):
+    rng = np.random.default_rng(0)
+    problems = [pair_problem(kinds, rng, 12, 24, d) for d in (1, 2, 3, 4, 6, 30, 6, 6, 6)]
+    problems[6][0][1:] = 0  # one row, and rows of zeros
+    problems[7][0][6:] = problems[7][0][:6]
+    problems[8][0][:] *= np.geomspace(1e-2, 1e2, 12, dtype="float32")[:, None]
+    results = entries(batched(*stack(problems)))
+    for problem, result in zip(problems, results, strict=True):
+        check(*problem, result)
+        assert result.converged
+    assert distance_to(results[4].z, *problems[4][1:]) < 1e-5
+    assert results[5].tau > 10
+
+
+@pytest.mark.parametrize("kinds", [("hull", "ellipsoid"), ("box", "sparse"), ("cube", "ball")])
+def test_float64_with_more_rows_than_columns(kinds, x64):
+    rng = np.random.default_rng(1)
+    for distance in (0.5, 3, 5, 20):
+        problem = pair_problem(kinds, rng, 20, 6, distance, "float64")
+        result = qe.margin(*problem)
+        check(*problem, result)
+        assert result.converged and result.z.dtype == "float64"
+
+
+@pytest.mark.parametrize("kinds", [("hull", "ellipsoid"), ("box", "sparse"), ("cube", "ball")])
+def test_derivatives(kinds, x64):
+    """Along random directions in Φ and in every field of both sets."""
+    rng = np.random.default_rng(2)
+    problem = pair_problem(kinds, rng, 20, 6, 3.5, "float64")
+    gradient = jax.grad(lambda p: qe.margin(*p).tau)(problem)
+    leaves, tree = jax.tree.flatten(problem)
+    for index, slope in enumerate(jax.tree.leaves(gradient)):
+        way = rng.standard_normal(slope.shape)
+        moved = (
+            [*leaves[:index], leaves[index] + h * way, *leaves[index + 1 :]] for h in (1e-4, -1e-4)
+        )
+        ahead, behind = (qe.margin(*jax.tree.unflatten(tree, x)).tau for x in moved)
+        assert np.sum(slope * way) == pytest.approx(
+            float(ahead - behind) / 2e-4, rel=1e-3, abs=1e-3
+        )
+
+
+def test_derivative_at_a_flat_face_and_at_zero():
+    # The nearest point is midway between two vertices, so each carries half of the derivative.
+    def tau(points):
+        return qe.margin(jnp.eye(2), qe.Hull(points)).tau
+
+    both = jax.jit(lambda x: (jax.grad(tau)(x), jax.jacfwd(tau)(x)))
+    for slope in both(jnp.array([[3.0, 1], [1, 3]])):
+        np.testing.assert_allclose(slope, 0.25, atol=1e-3)
+    assert not np.any(both(jnp.array([[3.0, 1], [-6, -2]])))
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "cube"])
+def test_support(kind):
+    rng = np.random.default_rng(3)
+    one = make(kind, rng, rng.standard_normal(9))
+    directions = np.vstack([rng.standard_normal((5, 9)), np.ones(9), np.zeros(9), np.eye(9)[0]])
+    expected = [support(one, d) for d in directions]
+    np.testing.assert_allclose(jax.jit(jax.vmap(one.support))(directions), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1.0, 1e12])
+def test_known_answers_at_any_scale(scale):
+    s = np.float32(scale)
+    shapes = [
+        qe.Box(s * np.array([2.5, 0]), s * np.array([3.5, 2])),
+        qe.Ellipsoid(s * np.array([3, 1]), s * np.array([[0.5, 0], [0, 0]])),
+        qe.SparseBall(s * np.array([3, 1]), s, 0.25),
+    ]
+    for one in shapes:
+        for phi, expected in ((np.eye(2), 2.5 * s), (np.eye(2) / s, 2.5)):
+            result = qe.margin(phi, one)
+            assert result.converged and result.tau == pytest.approx(expected, rel=1e-5, abs=0)
+
+
+def test_degenerate_boxes():
+    cases = {
+        0: (np.zeros((2, 2)), qe.Box([1, 1], [2, 2])),
+        1: (np.eye(2), qe.Box([-1, -1], [1, 1])),
+        2: (np.eye(2), qe.Box([0, -1], [2, 1])),
+        3: ([[1, 1], [1, -1]], qe.Box([2, 1], [2, 1])),
+    }
+    results = [qe.margin(*case) for case in cases.values()]
+    assert [r.tau for r in results] == [0, 0, 0, pytest.approx(3, rel=1e-5)]
+    assert all(r.converged and np.isfinite(r.z).all() for r in results)
+
+
+def test_far_from_the_origin_and_cut_short():
+    phi, a, b = pair_problem(("hull", "box"), np.random.default_rng(4), 12, 24, 6, "float64")
+    near = qe.margin(phi, a, b)
+    far = qe.margin(phi, *jax.tree.map(lambda x: x + 1e6, (a, b)))
+    assert far.converged and far.tau == pytest.approx(float(near.tau), rel=1e-4)
+    for options in ({"max_steps": 0}, {"max_steps": 1}, {"tol": 1e-12}):
+        result = qe.margin(phi, a, b, **options)
+        assert result.lower <= conic_pair(phi, a, b) <= result.upper
+        assert not result.converged and result.steps < 60
+
+
+@pytest.mark.parametrize("kinds", [("hull", "sparse"), ("cube", "ellipsoid")])
+def test_subgradient(kinds):
+    problem = pair_problem(kinds, np.random.default_rng(5), 6, 12, 6)
+    result = qe.margin(*problem, method="subgradient")
+    check(*problem, result)
+    assert result.upper < 1.05 * result.lower
+
+
+@pytest.mark.parametrize("kinds", [("box", "sparse"), ("cube", "hull")])
+def test_shard_map_with_a_bad_entry(kinds):
+    rng = np.random.default_rng(6)
+    phi, a, b = stack([pair_problem(kinds, rng, 12, 24, 6) for _ in range(4)])
+    mesh = jax.make_mesh(
+        (2,), ("i",), axis_types=(jax.sharding.AxisType.Auto,), devices=jax.devices("cpu")
+    )
+    spec = PartitionSpec("i")
+    solve = jax.jit(jax.shard_map(batched, mesh=mesh, in_specs=spec, out_specs=spec))
+    good = solve(phi, a, b)
+    phi[1, 0, 0] = np.inf
+    jax.tree.leaves(b)[-1][2] = -1 if kinds[1] == "sparse" else np.nan
+    mixed = solve(phi, a, b)
+    assert np.isnan(mixed.tau[1:3]).all() and mixed.converged.tolist() == [True, False, False, True]
+    np.testing.assert_array_equal(mixed.tau[::3], good.tau[::3])
+
+
+class Bare:
+    center, support, project = np.zeros(2), None, None
+
+
+@pytest.mark.parametrize(
+    ("one", "cause"),
+    [
+        (qe.Box([0, 2], [1, 1]), r"a.lower\[1\] = 2 is above"),
+        (qe.Box([0, 0], [1]), "a.upper has shape"),
+        (qe.Hull([1, 2]), "a.points must be a non-empty matrix"),
+        (qe.Hull(np.zeros((4, 3))), "dimension 3"),
+        (qe.Ellipsoid([0, 0], np.ones((3, 2))), "a.axes must have 2 rows"),
+        (qe.SparseBall([0, 0], 1, 0), "a.sparsity must be"),
+        (np.zeros((4, 2)), "must be a set"),
+        (Bare(), "must be a pytree"),
+    ],
+)
+def test_malformed_sets(one, cause):
+    with pytest.raises(ValueError, match=cause):
+        qe.margin(np.eye(2), one)
