@@ -85,8 +85,8 @@ def compare(name, problems, peer):
     ours, theirs = np.median(ours), np.mean(theirs)
     print(
         f"| {name} | {1e3 * ours:.2f} | {peer.__name__} {1e3 * theirs:.1f} | {theirs / ours:.1f}× "
-        f"| {result.steps.mean():.1f} | {result.converged.sum()} of {len(problems)} | {worst:.0e} | "
-        f"{first:.1f} |"
+        f"| {result.steps.mean():.1f} | {result.converged.sum()} of {len(problems)} | {worst:.0e} "
+        f"| {first:.1f} |"
     )
 
 

@@ -13,6 +13,7 @@ from .solvers.verdict import Reason
 
 if TYPE_CHECKING:
     from . import plots, theory
+    from .data.certify import certify
     from .experiments.replay import replay
     from .experiments.sizing import max_resolution, min_measurements
     from .experiments.sweep import sweep
@@ -28,6 +29,7 @@ __all__ = [
     "Reason",
     "SparseBall",
     "__version__",
+    "certify",
     "draw_embedding",
     "eclipse",
     "load",
@@ -44,6 +46,7 @@ __all__ = [
 # These load on first use, so that the kernels bring in none of xarray, pandas and matplotlib.
 _PACKAGES = ("plots", "theory")
 _HOMES = {
+    "certify": ".data.certify",
     "load": ".loading",
     "max_resolution": ".experiments.sizing",
     "min_measurements": ".experiments.sizing",

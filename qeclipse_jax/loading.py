@@ -4,9 +4,16 @@ import os
 from pathlib import Path
 from typing import Any
 
+from .data.certificate import read_certificate
+from .data.store import FILE_NAME, is_archive
 from .experiments.folder import read_result
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a saved sweep, from its file or its folder, wholly into memory."""
-    return read_result(Path(path).expanduser())
+    """Read a saved sweep or certificate, from its file or its folder, wholly into memory."""
+    path = Path(path).expanduser()
+    if (path / FILE_NAME).is_file():
+        if (path / "sweep.nc").exists():
+            raise ValueError(f"{path} holds both sweep.nc and {FILE_NAME}; name one of them")
+        path /= FILE_NAME
+    return read_certificate(path) if path.is_file() and is_archive(path) else read_result(path)

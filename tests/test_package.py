@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = ["geometry", "solvers", "theory", "experiments", "data", "plots", "cli"]
 PUBLIC = """
 Ball Embedding Reason __version__ draw_embedding eclipse load margin margin_grid plots replay sweep
-Box ConvexSet Ellipsoid Hull SparseBall max_resolution min_measurements theory
+Box ConvexSet Ellipsoid Hull SparseBall certify max_resolution min_measurements theory
 """
 
 

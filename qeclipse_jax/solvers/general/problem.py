@@ -37,11 +37,12 @@ class Problem(NamedTuple):
 
     def _terms(self, parts: Sequence[Array | None], power: int) -> list[tuple[Array, Array]]:
         """Pairs of a matrix and its operand. Sets with diagonal axes share one pass over Φ."""
-        both = [x for x in zip(self.lifts, self.images, parts, strict=True) if x[2] is not None]
-        terms = [(image, part) for _, image, part in both if image is not None]
-        shared = [
-            (lift.gain * lift.axes) ** power * part for lift, image, part in both if image is None
-        ]
+        terms, shared = [], []
+        for lift, image, part in zip(self.lifts, self.images, parts, strict=True):
+            if part is not None and image is not None:
+                terms.append((image, part))
+            elif part is not None:
+                shared.append((lift.gain * lift.axes) ** power * part)
         return [*terms, (self.phi, sum(shared[1:], shared[0]))] if shared else terms
 
     def forward(self, points: Sequence[Array]) -> Array:

@@ -1,0 +1,1 @@
+"""Certificates for a user's own labelled points."""
