@@ -1,22 +1,25 @@
 """The entry point: it gathers the subcommands, and turns errors into one line and a status."""
 
 import sys
+import traceback
 from typing import Annotated
 
 import typer
 
 from .._version import __version__
 from .bench import bench
+from .certify import certify
 from .options import LISTS
 from .plot import plot
 from .size import size
 from .sweep import sweep
 
 BAD_INPUT = 2
+CRASHED = 70  # Python would exit with 1, which `certify` gives a meaning
 INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (sweep, plot, bench, size):
+for command in (sweep, plot, bench, size, certify):
     app.command(epilog=LISTS if command in (sweep, bench) else None)(command)
 
 
@@ -40,6 +43,9 @@ def run(arguments: list[str]) -> int:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except ValueError as error:
         message = str(error)
+    except Exception:
+        traceback.print_exc()
+        return CRASHED
     else:
         if status == INTERRUPTED:
             print("interrupted", file=sys.stderr)
@@ -49,4 +55,6 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    # A label that the terminal cannot show must not cost the verdict.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     sys.exit(run(sys.argv[1:]))

@@ -94,3 +94,9 @@ def class_names(labels: np.ndarray) -> np.ndarray:
 def fingerprint(points: np.ndarray) -> str:
     """Stored with a certificate. Any change needs a new format version."""
     return hashlib.sha256(np.ascontiguousarray(points, "<f8").data).hexdigest()
+
+
+def printable(label: Any, width: int) -> str:
+    """A label for a table or an axis: control characters spelled out, and a long middle cut."""
+    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(label))
+    return text if len(text) <= width else f"{text[: width // 2]}...{text[3 - width // 2 :]}"

@@ -39,7 +39,7 @@ def _image(body: Body, phi: np.ndarray, count: int) -> Hull | Ellipsoid:
     spare = rows - len(phi)
     if body.center is None:
         return Hull(np.resize(np.pad(body.points @ phi.T, ((0, 0), (0, spare))), (count, rows)))
-    axes = np.linalg.qr(body.image_axes(phi).T, mode="r").T
+    axes = np.transpose(np.linalg.qr(body.image_axes(phi).T, mode="r"))
     axes = np.pad(axes, ((0, spare), (0, rows - axes.shape[1])))
     return Ellipsoid(np.pad(phi @ body.center, (0, spare)), axes)
 

@@ -1,0 +1,132 @@
+"""`qeclipse certify`."""
+
+import sys
+import warnings
+from dataclasses import asdict
+from functools import partial
+from json import dumps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import numpy as np
+import typer
+
+from .options import Format, Json, Seed
+from .runtime import prepare_jax
+from .tables import print_table
+
+if TYPE_CHECKING:
+    from ..data.certificate import Certificate
+
+NOT_CERTIFIED = 1
+_MOST_SHOWN = 16  # classes in the terminal's matrix
+
+
+def certify(
+    data: Annotated[Path, typer.Argument(help="CSV or TSV with a header, NPZ or NPY.")],
+    label: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column or array with the labels.")
+    ] = None,
+    labels: Annotated[Path | None, typer.Option(help="Another file with the labels.")] = None,
+    m: Annotated[int | None, typer.Option(help="Rows; the fewest that work unless given.")] = None,
+    delta: Annotated[
+        float | None, typer.Option(help="Resolution; the largest safe one unless given.")
+    ] = None,
+    model: Annotated[
+        Literal["hull", "ball", "ellipsoid"], typer.Option(help="The set that models a class.")
+    ] = "hull",
+    learn: Annotated[bool, typer.Option("--learn", help="Fit the matrix to the classes.")] = False,
+    holdout: Annotated[
+        float | None, typer.Option(help="Leave this share out, and report accuracy on it.")
+    ] = None,
+    max_m: Annotated[int | None, typer.Option(help="Most rows that a search tries.")] = None,
+    seed: Seed = 0,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Leave it out. May be repeated.")
+    ] = None,
+    sep: Annotated[str | None, typer.Option(help="Field separator (a comma; .tsv: tab).")] = None,
+    decimal: Annotated[str, typer.Option(help="Decimal mark.")] = ".",
+    skip_rows: Annotated[int, typer.Option(min=0, help="Lines above the header.")] = 0,
+    encoding: Annotated[str, typer.Option(help="Of a text file.")] = "utf-8-sig",
+    out: Annotated[
+        Path | None, typer.Option(help="Folder for the certificate and the figure.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a certificate in that folder.")
+    ] = False,
+    format: Format = "png",
+    json: Json = False,
+) -> int:
+    """Certify that labelled points can be classified from their signatures without error.
+
+    With neither --m nor --delta, it looks for the fewest bits. The exit status is 0 if certified,
+    1 if not, and 2 for bad input.
+    """
+    prepare_jax()
+    from ..data.certify import certify as run
+    from ..data.reading import read_data
+    from ..data.store import FILE_NAME
+    from ..data.tables import Dialect
+
+    if out is not None and (out / FILE_NAME).exists() and not overwrite:
+        raise ValueError(f"{out / FILE_NAME} exists; give another --out, or --overwrite")
+    dialect = Dialect(sep, decimal, skip_rows, encoding)
+    points, names, notes = read_data(data, label, labels, ignore or [], dialect)
+    for note in notes:
+        print("note:", note, file=sys.stderr)
+    if out is not None:
+        out.mkdir(parents=True, exist_ok=True)
+    options: dict[str, Any] = {"model": model, "learn": learn, "holdout": holdout, "seed": seed}
+    cert = run(points, names, m, delta, max_m=max_m, **options)
+    if out is not None:
+        from ..plots import canvas, margins
+
+        cert.save(out / FILE_NAME)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # drawn as a box
+            canvas.save(partial(margins, cert), out / f"margins.{format}", size=(6.2, 5.2))
+    count, features = np.shape(points)
+    if json:
+        shape = {"points": count, "features": features}
+        print(dumps({**_summary(cert), **shape, "notes": notes}, indent=2, default=str))
+    else:
+        print(f"{count:,} points, {features:,} features, {len(cert.labels)} classes\n")
+        _report(cert)
+        if out is not None:
+            print(f"In {out}: {FILE_NAME}, margins.{format}")
+    return 0 if cert.certified else NOT_CERTIFIED
+
+
+def _summary(cert: "Certificate") -> dict[str, Any]:
+    plain = ("certified", "m", "delta", "max_delta", "bits", "model", "learned", "seed")
+    held = cert.holdout
+    return {
+        **{name: getattr(cert, name) for name in plain},
+        "message": str(cert),
+        "labels": cert.labels.tolist(),
+        "margins": np.where(np.isnan(cert.margins), np.array(None), cert.margins).tolist(),
+        "failures": list(map(asdict, cert.failures)),
+        "table": None if cert.table is None else cert.table.to_dict("records"),
+        "holdout": held and asdict(held) | {"rows": held.rows.tolist()},
+    }
+
+
+def _report(cert: "Certificate") -> None:
+    from ..data.inputs import printable
+
+    if cert.table is not None:
+        rows = [
+            [str(m), f"{delta:.4g}", f"{bits:,}", "fewest" * (m == cert.m)]
+            for m, delta, bits in cert.table.itertuples(index=False)
+        ]
+        print_table(["m", "delta", "bits", ""], rows)
+        print()
+    names = [printable(name, 24) for name in cert.labels.tolist()]
+    if len(names) <= _MOST_SHOWN:
+        cells = np.strings.mod("%.3g", cert.margins)
+        np.fill_diagonal(cells, "-")
+        rows = [[name, *row] for name, row in zip(names, cells, strict=True)]
+        print_table(["margin", *names], rows, left=(0,))
+    else:
+        print(f"The smallest margin is {cert.max_delta:.4g}; --json and --out give them all.")
+    print(f"\n{cert}")
