@@ -76,8 +76,8 @@ def _header(path: Path, dialect: Dialect, wanted: list[str]) -> list[str]:
             shown = ", ".join(f"{cell!r:.60}" for cell in names[:8]) + ", ..." * (len(names) > 8)
             raise ValueError(
                 f"{path} has no column {name!r}; its header reads as {shown}. Give --sep if fields "
-                f"are not split at {dialect.separator(path)!r}, --skip-rows if a title stands above "
-                "the header, or --encoding if it is garbled"
+                f"are not split at {dialect.separator(path)!r}, --skip-rows if a title stands "
+                "above the header, or --encoding if it is garbled"
             )
     return names
 

@@ -19,7 +19,8 @@ def margins(cert: Certificate, ax: Axes | None = None) -> Axes:
     failed = ~safe & ~np.eye(count, dtype=bool)
     top = np.nanmax(cert.margins) or 1
     colours = colormaps["viridis"].with_extremes(under=_FAILED, bad="white")
-    image = ax.imshow(np.where(failed, -top, cert.margins), colours, vmin=0, vmax=top)
+    values = np.where(failed, -top, cert.margins)
+    image = ax.imshow(values, colours, vmin=0, vmax=top, aspect="auto")
     ax.figure.colorbar(image, ax=ax, label=r"margin $\tau$")
 
     place = {name: k for k, name in enumerate(cert.labels.tolist())}
@@ -39,13 +40,13 @@ def margins(cert: Certificate, ax: Axes | None = None) -> Axes:
 
     names = [printable(name, 24) for name in place]
     turned = 90 if max(map(len, names)) * count > 36 else 0
-    ax.set_xticks(range(count), names, parse_math=False, usetex=False, fontsize=size, rotation=turned)
+    ax.set_xticks(
+        range(count), names, parse_math=False, usetex=False, fontsize=size, rotation=turned
+    )
     ax.set_yticks(range(count), names, parse_math=False, usetex=False, fontsize=size)
     verdict = "Certified" if cert.certified else "Not certified"
     resolution = "" if cert.delta is None else rf", $\delta$ = {cert.delta:.3g}, {cert.bits:,} bits"
     ax.set_title(f"{verdict}: $m$ = {cert.m}{resolution}", fontsize=10)
-    keys = [r"red: $\tau \leq \delta$"] * bool(failed.any()) + ["×: the classes overlap"] * bool(
-        overlaps
-    )
-    ax.set_xlabel(";  ".join(keys), fontsize=9)
+    keys = {r"red: $\tau \leq \delta$": failed, "×: the classes overlap": crossed}
+    ax.set_xlabel(";  ".join(key for key, cells in keys.items() if cells.any()), fontsize=9)
     return ax

@@ -4,20 +4,9 @@ import jax
 import pytest
 
 import qeclipse_jax as qe
-from qeclipse_jax.cli.main import run
 from qeclipse_jax.cli.options import numbers
 
 SMALL = "sweep --n 16 --m 2,8,20 --sigma 1:8:x8 --trials 10"
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def call(line):
-        return run(line.split()), *capsys.readouterr()
-
-    return call
 
 
 def test_sweep_then_plot(command, tmp_path):

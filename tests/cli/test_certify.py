@@ -1,0 +1,52 @@
+import json
+
+import pandas as pd
+import pytest
+
+import qeclipse_jax as qe
+
+LABELS = ["=1+1", "[bold]", "$x$", "\x1b[31m"]
+
+
+@pytest.fixture(autouse=True)
+def table(tmp_path):
+    rows = {"u": [0, 1, 9, 8, 0, 1, 9, 8], "v": [0, 1, 0, 1, 9, 8, 9, 8], "y": sorted(LABELS * 2)}
+    pd.DataFrame(rows).to_csv(tmp_path / "data.csv")
+    return pd.DataFrame(rows)
+
+
+def test_certified_and_labels_stay_text(command, table, tmp_path):
+    line = "certify data.csv --label y --max-m 8 --out here --format svg"
+    status, out, err = command(line)
+    assert status == 0 and "Certified" in out and "fewest" in out and "left out" in err
+    assert qe.load("here").verify(table, table.y) and "\x1b" not in out
+    figure = (tmp_path / "here/margins.svg").read_text("utf-8")
+    for label in [*LABELS[:3], r"\x1b[31m"]:
+        assert label in out and f"<!-- {label} -->" in figure
+    assert "Oblique-78" not in figure  # the italic x of mathematics
+
+    before = (tmp_path / "here/certificate.npz").read_bytes()
+    status, _, err = command(f"{line} --seed 1")
+    assert status == 2 and "--overwrite" in err
+    assert (tmp_path / "here/certificate.npz").read_bytes() == before
+    assert command(f"{line} --seed 1 --overwrite")[0] == 0 and qe.load("here").seed == 1
+
+
+def test_not_certified(command):
+    status, out, _ = command("certify data.csv --label y --m 8 --delta 1000 --json")
+    result = json.loads(out)
+    assert status == 1 and not result["certified"] and result["labels"] == sorted(LABELS)
+    assert [failure["more_rows_help"] for failure in result["failures"]] == [True] * 6
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("absent.csv --label y", "absent.csv"),
+        ("data.csv --label z", "no column 'z'"),
+        ("data.csv --label y --m 0", "m must"),
+    ],
+)
+def test_bad_input(command, line, cause):
+    status, out, err = command(f"certify {line}")
+    assert status == 2 and not out and cause in err.splitlines()[-1]
