@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -17,16 +18,15 @@ def _is_numpy(path: Path) -> bool:
 def _arrays(path: Path, ignore: list[str]) -> dict[str, np.ndarray]:
     """An NPY file is mapped, so that its size is checked before it is read."""
     try:
-        stored = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(stored, np.ndarray):
-            return {path.stem: stored}
-        with stored:
+        if path.suffix.lower() == ".npy":
+            return {path.stem: np.lib.format.open_memmap(path, "r")}
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
             names = [name for name in stored if name not in ignore]
-            size = sum(x.file_size for x in stored.zip.infolist() if x.filename[:-4] in names)
+            size = sum(x.file_size for x in ZipFile(file).infolist() if x.filename[:-4] in names)
             if size <= 9 * MAX_NUMBERS:
                 return {name: np.asarray(stored[name]) for name in names}
     except UNREADABLE as error:
-        cause = "is damaged, or is not a NumPy file"
+        cause = "is damaged, or is not the NumPy file that its name says"
         if "object" in str(error).lower():
             cause = "holds Python objects, which need pickle; save labels with .astype(str)"
         raise ValueError(f"{path} {cause}") from None

@@ -45,7 +45,6 @@ class Dialect:
                     skipinitialspace=True,
                     keep_default_na=False,
                     na_values=[""],
-                    float_precision="round_trip",
                     **options,
                 )
         except UnicodeError:
