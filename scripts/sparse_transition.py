@@ -7,9 +7,9 @@ from saving import save_figures
 
 import qeclipse_jax as qe
 
-N, SIGMA, DELTA, TRIALS = 256, 1.0, 0.5, 200
+N, SIGMA, DELTA, TRIALS = 256, 2.0, 0.5, 200
 SPARSITIES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
-ROWS = (2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 192)
+ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 112, 128)
 
 
 def clusters(sparsity):
@@ -23,8 +23,8 @@ def clusters(sparsity):
 
 
 def crossing(curve, level):
-    above = np.argmax(curve >= level)
-    return np.interp(level, curve[above - 1 : above + 1], ROWS[above - 1 : above + 1])
+    """No rows separate nothing, and rows nest, so the curve rises from (0, 0)."""
+    return np.interp(level, [0, *curve], [0, *ROWS], right=np.nan)
 
 
 def sparse_transition():
