@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ...geometry.arrays import dot, peak, select, varying
+from .batching import in_turn_on_cpu
 from .newton import Constants, Constraints, Iterate, fold, linearize
 from .problem import Best, Problem
 
@@ -92,6 +93,7 @@ def _advance(problem: Problem, state: _State, share: Constraints, constants: Con
     return follow(step(change, [length**2 * jnp.sum(dx * dx) for dx in guess.x]))[0]
 
 
+@in_turn_on_cpu
 def solve(problem: Problem) -> Best:
     start, share = _start(problem)
     constants = Constants.of(problem)
