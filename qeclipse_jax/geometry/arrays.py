@@ -44,8 +44,12 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 
 def dot(x: Array, y: Array) -> Array:
-    """`x @ y` in full precision. A GPU's default is TF32, which would void the certificates."""
-    return jnp.matmul(x, y, precision=lax.Precision.HIGHEST)
+    """`x @ y` in full precision. A GPU's default is TF32, which would void the certificates.
+
+    `Precision.HIGHEST` means the same, but JAX 0.12 runs it twenty times slower on a CPU.
+    """
+    wide = jnp.result_type(x, y) == jnp.float64
+    return jnp.matmul(x, y, precision="F64_F64_F64" if wide else "F32_F32_F32")
 
 
 def peak(x: Array) -> Array:

@@ -125,5 +125,6 @@ KERNELS = {
 def test_cuda_export_has_no_callback_and_no_reduced_precision(name):
     text = jax.export.export(jax.jit(KERNELS[name]), platforms=["cuda"])(PHI).mlir_module()
     products = re.findall(r"stablehlo\.(?:dot|convolution).*", text)
-    assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+    exact = "lhs_precision_type = f32, rhs_precision_type = f32, accumulation_type = f32"
+    assert products and all(exact in line for line in products)
     assert not re.search(r"custom_call @\w*callback|stablehlo\.(send|recv|outfeed)|f16|tf32", text)
