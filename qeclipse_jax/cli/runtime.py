@@ -6,15 +6,14 @@ from contextlib import suppress
 import jax
 from platformdirs import user_cache_path
 
-# JAX 0.10 runs each operation of a loop as a task of its own unless the loop is tiny. Later
-# versions compile the solver's loop whole without being told.
+# Before 0.12, JAX runs each operation of a loop as a task of its own unless the loop is tiny.
 WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
 
 
 def prepare_jax(*, cache: bool = True) -> None:
     """Call before the first computation. What the user has set stays as it is."""
     flags = os.environ.get("XLA_FLAGS", "")
-    if jax.__version_info__ < (0, 11) and "xla_backend_extra_options" not in flags:
+    if jax.__version_info__ < (0, 12) and "xla_backend_extra_options" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {WHOLE_LOOPS}".strip()
     if not cache:
         jax.config.update("jax_enable_compilation_cache", False)
