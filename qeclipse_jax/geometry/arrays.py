@@ -48,8 +48,8 @@ def dot(x: Array, y: Array) -> Array:
 
     `Precision.HIGHEST` means the same, but JAX 0.12 runs it twenty times slower on a CPU.
     """
-    wide = jnp.result_type(x, y) == jnp.float64
-    return jnp.matmul(x, y, precision="F64_F64_F64" if wide else "F32_F32_F32")
+    wide = jnp.result_type(x, y) == jnp.float64  # which no device reduces
+    return jnp.matmul(x, y, precision="default" if wide else "F32_F32_F32")
 
 
 def peak(x: Array) -> Array:
