@@ -4,6 +4,13 @@ import jax
 import matplotlib
 import pytest
 
+# Compiling is most of the tests' time, and these flags cut it to a third. The tests that start the
+# command in a process of its own compile as for a user; `XLA_FLAGS= pytest` makes them all do so.
+QUICK = "--xla_backend_optimization_level=0"
+if jax.__version_info__ < (0, 11):
+    QUICK += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK)
+
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 matplotlib.use("agg")

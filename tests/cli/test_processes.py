@@ -22,6 +22,7 @@ def start():
     def launch(*arguments, **environment):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         line = [*COMMAND, *map(str, arguments)]
+        environment |= {"XLA_FLAGS": ""}
         started.append(subprocess.Popen(line, env=os.environ | environment, **pipes))
         return started[-1]
 
@@ -82,3 +83,13 @@ def test_two_hosts(launcher, start, tmp_path):
     assert "21 margins" in outputs[0] and "margins" not in outputs[1]
     assert [part.stem for part in tmp_path.glob("1/parts/*")][-1].endswith("21")
     assert abs(qe.load(tmp_path / "0").tau - qe.sweep(**SETTINGS, trials=21).tau).max() < 2e-4
+
+
+def test_reference_grid_against_float64(start, tmp_path):
+    grid = ["--n=256", "--m=2:256:x2", "--sigma=1:512:x2", "--seed=1"]
+    for dtype in ("float32", "float64"):
+        finish(start(*grid, "--dtype", dtype, "--out", tmp_path / dtype))
+    single, double = qe.load(tmp_path / "float32"), qe.load(tmp_path / "float64")
+    assert single.tau.shape == (8, 10, 128) and double.tau.dtype == "float64"
+    assert single.converged.mean() >= 0.999 and double.converged.mean() >= 0.999
+    assert (single.lower <= double.lower).all() and (double.upper <= single.upper).all()

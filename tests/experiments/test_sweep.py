@@ -22,13 +22,6 @@ def assert_brackets_meet(first, second):
     np.testing.assert_allclose(first.tau, second.tau, atol=3e-4)
 
 
-def test_reference_grid_against_float64():
-    single, double = qe.sweep(seed=1), qe.sweep(seed=1, dtype="float64")
-    assert single.tau.shape == (8, 10, 128) and double.tau.dtype == np.float64
-    assert single.converged.mean() >= 0.999 and double.converged.mean() >= 0.999
-    assert (single.lower <= double.lower).all() and (double.upper <= single.upper).all()
-
-
 def test_statistics_follow_from_the_entries():
     ds = qe.sweep(**SMALL | {"trials": 200, "max_steps": 1})
     above, straddled = ds.lower > ds.delta, (ds.lower <= ds.delta) & (ds.upper > ds.delta)

@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import PartitionSpec
+from jax.sharding import AxisType, PartitionSpec
 from oracles import gap_scale, wide
 from shapes import KINDS, center_of, conic_pair, distance_to, make, pair_problem, stack, support
 
 import qeclipse_jax as qe
+from qeclipse_jax.solvers.general.batching import LARGE
 
 PAIRS = [*combinations_with_replacement(KINDS, 2), ("cube", "hull"), ("sparse", "cube")]
 batched = jax.jit(jax.vmap(qe.margin))
@@ -143,9 +144,7 @@ def test_subgradient(kinds):
 def test_shard_map_with_a_bad_entry(kinds):
     rng = np.random.default_rng(6)
     phi, a, b = stack([pair_problem(kinds, rng, 12, 24, 6) for _ in range(4)])
-    mesh = jax.make_mesh(
-        (2,), ("i",), axis_types=(jax.sharding.AxisType.Auto,), devices=jax.devices("cpu")
-    )
+    mesh = jax.make_mesh((2,), ("i",), axis_types=(AxisType.Auto,), devices=jax.devices("cpu"))
     spec = PartitionSpec("i")
     solve = jax.jit(jax.shard_map(batched, mesh=mesh, in_specs=spec, out_specs=spec))
     good = solve(phi, a, b)
@@ -154,6 +153,33 @@ def test_shard_map_with_a_bad_entry(kinds):
     mixed = solve(phi, a, b)
     assert np.isnan(mixed.tau[1:3]).all() and mixed.converged.tolist() == [True, False, False, True]
     np.testing.assert_array_equal(mixed.tau[::3], good.tau[::3])
+
+
+def test_large_problems_under_nested_transforms():
+    """A CPU solves these in turn, and any other device together."""
+    rng = np.random.default_rng(7)
+    phi, a, b = pair_problem(("box", "box"), rng, 32, LARGE // 32, 9)
+    phis, shifts = np.stack([phi, phi[::-1] / 2]), np.array([0, 0.1, 0.2], "float32")
+
+    def one(phi, shift):
+        def solve(phi):
+            result = qe.margin(phi, qe.Box(a.lower + shift, a.upper + shift), b)
+            return result.tau, result
+
+        return jax.grad(solve, has_aux=True)(phi)
+
+    mesh = jax.make_mesh((2,), ("i",), axis_types=(AxisType.Auto,), devices=jax.devices("cpu"))
+    nested, spec = jax.vmap(jax.vmap(one, (None, 0)), (0, None)), PartitionSpec("i")
+    sharded = jax.shard_map(nested, mesh=mesh, in_specs=(spec, PartitionSpec()), out_specs=spec)
+    slopes, results = jax.device_get(jax.jit(sharded)(phis, shifts))
+    for i, j in np.ndindex(2, 3):
+        result = jax.tree.map(lambda x, at=(i, j): x[at], results)
+        check(phis[i], qe.Box(a.lower + shifts[j], a.upper + shifts[j]), b, result)
+        # τ is homogeneous in Φ.
+        assert np.sum(slopes[i, j] * phis[i]) == pytest.approx(result.tau, rel=1e-3)
+    assert results.converged.all() and results.tau.all()
+    text = jax.export.export(jax.jit(nested), platforms=["cuda"])(phis, shifts).mlir_module()
+    assert "tensor<2x3x32x32xf32>" in text
 
 
 class Bare:
