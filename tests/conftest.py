@@ -4,12 +4,9 @@ import jax
 import matplotlib
 import pytest
 
-# Compiling is most of the tests' time, and these flags cut it to a third. The tests that start the
-# command in a process of its own compile as for a user; `XLA_FLAGS= pytest` makes them all do so.
-QUICK = "--xla_backend_optimization_level=0"
+# Compiling is most of the tests' time. JAX 0.10's older code generator does it twice as fast.
 if jax.__version_info__ < (0, 11):
-    QUICK += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", QUICK)
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -20,6 +17,15 @@ matplotlib.use("agg")
 def private_cache(tmp_path_factory):
     """Keep the command's compilation cache out of the user's folders."""
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def optimisation(request):
+    """Skip the compiler's optimiser, but not for a file that tests rounding or runs for long."""
+    quick = not getattr(request.module, "OPTIMISED", False)
+    jax.config.update("jax_disable_most_optimizations", quick)
+    if not quick:
+        jax.clear_caches()
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ import qeclipse_jax as qe
 from qeclipse_jax.experiments import fits
 from qeclipse_jax.experiments.sizing import allowed_failures
 
+OPTIMISED = True
+
 
 def balls(n, sigma):
     return qe.Ball(np.r_[sigma + 2, np.zeros(n - 1)], 1), qe.Ball(np.zeros(n), 1)

@@ -5,6 +5,7 @@ from scipy import stats
 
 import qeclipse_jax as qe
 
+OPTIMISED = True
 KEY = jax.random.key(11)
 M, SIGMA, N, TRIALS = (2, 5, 12, 24, 30), (0.5, 2.0, 8.0), 24, 3000
 

@@ -15,6 +15,7 @@ from oracles import (
 
 import qeclipse_jax as qe
 
+OPTIMISED = True
 EYE, CASE_A = np.eye(2, dtype="float32"), qe.Ball([3, 1], 0.5)
 METHODS = ["dual", "subgradient"]
 
