@@ -54,7 +54,7 @@ def run_chunk(
 def _compiled(
     program: Program, size: int, vectorize: bool, device: Any, tree: Any, avals: Any
 ) -> Any:
-    home = jax.sharding.SingleDeviceSharding(device)
+    home = jax.sharding.make_single_device_sharding(device)
     arguments = [jax.ShapeDtypeStruct(shape, dtype, sharding=home) for shape, dtype in avals]
     # XLA refuses options that it does not know, so this one goes only to versions that have it.
     known = device.platform == "cpu" and jax.__version_info__ < (0, 13)
