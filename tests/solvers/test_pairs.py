@@ -57,7 +57,9 @@ def test_float64_with_more_rows_than_columns(kinds, x64):
         assert result.converged and result.z.dtype == "float64"
 
 
-@pytest.mark.parametrize("kinds", [("hull", "ellipsoid"), ("box", "sparse"), ("cube", "ball")])
+@pytest.mark.parametrize(
+    "kinds", [("hull", "ellipsoid"), ("box", "sparse"), ("box", "box"), ("cube", "ball")]
+)
 def test_derivatives(kinds, x64):
     """Along random directions in Φ and in every field of both sets."""
     rng = np.random.default_rng(2)

@@ -1,11 +1,14 @@
 """Normalise, run the method that suits the sets, and recompute both bounds from Φ and the sets."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from ...geometry.arrays import binary_scale, dot, peak
 from ...geometry.sets.base import Lift
+from ...geometry.sets.box import Cube
 from ...geometry.sets.custom import Projected
 from .. import subgradient
 from ..result import Limits, Margin, rescaled
@@ -33,6 +36,14 @@ def _descend(problem: Problem) -> Best:
         max_steps=problem.limits.max_steps,
     )
     return Best.at_centers(problem)._replace(dual=dual, points=jnp.split(u, cuts), steps=steps)
+
+
+def _as_one_box(solve: Callable[[Problem], Best], problem: Problem) -> Best:
+    """A sum of boxes is a box, with half the variables."""
+    lifts = problem.lifts
+    whole = lifts[0]._replace(axes=sum(jnp.abs(lift.gain) * lift.axes for lift in lifts), gain=1.0)
+    best = solve(problem._replace(lifts=[whole], images=[None]))
+    return best._replace(points=[jnp.sign(lift.gain) * best.points[0] for lift in lifts])
 
 
 def _certify(problem: Problem, center: Array, spread: Array, best: Best) -> tuple[Margin, list]:
@@ -81,5 +92,7 @@ def lifted_margin(
     scaled = [lift._replace(gain=lift.gain / set_scale) for lift in lifts]
     problem = Problem.of(phi, offset, scaled, limits, scale)
     solve = _descend if method == "subgradient" else (splitting if custom else interior).solve
-    result, points = _certify(problem, center, spread, solve(problem))
+    boxes = all(isinstance(domain, Cube) for domain in problem.domains)
+    best = _as_one_box(solve, problem) if boxes else solve(problem)
+    result, points = _certify(problem, center, spread, best)
     return rescaled(result, matrix_scale, set_scale), points
