@@ -41,7 +41,8 @@ def _descend(problem: Problem) -> Best:
 def _as_one_box(solve: Callable[[Problem], Best], problem: Problem) -> Best:
     """A sum of boxes is a box, with half the variables."""
     lifts = problem.lifts
-    whole = lifts[0]._replace(axes=sum(jnp.abs(lift.gain) * lift.axes for lift in lifts), gain=1.0)
+    axes = jnp.stack([jnp.abs(lift.gain) * lift.axes for lift in lifts]).sum(axis=0)
+    whole = lifts[0]._replace(axes=axes, gain=1.0)
     best = solve(problem._replace(lifts=[whole], images=[None]))
     return best._replace(points=[jnp.sign(lift.gain) * best.points[0] for lift in lifts])
 
