@@ -69,8 +69,14 @@ def highs(phi, a, b):
     return linprog(cost, rows, np.zeros(len(rows)), sums, [1, 1], options=options).fun
 
 
-def compare(name, problems, peer):
-    batch = jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *problems))
+def as_difference(phi, a, b):
+    """Two sparse balls of one sparsity, in the form that Clarabel is given."""
+    return phi, qe.SparseBall(a.center - b.center, a.radius + b.radius, a.sparsity)
+
+
+def compare(name, problems, peer, pose=None):
+    posed = [pose(*problem) for problem in problems] if pose else problems
+    batch = jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *posed))
     solve = jax.jit(jax.vmap(qe.margin))
     first, result = timed(lambda: jax.device_get(solve(*batch)))
     ours, theirs, values = [], [], []
@@ -93,6 +99,8 @@ def compare(name, problems, peer):
 if __name__ == "__main__":
     start(as_command=False)
     print("| sets | ms | peer, ms | ratio | steps | converged | disagreement / ‖c‖ | compile, s |")
-    for make in (ellipsoid, box, sparse):
-        compare(make.__name__, list(random_problems(make)), clarabel)
+    problems = {make.__name__: list(random_problems(make)) for make in (ellipsoid, box, sparse)}
+    for name, cases in problems.items():
+        compare(name, cases, clarabel)
+    compare("sparse, as one set", problems["sparse"], clarabel, as_difference)
     compare("digit hulls", digit_problems(), highs)
