@@ -201,11 +201,11 @@ class Certificate:
         was made from, it leaves out the rows that were held out.
         """
         points = self._points(x)
-        names = checked_labels(labels, len(points))
+        names = checked_labels(labels, len(points)).astype(object)
         seen = np.ones(len(points), bool)
         if self.holdout and fingerprint(points) == self.fingerprint:
             seen[self.holdout.rows] = False
-        members = [seen & (names.astype(object) == name) for name in self.labels.tolist()]
+        members = [seen & (names == name) for name in self.labels.tolist()]
         if self.delta is None or not self.delta > 0 or np.sum(members) < max(seen.sum(), 1):
             return False
         if not np.array_equal(self.duals, -self.duals.swapaxes(0, 1)):

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from ..geometry.sets import Ellipsoid, Hull
+from ..solvers import grid
 from ..solvers.margin import margin
 from .bodies import Body
 
@@ -23,7 +24,7 @@ class Split(NamedTuple):
 
 def padded_rows(m: int) -> int:
     """Each shape takes seconds to compile, so there are few: 64, 128, 256, then steps of 256."""
-    return max(64, 1 << (m - 1).bit_length()) if m <= 256 else -(-m // 256) * 256
+    return grid.padded_rows(m) if m <= 256 else -(-m // 256) * 256
 
 
 def _padded_points(count: int, largest: int) -> int:

@@ -43,12 +43,12 @@ class Question(NamedTuple):
 
 
 def _answer(
-    question: Question, margin: Callable[[Array], Bracket], probe: Callable[[Array], Probe]
+    question: Question, bracket: Callable[[Array], Bracket], probe: Callable[[Array], Probe]
 ) -> tuple[Array, Array]:
     """A trial's value, and whether it is unresolved."""
     if question.delta is not None:
         return first_rows(probe, question.m)
-    result = margin(question.m)
+    result = bracket(question.m)
     return result.lower, ~result.converged
 
 
@@ -67,21 +67,21 @@ class _BallTrial:
             frame = Frame.of(phi.astype(radii.dtype), direction.astype(radii.dtype))
             dither = draws.unit_dither(words, self.size).astype(radii.dtype)
 
-            def margin(m: Array) -> Bracket:
-                part, early = frame.leading(self.size, m), limits._replace(threshold=delta)
-                batch = concentric_margins(part, radii.sum()[None], early, "dual", True)
+            def bracket(m: Array) -> Bracket:
+                part = frame.leading(self.size, m)
+                batch = concentric_margins(part, radii.sum()[None], limits, "dual", True)
                 return jax.tree.map(lambda x: x[0], batch)
 
             def probe(m: Array) -> Probe:
                 part = frame.leading(self.size, m)
-                by_margin = Probe.of(margin(m), delta)
+                by_margin = Probe.of(bracket(m), delta)
                 if effort is None:
                     return by_margin
                 case, apart = (jnp.ones_like(delta)[None], delta[None]), by_margin.separated[None]
                 reason = settle(part, radii, dither, case, apart, step_budget(effort, m))[0]
                 return Probe(reason > Reason.WITNESS.value, reason == Reason.UNDECIDED.value)
 
-            return _answer(question, margin, probe)
+            return _answer(question, bracket, probe)
 
         return solve
 
@@ -100,18 +100,17 @@ class _SetTrial:
             phi = draws.normal(words, (self.size, self.n)).astype(limits.tol.dtype)
             dither = draws.unit_dither(words, self.size).astype(phi.dtype)
 
-            def margin(m: Array) -> Bracket:
-                early = limits._replace(threshold=delta)
-                return any_margin(leading_rows(phi, m), a, b, early, "dual")
+            def bracket(m: Array) -> Bracket:
+                return any_margin(leading_rows(phi, m), a, b, limits, "dual")
 
             def probe(m: Array) -> Probe:
                 if effort is None:
-                    return Probe.of(margin(m), delta)
+                    return Probe.of(bracket(m), delta)
                 emb = Embedding(leading_rows(phi, m), delta * dither, delta)
                 out = any_eclipse(emb, a, b, effort)
                 return Probe(out.separated, ~out.separated & ~out.collided)
 
-            return _answer(question, margin, probe)
+            return _answer(question, bracket, probe)
 
         return solve
 
@@ -168,7 +167,7 @@ class Pair:
         """Trials of up to `m` rows, held in arrays of `size` rows."""
         real = np.dtype(dtype).type
         scaled = None if delta is None else real(delta / self.unit)
-        limits: Any = real(default_tol(dtype)), np.int32(default_steps("dual"))
+        limits: Any = real(default_tol(dtype)), np.int32(default_steps("dual")), scaled
         classes = jax.tree.map(lambda x: np.asarray(x, real), self.classes)
         effort = None if effort is None else real(effort)
         question = Question(classes, np.int32(m), scaled, effort, Limits(*limits))
