@@ -114,9 +114,9 @@ def _collect(
 def min_measurements(
     a: ConvexSet,
     b: ConvexSet,
-    *,
     delta: float,
     eta: float = 0.05,
+    *,
     eclipse: bool = False,
     confidence: float = 0.95,
     trials: int | None = None,
@@ -195,9 +195,9 @@ def measurements_for(
 def max_resolution(
     a: ConvexSet,
     b: ConvexSet,
-    *,
     m: int,
     eta: float = 0.05,
+    *,
     confidence: float = 0.95,
     trials: int | None = None,
     seed: int = 0,

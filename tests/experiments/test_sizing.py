@@ -34,7 +34,7 @@ def test_order_statistic_has_its_confidence(eta, confidence):
 
 
 def test_more_rows_than_columns_agree_with_a_sweep():
-    m = qe.min_measurements(*balls(8, 1), delta=1.5, eta=0.2).m
+    m = qe.min_measurements(*balls(8, 1), 1.5, 0.2).m
     shares = qe.sweep(n=8, m=[int(0.7 * m), m], sigma=1, delta=1.5, trials=2000, seed=9).p_bar
     assert m > 8 and shares[0] < 0.8 < shares[1]
 
@@ -66,7 +66,7 @@ def test_no_answer_is_said():
 
 def test_max_resolution_is_the_converse():
     pair = balls(256, 4)
-    answer = qe.max_resolution(*pair, m=60)
+    answer = qe.max_resolution(*pair, 60)
     assert 0 < answer.delta <= answer.estimate
     assert qe.min_measurements(*pair, delta=0.999 * answer.delta).m <= 60
     assert qe.min_measurements(*pair, delta=1.001 * answer.delta).m > 60
