@@ -184,6 +184,22 @@ def test_large_problems_under_nested_transforms():
     assert "tensor<2x3x32x32xf32>" in text
 
 
+def test_large_problems_together_as_on_an_accelerator(monkeypatch):
+    taken = []
+
+    def other_platform(*, cpu, default):
+        taken.append(default)
+        return default()
+
+    monkeypatch.setattr(jax.lax, "platform_dependent", other_platform)
+    phi, a, b = pair_problem(("box", "box"), np.random.default_rng(8), 33, LARGE // 32, 9)
+    phis = np.stack([phi, phi[::-1] / 2, 3 * phi])
+    results = jax.device_get(jax.jit(jax.vmap(qe.margin, (0, None, None)))(phis, a, b))
+    assert taken and results.converged.all() and results.tau.all()
+    for i, one in enumerate(phis):
+        check(one, a, b, jax.tree.map(lambda x, at=i: x[at], results))
+
+
 class Bare:
     center, support, project = np.zeros(2), None, None
 
