@@ -14,10 +14,10 @@ import peers
 from timing import start, timed
 
 import qeclipse_jax as qe
+from qeclipse_jax._core.arrays import dot
 from qeclipse_jax.experiments.programs import sweep_job
 from qeclipse_jax.experiments.settings import checked_settings
 from qeclipse_jax.geometry import draws
-from qeclipse_jax.geometry.arrays import dot
 
 TRIALS = 128
 

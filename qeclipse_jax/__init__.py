@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from ._version import __version__
 from .geometry.embedding import Embedding, draw_embedding
 from .geometry.sets import Ball, Box, ConvexSet, Ellipsoid, Hull, SparseBall
+from .margins.front import margin
 from .solvers.eclipse import eclipse
 from .solvers.grid import margin_grid
-from .solvers.margin import margin
 from .solvers.verdict import Reason
 
 if TYPE_CHECKING:

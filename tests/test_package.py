@@ -11,7 +11,17 @@ import pytest
 import qeclipse_jax as qe
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["geometry", "solvers", "theory", "experiments", "data", "plots", "cli"]
+LAYERS = [
+    "_core",
+    "geometry",
+    "margins",
+    "solvers",
+    "theory",
+    "experiments",
+    "data",
+    "plots",
+    "cli",
+]
 PUBLIC = """
 Ball Embedding Reason __version__ draw_embedding eclipse load margin margin_grid plots replay sweep
 Box ConvexSet Ellipsoid Hull SparseBall certify max_resolution min_measurements theory

@@ -8,8 +8,8 @@ from typing import Annotated
 import jax
 import typer
 
+from .._core.checks import check_count
 from .._version import __version__
-from ..geometry.checks import check_count
 from .options import Device, Dimension, Format, Json, list_option, numbers
 from .runtime import prepare_jax
 from .tables import print_table

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..geometry.checks import check_count, check_radii
+from .._core.checks import check_count, check_radii
 from .options import Device, Dimension, Effort, Json, Radii, Seed, numbers
 from .runtime import prepare_jax
 from .tables import print_table

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..experiments.progress import progress_bar
-from ..geometry.checks import (
+from .._core.checks import (
     check_choice,
     check_count,
     check_positive,
     check_probability,
     check_rank,
 )
+from ..experiments.progress import progress_bar
 from . import inputs, search
 from .bodies import MODELS, enclose, stacked_axes
 from .certificate import Certificate, Failure, Holdout

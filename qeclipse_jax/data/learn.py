@@ -15,7 +15,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from ..geometry.arrays import dot
+from .._core.arrays import dot
 from .bodies import Body, stacked_axes
 
 _ROUNDS, _STEPS = 15, 100

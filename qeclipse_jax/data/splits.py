@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from ..geometry.sets import Ellipsoid, Hull
+from ..margins.front import margin
 from ..solvers import grid
-from ..solvers.margin import margin
 from .bodies import Body
 
 _MOST_SPAN = 2048  # dimensions in which to look for an overlap

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from ..geometry.checks import check_choice, check_count
+from .._core.checks import check_choice, check_count
 
 DEVICES = ("auto", "cpu", "gpu")
 _HOST_BYTES = 2**32  # working memory of all CPU workers together

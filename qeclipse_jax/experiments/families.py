@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from ..geometry.arrays import cast
+from .._core.arrays import cast
 from ..geometry.sets import ConvexSet
 from ..geometry.sets.custom import check_pair
 

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from ..geometry.checks import check_count
+from .._core.checks import check_count
 from .settings import Settings
 from .tally import Tally, join
 

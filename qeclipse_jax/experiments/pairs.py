@@ -14,14 +14,14 @@ from ..geometry.embedding import Embedding
 from ..geometry.reduced import draw_reduced
 from ..geometry.sets import Ball, ConvexSet
 from ..geometry.sets.custom import check_pair
-from ..solvers.balls import concentric_margins
+from ..margins.balls import concentric_margins
+from ..margins.frame import Frame
+from ..margins.front import any_margin, margin, near_origin
+from ..margins.result import Bracket, Limits, default_steps, default_tol
 from ..solvers.cells.decide import step_budget
 from ..solvers.eclipse import any_eclipse
 from ..solvers.eclipse_grid import settle
 from ..solvers.first_rows import Probe, first_rows
-from ..solvers.frame import Frame
-from ..solvers.margin import any_margin, margin, near_origin
-from ..solvers.result import Bracket, Limits, default_steps, default_tol
 from ..solvers.set_grid import leading_rows
 from ..solvers.verdict import Reason
 from .chunks import Job

@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 
 from ..geometry import draws
+from ..margins.frame import Frame
+from ..margins.result import Bracket, Limits
 from ..solvers.eclipse_grid import Search, trial_eclipses
-from ..solvers.frame import Frame
 from ..solvers.grid import (
     Grid,
     Layout,
@@ -18,7 +19,6 @@ from ..solvers.grid import (
     shared_direction,
     trial_margins,
 )
-from ..solvers.result import Bracket, Limits
 from ..solvers.set_grid import set_eclipses, set_margins
 from .chunks import Job
 from .devices import place

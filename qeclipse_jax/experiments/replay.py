@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 from jax import Array
 
+from .._core.checks import check_count, check_positive
 from ..geometry import draws
-from ..geometry.checks import check_count, check_positive
 from ..geometry.embedding import Embedding
 from ..geometry.sets import Ball
 from ..solvers.grid import Layout, draw_trial, shared_direction

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .._core.checks import check_choice, check_count, check_positive, check_radii
 from ..geometry import draws
-from ..geometry.checks import check_choice, check_count, check_positive, check_radii
+from ..margins.result import METHODS, default_steps, default_tol
 from ..solvers.grid import SAMPLERS
-from ..solvers.result import METHODS, default_steps, default_tol
 
 REFERENCE_M = tuple(2**k for k in range(1, 9))
 REFERENCE_SIGMA = tuple(2.0**k for k in range(10))

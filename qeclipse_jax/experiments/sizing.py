@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtr
 
-from ..geometry.checks import check_choice, check_count, check_positive, check_probability
+from .._core.checks import check_choice, check_count, check_positive, check_probability
 from ..geometry.sets import ConvexSet
 from ..solvers.grid import padded_rows
 from .chunks import Job

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import xarray as xr
 
-from ..geometry.arrays import Numbers
+from .._core.arrays import Numbers
 from . import hosts
 from .chunks import Job
 from .dataset import to_dataset

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..geometry.checks import check_count, check_positive
+from .._core.checks import check_count, check_positive
 from .programs import sweep_job
 from .progress import progress_bar
 from .settings import REFERENCE_SIGMA, Settings, checked_settings

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .arrays import norm
+from .._core.arrays import norm
 
 # Stored with every sweep. Any change to what a seed draws needs a new number.
 SCHEME = 1

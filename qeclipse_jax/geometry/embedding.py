@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._core.arrays import Leaf, Numbers, cast, dot, float_dtype, is_traced, shape_of
+from .._core.checks import check_count, check_positive, check_rank
 from . import draws
-from .arrays import Leaf, Numbers, cast, dot, float_dtype, is_traced, shape_of
-from .checks import check_count, check_positive, check_rank
 
 
 @jax.tree_util.register_dataclass

@@ -1,1 +1,1 @@
-"""Kernels: pure functions that compose with jit, vmap, scan and shard_map."""
+"""Grids of trials, and the true eclipse."""

@@ -6,17 +6,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..geometry.arrays import Numbers, binary_scale, cast, dot, float_dtype
-from ..geometry.checks import check_positive, check_rank
+from .._core.arrays import Numbers, binary_scale, cast, dot, float_dtype
+from .._core.checks import check_positive, check_rank
 from ..geometry.embedding import Embedding
 from ..geometry.sets import Ball, ConvexSet
+from ..margins.frame import Rows
+from ..margins.front import check_sets, margin
+from ..margins.general.pair import pair_margin
+from ..margins.result import checked_limits
 from .cells.decide import decide, screen, step_budget
 from .cells.general import decide_sets
 from .cells.lattice import Coupling, Lattice
-from .frame import Rows
-from .general.pair import pair_margin
-from .margin import check_sets, margin
-from .result import checked_limits
 from .verdict import Eclipse, Reason
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..margins.frame import Frame
 from .cells.decide import decide, screen, step_budget
 from .cells.lattice import Coupling, Lattice
-from .frame import Frame
 from .grid import Grid, Layout
 from .verdict import Reason
 

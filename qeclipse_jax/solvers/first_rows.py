@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .result import Bracket
+from ..margins.result import Bracket
 
 
 class Probe(NamedTuple):

@@ -17,13 +17,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .._core.arrays import Numbers, Tree, cast, dot, float_dtype, norm
+from .._core.checks import check_choice, check_count, check_positive, check_radii, check_rank
 from ..geometry import draws
-from ..geometry.arrays import Numbers, Tree, cast, dot, float_dtype, norm
-from ..geometry.checks import check_choice, check_count, check_positive, check_radii, check_rank
 from ..geometry.reduced import draw_reduced
-from .balls import concentric_margins
-from .frame import Frame
-from .result import Bracket, Limits, Margin, checked_limits, rescaled, voided, with_derivative
+from ..margins.balls import concentric_margins
+from ..margins.frame import Frame
+from ..margins.result import (
+    Bracket,
+    Limits,
+    Margin,
+    checked_limits,
+    rescaled,
+    voided,
+    with_derivative,
+)
 
 SAMPLERS = ("dense", "reduced")
 _SMALLEST_SIZE = 64  # below this a step costs the same whatever m is

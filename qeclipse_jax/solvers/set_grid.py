@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..geometry.embedding import Embedding
+from ..margins.front import any_margin
+from ..margins.result import Bracket, Limits
 from .eclipse import any_eclipse
 from .eclipse_grid import Search
 from .grid import Layout
-from .margin import any_margin
-from .result import Bracket, Limits
 
 
 def leading_rows(phi: Array, m: Array) -> Array:

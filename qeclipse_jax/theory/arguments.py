@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..geometry.checks import check_positive, check_probability
+from .._core.checks import check_positive, check_probability
 
 
 def positive(name: str, value: Any, *, or_zero: bool = False) -> np.ndarray:

@@ -11,9 +11,9 @@ from jax import Array, lax
 from numpy.typing import ArrayLike
 from scipy.special import poch
 
+from .._core.arrays import cast, float_dtype
+from .._core.checks import check_count
 from ..geometry import draws
-from ..geometry.arrays import cast, float_dtype
-from ..geometry.checks import check_count
 from ..geometry.sets import ConvexSet
 from ..geometry.sets.custom import check_set, lift_of
 from .arguments import two_balls

@@ -9,7 +9,7 @@ from oracles import gap_scale, wide
 from shapes import KINDS, center_of, conic_pair, distance_to, make, pair_problem, stack, support
 
 import qeclipse_jax as qe
-from qeclipse_jax.solvers.general.batching import LARGE
+from qeclipse_jax.margins.general.batching import LARGE
 
 PAIRS = [*combinations_with_replacement(KINDS, 2), ("cube", "hull"), ("sparse", "cube")]
 batched = jax.jit(jax.vmap(qe.margin))

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..arrays import Leaf, norm, shorten
-from ..checks import check_positive, check_rank
+from ..._core.arrays import Leaf, norm, shorten
+from ..._core.checks import check_positive, check_rank
 from .base import Lift, LiftedSet
 from .domain import Cap, Domain
 

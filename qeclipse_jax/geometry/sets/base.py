@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import jax.numpy as jnp
 from jax import Array
 
-from ..arrays import Numbers, cast, dot, float_dtype, shape_of
+from ..._core.arrays import Numbers, cast, dot, float_dtype, shape_of
 from .domain import Domain
 
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..arrays import Leaf, cast, float_dtype, is_traced
-from ..checks import check_rank
+from ..._core.arrays import Leaf, cast, float_dtype, is_traced
+from ..._core.checks import check_rank
 from .base import Lift, LiftedSet
 from .domain import Domain, Wall
 

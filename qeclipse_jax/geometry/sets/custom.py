@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..arrays import binary_scale, dot, norm
-from ..checks import check_rank
+from ..._core.arrays import binary_scale, dot, norm
+from ..._core.checks import check_rank
 from .base import ConvexSet, Lift, LiftedSet
 from .domain import Domain
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..arrays import dot
+from ..._core.arrays import dot
 
 
 class Wall(NamedTuple):

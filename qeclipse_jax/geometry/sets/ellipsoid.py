@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import jax
 
-from ..arrays import Leaf
-from ..checks import check_rank
+from ..._core.arrays import Leaf
+from ..._core.checks import check_rank
 from .ball import UnitBall
 from .base import Lift, LiftedSet
 

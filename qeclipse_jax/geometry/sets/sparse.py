@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..arrays import Leaf, binary_scale, bisect, norm, peak, soft, sums
-from ..checks import check_positive, check_rank
+from ..._core.arrays import Leaf, binary_scale, bisect, norm, peak, soft, sums
+from ..._core.checks import check_positive, check_rank
 from .ball import Ball
 from .base import Lift, LiftedSet
 from .domain import Cap, Domain, Wall

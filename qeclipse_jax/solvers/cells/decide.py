@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ...geometry.arrays import dot, norm
+from ..._core.arrays import dot, norm
 from ..verdict import Reason, first_reason
 from .lattice import Coupling, Lattice
 from .tree import search

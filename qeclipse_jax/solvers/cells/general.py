@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...geometry.arrays import dot, norm, varying
+from ..._core.arrays import dot, norm, varying
 from ...geometry.embedding import Embedding
 from ...geometry.sets.base import ConvexSet, Lift
 from ...geometry.sets.custom import lift_of
-from ..general.bracket import lifted_margin
-from ..result import checked_limits
+from ...margins.general.bracket import lifted_margin
+from ...margins.result import checked_limits
 from ..verdict import Reason, first_reason
 from .lattice import Lattice
 

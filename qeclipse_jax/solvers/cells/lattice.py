@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...geometry.arrays import dot
-from ..frame import Rows
+from ..._core.arrays import dot
+from ...margins.frame import Rows
 
 
 class Lattice(NamedTuple):

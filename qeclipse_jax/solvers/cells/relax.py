@@ -19,7 +19,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...geometry.arrays import sums
+from ..._core.arrays import sums
 from .lattice import Coupling, Lattice
 
 # Measured on Gaussian rows. They change how soon an answer comes, never whether it is right.

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...geometry.arrays import select
+from ..._core.arrays import select
 from .lattice import Coupling, Lattice
 from .relax import Node, relax
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..geometry.arrays import Numbers, cast, dot, float_dtype, is_traced
-from ..geometry.checks import check_rank
+from .._core.arrays import Numbers, cast, dot, float_dtype, is_traced
+from .._core.checks import check_rank
 from ..geometry.sets import Ball, ConvexSet
 from ..geometry.sets.base import LiftedSet
 from ..geometry.sets.custom import check_set

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ...geometry.arrays import binary_scale, dot, peak
+from ..._core.arrays import binary_scale, dot, peak
 from ...geometry.sets.base import Lift
 from ...geometry.sets.box import Cube
 from ...geometry.sets.custom import Projected
-from .. import subgradient
 from ..result import Limits, Margin, rescaled
+from ..solvers import subgradient
 from . import interior, splitting
 from .problem import Best, Problem
 

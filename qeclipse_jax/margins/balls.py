@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..geometry.arrays import binary_scale, dot, norm, shorten
-from . import dual, subgradient
+from .._core.arrays import binary_scale, dot, norm, shorten
 from .frame import Frame, Proposal, certify, length
 from .result import Limits, Margin, rescaled
+from .solvers import dual, subgradient
 
 
 def _descend(frame: Frame, radius: Array, limits: Limits) -> Proposal:

@@ -18,9 +18,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..geometry.arrays import dot, peak, sums
-from .frame import Frame, Proposal
-from .result import Limits
+from ..._core.arrays import dot, peak, sums
+from ..frame import Frame, Proposal
+from ..result import Limits
 
 _SPECTRAL_STEPS = 96
 _PATIENCE = 500  # a run has stalled when its gap shrinks by under 2% in 2·steps + this many more

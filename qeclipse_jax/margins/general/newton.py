@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from ...geometry.arrays import dot
+from ..._core.arrays import dot
 from .problem import Problem
 
 

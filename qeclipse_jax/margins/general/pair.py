@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...geometry.arrays import dot
+from ..._core.arrays import dot
 from ...geometry.sets.base import ConvexSet, Lift, LiftedSet
 from ...geometry.sets.custom import is_valid, lift_of
 from ..result import Limits, Margin, voided, with_derivative

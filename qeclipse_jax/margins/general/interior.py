@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...geometry.arrays import dot, peak, select, varying
+from ..._core.arrays import dot, peak, select, varying
 from .batching import in_turn_on_cpu
 from .newton import Constants, Constraints, Iterate, fold, linearize
 from .problem import Best, Problem

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ..geometry.arrays import dot, peak
+from .._core.arrays import dot, peak
 from .result import Margin
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..geometry.arrays import dot, peak, select
+from ..._core.arrays import dot, peak, select
 
 
 class _State(NamedTuple):

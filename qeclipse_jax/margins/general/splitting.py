@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ...geometry.arrays import bisect, dot, norm, peak, select, soft, varying
+from ..._core.arrays import bisect, dot, norm, peak, select, soft, varying
 from .problem import Best, Problem
 
 _BLOCK = 16  # steps between looks at the bounds

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ...geometry.arrays import dot, peak, select
+from ..._core.arrays import dot, peak, select
 from ...geometry.sets.base import Lift
 from ...geometry.sets.domain import Domain
 from ..result import Limits

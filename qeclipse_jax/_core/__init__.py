@@ -1,0 +1,1 @@
+"""Arrays, checks and arithmetic that know nothing of the eclipse problem."""

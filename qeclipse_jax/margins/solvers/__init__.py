@@ -1,0 +1,1 @@
+"""Methods that propose a certificate. Nothing that they compute is trusted."""
