@@ -1,0 +1,168 @@
+"""What a chunk of the reference grid would cost on an H100, worked out with no GPU.
+
+XLA compiles the chunk for the card. The same program runs on the CPU to count the trips of each
+loop, and every kernel is then charged by the constants below. The time is an estimate.
+
+Needs jax-cuda13-plugin and jax-cuda13-pjrt of jaxlib's version, and nvidia-cuda-nvcc.
+"""
+
+import argparse
+import os
+from collections import Counter
+from functools import partial
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+import jax
+import numpy as np
+from hlo import kernels
+from jax import lax
+from jax.experimental import topologies
+from jax.extend.core import jaxprs_in_params
+
+from qeclipse_jax.experiments.chunks import run_chunk
+from qeclipse_jax.experiments.programs import sweep_job
+from qeclipse_jax.experiments.settings import checked_settings
+
+BYTES_PER_SECOND = 3.0e12  # 90% of the card's peak; no hit in a cache is credited
+OPERATIONS_PER_SECOND = 3.0e13  # about half its peak in float32, and its peak in plain float64
+LAUNCH_SECONDS = 3e-6
+READ_BACK_SECONDS = 20e-6
+
+# NVIDIA's published figures for the H100 SXM, as XLA's GpuTargetConfigProto.
+CARD = {
+    "cuda_compute_capability": "{ major: 9 }",
+    "core_count": 132,
+    "fpus_per_core": 128,
+    "clock_rate_ghz": 1.98,
+    "device_memory_size": 84929347584,
+    "memory_bandwidth": 3352320000000,
+    "l2_cache_size": 50 * 2**20,
+    "shared_memory_per_core": 228 * 2**10,
+    "shared_memory_per_block": 48 * 2**10,
+    "shared_memory_per_block_optin": 227 * 2**10,
+    "threads_per_warp": 32,
+    "threads_per_block_limit": 1024,
+    "threads_per_core_limit": 2048,
+    "registers_per_core_limit": 2**16,
+    "registers_per_block_limit": 2**16,
+    "block_dim_limit_x": 2**31 - 1,
+    "block_dim_limit_y": 2**16 - 1,
+    "block_dim_limit_z": 2**16 - 1,
+}
+
+
+def has_while(eqn):
+    inner = (own for jaxpr in jaxprs_in_params(eqn.params) for own in jaxpr.eqns)
+    return eqn.primitive is lax.while_p or any(map(has_while, inner))
+
+
+def watched(closed, note, path, *arguments):
+    """Evaluate a jaxpr, naming each while loop by its place, and calling `note` in each trip."""
+    jaxpr = closed.jaxpr
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
+
+    def read(atoms):
+        return [atom.val if hasattr(atom, "val") else known[atom] for atom in atoms]
+
+    for place, eqn in enumerate(jaxpr.eqns):
+        if has_while(eqn):
+            results = enter(eqn, note, f"{path}_{place}", read(eqn.invars))
+        else:
+            single = jaxpr.replace(
+                constvars=[], invars=list({v: 0 for v in eqn.invars if not hasattr(v, "val")}),
+                eqns=[eqn], outvars=eqn.outvars, debug_info=jaxpr.debug_info.with_unknown_names(),
+            )  # fmt: skip
+            results = jax.core.eval_jaxpr(single, [], *read(single.invars))
+        known.update(zip(eqn.outvars, results, strict=True))
+    return read(jaxpr.outvars)
+
+
+def enter(eqn, note, path, values):
+    params = eqn.params
+    if eqn.primitive is lax.while_p:
+        tests, fixed = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+
+        def running(state):
+            return watched(params["cond_jaxpr"], note, path, *values[:tests], *state)[0]
+
+        def trip(state):
+            note(path)
+            after = watched(params["body_jaxpr"], note, path, *values[tests:fixed], *state)
+            if not (on := running(state)).ndim:
+                return after
+            # A loop under vmap runs while any entry does, and leaves the others as they are.
+            masks = (lax.broadcast_in_dim(on, x.shape, range(on.ndim)) for x in after)
+            return list(map(lax.select, masks, after, state))
+
+        with jax.named_scope(path):
+            return lax.while_loop(lambda state: running(state).any(), trip, values[fixed:])
+    if eqn.primitive is lax.scan_p:
+        fixed, carried = params["num_consts"], params["num_carry"]
+
+        def turn(state, items):
+            results = watched(params["jaxpr"], note, path, *values[:fixed], *state, *items)
+            return results[:carried], results[carried:]
+
+        start, items = values[fixed : fixed + carried], values[fixed + carried :]
+        end, stacked = lax.scan(turn, start, items, params["length"], params["reverse"])
+        return [*end, *stacked]
+    (callee,) = (value for value in params.values() if hasattr(value, "consts"))
+    return watched(callee, note, path, *values)
+
+
+def compiled_for_h100(function, arguments):
+    fields = " ".join(f"{name}: {value}" for name, value in CARD.items())
+    target = (
+        'platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3" '
+        f"runtime_version {{ major: 13 }} dnn_version_info {{ major: 9 }} gpu_device_info {{ {fields} }}"
+    )
+    card = topologies.get_topology_desc("h100", "cuda", target_config=target, topology="1x1x1")
+    there = jax.sharding.SingleDeviceSharding(card.devices[0])
+    shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there) for x in arguments]
+    return jax.jit(function).lower(*shapes).compile()
+
+
+def seconds(kernel):
+    work = max(kernel.bytes / BYTES_PER_SECOND, kernel.operations / OPERATIONS_PER_SECOND)
+    return work + LAUNCH_SECONDS
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=4096)
+    parser.add_argument("--kernels", type=int, default=0, help="list this many of the dearest")
+    options = parser.parse_args()
+    trials, settings = options.trials, checked_settings()
+    job = sweep_job(settings, trials, "cpu", vectorize=True)
+    inputs = job.inputs, np.zeros(2, np.uint32), np.array([0, trials], np.uint32)
+    closed = jax.make_jaxpr(partial(run_chunk, job.program, trials, True))(*inputs)
+    arguments, trips = jax.tree.leaves(inputs), Counter()
+
+    def count(path):
+        jax.debug.callback(lambda: trips.update([path]))
+
+    with jax.enable_x64(True):  # the proof's float64 is traced again here
+        program = compiled_for_h100(partial(watched, closed, lambda _: None, "loop"), arguments)
+        jax.block_until_ready(jax.jit(partial(watched, closed, count, "loop"))(*arguments))
+        jax.effects_barrier()
+
+    runs, read_backs = kernels(program.as_text(), trips)
+    time = sum(times * seconds(kernel) for kernel, times in runs) + read_backs * READ_BACK_SECONDS
+    margins = trials * len(settings.m) * len(settings.sigma)
+    print(f"{trials:,} reference trials, JAX {jax.__version__}; trips {list(trips.values())}")
+    print(f"launches        {sum(times for _, times in runs):,}")
+    print(f"read-backs      {read_backs:,}")
+    print(f"bytes moved     {sum(times * kernel.bytes for kernel, times in runs) / 1e9:.1f} GB")
+    print(f"operations      {sum(times * kernel.operations for kernel, times in runs):.3g}")
+    print(f"working memory  {program.memory_analysis().temp_size_in_bytes / 1e9:.2f} GB")
+    print(
+        f"modelled time   {1e3 * time:.1f} ms: an estimated {margins / time:.2g} margins a second"
+    )
+    for kernel, times in sorted(runs, key=lambda run: -run[1] * seconds(run[0]))[: options.kernels]:
+        cost = f"{1e3 * times * seconds(kernel):6.2f} ms {times * kernel.bytes / 1e9:6.2f} GB"
+        print(f"{cost} {times:4} x {kernel.name} {kernel.shape[:70]}")
+
+
+if __name__ == "__main__":
+    main()
