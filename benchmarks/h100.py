@@ -115,7 +115,8 @@ def compiled_for_h100(function, arguments):
     fields = " ".join(f"{name}: {value}" for name, value in CARD.items())
     target = (
         'platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3" '
-        f"runtime_version {{ major: 13 }} dnn_version_info {{ major: 9 }} gpu_device_info {{ {fields} }}"
+        "runtime_version { major: 13 } dnn_version_info { major: 9 } "
+        f"gpu_device_info {{ {fields} }}"
     )
     card = topologies.get_topology_desc("h100", "cuda", target_config=target, topology="1x1x1")
     there = jax.sharding.SingleDeviceSharding(card.devices[0])

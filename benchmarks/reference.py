@@ -1,17 +1,15 @@
 """The reference grid beside its peers, on the same problems. Takes two or three minutes."""
 
 import argparse
-import os
 import resource
-import subprocess
 import sys
-import tempfile
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import peers
 from timing import start, timed
+from versions import command_seconds
 
 import qeclipse_jax as qe
 from qeclipse_jax._core.arrays import dot
@@ -20,15 +18,6 @@ from qeclipse_jax.experiments.settings import checked_settings
 from qeclipse_jax.geometry import draws
 
 TRIALS = 128
-
-
-def command_seconds():
-    """The whole command with an empty cache, then again with the cache that it left."""
-    with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
-        line = [sys.executable, "-m", "qeclipse_jax", "sweep", "--out"]
-        run = partial(subprocess.run, env=environment, check=True, capture_output=True)
-        return [timed(run, [*line, f"{folder}/{name}"])[0] for name in ("cold", "cached")]
 
 
 def draw_and_gram(inputs, words):
@@ -49,7 +38,7 @@ def main():
     parser.add_argument("--peer-trials", type=int, default=3)
     parser.add_argument("--library", action="store_true", help="leave XLA_FLAGS as they are")
     options = parser.parse_args()
-    cold, cached = command_seconds()
+    cold, cached = command_seconds(sys.executable).values()
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6  # kB on Linux
     start(as_command=not options.library)
     sweep = qe.sweep

@@ -36,10 +36,10 @@ def bandwidth(device, size):
 
 
 def bytes_per_margin(ds):
-    """The least traffic: Φ and G written and read once, and G read at each step a trial needs."""
+    """The least traffic: Φ and G written and read once, Φ twice more, and G at each step."""
     sizes = np.array([padded_rows(int(m)) for m in ds.m])
     steps = ds.steps.max("sigma").mean("trial").values
-    return 4 * (4 * 256**2 + steps @ sizes**2) / ds.tau_min.size
+    return 4 * (6 * 256**2 + steps @ sizes**2) / ds.tau_min.size
 
 
 def main():
@@ -64,7 +64,7 @@ def main():
     print(
         f"measured bandwidth {ceiling / 1e9:,.0f} GB/s\nbatch  margins/s  compile s  of bandwidth"
     )
-    for batch in (16, 128, 512, 2048, 8192) if real else (2, 8):
+    for batch in (128, 1024, 4096) if real else (2, 8):
         if time.perf_counter() - began > BUDGET_SECONDS:
             print(f"out of time before batch {batch}")
             break

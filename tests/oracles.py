@@ -43,7 +43,9 @@ def check_certificate(phi, center, radius, result):
     lower = dual @ phi @ center - radius * np.linalg.norm(dual @ phi)
     upper = np.abs(phi @ feasible).max()
     assert float(result.lower) <= lower + slack and upper - slack <= float(result.upper)
-    rounding = 40 * eps * (gap_scale(phi, center) + radius * np.linalg.norm(phi, axis=1).max())
+    # Sums in float64 may be off by their length in units of its last place, and are in some order.
+    allowance = 40 * eps + 16 * (sum(phi.shape) + 16) * np.finfo(np.float64).eps
+    rounding = allowance * (gap_scale(phi, center) + radius * np.linalg.norm(phi, axis=1).max())
     assert lower - result.lower <= rounding and result.upper - upper <= rounding
     assert result.tau == result.lower
 

@@ -1,5 +1,5 @@
 import doctest
-import importlib
+import importlib.util
 import pkgutil
 import re
 import subprocess
@@ -48,8 +48,10 @@ assert not {"xarray", "pandas", "matplotlib", "typer"} & set(sys.modules)
 def test_imports_run_down_the_layout():
     for height, layer in enumerate(LAYERS):
         for file in (ROOT / "qeclipse_jax" / layer).rglob("*.py"):
-            imported = set(re.findall(r"from \.\.+(\w+)", file.read_text("utf-8")))
-            assert not imported & set(LAYERS[height + 1 :]), file
+            package = ".".join(file.relative_to(ROOT).parent.parts)
+            for name in re.findall(r"from (\.[.\w]*) import", file.read_text("utf-8")):
+                imported = importlib.util.resolve_name(name, package).split(".")[1:2]
+                assert not set(imported) & set(LAYERS[height + 1 :]), (file, name)
 
 
 def test_docstring_examples():

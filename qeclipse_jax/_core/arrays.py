@@ -18,7 +18,7 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def _is_sequence(node: Any) -> bool:
+def is_sequence(node: Any) -> bool:
     return type(node) in (list, tuple, range)
 
 
@@ -35,7 +35,7 @@ def float_dtype(*trees: Any) -> np.dtype:
 
 def cast(tree: Any, dtype: np.dtype) -> Any:
     """Turn every array, number and nested list in a pytree into an array of `dtype`."""
-    return jax.tree.map(lambda x: jnp.asarray(x, dtype), tree, is_leaf=_is_sequence)
+    return jax.tree.map(lambda x: jnp.asarray(x, dtype), tree, is_leaf=is_sequence)
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
@@ -80,9 +80,11 @@ def shorten(x: Array, length: Array | float) -> Array:
 
 
 def sums(*terms: Array) -> list[Array]:
-    """The sum of each vector, all in one pass: in a solver's loop each pass has a fixed cost."""
+    """Sums along the last axis, all in one pass: each pass has a fixed cost."""
     zeros = [np.zeros((), term.dtype) for term in terms]
-    return lax.reduce(list(terms), zeros, lambda a, b: list(map(lax.add, a, b)), [0])
+    return lax.reduce(
+        list(terms), zeros, lambda a, b: list(map(lax.add, a, b)), [terms[0].ndim - 1]
+    )
 
 
 def select(condition: Array, chosen: Tree, other: Tree) -> Tree:

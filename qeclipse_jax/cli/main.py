@@ -1,5 +1,6 @@
 """The entry point: it gathers the subcommands, and turns errors into one line and a status."""
 
+import gc
 import sys
 import traceback
 from typing import Annotated
@@ -57,4 +58,8 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     # A label that the terminal cannot show must not cost the verdict.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    # Imports and tracing make many objects and little garbage, and exit need not collect at all.
+    gc.set_threshold(200_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

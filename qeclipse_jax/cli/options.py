@@ -1,6 +1,7 @@
 """Options that several commands share, and the syntax of lists."""
 
 import math
+import re
 from typing import Annotated, Literal
 
 import typer
@@ -23,6 +24,13 @@ Quantile = Annotated[float | None, typer.Option(help="Plot this quantile of tau,
 
 def list_option(text: str) -> typer.models.OptionInfo:
     return typer.Option(metavar="LIST", help=text)
+
+
+def fraction(flag: str, text: str) -> tuple[int, int]:
+    parts = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not parts or int(parts[1]) >= int(parts[2]):
+        raise ValueError(f"{flag} must be I/N with I from 0 to N - 1, such as 0/4; got {text!r}")
+    return int(parts[1]), int(parts[2])
 
 
 def numbers(flag: str, text: str, *, whole: bool = False) -> list[float]:

@@ -1,6 +1,6 @@
 """`qeclipse sweep`."""
 
-import re
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -9,7 +9,19 @@ import jax
 import numpy as np
 import typer
 
-from .options import Device, Dimension, Effort, Format, Quantile, Radii, Seed, list_option, numbers
+from .cluster import join
+from .options import (
+    Device,
+    Dimension,
+    Effort,
+    Format,
+    Quantile,
+    Radii,
+    Seed,
+    fraction,
+    list_option,
+    numbers,
+)
 from .runtime import prepare_jax
 from .tables import print_table
 
@@ -75,10 +87,10 @@ def sweep(
         raise ValueError("--quantile needs every trial, so it cannot go with --keep counts")
     rows, sigmas = numbers("--m", m, whole=True), numbers("--sigma", sigma)
     balls, deltas = numbers("--radii", radii), numbers("--delta", delta)
-    share = None if shard is None else _fraction("--shard", shard)
+    share = None if shard is None else fraction("--shard", shard)
     prepare_jax()
     if distributed or coordinator or process:
-        _join(coordinator, process)
+        join(coordinator, process)
     from ..experiments.sweep import sweep as run
 
     began = time.perf_counter()
@@ -108,29 +120,11 @@ def sweep(
     if share is not None:
         print(f"Shard {shard} is saved in {out}. Run the command without --shard to assemble.")
     elif jax.process_index() == 0:
+        _report(ds, seconds)
         from ..plots.report import write_figures
 
-        _report(ds, seconds)
         figures = write_figures(ds, out, format, quantile=quantile)
         print(f"In {out}: sweep.nc, summary.csv,", ", ".join(path.name for path in figures))
-
-
-def _fraction(flag: str, text: str) -> tuple[int, int]:
-    parts = re.fullmatch(r"(\d+)/(\d+)", text)
-    if not parts or int(parts[1]) >= int(parts[2]):
-        raise ValueError(f"{flag} must be I/N with I from 0 to N - 1, such as 0/4; got {text!r}")
-    return int(parts[1]), int(parts[2])
-
-
-def _join(coordinator: str | None, process: str | None) -> None:
-    index, count = (None, None) if process is None else _fraction("--process", process)
-    try:
-        jax.distributed.initialize(coordinator, count, index)
-    except ValueError as error:
-        raise ValueError(
-            f"cannot join a multi-host job ({error}); start it with srun or mpirun, or give "
-            "--coordinator HOST:PORT and --process I/N"
-        ) from None
 
 
 def _thinned(size: int, most: int) -> list[int]:
@@ -159,6 +153,7 @@ def _report(ds: "xr.Dataset", seconds: float) -> None:
     if "count_undecided" in ds:
         undecided, cases = ds.count_undecided.sum().item(), ds.count_undecided.size * trials
         print(f"{undecided:,} of {cases:,} eclipses are undecided; see --effort.")
+    sys.stdout.flush()
 
 
 def _print_grid(shares: "xr.DataArray", marked: "xr.DataArray | None" = None) -> None:

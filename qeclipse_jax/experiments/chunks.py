@@ -20,6 +20,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..geometry import draws
+from .compiled import compiled
 from .devices import Placement
 
 T = TypeVar("T")
@@ -50,17 +51,21 @@ def run_chunk(
     return lax.fori_loop(jnp.zeros_like(span[1]), span[1], record, blank)
 
 
+def _is_ours(tree: Any) -> bool:
+    module = "builtins" if tree.node_data() is None else tree.node_data()[0].__module__
+    return module.startswith(("builtins", "qeclipse_jax.")) and all(map(_is_ours, tree.children()))
+
+
 @lru_cache(maxsize=64)
 def _compiled(
     program: Program, size: int, vectorize: bool, device: Any, tree: Any, avals: Any
 ) -> Any:
     home = jax.sharding.make_single_device_sharding(device)
     arguments = [jax.ShapeDtypeStruct(shape, dtype, sharding=home) for shape, dtype in avals]
-    # XLA refuses options that it does not know, so this one goes only to versions that have it.
-    known = device.platform == "cpu" and jax.__version_info__ < (0, 13)
-    options: Any = {"xla_cpu_prefer_vector_width": 512} if known else None
-    chunk = jax.jit(partial(run_chunk, program, size, vectorize))
-    return chunk.lower(*jax.tree.unflatten(tree, arguments)).compile(options)
+    chunk = partial(run_chunk, program, size, vectorize)
+    # A class of the user's in the inputs brings code that may have changed since the last process.
+    name = repr((program, size, vectorize)) if _is_ours(tree) else None
+    return compiled(chunk, jax.tree.unflatten(tree, arguments), device, name)
 
 
 @dataclass(frozen=True)
@@ -78,11 +83,11 @@ class Job:
             shared = jax.device_put((self.inputs, draws.seed_words(self.seed)), device)
             leaves, tree = jax.tree.flatten((*shared, np.zeros(2, np.uint32)))
             avals = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-            compiled = _compiled(self.program, plan.chunk, plan.vectorize, device, tree, avals)
+            chunk = _compiled(self.program, plan.chunk, plan.vectorize, device, tree, avals)
 
         def run(start: int, count: int) -> Any:
             with jax.enable_x64(x64):  # the setting belongs to the thread
-                results = compiled(*shared, np.array([start, count], np.uint32))
+                results = chunk(*shared, np.array([start, count], np.uint32))
             return jax.tree.map(lambda x: x[:count].copy(), jax.device_get(results))
 
         return run

@@ -10,6 +10,7 @@ from .._core.checks import check_choice, check_count
 
 DEVICES = ("auto", "cpu", "gpu")
 _HOST_BYTES = 2**32  # working memory of all CPU workers together
+_CACHE_BYTES = 2**24  # a vectorised chunk that outgrows a CPU's cache takes three times as long
 _CPU_CHUNK = 32
 _WIDE_CHUNK = 8192
 
@@ -69,7 +70,8 @@ def place(
         chunk = min(check_count("chunk", chunk), most)
     elif vectorize:
         share = -(-trials // len(devices))
-        chunk = min(most, _WIDE_CHUNK, 1 << (share - 1).bit_length())
+        widest = max(1, _CACHE_BYTES // trial_bytes) if on_cpu else _WIDE_CHUNK
+        chunk = min(most, 1 << widest.bit_length() - 1, 1 << (share - 1).bit_length())
     else:
         chunk = _CPU_CHUNK
     return Placement(devices, workers, chunk, vectorize)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
-from scipy.optimize import least_squares
 
 from ..theory import critical_applies, critical_measurements
 
@@ -60,6 +59,8 @@ def fit_iso_probability(ds: xr.Dataset, delta: float) -> Fit | None:
             for level, (m, sigma) in contours.items()
         ]
         return np.log2(np.concatenate(curves))
+
+    from scipy.optimize import least_squares  # slow to import, and every figure loads this file
 
     best = least_squares(errors, np.zeros(2), bounds=(-60, 60))
     return Fit(tuple(np.exp(best.x).tolist()), _misfit(best.fun))

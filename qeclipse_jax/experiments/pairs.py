@@ -9,15 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._core.wide import wide
 from ..geometry import draws
 from ..geometry.embedding import Embedding
 from ..geometry.reduced import draw_reduced
 from ..geometry.sets import Ball, ConvexSet
 from ..geometry.sets.custom import check_pair
 from ..margins.balls import concentric_margins
-from ..margins.frame import Frame
+from ..margins.certify import View
 from ..margins.front import any_margin, margin, near_origin
 from ..margins.result import Bracket, Limits, default_steps, default_tol
+from ..margins.rows import Frame, Rows
 from ..solvers.cells.decide import step_budget
 from ..solvers.eclipse import any_eclipse
 from ..solvers.eclipse_grid import settle
@@ -52,6 +54,14 @@ def _answer(
     return result.lower, ~result.converged
 
 
+@wide
+def _ball_bracket(rows: Rows, center: Array, m: Array, radii: Array, limits: Limits) -> Bracket:
+    view, radius = View.of(rows.phi, center.astype(float)), radii.astype(float).sum()
+    found = concentric_margins(view, rows, m[None], radius[None], limits, "dual")
+    proof, steps = jax.tree.map(lambda x: x[0], found)
+    return proof.bracket(steps, limits.tol, 0)
+
+
 @dataclass(frozen=True)
 class _BallTrial:
     """`classes` holds the two radii, in units of the distance between the centres."""
@@ -68,9 +78,7 @@ class _BallTrial:
             dither = draws.unit_dither(words, self.size).astype(radii.dtype)
 
             def bracket(m: Array) -> Bracket:
-                part = frame.leading(self.size, m)
-                batch = concentric_margins(part, radii.sum()[None], limits, "dual", True)
-                return jax.tree.map(lambda x: x[0], batch)
+                return _ball_bracket(frame.rows, frame.center, m, radii, limits)
 
             def probe(m: Array) -> Probe:
                 part = frame.leading(self.size, m)

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from ..geometry import draws
-from ..margins.frame import Frame
 from ..margins.result import Bracket, Limits
+from ..margins.rows import Frame
 from ..solvers.eclipse_grid import Search, trial_eclipses
 from ..solvers.grid import (
     Grid,
@@ -43,7 +43,7 @@ class BallTrials:
 
         def solve(words: Array) -> dict[str, Array]:
             frame = Frame.of(*draw_trial(self.layout, words, direction, dtype))
-            entries = _entries(trial_margins(self.layout, grid, frame))
+            entries = _entries(trial_margins(self.layout, grid, frame.rows, frame.center))
             if search is not None:
                 dither = draws.unit_dither(words, len(frame.image)).astype(dtype)
                 verdicts = trial_eclipses(
@@ -83,14 +83,15 @@ def layout_of(s: Settings, vectorize: bool) -> Layout:
 
 
 def trial_bytes(s: Settings, family: Family | None) -> int:
-    """A generous count of one trial's working memory: Φ, G, and the vectors of each σ."""
+    """A generous count of one trial's working memory: Φ, G, each σ's vectors, and the proof."""
     rows = s.m[-1]
     numbers = 4 * rows * s.columns + 2 * rows**2 + len(s.sigma) * (24 * rows + 6 * s.columns)
     if family is not None:
         numbers += len(s.sigma) * solver_numbers(family.pair(0), rows)
     if s.eclipse:
         numbers += 3 * rows**2 + rows * 1400
-    return numbers * np.dtype(s.dtype).itemsize + 2 * s.kept_bytes
+    proof = 8 * (3 * rows * s.columns + max(len(s.sigma), 64) * (4 * rows + 2 * s.columns))
+    return proof + numbers * np.dtype(s.dtype).itemsize + 2 * s.kept_bytes
 
 
 def sweep_job(

@@ -1,6 +1,6 @@
 """The problem behind one entry of a sweep, drawn again."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from ..geometry import draws
 from ..geometry.embedding import Embedding
 from ..geometry.sets import Ball
 from ..solvers.grid import Layout, draw_trial, shared_direction
+from .compiled import compiler_options
 from .dataset import settings_of
 from .families import Family, Sets
 from .programs import layout_of
@@ -54,7 +55,7 @@ def replay(
 
     real = np.dtype(s.dtype).type
     with jax.enable_x64(s.dtype == "float64"):
-        drawn = _draw(layout_of(s, False), s.dtype, draws.seed_words(s.seed), np.uint32(trial))
+        drawn = _drawer(layout_of(s, False), s.dtype)(draws.seed_words(s.seed), np.uint32(trial))
     phi, direction, dither = (np.array(x) for x in drawn)
     phi = phi[:m]
     if s.sampler == "reduced":
@@ -77,7 +78,13 @@ def _on_axis(name: str, value: float, axis: tuple[float, ...]) -> float:
     return nearest
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@lru_cache(maxsize=16)
+def _drawer(layout: Layout, dtype: str) -> Any:
+    """Compiled as the sweep was, since the options move the last bits of a draw."""
+    options = compiler_options(jax.local_devices()[0])
+    return jax.jit(partial(_draw, layout, dtype), compiler_options=options)
+
+
 def _draw(layout: Layout, dtype: str, words: Array, trial: Array) -> tuple[Array, Array, Array]:
     own, real = draws.trial_words(words, trial), jnp.dtype(dtype)
     phi, direction = draw_trial(layout, own, shared_direction(layout, words, real), real)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import norm
+from .._core.wide import wide
 
 # Stored with every sweep. Any change to what a seed draws needs a new number.
 SCHEME = 1
@@ -93,6 +93,11 @@ def unit_dither(words: Array, m: int) -> Array:
 
 
 def direction(words: Array, n: int, dtype: np.dtype) -> Array:
-    """A uniform unit vector."""
-    vector = normal(words, (1, n), row=_DIRECTION_ROW)[0].astype(dtype)
-    return vector / norm(vector)
+    """A uniform unit vector. Its norm is summed in float64, so that no order of terms shows."""
+
+    @wide
+    def unit(vector: Array) -> Array:
+        vector = vector.astype(float)
+        return (vector / jnp.sqrt(jnp.sum(vector * vector))).astype(dtype)
+
+    return unit(normal(words, (1, n), row=_DIRECTION_ROW)[0])

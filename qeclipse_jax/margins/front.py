@@ -5,18 +5,18 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import Numbers, cast, dot, float_dtype, is_traced
+from .._core.arrays import Numbers, cast, dot, float_dtype, is_traced, norm
 from .._core.checks import check_rank
+from .._core.wide import as_given, rounded, wide
 from ..geometry.sets import Ball, ConvexSet
 from ..geometry.sets.base import LiftedSet
 from ..geometry.sets.custom import check_set
 from .balls import ball_margin
 from .general.pair import pair_margin
-from .result import Limits, Margin, checked_limits, voided, with_derivative
+from .result import Limits, Margin, checked_limits, with_derivative
 
 
 def check_sets(n: int, *sets: ConvexSet) -> None:
@@ -67,29 +67,26 @@ def margin(
     check_sets(check_rank("phi", phi, 2)[1], *([a] if b is None else [a, b]))
     dtype = float_dtype(phi, a, b)
     limits = checked_limits(method, tol, max_steps, dtype)
-    a, b = near_origin(a, b)
-    return any_margin(cast(phi, dtype), cast(a, dtype), cast(b, dtype), limits, method)
+    if not _are_balls(a, b):
+        a, b = (cast(one, dtype) for one in near_origin(a, b))
+        phi = cast(phi, dtype)
+    return any_margin(as_given(phi), as_given(a), as_given(b), limits, method)
+
+
+def _are_balls(a: ConvexSet, b: ConvexSet | None) -> bool:
+    return type(a) is Ball and (b is None or type(b) is Ball)
 
 
 @partial(jax.jit, static_argnums=4)
-def any_margin(
-    phi: Array, a: ConvexSet, b: ConvexSet | None, limits: Limits, method: str
-) -> Margin:
-    if type(a) is Ball and b is None:
-        b = jax.tree.map(jnp.zeros_like, a)
-    if type(a) is Ball and type(b) is Ball:
-        return _balls(phi, a, b, limits, method)
-    return pair_margin(phi, a, b, limits, method)[0]
-
-
-def _balls(phi: Array, a: Ball, b: Ball, limits: Limits, method: str) -> Margin:
-    ball = Ball(a.center - b.center, a.radius + b.radius)
-    finite = jnp.stack([jnp.isfinite(x).all() for x in (phi, ball.center, ball.radius)]).all()
-    valid = finite & (a.radius >= 0) & (b.radius >= 0)
-    frozen = [jnp.where(valid, lax.stop_gradient(x), 0) for x in (phi, ball.center, ball.radius)]
-    result = voided(
-        ball_margin(frozen[0], frozen[1], frozen[2], lax.stop_gradient(limits), method), valid
+def any_margin(phi: Any, a: Any, b: Any, limits: Limits, method: str) -> Margin:
+    if not _are_balls(a, b):
+        return pair_margin(phi, a, b, limits, method)[0]
+    result = wide(partial(ball_margin, method=method))(phi, a, b, limits)
+    # Danskin's theorem: τ varies as λᵀΦz does with the saddle point held fixed in the balls.
+    phi, a, b = rounded((phi, a, b), limits.tol.dtype)
+    normal = lax.stop_gradient(dot(result.dual, phi))
+    center, radius = (
+        (a.center, a.radius) if b is None else (a.center - b.center, a.radius + b.radius)
     )
-    # Danskin's theorem: τ varies as the dual objective does with λ held fixed.
-    surrogate = -ball.support(-dot(result.dual, phi))
+    surrogate = dot(result.dual, dot(phi, result.z)) + dot(normal, center) - norm(normal) * radius
     return replace(result, tau=with_derivative(result.tau, surrogate))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import Numbers, is_traced, select
+from .._core.arrays import Numbers, Tree, is_traced, select
 from .._core.checks import check_choice, check_count, check_positive, check_rank
 
 METHODS = ("auto", "dual", "subgradient")
@@ -96,7 +96,7 @@ def rescaled(result: Margin, matrix_scale: Array | float, set_scale: Array) -> M
     return Margin(lower, lower, upper, result.steps, converged, result.z * set_scale, result.dual)
 
 
-def voided(result: Margin, valid: Array) -> Margin:
+def voided(result: Tree, valid: Array) -> Tree:
     """`result` where the input was valid, and otherwise NaN and unconverged."""
     blank = jax.tree.map(
         lambda x: jnp.asarray(jnp.nan if jnp.issubdtype(x.dtype, jnp.floating) else 0, x.dtype),

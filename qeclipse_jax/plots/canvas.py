@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from ..experiments.files import write_atomically
 
@@ -50,9 +51,12 @@ def chosen(ds: xr.Dataset, name: str, value: float | None, default: float) -> fl
 
 
 def save(draw: Callable[[Axes], object], path: Path, size: tuple[float, float] = SIZE) -> Path:
-    figure = Figure(figsize=size, layout="constrained")
+    figure = Figure(figsize=size, dpi=160, layout="constrained")
     draw(figure.subplots())
+    # Left to `savefig`, the layout would cost one more drawing.
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine(None)
     image = io.BytesIO()
-    figure.savefig(image, format=path.suffix[1:], dpi=160)
+    figure.savefig(image, format=path.suffix[1:], dpi=figure.dpi)
     write_atomically(path, image.getvalue())
     return path

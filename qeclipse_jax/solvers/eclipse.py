@@ -10,10 +10,10 @@ from .._core.arrays import Numbers, binary_scale, cast, dot, float_dtype
 from .._core.checks import check_positive, check_rank
 from ..geometry.embedding import Embedding
 from ..geometry.sets import Ball, ConvexSet
-from ..margins.frame import Rows
 from ..margins.front import check_sets, margin
 from ..margins.general.pair import pair_margin
 from ..margins.result import checked_limits
+from ..margins.rows import Rows
 from .cells.decide import decide, screen, step_budget
 from .cells.general import decide_sets
 from .cells.lattice import Coupling, Lattice

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..margins.frame import Frame
+from ..margins.rows import Frame
 from .cells.decide import decide, screen, step_budget
 from .cells.lattice import Coupling, Lattice
 from .grid import Grid, Layout

@@ -17,24 +17,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import Numbers, Tree, cast, dot, float_dtype, norm
+from .._core.arrays import Numbers, Tree, cast, dot, float_dtype
 from .._core.checks import check_choice, check_count, check_positive, check_radii, check_rank
+from .._core.wide import normalised, wide
 from ..geometry import draws
 from ..geometry.reduced import draw_reduced
 from ..margins.balls import concentric_margins
-from ..margins.frame import Frame
+from ..margins.certify import View, length
 from ..margins.result import (
     Bracket,
     Limits,
-    Margin,
     checked_limits,
-    rescaled,
     voided,
     with_derivative,
 )
+from ..margins.rows import Rows
 
 SAMPLERS = ("dense", "reduced")
 _SMALLEST_SIZE = 64  # below this a step costs the same whatever m is
+_MOST_LANES = 64  # pairs (m, σ) that are solved together, unless there are more σ
 
 
 def padded_rows(m: int) -> int:
@@ -96,25 +97,51 @@ def shared_direction(layout: Layout, words: Array, dtype: np.dtype) -> Array | N
     return draws.direction(words, layout.n, dtype) if layout.sampler == "dense" else None
 
 
-def trial_margins(layout: Layout, grid: Grid, frame: Frame) -> Bracket:
+def _unit_margins(
+    method: str, view: View, rows: Rows, m: Array, ratio: Array, limits: Limits
+) -> Any:
+    """Over one group's (m, σ): proofs without vectors, steps, and τ's slopes in |c| and r."""
+
+    def solve(m: Array) -> Any:
+        # Warm starts run from the largest σ, which is the easiest.
+        counts, radii = jnp.repeat(m, len(ratio)), jnp.tile(ratio[::-1], len(m))
+        proof, steps = concentric_margins(view, rows, counts, radii, limits, method)
+        pull = length(dot(proof.dual, view.phi.astype(float)))
+        results = proof._replace(z=None, dual=None), steps, (dot(proof.dual, view.image), -pull)
+        return jax.tree.map(lambda x: x.reshape(len(m), -1)[:, ::-1], results)
+
+    batches = -(-len(m) // max(1, _MOST_LANES // len(ratio)))
+    if batches == 1:
+        return solve(m)
+    padded = jnp.pad(m, (0, -len(m) % batches), constant_values=1).reshape(batches, -1)
+    return jax.tree.map(lambda x: x.reshape(padded.size, -1)[: len(m)], lax.map(solve, padded))
+
+
+def trial_margins(layout: Layout, grid: Grid, rows: Rows, direction: Array) -> Bracket:
     """The margins of one trial, over (m, σ)."""
-    radius = grid.radii[0] + grid.radii[1]
-    distance = grid.sigma + radius
-    valid = jnp.isfinite(distance) & (grid.sigma >= 0) & (grid.radii >= 0).all()
-    ratio = jnp.where(valid & (distance > 0), lax.stop_gradient(radius / distance), 1)
 
-    def finish(part: Frame, unit: Margin, distance: Array, valid: Array) -> Bracket:
-        result = voided(rescaled(unit, 1.0, lax.stop_gradient(distance)), valid)
-        gain, pull = dot(result.dual, part.image), norm(dot(result.dual, part.rows.phi))
-        tau = with_derivative(result.tau, distance * gain - radius * pull)
-        return replace(result.bracket(), tau=tau)
+    @wide
+    def solve(grid: Grid, rows: Rows, direction: Array) -> Any:
+        sizes = jax.vmap(lambda sigma: normalised((sigma, grid.radii)))(grid.sigma)
+        (sigma, radii), exponent = sizes.value, sizes.exponent[None]
+        valid = sizes.finite & (sigma >= 0) & (radii >= 0).all(axis=1)
+        distance = sigma + radii.sum(axis=1)
+        ratio = jnp.where(valid & (distance > 0), radii.sum(axis=1) / distance, 2)
 
-    def solve(size: int, _: None, m: Array) -> tuple[None, Bracket]:
-        part = frame.leading(size, m)
-        unit = concentric_margins(part, ratio, grid.limits, layout.method, layout.vectorize)
-        return None, jax.vmap(partial(finish, part))(unit, distance, valid)
+        view, pieces = View.of(rows.phi, direction.astype(float)), []
+        ends = np.cumsum([count for _, count in layout.groups[:-1]], dtype=int)
+        for (size, _), m in zip(layout.groups, jnp.split(grid.m, ends), strict=True):
+            part = view.leading(size), rows.leading(size, size)
+            pieces.append(_unit_margins(layout.method, *part, m, ratio, grid.limits))
+        unit, steps, slopes = jax.tree.map(lambda *parts: jnp.concatenate(parts), *pieces)
+        proof = jax.tree.map(lambda x: distance[None] * x, unit)
+        result = voided(proof.bracket(steps, grid.limits.tol, exponent), valid[None])
+        return result, [slope.astype(grid.sigma.dtype) for slope in slopes]
 
-    return layout.over_rows(solve, grid.m)
+    result, slopes = solve(grid, rows, direction)
+    radius = grid.radii.sum()
+    surrogate = slopes[0] * (grid.sigma + radius)[None] + slopes[1] * radius
+    return replace(result, tau=with_derivative(result.tau, surrogate))
 
 
 def margin_grid(
@@ -167,10 +194,10 @@ def margin_grid(
 def _margin_grid(layout: Layout, trials: int, grid: Grid, words: Array, order: Array) -> Bracket:
     dtype = grid.sigma.dtype
     direction = shared_direction(layout, words, dtype)
-    grid = grid._replace(limits=lax.stop_gradient(grid.limits))
 
     def solve(words: Array) -> Bracket:
-        return trial_margins(layout, grid, Frame.of(*draw_trial(layout, words, direction, dtype)))
+        phi, center = draw_trial(layout, words, direction, dtype)
+        return trial_margins(layout, grid, Rows.of(phi), center)
 
     keys = jax.vmap(partial(draws.trial_words, words))(jnp.arange(trials, dtype=jnp.uint32))
     result = jax.vmap(solve)(keys) if layout.vectorize else lax.map(solve, keys)

@@ -63,6 +63,11 @@ def test_a_second_run_compiles_nothing(start, tmp_path):
     miss = "PERSISTENT COMPILATION CACHE MISS"
     assert miss in finish(start("--trials=4", "--out", tmp_path / "a", **cache))
     assert miss not in finish(start("--trials=99", "--seed=1", "--out", tmp_path / "b", **cache))
+    # A damaged program is replaced by one that the next run can load.
+    (stored,) = tmp_path.glob("cache/qeclipse-*")
+    stored.write_bytes(stored.read_bytes()[:1000])
+    assert miss in finish(start("--trials=4", "--out", tmp_path / "c", **cache))
+    assert miss not in finish(start("--trials=4", "--out", tmp_path / "d", **cache))
 
 
 @pytest.mark.parametrize("launcher", ["hand", "slurm"])
@@ -91,5 +96,5 @@ def test_reference_grid_against_float64(start, tmp_path):
         finish(start(*grid, "--dtype", dtype, "--out", tmp_path / dtype))
     single, double = qe.load(tmp_path / "float32"), qe.load(tmp_path / "float64")
     assert single.tau.shape == (8, 10, 128) and double.tau.dtype == "float64"
-    assert single.converged.mean() >= 0.999 and double.converged.mean() >= 0.999
+    assert single.converged.all() and double.converged.all()
     assert (single.lower <= double.lower).all() and (double.upper <= single.upper).all()

@@ -6,166 +6,144 @@ bound so far, climbs to τ (Dinkelbach's method). Each iterate w gives both boun
 
     τ >= (bᵀw − rq)/|w|₁,      τ <= |b − αGw|∞ for any α <= r/q, at z = c − αΦᵀw.
 
-Step lengths are Barzilai and Borwein's, so no eigenvalue is estimated. They may raise the
-objective, but only by a share of what earlier steps gained; a step that would spend more is cut to
-the minimiser along its line. That settles well-conditioned problems fastest. One that outlasts it
-goes on with Nesterov's momentum, restarted when it opposes the step. A step costs one product.
+A step costs one product with G. At first it is combined with the last move so as to minimise the
+quadratic over their plane, which is the conjugate gradient method once the active rows are known.
+That may raise the objective, but only by a share of what earlier steps gained. A problem that
+overspends, or outlasts this phase, goes on with Nesterov's momentum, restarted when it opposes.
 """
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._core.arrays import dot, peak, sums
-from ..frame import Frame, Proposal
-from ..result import Limits
+from ..._core.arrays import peak, select, soft, sums
+from .lanes import Lane, Method, Shared
 
-_SPECTRAL_STEPS = 96
+_CONJUGATE_STEPS = 96
 _PATIENCE = 500  # a run has stalled when its gap shrinks by under 2% in 2·steps + this many more
 
 
 class _Scalars(NamedTuple):
     """The loop carries these as one vector: XLA runs a kernel for each array that it updates."""
 
-    lower: Array
-    upper: Array
-    curvature: Array  # along the last step, relative to G's diagonal
+    backlog: Array  # the gap of the last iterate, or zero once the run has ended
+    level: Array  # t
+    carried: Array  # pᵀGp
+    curvature: Array  # what the step length allows for, relative to G's diagonal
     credit: Array  # how far the objective may rise
-    streak: Array  # steps since the momentum was restarted
+    streak: Array  # steps since the momentum was restarted; −1 in the conjugate phase
     milestone: Array  # the gap that counts as progress
     deadline: Array
     steps: Array
 
 
 class _State(NamedTuple):
-    w: Array  # where the next step starts
+    x: Array  # the iterate to try next, or the answer once the run has ended
+    w: Array  # where its step began
     gw: Array
-    last: Array  # where the last one ended, before any cut or momentum
-    g_last: Array
-    best_lower: Array  # the w behind the lower bound
-    best_upper: Array  # the αw behind the upper bound
+    p: Array  # the last move
+    gp: Array
     scalars: Array
 
 
-def _descend(frame: Frame, radius: Array, limits: Limits, start: _State) -> _State:
-    b, used = frame.image, frame.rows.norms > 0
-    diagonal = frame.rows.norms**2
-    inverse = jnp.where(used, 1 / diagonal, 0)
-    flat = 8 * jnp.finfo(b.dtype).eps
-    target, max_steps = frame.target(limits.tol), limits.max_steps.astype(b.dtype)
-
-    scale = frame.scale
-
-    def step(state: _State) -> _State:
-        s = _Scalars(*state.scalars)
-        length = inverse / s.curvature
-        ahead = state.w + (b - state.gw) * length
-        w = ahead - jnp.clip(ahead, -s.lower * length, s.lower * length)
-        gw = frame.rows.gram_product(w)
-        dw, dgw = w - state.w, gw - state.gw
-        moved, bent, onward, square, gain, weight = sums(
-            dw * dw * diagonal,
-            dw * dgw,
-            dw * (w - state.last) * diagonal,
-            w * gw,
-            w * b,
-            jnp.abs(w),
-        )
-
-        q = jnp.sqrt(square)
-        bound = (gain - radius * q) / weight
-        lower = jnp.where(bound > s.lower, bound, s.lower)
-        alpha = jnp.where(lower > 0, radius / q, jnp.minimum(1, radius / q))
-        value = peak(jnp.where(used, b - alpha * gw, 0))
-        upper = jnp.where(value < s.upper, value, s.upper)
-
-        # A share γ of the step changes the objective by at most γ²·bent/2 − γ·descent.
-        descent = s.curvature * moved
-        share = jnp.where(bent / 2 - descent <= s.credit, 1, descent / bent)
-        spectral = s.steps < _SPECTRAL_STEPS
-        streak = jnp.where(spectral | (onward < 0) | (share < 1), 0, s.streak + 1)
-        momentum = streak / (streak + 3)
-        curvature = jnp.where(
-            spectral, bent / moved, jnp.maximum(1.2 * bent / moved, 0.97 * s.curvature)
-        )
-        progress = upper - lower < s.milestone
-        scalars = _Scalars(
-            lower,
-            upper,
-            curvature=jnp.where(bent > flat * moved, curvature, s.curvature),
-            credit=0.9 * (s.credit + share * (descent - share * bent / 2)),
-            streak=streak,
-            milestone=jnp.where(progress, 0.98 * (upper - lower), s.milestone),
-            deadline=jnp.where(progress, 3 * s.steps + _PATIENCE, s.deadline),
-            steps=s.steps + 1,
-        )
-        return _State(
-            state.w + share * dw + momentum * (w - state.last),
-            state.gw + share * dgw + momentum * (gw - state.g_last),
-            w,
-            gw,
-            jnp.where(bound > s.lower, w, state.best_lower),
-            jnp.where(value < s.upper, alpha * w, state.best_upper),
-            jnp.stack(scalars),
-        )
-
-    def running(state: _State) -> Array:
-        s = _Scalars(*state.scalars)
-        return (
-            (s.upper - s.lower > target)
-            & limits.undecided(s.lower, s.upper, scale)
-            & (s.steps < jnp.minimum(s.deadline, max_steps))
-        )
-
-    return lax.while_loop(running, step, start)
-
-
-def _cold(frame: Frame, radius: Array, limits: Limits) -> _State:
-    """Start from the best single row, and from the point of the ball nearest to the origin."""
-    b = frame.image
-    alone = jnp.abs(b) - radius * frame.rows.norms
-    best_row = jnp.where(jnp.arange(b.size) == jnp.argmax(alone), jnp.sign(b), 0)
-    lower, upper = jnp.maximum(jnp.max(alone), 0), peak(b) * (1 - frame.pull_to_origin(radius))
-    # Under shard_map a loop's state must vary with all of its inputs from the start.
-    zero = 0 * (lower + limits.tol + limits.max_steps.astype(b.dtype))
-    scalars = _Scalars(lower, upper, 1 + zero, zero, zero, upper, _PATIENCE + zero, zero)
-    origin = 0 * b + zero
-    return _State(origin, origin, origin, origin, best_row + zero, origin, jnp.stack(scalars))
-
-
-def _warm(frame: Frame, radius: Array, cold: _State, w: Array, gw: Array) -> _State:
-    """Improve a cold start with the solution for another radius, rescaled to this one."""
-    s, b = _Scalars(*cold.scalars), frame.image
-    square, gain, weight = sums(w * gw, w * b, jnp.abs(w))
+def _bounds(shared: Shared, lane: Lane, gw: Array, *totals: Array) -> tuple[Array, Array, Array]:
+    """Both bounds and α, from Gw and the totals wᵀGw, bᵀw and |w|₁."""
+    square, gain, weight = totals
     q = jnp.sqrt(square)
-    bound = (gain - radius * q) / weight
-    alpha = jnp.where(bound > 0, radius / q, jnp.minimum(1, radius / q))
-    w, gw = jnp.where(q > 0, alpha * w, 0), jnp.where(q > 0, alpha * gw, 0)
-    value = peak(jnp.where(frame.rows.norms > 0, b - gw, 0))
-    scalars = s._replace(lower=jnp.fmax(bound, s.lower), upper=jnp.minimum(value, s.upper))
-    return _State(
-        w, gw, w, gw, jnp.where(bound > s.lower, w, cold.best_lower), w, jnp.stack(scalars)
+    lower = jnp.fmax((gain - lane.radius * q) / weight, 0)
+    alpha = jnp.where(lower > 0, lane.radius / q, jnp.minimum(1, lane.radius / q))
+    upper = peak(jnp.where(lane.used(gw.size), shared.image - alpha * gw, 0))
+    return lower, jnp.fmin(upper, lane.ceiling), alpha
+
+
+def _next(shared: Shared, lane: Lane, s: _Scalars, w: Array, gw: Array, answer: Array) -> Array:
+    """The proximal gradient step from w, unless the run has ended with `answer`."""
+    length = jnp.where(lane.used(w.size), shared.inverse, 0) * (1 / s.curvature)
+    return jnp.where(
+        s.backlog > 0, soft(w + (shared.image - gw) * length, s.level * length), answer
     )
 
 
-def propose(frame: Frame, radii: Array, limits: Limits, vectorize: bool) -> Proposal:
-    """Solve for every radius: all at once, or from the last to the first with warm starts."""
-    cold = jax.vmap(lambda radius: _cold(frame, radius, limits))(radii)
+def _start(shared: Shared, lane: Lane, last: _State | None, related: Array | bool) -> _State:
+    """From zero, or from a related lane's answer rescaled, unless one row alone will do."""
+    b, origin = shared.image, jnp.zeros_like(shared.image)
+    alone = jnp.where(lane.used(b.size), jnp.abs(b) - lane.radius * shared.rows.norms, 0)
+    level, row = jnp.maximum(jnp.max(alone), 0), lax.argmax(alone, 0, jnp.int32)
+    answer = jnp.where((lax.iota(jnp.int32, b.size) == row) & (level > 0), jnp.sign(b), 0)
+    backlog, w, gw = lane.backlog(level, lane.ceiling, 0), origin, origin
+    if last is not None:
+        totals = sums(last.w * last.gw, last.w * b, jnp.abs(last.w))
+        lower, upper, alpha = _bounds(shared, lane, last.gw, *totals)
+        useful = related & (backlog > 0) & (totals[0] > 0) & (totals[0] < jnp.inf)
+        warm = alpha * last.w, alpha * last.gw, alpha * last.w, jnp.maximum(lower, level)
+        w, gw, answer, level = select(useful, warm, (w, gw, answer, level))
+        backlog = jnp.where(useful, lane.backlog(lower, upper, 0), backlog)
+    zero = jnp.zeros_like(level)
+    s = _Scalars(backlog, level, zero, zero + 1, zero, zero - 1, backlog, zero + _PATIENCE, zero)
+    return _State(_next(shared, lane, s, w, gw, answer), w, gw, origin, origin, jnp.stack(s))
 
-    def advance(last: tuple[Array, Array], lane: tuple[Array, _State]) -> tuple:
-        radius, start = lane
-        end = _descend(frame, radius, limits, _warm(frame, radius, start, *last))
-        return (end.w, end.gw), end
 
-    if vectorize:
-        end = jax.vmap(lambda radius, start: _descend(frame, radius, limits, start))(radii, cold)
-    else:
-        _, end = lax.scan(advance, (cold.w[0], cold.gw[0]), (radii, cold), reverse=True)
+def _shares(s: _Scalars, moved: Array, along: Array, bent: Array, cross: Array) -> tuple:
+    """The multiples of the step d and of the last move p that make the next move, and the streak.
 
-    first, last = _Scalars(*cold.scalars.T), _Scalars(*end.scalars.T)
-    nearest = jnp.outer(frame.pull_to_origin(radii), frame.center)
-    improved = (last.upper < first.upper)[:, None]
-    pull = jnp.where(improved, dot(end.best_upper, frame.rows.phi), nearest)
-    return Proposal(end.best_lower, -pull, last.steps.astype(jnp.int32))
+    With D for G's diagonal, the arguments are dᵀDd, dᵀDp, dᵀGd and dᵀGp.
+    """
+    line = jnp.where(bent > 0, s.curvature * moved / bent, 1)  # the minimiser along d
+    determinant = bent * s.carried - cross**2
+    plane = moved * s.carried - along * cross, along * bent - moved * cross
+    solved = (bent > 0) & (determinant > 1e-4 * bent * s.carried) & (jnp.minimum(*plane) >= 0)
+    conjugate = select(solved, (plane[0] / determinant, plane[1] / determinant), (line, 0))
+
+    cut = jnp.where(line < 0.5, line, 1)
+    streak = jnp.where((moved + along < 0) | (cut < 1), 0, s.streak + 1)
+    momentum = streak / (streak + 3)
+    return select(s.streak < 0, (*conjugate, -1), (cut + momentum, momentum, streak))
+
+
+def _step(shared: Shared, lane: Lane, state: _State) -> _State:
+    (x, w, gw, p, gp, _), s, b = state, _Scalars(*state.scalars), shared.image
+    gx = shared.rows.gram_product(x)
+    d, gd, diagonal = x - w, gx - gw, shared.rows.norms**2
+    moved, along, bent, cross, slope, *totals = sums(
+        *(d * d * diagonal, d * p * diagonal, d * gd, p * gd),
+        p * (gw - b) + s.level * (jnp.abs(w) - jnp.abs(w - p)),
+        *(x * gx, x * b, jnp.abs(x)),
+    )
+    lower, upper, _ = _bounds(shared, lane, gx, *totals)
+
+    bent = jnp.where(bent > 8 * jnp.finfo(b.dtype).eps * moved, bent, 0)  # or else only rounding
+    onward, back, streak = _shares(s, moved, along, bent, cross)
+    conjugate, rise = s.streak < 0, slope - s.carried / 2  # what the last move cost
+    undo = conjugate & (rise > s.credit) & (s.carried > 0)
+    onward, back = select(undo, (0, -1), (onward, back))
+    switch = conjugate & (undo | (s.steps >= _CONJUGATE_STEPS))
+
+    def advance(w: Array, d: Array, p: Array) -> tuple[Array, Array]:
+        move = onward * d + back * p
+        return w + move, jnp.where(switch, 0, jnp.where(conjugate, move, move - d))
+
+    gap, live = upper - lower, s.backlog > 0
+    # The gap does not fall steadily, so a run that has stalled waits for a good iterate to end on.
+    stalled = s.steps >= jnp.where(gap < 1.2 * s.milestone, 1, 1.3) * s.deadline
+    curvature = jnp.maximum(1.2 * bent / moved, 0.97 * s.curvature)
+    s = _Scalars(
+        backlog=jnp.where(live & ~stalled, lane.backlog(lower, upper, s.steps + 1), 0),
+        level=jnp.maximum(lower, s.level),
+        carried=onward**2 * bent + 2 * onward * back * cross + back**2 * s.carried,
+        curvature=jnp.where((bent > 0) & ~conjugate, curvature, s.curvature),
+        credit=0.9 * (s.credit - rise) + jnp.fmax(lower - s.level, 0) * totals[2],
+        streak=jnp.where(switch, 0, streak),
+        milestone=jnp.where(gap < s.milestone, 0.98 * gap, s.milestone),
+        deadline=jnp.where(gap < s.milestone, 3 * s.steps + _PATIENCE, s.deadline),
+        steps=jnp.where(live, s.steps + 1, s.steps),
+    )
+    (w, p), (gw, gp) = advance(w, d, p), advance(gw, gd, gp)
+    return _State(_next(shared, lane, s, w, gw, x), w, gw, p, gp, jnp.stack(s))
+
+
+def _answer(state: _State) -> tuple[Array, Array]:
+    return state.x, _Scalars(*state.scalars).steps.astype(jnp.int32)
+
+
+propose = Method(_start, _step, lambda state: _Scalars(*state.scalars).backlog, _answer).solve

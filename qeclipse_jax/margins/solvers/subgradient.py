@@ -44,7 +44,7 @@ def descend(
 
     def step(s: _State) -> _State:
         residual = offset + dot(matrix, s.u)
-        row = jnp.argmax(jnp.abs(residual))
+        row = lax.argmax(jnp.abs(residual), 0, jnp.int32)
         rate = jnp.where(s.steps == 0, 1, schedule(s.steps / max_steps)).astype(offset.dtype)
         length = jnp.sign(residual[row]) * rate / jnp.where(norms[row] > 0, norms[row], 1)
         # The average restarts at each power of two, which forgets the early, wild steps.

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._core.arrays import dot
-from ...margins.frame import Rows
+from ...margins.rows import Rows
 
 
 class Lattice(NamedTuple):

@@ -73,6 +73,18 @@ def test_invalid_entries_leave_the_others_alone(method):
     assert (result.tau[3], result.steps[3]) == (clean.tau[3], clean.steps[3])
 
 
+def test_slow_lanes_in_a_narrowing_batch_spoil_no_other():
+    rng = np.random.default_rng(0)
+    phis, radii = rng.standard_normal((300, 6, 10), "f4"), rng.uniform(0, 4, 300).astype("f4")
+    solve = jax.jit(jax.vmap(lambda phi, r: qe.margin(phi, qe.Ball(CENTER, r), max_steps=400)))
+    clean, slow = solve(phis, radii), np.arange(300) % 7 == 0
+    phis[slow] = phis[slow, :1] + 1e-3 * phis[slow]
+    mixed = solve(phis, radii)
+    assert clean.converged.all() and (mixed.steps[slow] == 400).any()
+    assert (mixed.steps == clean.steps)[~slow].all() and mixed.converged[~slow].all()
+    np.testing.assert_allclose(mixed.tau[~slow], clean.tau[~slow], atol=1e-5)
+
+
 def test_new_values_compile_nothing(compilations):
     rng = np.random.default_rng(0)
     qe.margin(rng.random((3, 7)), qe.Ball(rng.random(7), 0.5), tol=1e-4, max_steps=7)
@@ -126,5 +138,5 @@ def test_cuda_export_has_no_callback_and_no_reduced_precision(name):
     text = jax.export.export(jax.jit(KERNELS[name]), platforms=["cuda"])(PHI).mlir_module()
     products = re.findall(r"stablehlo\.(?:dot|convolution).*", text)
     exact = "lhs_precision_type = f32, rhs_precision_type = f32, accumulation_type = f32"
-    assert products and all(exact in line for line in products)
+    assert products and all(exact in line or line.endswith("f64>") for line in products)
     assert not re.search(r"custom_call @\w*callback|stablehlo\.(send|recv|outfeed)|f16|tf32", text)
