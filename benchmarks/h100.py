@@ -19,10 +19,10 @@ from hlo import kernels
 from jax import lax
 from jax.experimental import topologies
 from jax.extend.core import jaxprs_in_params
+from qeclipse_jax.studies.programs import sweep_job
 
-from qeclipse_jax.experiments.chunks import run_chunk
-from qeclipse_jax.experiments.programs import sweep_job
-from qeclipse_jax.experiments.settings import checked_settings
+from qeclipse_jax.trials.runner import run_chunk
+from qeclipse_jax.trials.settings import checked_settings
 
 BYTES_PER_SECOND = 3.0e12  # 90% of the card's peak; no hit in a cache is credited
 OPERATIONS_PER_SECOND = 3.0e13  # about half its peak in float32, and its peak in plain float64

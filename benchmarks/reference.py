@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 import peers
+from qeclipse_jax.studies.programs import sweep_job
 from timing import start, timed
 from versions import command_seconds
 
 import qeclipse_jax as qe
 from qeclipse_jax._core.arrays import dot
-from qeclipse_jax.experiments.programs import sweep_job
-from qeclipse_jax.experiments.settings import checked_settings
-from qeclipse_jax.geometry import draws
+from qeclipse_jax.random import draws
+from qeclipse_jax.trials.settings import checked_settings
 
 TRIALS = 128
 

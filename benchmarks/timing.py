@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from qeclipse_jax.cli.runtime import prepare_jax
-from qeclipse_jax.experiments.devices import core_count
+from qeclipse_jax.trials.devices import core_count
 
 
 def start(as_command=True):

@@ -3,21 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ._released import keep_old_paths
 from ._version import __version__
-from .geometry.embedding import Embedding, draw_embedding
-from .geometry.sets import Ball, Box, ConvexSet, Ellipsoid, Hull, SparseBall
+from .eclipses.front import eclipse
+from .eclipses.verdict import Reason
+from .embedding import Embedding, draw_embedding
 from .margins.front import margin
-from .solvers.eclipse import eclipse
-from .solvers.grid import margin_grid
-from .solvers.verdict import Reason
+from .sets import Ball, Box, ConvexSet, Ellipsoid, Hull, SparseBall
+from .trials.grid import margin_grid
 
 if TYPE_CHECKING:
     from . import plots, theory
-    from .data.certify import certify
-    from .experiments.replay import replay
-    from .experiments.sizing import max_resolution, min_measurements
-    from .experiments.sweep import sweep
+    from .classify.certify import certify
     from .loading import load
+    from .studies.replay import replay
+    from .studies.sizing import max_resolution, min_measurements
+    from .studies.sweep import sweep
 
 __all__ = [
     "Ball",
@@ -46,13 +47,16 @@ __all__ = [
 # These load on first use, so that the kernels bring in none of xarray, pandas and matplotlib.
 _PACKAGES = ("plots", "theory")
 _HOMES = {
-    "certify": ".data.certify",
+    "certify": ".classify.certify",
     "load": ".loading",
-    "max_resolution": ".experiments.sizing",
-    "min_measurements": ".experiments.sizing",
-    "replay": ".experiments.replay",
-    "sweep": ".experiments.sweep",
+    "max_resolution": ".studies.sizing",
+    "min_measurements": ".studies.sizing",
+    "replay": ".studies.replay",
+    "sweep": ".studies.sweep",
 }
+
+
+keep_old_paths()
 
 
 def __getattr__(name: str) -> Any:

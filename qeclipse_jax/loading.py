@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .data.certificate import read_certificate
-from .data.store import FILE_NAME, is_archive
-from .experiments.folder import read_result
+from .classify.certificate import read_certificate
+from .store.certificate import FILE_NAME, is_archive
+from .store.folder import read_result
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -16,10 +16,10 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that a bare checkout will do
 
 import qeclipse_jax as qe
-from qeclipse_jax.experiments.devices import local_devices
-from qeclipse_jax.experiments.settings import checked_settings
-from qeclipse_jax.experiments.throughput import measure
-from qeclipse_jax.solvers.grid import padded_rows
+from qeclipse_jax.studies.throughput import measure
+from qeclipse_jax.trials.devices import local_devices
+from qeclipse_jax.trials.grid import padded_rows
+from qeclipse_jax.trials.settings import checked_settings
 
 BUDGET_SECONDS = 420  # no new batch size is started after this
 

@@ -1,5 +1,6 @@
 """Sets of every kind, and each one restated for CVXPY and in float64 NumPy."""
 
+import os
 from dataclasses import dataclass
 
 import cvxpy as cp
@@ -12,6 +13,8 @@ from scipy.optimize import minimize_scalar
 import qeclipse_jax as qe
 
 KINDS = ("ball", "ellipsoid", "box", "hull", "sparse")
+POSITIONS = ("center", "lower", "upper", "points")
+ROUNDS = int(os.environ.get("QECLIPSE_TEST_ROUNDS", "1"))  # multiplies the property tests
 
 
 @jax.tree_util.register_dataclass
@@ -49,6 +52,37 @@ def pair_problem(kinds, rng, m, n, distance, dtype="float32"):
     centers = origin / 8 + distance * direction / np.linalg.norm(direction), origin / 8
     sets = [make(kind, rng, center, dtype) for kind, center in zip(kinds, centers, strict=True)]
     return rng.standard_normal((m, n)).astype(dtype), *sets
+
+
+def hostile_problem(kinds, rng, m, n, dtype):
+    """Far from the origin, at any scale, and often degenerate or with terms of one sign."""
+    phi, *sets = pair_problem(kinds, rng, m, n, rng.choice([0, 1.5, 3, 6, 30]), "float64")
+    scale, origin = 10 ** rng.uniform(-12, 12), 10 ** rng.uniform(0, 8) * rng.uniform(0.5, 1, n)
+    phi = np.abs(phi) if rng.random() < 0.5 else phi
+    phi[rng.integers(m) :] *= rng.choice([1, 1, 0, 1e-6])
+    keep = rng.random(n) < rng.choice([0, 0.5, 1, 1])  # the coordinates in which the sets extend
+
+    def field(one, name, x):
+        if name in POSITIONS:
+            return scale * (origin + np.where(keep, x, center_of(one)))
+        flat = keep[:, None] if name == "axes" else keep.any()
+        return x if name == "sparsity" else scale * x * flat
+
+    sets = [type(one)(**{k: field(one, k, x) for k, x in vars(one).items()}) for one in sets]
+    return jax.tree.map(lambda x: np.asarray(x, dtype), (phi * 10 ** rng.uniform(-12, 12), *sets))
+
+
+def centred(a, b):
+    """The sets less a point of the second, over a power of two near their size, and that power."""
+    a, b = jax.tree.map(lambda x: wide(x)[0], (a, b))
+    origin = np.atleast_2d(next(iter(vars(b).values())))[0]
+    moved = [
+        {k: x - origin if k in POSITIONS else x for k, x in vars(one).items()} for one in (a, b)
+    ]
+    top = max(np.abs(x).max() for own in moved for k, x in own.items() if k != "sparsity")
+    unit = 2.0 ** np.frexp(top)[1]
+    fields = [{k: x if k == "sparsity" else x / unit for k, x in own.items()} for own in moved]
+    return type(a)(**fields[0]), type(b)(**fields[1]), unit
 
 
 def stack(problems):

@@ -11,17 +11,8 @@ import pytest
 import qeclipse_jax as qe
 
 ROOT = Path(__file__).parents[1]
-LAYERS = [
-    "_core",
-    "geometry",
-    "margins",
-    "solvers",
-    "theory",
-    "experiments",
-    "data",
-    "plots",
-    "cli",
-]
+LAYERS = "_core random quantisers sets embedding margins eclipses theory trials store"
+LAYERS = [*LAYERS.split(), "classify", "studies", "loading", "plots", "cli"]
 PUBLIC = """
 Ball Embedding Reason __version__ draw_embedding eclipse load margin margin_grid plots replay sweep
 Box ConvexSet Ellipsoid Hull SparseBall certify max_resolution min_measurements theory
@@ -46,12 +37,16 @@ assert not {"xarray", "pandas", "matplotlib", "typer"} & set(sys.modules)
 
 
 def test_imports_run_down_the_layout():
+    present = {path.stem for path in (ROOT / "qeclipse_jax").glob("[a-z]*")}
+    assert present == {"py", *LAYERS[1:]}
     for height, layer in enumerate(LAYERS):
-        for file in (ROOT / "qeclipse_jax" / layer).rglob("*.py"):
+        home = ROOT / "qeclipse_jax" / layer
+        for file in home.rglob("*.py") if home.is_dir() else [home.with_suffix(".py")]:
             package = ".".join(file.relative_to(ROOT).parent.parts)
             for name in re.findall(r"from (\.[.\w]*) import", file.read_text("utf-8")):
                 imported = importlib.util.resolve_name(name, package).split(".")[1:2]
-                assert not set(imported) & set(LAYERS[height + 1 :]), (file, name)
+                above = LAYERS[height + 1 :] + ["classify"] * (layer == "studies")
+                assert not set(imported) & set(above), (file, name)
 
 
 def test_docstring_examples():

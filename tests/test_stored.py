@@ -1,23 +1,81 @@
 """Files in each format version, as they were written. Add to them, and never write them again."""
 
+import json
+import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
+import xarray as xr
+from interface import interface
+from stored.cases import CERTIFICATES, LABELS, POINTS, SWEEPS, UNFINISHED
 
 import qeclipse_jax as qe
+from qeclipse_jax.store.bench import write_report
 
 STORED = Path(__file__).parent / "stored"
 
 
-def test_sweep_1_replays_and_grows(tmp_path):
-    ds = qe.load(shutil.copy(STORED / "sweep-1.nc", tmp_path / "sweep.nc"))
-    grid = {"n": 16, "m": [2, 8], "sigma": [1, 8], "delta": [1, 16], "eclipse": True}
-    fresh = qe.sweep(**grid, trials=6)
-    assert set(ds) == set(fresh) and qe.replay(ds, m=8, sigma=8, trial=3)[0].phi.shape == (8, 16)
-    np.testing.assert_allclose(ds.tau, fresh.tau[..., :4], atol=1e-3)
-    np.testing.assert_array_equal(ds.collided, fresh.collided[..., :4])
-    np.testing.assert_array_equal(qe.sweep(**grid, trials=6, out=tmp_path).p_bar, fresh.p_bar)
+@pytest.mark.parametrize("name", SWEEPS)
+def test_a_sweep_opens_replays_and_grows(name, tmp_path):
+    file, options = shutil.copy(STORED / f"{name}.nc", tmp_path / "sweep.nc"), SWEEPS[name]
+    ds, fresh = qe.load(file), qe.sweep(**options, trials=4)
+    assert ds.identical(xr.load_dataset(file)) and ds.tau_min.max() > 1
+    assert set(ds) == set(fresh) and set(ds.attrs) <= set(fresh.attrs)
+    xr.testing.assert_allclose(
+        *(x.drop_vars("steps", errors="ignore") for x in (ds, fresh)), atol=1e-3
+    )
+    emb, a, b = qe.replay(ds, m=8, sigma=8, trial=3, sets=options.get("sets"))
+    assert emb.phi.shape == (8, len(a.center)) and b.radius == 1
+    grown = qe.sweep(**options, trials=6, out=tmp_path)
+    assert grown.p_bar.equals(qe.sweep(**options, trials=6).p_bar)
+
+
+@pytest.mark.parametrize("name", UNFINISHED)
+def test_an_unfinished_folder_resumes(name, tmp_path):
+    folder = shutil.copytree(STORED / name, tmp_path / name)
+    with np.load(next(folder.glob("parts/*.npz"))) as part:
+        saved = np.moveaxis(part["entry_lower"], 0, -1)
+    resumed = qe.sweep(**UNFINISHED[name], trials=6, out=folder)
+    np.testing.assert_array_equal(resumed.lower[..., 3:], saved)
+    np.testing.assert_allclose(resumed.tau, qe.sweep(**UNFINISHED[name], trials=6).tau, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", CERTIFICATES)
+def test_a_certificate_is_written_as_it_was_read(name, tmp_path):
+    cert = qe.load(STORED / f"{name}.npz")
+    assert cert.verify(POINTS, LABELS) and cert.classify(cert.encode(POINTS)).tolist() == LABELS
+    cert.save(tmp_path / "again.npz")
+    files = [dict(np.load(file)) for file in (STORED / f"{name}.npz", tmp_path / "again.npz")]
+    headers = [
+        json.loads(file.pop("header").item()) | {"qeclipse_jax_version": 0} for file in files
+    ]
+    np.testing.assert_equal(*files)
+    assert headers[0] == headers[1]
+
+
+def test_a_bench_report_is_written_as_it_was(tmp_path):
+    old = json.loads((STORED / "bench-1.json").read_text())
+    new = json.loads(write_report(tmp_path / "bench.json", old["n"], old["results"]))
+    assert new.keys() == old.keys() and all(new[k] == old[k] for k in old if "jax_" not in k)
+
+
+def test_pickles_open_and_every_released_call_remains():
+    found = pickle.loads((STORED / "results-1.pickle").read_bytes())
+    assert (
+        found["certificate"].verify(POINTS, LABELS) and found["failed"].failures[0].more_rows_help
+    )
+    assert found["eclipse"].separated and found.pop("reason") is qe.Reason.ROW
+    emb, sets = found.pop("embedding"), found.pop("sets")
+    assert qe.margin(emb.phi, sets[0]).tau == pytest.approx(found["margin"].tau, rel=1e-5)
+    assert list(map(type, sets)) == [qe.Ball, qe.Box, qe.Hull, qe.Ellipsoid, qe.SparseBall]
+
+    now = interface(*found.values())
+    for call, released in json.loads((STORED / "interface-1.json").read_text()).items():
+        assert all(parameter in now[call] for parameter in released), call
+        by_position = [p for p in released if p[1] in ("POSITIONAL_OR_KEYWORD", "argument")]
+        assert now[call][: len(by_position)] == by_position, call
 
 
 def test_certificate_1():

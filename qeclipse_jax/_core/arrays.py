@@ -1,6 +1,6 @@
 """Array helpers for the kernels: one working dtype, full-precision products, safe scaling."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -19,7 +19,13 @@ def is_traced(tree: Any) -> bool:
 
 
 def is_sequence(node: Any) -> bool:
-    return type(node) in (list, tuple, range)
+    """Whether `node` is a list of numbers that stands for one array, not a pytree of several."""
+    if type(node) not in (list, tuple, range):
+        return False
+    try:
+        return (jnp if is_traced(node) else np).asarray(node).dtype != object
+    except (TypeError, ValueError):
+        return False
 
 
 def float_dtype(*trees: Any) -> np.dtype:
@@ -92,6 +98,15 @@ def select(condition: Array, chosen: Tree, other: Tree) -> Tree:
     return jax.tree.map(lambda x, y: jnp.where(condition, x, y), chosen, other)
 
 
+def concatenate(pieces: Iterable[Tree]) -> Tree:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *pieces)
+
+
+def padded_rows(m: int) -> int:
+    """Each shape takes seconds to compile, and below 64 rows a step's cost is constant."""
+    return max(64, 1 << (m - 1).bit_length())
+
+
 def soft(x: Array, threshold: Array) -> Array:
     return x - jnp.clip(x, -threshold, threshold)
 
@@ -105,6 +120,12 @@ def bisect(too_low: Callable[[Array], Array], low: Array, high: Array) -> Array:
 
     zero = 0 * (low + high) * too_low(low)  # under shard_map the state must vary as its inputs do
     return lax.fori_loop(0, jnp.finfo(high.dtype).nmant + 3, halve, (low + zero, high + zero))[1]
+
+
+def when(needed: Array, compute: Callable[[], Tree], otherwise: Tree, inputs: Any) -> Tree:
+    """`lax.cond`, but under vmap too it is skipped unless some entry needs it."""
+    start = varying((needed, otherwise), inputs)
+    return lax.while_loop(lambda s: s[0], lambda s: (~s[0], compute()), start)[1]
 
 
 def varying(state: Tree, inputs: Any) -> Tree:

@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
+from jax.interpreters import mlir
 
 from .arrays import Tree, is_sequence, is_traced
 
@@ -20,17 +22,36 @@ _FAINT = 2.0**-400  # above this, no product of two differences of entries under
 _NO_EXPONENT = -1100  # of zero, below that of any number
 
 
+def _evaluate(*leaves: Array, jaxpr: ClosedJaxpr) -> list[Array]:
+    with jax.enable_x64(True):
+        return jaxpr_as_fun(jaxpr)(*leaves)
+
+
+def _lower(context: Any, *leaves: Any, jaxpr: ClosedJaxpr) -> Any:
+    with jax.enable_x64(True):
+        return mlir.lower_fun(_evaluate)(context, *leaves, jaxpr=jaxpr)
+
+
+# JAX traces some operations again as it lowers them, and by then the caller's setting is back.
+_wide = Primitive("wide")
+_wide.multiple_results = True
+_wide.def_impl(_evaluate)
+_wide.def_effectful_abstract_eval(lambda *_, jaxpr: (jaxpr.out_avals, jaxpr.effects))
+mlir.register_lowering(_wide, _lower)
+
+
 def wide(function: Callable[..., Tree]) -> Callable[..., Tree]:
-    """`function`, run with 64-bit types on. It has no derivative, and returns none of those types.
+    """`function`, run with 64-bit types on. It has no derivative, and closes over no tracer.
 
     Left to itself, `vmap` would trace it again with the caller's setting, and silently narrow it.
-    Lowering does use that setting, and fails on an `argmax` whose index is not int32.
     """
 
     @custom_vmap
     def run(*arguments: Any) -> Tree:
         with jax.enable_x64(True):
-            return function(*arguments)
+            jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        results = _wide.bind(*jax.tree.leaves(arguments), jaxpr=jaxpr)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     @run.def_vmap
     def _(size: int, batched: list[Any], *arguments: Any) -> tuple[Tree, Any]:
@@ -74,6 +95,19 @@ def _opened(x: Any) -> Array:
     return x if x.dtype == jnp.float32 else x.astype(jnp.float64)
 
 
+def _widened(x: Array) -> Array:
+    if x.dtype == jnp.float64:
+        return x
+    bits = lax.bitcast_convert_type(x, jnp.int32)
+    subnormal = jnp.where(bits < 0, -(bits & 0x7FFFFF), bits).astype(jnp.float64) * 2.0**-149
+    return jnp.where(bits & 0x7F800000 == 0, subnormal, x.astype(jnp.float64))
+
+
+def widened(tree: Any) -> Any:
+    """What `as_given` returned, exactly, in float64."""
+    return jax.tree.map(lambda x: _widened(_opened(x)), tree, is_leaf=_is_double)
+
+
 def rounded(tree: Any, dtype: np.dtype) -> Any:
     """What `as_given` returned, as plain arrays of `dtype`. Derivatives pass through."""
     narrow = wide(lambda x: _opened(x).astype(dtype))
@@ -91,14 +125,24 @@ def shifted(x: Array, exponent: Array | int) -> Array:
     return jnp.where(field == 0x7FF, x, jnp.where((field > 0) & (field + exponent > 0), moved, 0))
 
 
-def _parts(x: Array) -> tuple[Array, Array]:
-    """A float64 below 2 in size, and the exponent that scales it to x."""
+def _exponent(x: Array) -> Array:
+    """That of the largest entry, or one above the dtype's greatest if an entry is not finite."""
     info = jnp.finfo(x.dtype)
-    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{info.bits}"))
-    field = (bits >> info.nmant & (1 << info.nexp) - 1).astype(jnp.int32)
-    fraction = (bits & (1 << info.nmant) - 1).astype(jnp.float64) * 2.0**-info.nmant + (field > 0)
-    fraction = jnp.where(jnp.isfinite(x), jnp.where(bits < 0, -fraction, fraction), np.nan)
-    return fraction, jnp.where(fraction == 0, _NO_EXPONENT, jnp.maximum(field, 1) + info.minexp - 1)
+    top = jnp.max(lax.bitcast_convert_type(x, f"int{info.bits}") & 2 ** (info.bits - 1) - 1)
+    exponent = jnp.maximum(top >> info.nmant, 1).astype(jnp.int32) + info.minexp - 1
+    return jnp.where(top == 0, _NO_EXPONENT, exponent)
+
+
+def _scaled(x: Array, exponent: Array) -> tuple[Array, Array]:
+    """x·2^exponent in float64, and whether an entry became faint."""
+    if x.dtype == jnp.float32:
+        power = shifted(jnp.ones((), jnp.float64), jnp.clip(exponent, -1022, 1022))
+        return _widened(x) * power, (exponent < -250) & (_exponent(x) > _NO_EXPONENT)
+    bits = lax.bitcast_convert_type(x, jnp.int64)
+    subnormal, digits = bits >> 52 & 0x7FF == 0, jnp.sign(bits) * (bits & 2**52 - 1)
+    whole = jnp.where(subnormal, digits.astype(jnp.float64), x)
+    value = shifted(whole, jnp.where(subnormal, exponent - 1074, exponent))
+    return value, ((jnp.abs(value) < _FAINT) & (whole != 0)).any()
 
 
 class Normalised(NamedTuple, Generic[Tree]):
@@ -106,22 +150,18 @@ class Normalised(NamedTuple, Generic[Tree]):
 
     value: Tree
     exponent: Array
-    finite: Array  # entries that are not are replaced by zeros
+    finite: Array  # if not, all entries are zero
     faint: Array  # whether some entry is so far below the largest that underflow may lose it
 
 
 def normalised(tree: Tree) -> Normalised[Tree]:
     leaves, structure = jax.tree.flatten(tree, is_leaf=_is_double)
-    parts = [_parts(_opened(leaf)) for leaf in leaves]
-    top = jnp.stack([jnp.max(exponent) for _, exponent in parts]).max()
-    values = [shifted(fraction, exponent - top) for fraction, exponent in parts]
-    faint = [(abs(x) < _FAINT) & (part[0] != 0) for x, part in zip(values, parts, strict=True)]
-    return Normalised(
-        jax.tree.unflatten(structure, [jnp.where(jnp.isnan(x), 0, x) for x in values]),
-        top,
-        jnp.stack([jnp.isfinite(x).all() for x in values]).all(),
-        jnp.stack([x.any() for x in faint]).any(),
-    )
+    leaves = list(map(_opened, leaves))
+    exponents = jnp.stack(list(map(_exponent, leaves)))
+    finite = (exponents < np.array([jnp.finfo(x.dtype).maxexp for x in leaves])).all()
+    values, faint = zip(*(_scaled(x, -exponents.max()) for x in leaves), strict=True)
+    value = jax.tree.unflatten(structure, [jnp.where(finite, x, 0) for x in values])
+    return Normalised(value, exponents.max(), finite, jnp.stack(faint).any())
 
 
 def rounded_down(x: Array, exponent: Array | int, dtype: np.dtype) -> Array:

@@ -1,15 +1,12 @@
 """`qeclipse bench`."""
 
 from functools import partial
-from json import dumps
 from pathlib import Path
 from typing import Annotated
 
-import jax
 import typer
 
 from .._core.checks import check_count
-from .._version import __version__
 from .options import Device, Dimension, Format, Json, list_option, numbers
 from .runtime import prepare_jax
 from .tables import print_table
@@ -43,10 +40,10 @@ def bench(
 ) -> None:
     """Measure this machine's margins a second, by m, batch size, method and dtype."""
     prepare_jax(cache=False)  # so that the compile times are real
-    from ..experiments.devices import local_devices
-    from ..experiments.files import write_atomically
-    from ..experiments.throughput import throughput
     from ..plots import canvas, speed
+    from ..store.bench import write_report
+    from ..studies.throughput import throughput
+    from ..trials.devices import local_devices
 
     batch = batch or ("1,32" if local_devices(device)[0].platform == "cpu" else "64,4096")
     rows = [check_count("m", value) for value in numbers("--m", m, whole=True)]
@@ -62,10 +59,7 @@ def bench(
         seconds=seconds,
     )
     results = table.to_dict("records")
-    header = {"format": "qeclipse_jax.bench", "format_version": 1, "n": n}
-    versions = {"qeclipse_jax_version": __version__, "jax_version": jax.__version__}
-    text = dumps({**header, **versions, "results": results}, indent=2)
-    write_atomically(out / "bench.json", text.encode())
+    text = write_report(out / "bench.json", n, results)
     canvas.save(partial(speed.throughput, table), out / f"bench.{format}", size=(7.5, 4.3))
     if json:
         print(text)

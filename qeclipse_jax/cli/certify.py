@@ -16,7 +16,7 @@ from .runtime import prepare_jax
 from .tables import print_table
 
 if TYPE_CHECKING:
-    from ..data.certificate import Certificate
+    from ..classify.certificate import Certificate
 
 NOT_CERTIFIED = 1
 _MOST_SHOWN = 16  # classes in the terminal's matrix
@@ -63,10 +63,10 @@ def certify(
     1 if not, and 2 for bad input.
     """
     prepare_jax()
-    from ..data.certify import certify as run
-    from ..data.reading import read_data
-    from ..data.store import FILE_NAME
-    from ..data.tables import Dialect
+    from ..classify.certify import certify as run
+    from ..classify.reading import read_data
+    from ..classify.tables import Dialect
+    from ..store.certificate import FILE_NAME
 
     if out is not None and (out / FILE_NAME).exists() and not overwrite:
         raise ValueError(f"{out / FILE_NAME} exists; give another --out, or --overwrite")
@@ -112,7 +112,7 @@ def _summary(cert: "Certificate") -> dict[str, Any]:
 
 
 def _report(cert: "Certificate") -> None:
-    from ..data.inputs import printable
+    from ..classify.inputs import printable
 
     if cert.table is not None:
         rows = [

@@ -2,9 +2,15 @@
 
 import math
 import re
-from typing import Annotated, Literal
+from collections.abc import Callable
+from dataclasses import Field
+from functools import partial
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, Literal
 
 import typer
+
+from ..trials.settings import DECLARED
 
 _MOST_VALUES = 10**6
 LISTS = (
@@ -12,10 +18,6 @@ LISTS = (
     "(steps of 8) or 2:256:x2 (factors of 2)."
 )
 
-Dimension = Annotated[int, typer.Option(help="Dimension of the classes.")]
-Radii = Annotated[str, typer.Option(metavar="R1,R2", help="Radii of the two balls.")]
-Seed = Annotated[int, typer.Option(help="Seed of the draws.")]
-Effort = Annotated[float, typer.Option(help="Scales the search for each true eclipse.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
 Format = Annotated[Literal["png", "pdf", "svg"], typer.Option(help="Format of the figures.")]
 Device = Annotated[Literal["auto", "cpu", "gpu"], typer.Option(help="Where to run.")]
@@ -24,6 +26,35 @@ Quantile = Annotated[float | None, typer.Option(help="Plot this quantile of tau,
 
 def list_option(text: str) -> typer.models.OptionInfo:
     return typer.Option(metavar="LIST", help=text)
+
+
+def _flag(setting: Field) -> Any:
+    """The annotation that makes a flag of one of a sweep's settings."""
+    about, kind = setting.metadata, setting.type
+    if "text" in about:
+        return Annotated[str, list_option(about["help"])]
+    kind = Literal[about["choices"]] if "choices" in about else kind
+    names = [f"--{setting.name}"] * (kind is bool)  # so that there is no --no-eclipse
+    return Annotated[kind, typer.Option(*names, help=about["help"])]
+
+
+_FLAGS = {setting.name: _flag(setting) for setting in DECLARED}
+Dimension = Annotated[int, *_FLAGS["n"].__metadata__]
+Radii = Annotated[str, *_FLAGS["radii"].__metadata__]
+Seed = Annotated[int, *_FLAGS["seed"].__metadata__]
+Effort = Annotated[float, *_FLAGS["effort"].__metadata__]
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command that takes `**settings` a flag for each of a sweep's."""
+    flag = partial(Parameter, kind=Parameter.POSITIONAL_OR_KEYWORD)
+    flags = [
+        flag(own.name, default=own.metadata.get("text", own.default), annotation=_FLAGS[own.name])
+        for own in DECLARED
+    ]
+    *others, _ = signature(command).parameters.values()
+    vars(command)["__signature__"] = Signature([*flags, *others])
+    return command
 
 
 def fraction(flag: str, text: str) -> tuple[int, int]:

@@ -23,8 +23,8 @@ def plot(
     ] = False,
 ) -> None:
     """Draw the figures of a saved sweep again."""
-    from ..experiments.folder import read_result
     from ..plots.report import write_figures
+    from ..store.folder import read_result
 
     ds = read_result(path)
     folder = out or (path if path.is_dir() else path.parent)

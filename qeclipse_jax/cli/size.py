@@ -34,16 +34,16 @@ def size(
     pair = tuple(numbers("--radii", radii))
     check_radii(pair)
     prepare_jax()
-    from ..experiments import sizing
-    from ..experiments.pairs import Pair
-    from ..experiments.settings import MAX_REDUCED_N
+    from ..studies import sizing
+    from ..studies.subject import Subject
+    from ..trials.settings import MAX_REDUCED_N
 
     balls = {"n": check_count("n", n, most=MAX_REDUCED_N), "sigma": sigma, "radii": pair}
     answers = _theory(balls, delta, eta)
     try:
         simulated = asdict(
             sizing.measurements_for(
-                Pair.of_balls(n, sigma + sum(pair), pair),
+                Subject.of_balls(n, sigma + sum(pair), pair),
                 delta=delta,
                 eta=eta,
                 eclipse=eclipse,
@@ -52,7 +52,9 @@ def size(
                 max_m=max_m,
                 effort=effort,
                 progress=True,
-                **sizing.run_options(seed, "float32", device),
+                seed=seed,
+                dtype="float32",
+                device=device,
             )
         )
     except sizing.TooRare as refusal:

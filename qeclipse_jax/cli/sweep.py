@@ -3,24 +3,21 @@
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import jax
 import numpy as np
 import typer
 
+from ..trials.settings import DECLARED
 from .cluster import join
 from .options import (
     Device,
-    Dimension,
-    Effort,
     Format,
     Quantile,
-    Radii,
-    Seed,
     fraction,
-    list_option,
     numbers,
+    with_settings,
 )
 from .runtime import prepare_jax
 from .tables import print_table
@@ -32,30 +29,9 @@ _TABLE_SIDE = 10
 _TABLES = 5
 
 
+@with_settings
 def sweep(
-    n: Dimension = 256,
-    m: Annotated[str, list_option("Rows of the embedding.")] = "2:256:x2",
-    sigma: Annotated[str, list_option("Distances between the balls.")] = "1:512:x2",
-    radii: Radii = "1,1",
-    delta: Annotated[str, list_option("Resolutions of the quantiser.")] = "1",
     trials: Annotated[int, typer.Option(help="Random embeddings for each cell.")] = 128,
-    seed: Seed = 0,
-    method: Annotated[
-        Literal["auto", "dual", "subgradient"], typer.Option(help="Solver.")
-    ] = "auto",
-    tol: Annotated[float | None, typer.Option(help="Relative gap (1e-5; float64: 1e-9).")] = None,
-    max_steps: Annotated[int | None, typer.Option(help="Most steps for one margin.")] = None,
-    dtype: Annotated[Literal["float32", "float64"], typer.Option(help="Precision.")] = "float32",
-    sampler: Annotated[
-        Literal["dense", "reduced"], typer.Option(help="reduced: the same law, at any n.")
-    ] = "dense",
-    keep: Annotated[
-        Literal["all", "counts"], typer.Option(help="Every trial, or only counts and minima.")
-    ] = "all",
-    eclipse: Annotated[
-        bool, typer.Option("--eclipse", help="Also decide the true eclipse, with dithers.")
-    ] = False,
-    effort: Effort = 1.0,
     out: Annotated[Path, typer.Option(help="Folder for the results.")] = Path("qeclipse-sweep"),
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Discard results made with other settings.")
@@ -76,6 +52,7 @@ def sweep(
     process: Annotated[
         str | None, typer.Option(metavar="I/N", help="With --coordinator: this is process I of N.")
     ] = None,
+    **settings: Any,
 ) -> None:
     """Run a Monte Carlo sweep. With no options, it is the paper's experiment.
 
@@ -83,33 +60,22 @@ def sweep(
     """
     if quantile is not None and not 0 <= quantile <= 1:
         raise ValueError(f"--quantile must lie between 0 and 1, got {quantile}")
-    if quantile is not None and keep == "counts":
+    if quantile is not None and settings["keep"] == "counts":
         raise ValueError("--quantile needs every trial, so it cannot go with --keep counts")
-    rows, sigmas = numbers("--m", m, whole=True), numbers("--sigma", sigma)
-    balls, deltas = numbers("--radii", radii), numbers("--delta", delta)
+    for own in DECLARED:
+        if "text" in own.metadata:
+            whole = own.type == tuple[int, ...]
+            settings[own.name] = numbers(f"--{own.name}", settings[own.name], whole=whole)
     share = None if shard is None else fraction("--shard", shard)
     prepare_jax()
     if distributed or coordinator or process:
         join(coordinator, process)
-    from ..experiments.sweep import sweep as run
+    from ..studies.sweep import sweep as run
 
     began = time.perf_counter()
     ds = run(
-        n=n,
-        m=rows,
-        sigma=sigmas,
-        radii=balls,
-        delta=deltas,
+        **settings,
         trials=trials,
-        seed=seed,
-        method=method,
-        tol=tol,
-        max_steps=max_steps,
-        dtype=dtype,
-        sampler=sampler,
-        keep=keep,
-        eclipse=eclipse,
-        effort=effort,
         out=out,
         overwrite=overwrite,
         shard=share,

@@ -1,18 +1,20 @@
 """The proof of a bracket, for any set. `docs/method.md` gives the argument that this code follows.
 
 A solver only proposes multipliers and a point, and both bounds are computed again here from Φ, in
-float64. Call it inside `wide`, on normalised numbers: entries of Φ and of the set below about 2.
+float64. Call it inside `wide`, on normalised numbers: entries of Φ and of the sets below about 2.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import Leaf, dot, sums
+from .._core.arrays import dot, select, sums
 from .._core.wide import rounded_down, rounded_up, shifted
-from .result import Bracket, Margin
+from ..sets.base import Lift
+from .result import Bracket
 
 EPS = float(np.finfo(np.float64).eps)
 _TINY = float(np.finfo(np.float64).tiny)
@@ -22,6 +24,11 @@ _UNDERFLOW = 2.0**-400  # above all that a bound can lose to flushed subnormals
 def length(x: Array) -> Array:
     """The norm along the last axis, rounded up where its squares underflow."""
     return jnp.sqrt(jnp.sum(x * x, axis=-1) + x.shape[-1] * _TINY)
+
+
+def rounding(shape: tuple[int, ...], terms: int = 0) -> float:
+    """θ: the relative error of sums over Φ's rows, its columns and `terms` more, in any order."""
+    return (sum(shape) + terms + 16) * EPS
 
 
 class View(NamedTuple):
@@ -39,100 +46,116 @@ class View(NamedTuple):
         entries = phi.astype(float)
         terms = entries * center[None]
         image, spread, squares = sums(terms, jnp.abs(terms), entries * entries)
-        norms = jnp.sqrt(squares + center.size * _TINY)
-        return cls(phi, center, image, spread, norms, jnp.asarray(faint))
+        return cls(phi, center, image, spread, jnp.sqrt(squares), jnp.asarray(faint))
 
     def leading(self, size: int) -> "View":
         phi, center, image, spread, norms, faint = self
         return View(phi[:size], center, image[:size], spread[:size], norms[:size], faint)
 
-    def scale(self, used: Array) -> Array:
+    def scale(self, used: Array | bool = True) -> Array:
         """What `tol` is relative to."""
         return jnp.max(jnp.where(used, jnp.maximum(jnp.abs(self.image), self.spread / 8), 0))
 
+    def error(self, extent: Array, terms: int = 0) -> Array:
+        """For each row, a bound on the rounding of Φ(c + x), given the size of the terms of Φx."""
+        total = self.spread + extent
+        underflow = jnp.where((total > 0) | self.faint, _UNDERFLOW, 0)
+        return rounding(self.phi.shape, terms) * total + underflow
+
 
 class Evidence(NamedTuple):
-    """What a kind of set makes of a proposal. Below, x is a point of the set, less c."""
+    """What a set makes of a proposal. Below, x is a point of the set, less c."""
 
-    dual: Array  # λ, with |λ|₁ <= 1, and zero on rows that are not used
+    dual: Array  # λ, zero on rows that are not used
     support: Array  # the largest −λᵀΦx
-    extent: Array  # for each row, a bound on the sum of the sizes of Φx's terms, for every x
+    extent: Array  # for each row, a bound on the summed sizes of Φx's terms, whatever x
+    error: Array  # and on the rounding of Φ(c + x)
     move: Array  # one x
     moved: Array  # Φx for that x
-    moved_extent: Array  # and the bound for it alone
-    shrink: Array  # a p from 0 to 1, for which p·c is in the set
+    moved_size: Array  # at least |Φ||x|
 
 
 class Proof(NamedTuple):
     lower: Array
     upper: Array
     scale: Array
-    z: Leaf
-    dual: Leaf
+    vanishes: Array  # Φc and the upper bound are both below the rounding of the set's own size
 
     def bracket(self, steps: Array, tol: Array, exponent: Array | int) -> Bracket:
         """Scale by 2^exponent, and round outward to `tol`'s dtype."""
         lower = rounded_down(self.lower, exponent, tol.dtype)
         upper = rounded_up(self.upper, exponent, tol.dtype)
         low, high = (shifted(x.astype(jnp.float64), -exponent) for x in (lower, upper))
-        return Bracket(lower, lower, upper, steps, high - low <= tol * self.scale)
-
-    def margin(self, steps: Array, tol: Array, matrix_exponent: Array, exponent: Array) -> Margin:
-        """Undo the normalisation of Φ and of the set."""
-        bracket = self.bracket(steps, tol, matrix_exponent + exponent)
-        z, dual = shifted(self.z, exponent).astype(tol.dtype), self.dual.astype(tol.dtype)
-        return Margin(**vars(bracket), z=z, dual=dual)
+        return Bracket(lower, lower, upper, steps, (high - low <= tol * self.scale) | self.vanishes)
 
 
-def certify(view: View, used: Array, evidence: Evidence, dtype: np.dtype, terms: int = 0) -> Proof:
-    """Bracket the margin under the `used` rows. The set's own sums have at most `terms` terms."""
-    b, size, dual = view.image, jnp.abs(view.image), evidence.dual
-    theta, unit = (sum(view.phi.shape) + terms + 16) * EPS, float(jnp.finfo(dtype).eps) / 2
+def certify(view: View, used: Array | bool, evidence: Evidence, dtype: np.dtype) -> Proof:
+    """Bracket the margin under the `used` rows, for results of this dtype."""
+    b, dual, unit = view.image, evidence.dual, float(jnp.finfo(dtype).eps) / 2
 
-    def error(extent: Array | float) -> Array:
-        # The share in `unit` covers the rounding of z and λ, and of a sweep's replayed centre.
-        total = view.spread + extent
-        underflow = jnp.where((total > 0) | view.faint, _UNDERFLOW, 0)
-        return theta * total + unit * (total + 3 * size) + underflow
+    def largest(x: Array) -> Array:
+        return jnp.max(jnp.where(used, jnp.where(jnp.isnan(x), np.inf, x), 0))
 
-    lower = jnp.sum(dual * b - jnp.abs(dual) * error(evidence.extent)) - evidence.support
-    at_point = jnp.abs(b + evidence.moved) + error(evidence.moved_extent)
-    at_point = jnp.max(jnp.where(used, jnp.where(jnp.isnan(at_point), np.inf, at_point), 0))
-    at_center = evidence.shrink * jnp.max(jnp.where(used, size + error(0), 0))
+    # The shares in `unit` keep the bracket true of z as rounded, and of a sweep's replayed centre.
+    error = evidence.error + unit * (view.spread + 3 * jnp.abs(b))
+    gain, weight = sums(dual * b - jnp.abs(dual) * error, jnp.abs(dual))
+    lower = (gain - evidence.support) / jnp.maximum(weight, 1)
+    upper = largest(jnp.abs(b + evidence.moved) + error + unit * evidence.moved_size)
 
-    shown, closer = lower > 0, at_point < at_center
-    return Proof(
-        lower=jnp.where(shown, lower, 0),
-        upper=jnp.where(closer, at_point, at_center),
-        scale=view.scale(used),
-        z=jnp.where(closer, view.center + evidence.move, evidence.shrink * view.center),
-        dual=jnp.where(shown, dual, 0),
-    )
+    least = 4 * (unit + rounding(view.phi.shape)) * largest(evidence.extent) + 2 * _UNDERFLOW
+    vanishes = (jnp.maximum(upper, largest(jnp.abs(b))) <= least) & (least < np.inf)
+    # The bounds can cross only if a user's `support` and `project` describe different sets.
+    crossed = lower > upper
+    lower, upper = jnp.where((lower > 0) & ~crossed, lower, 0), jnp.where(crossed, np.inf, upper)
+    return Proof(lower, upper, view.scale(used), vanishes & ~crossed)
 
 
-def ball_shrink(center: Array, radius: Array, dtype: np.dtype) -> Array:
-    """The p at which p·c enters the ball, rounded up."""
-    doubt = (center.size + 16) * EPS + 2 * float(jnp.finfo(dtype).eps)
-    return jnp.maximum(1 - (1 - doubt) * radius / length(center), 0)
-
-
-def ball_evidence(view: View, radius: Array, weights: Array, dtype: np.dtype) -> Evidence:
-    """One vector w proposes both: λ is its direction, and z lies from c towards c − Φᵀw."""
+def _direction(weights: Array) -> tuple[Array, Array]:
     weight = jnp.sum(jnp.abs(weights))
-    dual = weights / jnp.where(weight > 0, weight, 1)
-    phi = view.phi.astype(float)
+    return weights / jnp.where(weight > 0, weight, 1), weight
+
+
+def set_error(view: View, lifts: Sequence[Lift]) -> tuple[Array, Array]:
+    """The extent and the error of a sum of sets."""
+    size = jnp.abs(view.phi)
+    extent = jnp.stack([lift.extent(size) for lift in lifts]).sum(axis=0)
+    blur = sum(lift.domain.blur(size * lift.axes[None]) for lift in lifts if lift.axes.ndim == 1)
+    return extent, view.error(extent, max(lift.terms for lift in lifts)) + blur
+
+
+def set_evidence(
+    view: View, lifts: Sequence[Lift], weights: Array, points: Sequence[Array], dtype: np.dtype
+) -> tuple[Evidence, list[Array]]:
+    """For a sum of sets, from any multipliers and any u for each. Also each u, repaired."""
+    info = jnp.finfo(dtype)
+    dual = lax.reduce_precision(_direction(weights.astype(float))[0], info.nexp, info.nmant)
+    normal = dot(dual, view.phi)
+    points = [
+        lift.domain.repair(jnp.where(jnp.abs(u) < 2.0**100, u, 0).astype(float))
+        for lift, u in zip(lifts, points, strict=True)
+    ]
+    move = jnp.stack(list(map(Lift.move, lifts, points))).sum(axis=0)
+    support = jnp.stack([lift.reach(-normal) for lift in lifts]).sum()
+    moved = dot(view.phi, move), dot(jnp.abs(view.phi), jnp.abs(move))
+    return Evidence(dual, support, *set_error(view, lifts), move, *moved), points
+
+
+def ball_evidence(view: View, used: Array | bool, radius: Array, weights: Array) -> Evidence:
+    """For a ball, from one vector w. z lies from c towards c − Φᵀw, or else towards the origin."""
+    b, phi = view.image, view.phi.astype(float)
+    dual, weight = _direction(jnp.where(used, weights, 0))
     normal = dot(dual, phi)
     size = length(normal)
     # Folded into the product, a later transposition would triple its time on a CPU.
     pulled = lax.optimization_barrier(dot(phi, normal))
-    apart = jnp.sum(dual * view.image) > radius * size
+    apart = jnp.sum(dual * b) > radius * size
     step = jnp.where(apart, radius / size, jnp.minimum(radius / size, weight))
-    return Evidence(
-        dual=dual,
-        support=radius * size,
-        extent=radius * view.norms,
-        move=-step * normal,
-        moved=-step * pulled,
-        moved_extent=step * size * view.norms,
-        shrink=ball_shrink(view.center, radius, dtype),
+    share = jnp.minimum(radius / length(view.center), 1)
+    excess = jnp.abs(b - step * pulled) - (1 - share) * jnp.max(jnp.where(used, jnp.abs(b), 0))
+    move = select(
+        ((excess < 0) | ~jnp.asarray(used)).all(),
+        (-step * normal, -step * pulled, step * size * view.norms),
+        (-share * view.center, -share * b, share * view.spread),
     )
+    extent = radius * view.norms
+    return Evidence(dual, radius * size, extent, view.error(extent), *move)

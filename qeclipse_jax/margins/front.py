@@ -2,40 +2,29 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.arrays import Numbers, cast, dot, float_dtype, is_traced, norm
+from .._core.arrays import Numbers, dot, float_dtype, select, when
 from .._core.checks import check_rank
-from .._core.wide import as_given, rounded, wide
-from ..geometry.sets import Ball, ConvexSet
-from ..geometry.sets.base import LiftedSet
-from ..geometry.sets.custom import check_set
-from .balls import ball_margin
-from .general.pair import pair_margin
-from .result import Limits, Margin, checked_limits, with_derivative
+from .._core.wide import as_given, rounded, shifted
+from ..sets.base import ConvexSet, LiftedSet
+from ..sets.custom import check_set, lifted
+from .certify import Evidence, Proof, certify, set_evidence
+from .derivative import with_derivative
+from .result import Limits, Margin, checked_limits, voided
+from .scene import Scene
+from .solvers import SOLVERS, Solver, chosen
 
 
-def check_sets(n: int, *sets: ConvexSet) -> None:
+def checked_sets(n: int, *sets: ConvexSet) -> list[LiftedSet]:
     for name, one in zip("ab", sets, strict=False):
         if (size := check_set(name, one)) != n:
             raise ValueError(f"{name} has dimension {size}, but phi has {n} columns")
-
-
-def near_origin(a: Any, b: Any) -> tuple[Any, Any]:
-    """Move both sets in float64. Far from the origin, rounding them to float32 would blur them."""
-    if not (isinstance(a, LiftedSet) and isinstance(b, LiftedSet)):
-        return a, b
-    first, second = ([getattr(one, name) for name in one.POSITIONS] for one in (a, b))
-    if is_traced([first, second]) or all(isinstance(x, Array) for x in first + second):
-        return a, b
-    with np.errstate(all="ignore"):  # input that is not finite is answered with NaN
-        origin = np.vstack(second).mean(axis=0, dtype=float)
-        a, b = (one.moved(lambda x: np.asarray(x, float) - origin) for one in (a, b))
-    return a, b
+    return [lifted(as_given(one)) for one in sets]
 
 
 def margin(
@@ -51,42 +40,84 @@ def margin(
 
     If τ > δ, no point of `a` shares a signature with a point of `b`, whatever the dither.
 
+    >>> from qeclipse_jax import Ball
     >>> round(float(margin([[1, 0], [0, 1]], Ball([3, 1], 0.5)).tau), 4)
     2.5
 
     Args:
         phi: the (m, n) matrix.
         a, b: the two classes. With `b=None`, `a` is their difference set.
-        method: "auto" or "dual", which both pick the fast method for these sets, or the slow
-            baseline "subgradient".
+        method: "auto" or "dual", which both pick the fast method for these sets; "interior" or
+            "splitting" by name; or the slow baseline "subgradient".
         tol: the relative gap to reach: 1e-5 in float32 and 1e-9 in float64 unless given.
         max_steps: 20,000 unless given, or 4,000 for "subgradient".
 
-    Only `tau` has a derivative, and only a first one. It is 0 where τ = 0.
+    Only `tau` has a derivative, which is 0 where τ = 0. Asking for a second one raises an error.
     """
-    check_sets(check_rank("phi", phi, 2)[1], *([a] if b is None else [a, b]))
-    dtype = float_dtype(phi, a, b)
-    limits = checked_limits(method, tol, max_steps, dtype)
-    if not _are_balls(a, b):
-        a, b = (cast(one, dtype) for one in near_origin(a, b))
-        phi = cast(phi, dtype)
-    return any_margin(as_given(phi), as_given(a), as_given(b), limits, method)
+    sets = checked_sets(check_rank("phi", phi, 2)[1], *([a] if b is None else [a, b]))
+    solver = SOLVERS[chosen(method, list(map(type, sets)))]
+    limits = checked_limits(tol, max_steps, solver.max_steps, float_dtype(phi, a, b))
+    return any_margin(solver, as_given(phi), sets, limits)
 
 
-def _are_balls(a: ConvexSet, b: ConvexSet | None) -> bool:
-    return type(a) is Ball and (b is None or type(b) is Ball)
+class Solved(NamedTuple):
+    proof: Proof
+    evidence: Evidence
+    points: list[Array]  # each set's u at the upper bound
+    steps: Array
 
 
-@partial(jax.jit, static_argnums=4)
-def any_margin(phi: Any, a: Any, b: Any, limits: Limits, method: str) -> Margin:
-    if not _are_balls(a, b):
-        return pair_margin(phi, a, b, limits, method)[0]
-    result = wide(partial(ball_margin, method=method))(phi, a, b, limits)
-    # Danskin's theorem: τ varies as λᵀΦz does with the saddle point held fixed in the balls.
-    phi, a, b = rounded((phi, a, b), limits.tol.dtype)
-    normal = lax.stop_gradient(dot(result.dual, phi))
-    center, radius = (
-        (a.center, a.radius) if b is None else (a.center - b.center, a.radius + b.radius)
+def prove(solver: Solver, scene: Scene, limits: Limits) -> Solved:
+    (view, lifts), (tol, steps, threshold) = scene.difference(), limits
+    threshold = None if threshold is None else scene.measured(threshold)
+    limits = Limits(tol, jnp.where(scene.valid, steps, 0), threshold)
+
+    def attempt(limits: Limits) -> Solved:
+        weights, points, steps = solver.propose(view, lifts, limits)
+        evidence, points = set_evidence(view, lifts, weights, points, tol.dtype)
+        return Solved(certify(view, True, evidence, tol.dtype), evidence, points, steps)
+
+    first = attempt(limits)
+    if not solver.retries or tol.dtype == jnp.float64:
+        return first
+
+    def again() -> Solved:
+        second = attempt(Limits(tol.astype(float), limits.max_steps - first.steps, threshold))
+        gaps = [one.proof.upper - one.proof.lower for one in (first, second)]
+        return select(gaps[1] < gaps[0], second, first)._replace(steps=first.steps + second.steps)
+
+    proof, (below, above) = first.proof, limits.window(first.proof.scale)
+    short = (
+        ~proof.bracket(first.steps, tol, 0).converged
+        & (proof.upper > below)
+        & (proof.lower < above)
     )
-    surrogate = dot(result.dual, dot(phi, result.z)) + dot(normal, center) - norm(normal) * radius
+    hopeful = (first.steps < limits.max_steps) & (tol > 8 * jnp.finfo(tol.dtype).eps)
+    return when(short & hopeful, again, first, (scene, limits))
+
+
+def _margin(solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits) -> tuple[Margin, Any]:
+    """Also each set's u at the upper bound, and its point there."""
+    scene, dtype = Scene.of(phi, sets), limits.tol.dtype
+    proof, evidence, points, steps = prove(solver, scene, limits)
+    bracket = proof.bracket(steps, limits.tol, scene.matrix_exponent + scene.exponent)
+    z = shifted(scene.difference()[0].center + evidence.move, scene.exponent).astype(dtype)
+    dual = jnp.where(bracket.lower > 0, evidence.dual, 0).astype(dtype)
+    places = [
+        (u.astype(dtype), scene.placed(lift.center + lift.move(u)).astype(dtype))
+        for lift, u in zip(scene.lifts, points, strict=True)
+    ]
+    return voided(Margin(**vars(bracket), z=z, dual=dual), scene.valid), places
+
+
+@partial(jax.jit, static_argnums=0)
+def any_margin(solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits) -> Margin:
+    """`margin`, for what `as_given` returns."""
+    result, places = solver.kernel(_margin)(phi, sets, limits)
+    # Danskin's theorem: τ varies as λᵀΦz does, with the saddle point held in its place in the sets.
+    phi, sets = rounded((phi, sets), limits.tol.dtype)
+    normal = lax.stop_gradient(dot(result.dual, phi))
+    surrogate = dot(result.dual, dot(phi, result.z))
+    for one, sign, place in zip(sets, (-1, 1), places, strict=False):
+        surrogate -= one.held_support(sign * normal, *place)
     return replace(result, tau=with_derivative(result.tau, surrogate))

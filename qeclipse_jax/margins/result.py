@@ -6,12 +6,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from .._core.arrays import Numbers, Tree, is_traced, select
-from .._core.checks import check_choice, check_count, check_positive, check_rank
-
-METHODS = ("auto", "dual", "subgradient")
+from .._core.checks import check_count, check_positive, check_rank
 
 
 @jax.tree_util.register_dataclass
@@ -21,10 +19,10 @@ class Bracket:
 
     Attributes:
         tau: `lower`, with τ's derivative. Exactly 0 where no separation is shown.
-        lower, upper: the bounds, widened by a rounding allowance. NaN for invalid input.
+        lower, upper: the bounds, proved for the inputs as given. NaN for invalid input.
         steps: the steps that the solver took.
         converged: whether `upper - lower <= tol * max(|Φc|∞, ||Φ||c||∞ / 8)`, c being the
-            difference of the centres.
+            difference of the centres, or Φc and `upper` both vanish beside the sets' own size.
     """
 
     tau: Array
@@ -58,42 +56,35 @@ class Limits(NamedTuple):
     max_steps: Array
     threshold: Array | None = None  # a solver may stop once it knows which side of this τ is on
 
-    def undecided(self, lower: Array, upper: Array, scale: Array) -> Array | bool:
+    def window(self, scale: Array) -> tuple[Array, Array]:
+        """A solver may stop with an upper bound below the first, or a lower above the second."""
         if self.threshold is None:
-            return True
-        room = self.tol * scale  # for the rounding allowance
-        return (lower < self.threshold + room) & (upper > self.threshold - room)
+            return jnp.full_like(scale, -np.inf), jnp.full_like(scale, np.inf)
+        return self.threshold - self.tol * scale, self.threshold + self.tol * scale
+
+
+class Proposal(NamedTuple):
+    """What a solver returns. Any values give a true bracket."""
+
+    dual: Array  # its direction is λ
+    points: list[Array]  # a u for each set
+    steps: Array
 
 
 def default_tol(dtype: np.dtype | str) -> float:
     return 1e-9 if np.dtype(dtype) == np.float64 else 1e-5
 
 
-def default_steps(method: str) -> int:
-    return 4_000 if method == "subgradient" else 20_000
-
-
 def checked_limits(
-    method: str, tol: Numbers | None, max_steps: Array | int | None, dtype: np.dtype
+    tol: Numbers | None, max_steps: Array | int | None, default_steps: int, dtype: np.dtype
 ) -> Limits:
-    check_choice("method", method, METHODS)
     tol = default_tol(dtype) if tol is None else tol
-    max_steps = default_steps(method) if max_steps is None else max_steps
+    max_steps = default_steps if max_steps is None else max_steps
     check_rank("tol", tol, 0)
     check_positive("tol", tol)
     if not is_traced(max_steps):
         max_steps = check_count("max_steps", max_steps, least=0, most=10**7)
     return Limits(jnp.asarray(tol, dtype), jnp.asarray(max_steps, jnp.int32))
-
-
-def rescaled(result: Margin, matrix_scale: Array | float, set_scale: Array) -> Margin:
-    """Undo the normalisation of Φ and of the sets. The bracket survives over- and underflow."""
-    info = jnp.finfo(result.lower.dtype)
-    scale = matrix_scale * set_scale
-    lower = jnp.where(result.lower > 0, jnp.minimum(result.lower * scale, info.max), 0)
-    upper = jnp.where(result.upper > 0, jnp.maximum(result.upper * scale, info.tiny), 0)
-    converged = result.converged & jnp.isfinite(upper)
-    return Margin(lower, lower, upper, result.steps, converged, result.z * set_scale, result.dual)
 
 
 def voided(result: Tree, valid: Array) -> Tree:
@@ -103,14 +94,3 @@ def voided(result: Tree, valid: Array) -> Tree:
         result,
     )
     return select(valid, result, blank)
-
-
-@jax.custom_jvp
-def with_derivative(value: Array, surrogate: Array) -> Array:
-    """`value`, with the derivative of `surrogate`."""
-    return value
-
-
-@with_derivative.defjvp
-def _surrogate_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
-    return lax.stop_gradient(primals[0]), tangents[1]

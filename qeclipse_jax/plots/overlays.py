@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from ..experiments import fits
+from ..studies import fits
 from ..theory import critical_applies, critical_measurements
 
 _RULE: dict = {"color": "#c2185b", "linestyle": "--", "linewidth": 1, "zorder": 2.8}
@@ -41,8 +41,8 @@ def level_curves(ax: Axes, tau: xr.DataArray) -> None:
 
 
 def transition(ax: Axes, ds: xr.Dataset, delta: float) -> None:
-    if "radii" not in ds.attrs:
-        raise ValueError("the theory is for balls, and this sweep was given other sets")
+    if "radii" not in ds.attrs or ds.attrs.get("ensemble", "gaussian") != "gaussian":
+        raise ValueError("the theory is for balls and Gaussian matrices, and this sweep has others")
     sigma, n = _sigmas(ds.p_bar.sel(delta=delta)), ds.n.item()
     if fit := fits.fit_iso_probability(ds, delta):
         c, big_c = fit.constants

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from ..data.certificate import Certificate
-from ..data.inputs import printable
+from ..classify.certificate import Certificate
+from ..classify.inputs import printable
 from .canvas import axes_or_new
 
 _FAILED = "#f4b6ab"

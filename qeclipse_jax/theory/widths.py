@@ -11,11 +11,11 @@ from jax import Array, lax
 from numpy.typing import ArrayLike
 from scipy.special import poch
 
-from .._core.arrays import cast, float_dtype
+from .._core.arrays import cast, dot, float_dtype
 from .._core.checks import check_count
-from ..geometry import draws
-from ..geometry.sets import ConvexSet
-from ..geometry.sets.custom import check_set, lift_of
+from ..random import draws
+from ..sets.base import ConvexSet, LiftedSet
+from ..sets.custom import check_set
 from .arguments import two_balls
 
 
@@ -53,14 +53,13 @@ def mean_width(key: Array, a: ConvexSet, *, samples: int = 1000) -> Width:
 
 
 @partial(jax.jit, static_argnums=2)
-def _mean_width(words: Array, a: ConvexSet, samples: int) -> Width:
-    lift = lift_of(a, float_dtype(a))
+def _mean_width(words: Array, a: Any, samples: int) -> Width:
+    center = jnp.asarray(a.center)
 
     def half_extent(index: Array) -> Array:
-        own = draws.trial_words(words, index)
-        g = draws.normal(own, (1, lift.center.size))[0].astype(lift.center.dtype)
+        g = draws.normal(draws.trial_words(words, index), (1, center.size))[0].astype(center.dtype)
         # gᵀ·center averages to zero, and would only add variance.
-        return lift.reach(g)
+        return a.lift().reach(g) if isinstance(a, LiftedSet) else a.support(g) - dot(g, center)
 
     values = lax.map(half_extent, jnp.arange(samples), batch_size=min(samples, 64))
     return Width(values.mean(), values.std(ddof=1) / samples**0.5)

@@ -6,12 +6,25 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, PartitionSpec
 from oracles import gap_scale, wide
-from shapes import KINDS, center_of, conic_pair, distance_to, make, pair_problem, stack, support
+from shapes import (
+    KINDS,
+    ROUNDS,
+    center_of,
+    centred,
+    conic_pair,
+    distance_to,
+    hostile_problem,
+    make,
+    pair_problem,
+    stack,
+    support,
+)
 
 import qeclipse_jax as qe
-from qeclipse_jax.margins.general.batching import LARGE
+from qeclipse_jax._core.batching import LARGE
 
-PAIRS = [*combinations_with_replacement(KINDS, 2), ("cube", "hull"), ("sparse", "cube")]
+OPTIMISED = True
+PAIRS = list(combinations_with_replacement((*KINDS, "cube"), 2))
 batched = jax.jit(jax.vmap(qe.margin))
 
 
@@ -23,8 +36,9 @@ def check(phi, a, b, result, slack=2e-9):
     assert result.lower - slack * scale <= exact <= result.upper + slack * scale
     assert np.abs(dual).sum() <= 1 + 8 * eps
     proved = -support(a, -dual @ phi) - support(b, dual @ phi)
-    assert -1e-12 * scale <= proved - result.lower <= 100 * eps * scale
-    assert np.abs(phi @ z).max() == pytest.approx(result.upper, abs=100 * eps * scale)
+    allowance = 100 * eps * scale + 1e-11 * scale  # the second for worst-case sums in float64
+    assert -1e-12 * scale <= proved - result.lower <= allowance
+    assert np.abs(phi @ z).max() == pytest.approx(result.upper, abs=allowance)
 
 
 def entries(result):
@@ -45,6 +59,40 @@ def test_every_pair_against_clarabel(kinds):
         assert result.converged
     assert distance_to(results[4].z, *problems[4][1:]) < 1e-5
     assert results[5].tau > 10
+
+
+@pytest.mark.parametrize("kinds", PAIRS, ids="-".join)
+def test_every_pair_far_out_at_any_scale(kinds, dtype):
+    if dtype == "float64" and ROUNDS == 1 and PAIRS.index(kinds) % 5:
+        pytest.skip("each pair takes seconds to compile; more rounds run them all")
+    rng, converged = np.random.default_rng(PAIRS.index(kinds)), []
+    for _ in range(ROUNDS):
+        problems = [hostile_problem(kinds, rng, 12, 24, dtype) for _ in range(9)]
+        for (phi, *sets), result in zip(problems, entries(batched(*stack(problems))), strict=True):
+            (a, b, unit), size = centred(*sets), float(np.abs(phi).max()) or 1
+            phi, dual = wide(phi)[0] / size, wide(result.dual)[0]
+            lower, upper = float(result.lower) / (size * unit), float(result.upper) / (size * unit)
+            proved = (-support(a, -dual @ phi) - support(b, dual @ phi)) / max(
+                np.abs(dual).sum(), 1
+            )
+            assert lower <= max(proved + 1e-13, 0) and lower <= upper
+            assert conic_pair(phi, a, b) <= upper * (1 + 1e-8) + 1e-8
+            converged.append(result.converged)
+    # Far out, a user's own code rounds by more than float64's tolerance.
+    assert np.mean(converged) > (0.1 if "cube" in kinds else 0.75)
+
+
+def test_thin_ellipsoids_and_equal_centres_converge():
+    rng = np.random.default_rng(0)
+    problems = [
+        pair_problem(("ellipsoid", "ellipsoid"), rng, 12, 24, d)
+        for d in (0, 0, 3, 3, 3, 3, 9, 9, 30)
+    ]
+    for _, *sets in problems:
+        for one in sets:
+            one.axes[:] *= np.resize([1e3, 1, 1e-3, 1e-6], 13) * (np.arange(13) < 4)
+    results = batched(*stack(problems))
+    assert results.converged.all() and not results.tau[:2].any() and results.tau[-1] > 0
 
 
 @pytest.mark.parametrize("kinds", [("hull", "ellipsoid"), ("box", "sparse"), ("cube", "ball")])

@@ -77,7 +77,7 @@ def test_slow_lanes_in_a_narrowing_batch_spoil_no_other():
     rng = np.random.default_rng(0)
     phis, radii = rng.standard_normal((300, 6, 10), "f4"), rng.uniform(0, 4, 300).astype("f4")
     solve = jax.jit(jax.vmap(lambda phi, r: qe.margin(phi, qe.Ball(CENTER, r), max_steps=400)))
-    clean, slow = solve(phis, radii), np.arange(300) % 7 == 0
+    clean, slow = solve(phis.copy(), radii), np.arange(300) % 7 == 0
     phis[slow] = phis[slow, :1] + 1e-3 * phis[slow]
     mixed = solve(phis, radii)
     assert clean.converged.all() and (mixed.steps[slow] == 400).any()
@@ -118,7 +118,9 @@ def verdict(phi):
 
 
 def test_eclipse_under_shard_map():
-    assert (sharded(jax.vmap(verdict))(PHIS) == jax.jit(jax.vmap(verdict))(PHIS)).all()
+    reasons = sharded(jax.vmap(verdict))(PHIS)
+    assert (reasons != qe.Reason.UNDECIDED).all() and len(set(reasons.tolist())) > 1
+    assert reasons.tolist() == [verdict(phi) for phi in PHIS]
 
 
 KERNELS = {
@@ -138,5 +140,5 @@ def test_cuda_export_has_no_callback_and_no_reduced_precision(name):
     text = jax.export.export(jax.jit(KERNELS[name]), platforms=["cuda"])(PHI).mlir_module()
     products = re.findall(r"stablehlo\.(?:dot|convolution).*", text)
     exact = "lhs_precision_type = f32, rhs_precision_type = f32, accumulation_type = f32"
-    assert products and all(exact in line or line.endswith("f64>") for line in products)
+    assert products and all(exact in line or "xf64>" in line for line in products)
     assert not re.search(r"custom_call @\w*callback|stablehlo\.(send|recv|outfeed)|f16|tf32", text)

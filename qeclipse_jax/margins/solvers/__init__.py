@@ -1,1 +1,66 @@
-"""Methods that propose a certificate. Nothing that they compute is trusted."""
+"""Methods that propose a certificate, and the choice among them. Nothing they return is trusted."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from ..._core.arrays import Tree
+from ..._core.batching import in_turn_on_cpu
+from ..._core.checks import check_choice
+from ..._core.wide import wide
+from ...sets import Ball
+from ...sets.base import Lift, LiftedSet
+from ...sets.custom import Custom
+from ..certify import View
+from ..result import Limits, Proposal
+from . import balls, interior, splitting, subgradient
+from .problem import in_working_precision
+
+
+class Solver(NamedTuple):
+    """A method for min |b + Φ·Σ lift.move(u)|∞, where b is the view's image."""
+
+    method: Callable[[View, Sequence[Lift], Limits], Proposal]  # in float64, inside `wide`
+    takes: Callable[[type[LiftedSet]], bool] = lambda kind: True
+    max_steps: int = 20_000  # unless the caller says
+    batches_itself: bool = False  # under vmap
+    retries: bool = False  # in float64, where float32 leaves the gap open, as it does for thin sets
+
+    def kernel(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
+        """`function(solver, ...)` inside `wide`, batched as suits this solver."""
+        function = partial(function, self)
+        return wide(function if self.batches_itself else in_turn_on_cpu(function))
+
+    def propose(self, view: View, lifts: Sequence[Lift], limits: Limits) -> Proposal:
+        """Two balls, or two boxes, go to the method as their one sum."""
+        first, last = lifts[0], lifts[-1]
+        alike = type(first.domain) is type(last.domain) and first.axes.ndim == last.axes.ndim == 1
+        if not (alike and first.domain.adds):
+            return self.method(view, lifts, limits)
+        axes = jnp.stack([lift.axes for lift in lifts]).sum(axis=0)
+        found = self.method(view, [first._replace(axes=axes, gain=1.0)], limits)
+        return found._replace(points=[lift.gain * found.points[0] for lift in lifts])
+
+
+# "auto" is the first that takes the sets.
+SOLVERS = {
+    "dual": Solver(balls.propose, lambda kind: kind is Ball, batches_itself=True),
+    "interior": Solver(
+        in_working_precision(interior.solve), lambda kind: kind is not Custom, retries=True
+    ),
+    "splitting": Solver(in_working_precision(splitting.solve)),
+    "subgradient": Solver(in_working_precision(subgradient.solve), max_steps=4_000),
+}
+METHODS = ("auto", *SOLVERS)
+
+
+def chosen(method: str, kinds: Sequence[type[LiftedSet]]) -> str:
+    """The solver's name. This is the one place where the kinds of the sets are looked at."""
+    check_choice("method", method, METHODS)
+    for name, solver in SOLVERS.items():
+        # Released programs say "dual" for the fast method of any sets.
+        if method in ("auto", "dual", name) and all(map(solver.takes, kinds)):
+            return name
+    raise ValueError(f"method {method!r} does not take these sets; use 'auto'")

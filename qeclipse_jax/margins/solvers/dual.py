@@ -15,7 +15,7 @@ overspends, or outlasts this phase, goes on with Nesterov's momentum, restarted 
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from ..._core.arrays import peak, select, soft, sums
 from .lanes import Lane, Method, Shared
@@ -69,8 +69,8 @@ def _start(shared: Shared, lane: Lane, last: _State | None, related: Array | boo
     """From zero, or from a related lane's answer rescaled, unless one row alone will do."""
     b, origin = shared.image, jnp.zeros_like(shared.image)
     alone = jnp.where(lane.used(b.size), jnp.abs(b) - lane.radius * shared.rows.norms, 0)
-    level, row = jnp.maximum(jnp.max(alone), 0), lax.argmax(alone, 0, jnp.int32)
-    answer = jnp.where((lax.iota(jnp.int32, b.size) == row) & (level > 0), jnp.sign(b), 0)
+    level, row = jnp.maximum(jnp.max(alone), 0), jnp.argmax(alone)
+    answer = jnp.where((jnp.arange(b.size) == row) & (level > 0), jnp.sign(b), 0)
     backlog, w, gw = lane.backlog(level, lane.ceiling, 0), origin, origin
     if last is not None:
         totals = sums(last.w * last.gw, last.w * b, jnp.abs(last.w))

@@ -18,7 +18,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from ..._core.arrays import varying
-from ..rows import Rows
+from .rows import Rows
 
 State = TypeVar("State")
 _BLOCK = 6  # steps between looks at which lanes are left; a GPU's host waits for each look

@@ -5,66 +5,42 @@ shrinks, and projects. The rows that were used, weighted by their step lengths, 
 vector. It converges slowly, and serves as a cross-check that shares no step with the other methods.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._core.arrays import dot, peak, select
+from ..._core.arrays import peak, varying
+from .problem import Best, Problem
 
 
 class _State(NamedTuple):
-    u: Array
+    points: list[Array]
     visits: Array  # signed step lengths of each row, since the average was last restarted
-    lower: tuple[Array, Array]  # the best bound, and its multipliers
-    upper: tuple[Array, Array]  # the best value, and its u
-    steps: Array
+    best: Best
 
 
-def descend(
-    matrix: Array,
-    offset: Array,
-    start: Array,
-    *,
-    project: Callable[[Array], Array],
-    dual_value: Callable[[Array], Array],
-    reach: Array,
-    target: Array,
-    max_steps: Array,
-) -> tuple[Array, Array, Array]:
-    """Return the best multipliers, the best u and the steps taken.
-
-    `dual_value(λ)` is min λᵀ(b + Ku) over the set, and `reach` is the length of the first step.
-    """
+def solve(problem: Problem) -> Best:
     import optax  # slow to import, and only this method needs it
 
-    norms = jnp.sqrt(jnp.sum(matrix * matrix, axis=1))
+    matrices, domains, dtype = problem.matrices(), problem.domains, problem.offset.dtype
+    norms = jnp.linalg.norm(jnp.concatenate(matrices, axis=1), axis=1)
+    ones = [jnp.ones_like(u) / u.size**0.5 for u in problem.starts]
+    reach = jnp.stack([domain.support(v) for domain, v in zip(domains, ones, strict=True)]).max()
     schedule = optax.exponential_decay(0.3, transition_steps=1, decay_rate=1e-3)
 
     def step(s: _State) -> _State:
-        residual = offset + dot(matrix, s.u)
-        row = lax.argmax(jnp.abs(residual), 0, jnp.int32)
-        rate = jnp.where(s.steps == 0, 1, schedule(s.steps / max_steps)).astype(offset.dtype)
+        steps, residual = s.best.steps, problem.offset + problem.forward(s.points)
+        row = jnp.argmax(jnp.abs(residual))
+        rate = jnp.where(steps == 0, 1, schedule(steps / problem.limits.max_steps)).astype(dtype)
         length = jnp.sign(residual[row]) * rate / jnp.where(norms[row] > 0, norms[row], 1)
         # The average restarts at each power of two, which forgets the early, wild steps.
-        visits = jnp.where(s.steps & (s.steps - 1) == 0, 0, s.visits).at[row].add(length)
+        visits = jnp.where(steps & (steps - 1) == 0, 0, s.visits).at[row].add(length)
         dual = visits / jnp.sum(jnp.abs(visits))
-        bound, value = dual_value(dual), peak(residual)
-        return _State(
-            u=project(s.u - reach * length * matrix[row]),
-            visits=visits,
-            lower=select(bound > s.lower[0], (bound, dual), s.lower),
-            upper=select(value < s.upper[0], (value, s.u), s.upper),
-            steps=s.steps + 1,
-        )
+        best = s.best.updated(problem.dual_value(dual), dual, peak(residual), s.points)
+        parts = zip(domains, s.points, matrices, strict=True)
+        points = [domain.project(u - reach * length * matrix[row]) for domain, u, matrix in parts]
+        return _State(points, visits, best._replace(steps=steps + 1))
 
-    def running(s: _State) -> Array:
-        return (s.upper[0] - s.lower[0] > target) & (s.steps < max_steps)
-
-    value = peak(offset + dot(matrix, start))
-    zero = 0 * (value + reach + target + max_steps.astype(offset.dtype))
-    u, nothing = start + zero, 0 * offset + zero
-    first = _State(u, nothing, (zero, nothing), (value + zero, u), zero.astype(jnp.int32))
-    end = lax.while_loop(running, step, first)
-    return end.lower[1], end.upper[1], end.steps
+    first = varying(_State(problem.starts, 0 * problem.offset, Best.first(problem)), problem)
+    return lax.while_loop(lambda s: s.best.unfinished(problem), step, first).best

@@ -1,0 +1,1 @@
+"""The true eclipse: whether some cell of the lattice meets both classes."""

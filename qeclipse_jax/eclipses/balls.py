@@ -1,0 +1,71 @@
+"""One eclipse of two balls. The search steers in the result's dtype, and float64 checks it."""
+
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._core.arrays import dot, when
+from ..margins.certify import length, rounding
+from ..margins.result import Limits
+from ..margins.scene import Scene
+from ..margins.solvers import Solver
+from ..quantisers import Quantiser
+from .bound import Coupling, rules_out
+from .lattice import Lattice
+from .tree import search
+from .verdict import Reason, first_reason
+
+
+def step_budget(effort: Array, m: Array | int) -> Array:
+    """Steps cost more as m grows, so fewer are allowed."""
+    return jnp.minimum(effort * jnp.maximum(2**18 / (m + 8), 1000), 2**30).astype(jnp.int32)
+
+
+def decide(
+    lattice: Lattice, coupling: Coupling, remoteness: Array, budget: Array, dtype: np.dtype
+) -> tuple[Array, Array]:
+    """The reason, and each ball's u. `remoteness` is each centre's length over its radius."""
+    eps, phi = float(jnp.finfo(dtype).eps), coupling.rows.phi
+    # What is left of each radius once the points have been rounded.
+    room = jnp.fmax(1 - rounding(phi.shape) - eps * (16 + remoteness), 0)
+    cells = jnp.stack(lattice.common_cells())
+    # The search numbers the cells in its own dtype, which must tell neighbours apart.
+    budget = jnp.where((jnp.abs(cells) < 1 / eps).all(), budget, 0)
+    steering = lattice.narrowed(dtype), coupling.narrowed(dtype), room.astype(dtype)
+    outcome = search(*steering, cells.astype(dtype), budget, partial(rules_out, lattice, coupling))
+
+    unit = dot(outcome.w.astype(float), phi)
+    unit *= jnp.fmin(room / length(unit), 1)[:, None]
+    reason = first_reason(
+        (outcome.found & lattice.share_a_cell(lattice.reach * dot(unit, phi.T)), Reason.WITNESS),
+        (outcome.separated & (outcome.branchings == 0), Reason.BOUND),
+        (outcome.separated, Reason.BRANCHING),
+    )
+    return reason, unit
+
+
+def settle(
+    solver: Solver,
+    scene: Scene,
+    quantiser: Quantiser,
+    lattice: Lattice,
+    nearest: list[Array],
+    apart: Array,
+    effort: Array,
+    limits: Limits,
+) -> tuple[Array, Array]:
+    """The reason and two points of the scene. Before the search, the centres are the witness."""
+    centers = jnp.stack([lift.center for lift in scene.lifts])
+    radii = jnp.stack([lift.axes[0] for lift in scene.lifts])
+    settled = lattice.screen(apart, lattice.share_a_cell())
+    budget = jnp.where(settled == Reason.UNDECIDED.value, step_budget(effort, len(scene.phi)), 0)
+
+    def look() -> tuple[Array, Array]:
+        coupling = Coupling.of(scene.phi, jnp.linalg.norm(scene.phi, axis=1))
+        remoteness = length(scene.origin[None] + centers) / radii
+        reason, unit = decide(lattice, coupling, remoteness, budget, limits.tol.dtype)
+        return reason, centers + radii[:, None] * unit
+
+    return when(budget > 0, look, (settled, centers), (scene, lattice, budget))

@@ -1,0 +1,91 @@
+"""The proof, in float64, that two balls share no cell of a box of cells.
+
+Class i sits at its centre plus rᵢuᵢ. Let e = Φ̂u be the shift along the unit rows Φ̂, and C = Φ̂Φ̂ᵀ.
+If ρ·λ_max(C) <= 1, then |u|² − ρ|e|² is convex, and its tangent at u = Φ̂ᵀw gives, for any w,
+
+    |u|² >= wᵀCw − |w|²/ρ + ρ·Σⱼ (eⱼ − aⱼ)²,      where a = Cw − w/ρ.
+
+The sum splits by rows, so its least value over all the cells of the box is found row by row. If the
+right side, averaged over the classes with any weights θ, then exceeds 1, no cell is shared.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._core.arrays import dot
+from ..margins.certify import rounding
+from ..margins.solvers.rows import Rows
+from .lattice import Lattice
+
+
+class Node(NamedTuple):
+    """A box of cells, and the search's iterate within it."""
+
+    first: Array  # (m,)
+    last: Array
+    cell: Array  # (m,), fractional where two cells are blended
+    w: Array  # (2, m)
+    balance: Array  # log(θ₁/θ₂)
+
+
+class Coupling(NamedTuple):
+    rows: Rows  # Φ̂ and C
+    bound: Array  # 1/ρ
+
+    @classmethod
+    def of(cls, phi: Array, norms: Array) -> "Coupling":
+        """Raise an estimate of λ_max until a Cholesky factor of λI − C proves it."""
+        rows = Rows.of(phi * jnp.where(norms > 0, 1 / norms, 0)[:, None])
+        # For a tall Φ, the small Gram matrix has the same norm.
+        matrix = dot(rows.phi.T, rows.phi) if rows.gram is None else rows.gram
+
+        def power_step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            image = dot(state[0], matrix)
+            growth = jnp.sqrt(jnp.sum(image * image))
+            return image / growth, growth
+
+        def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            bound = 1.05 * state[0]
+            factor = lax.linalg.cholesky(bound * jnp.eye(len(matrix)) - matrix)
+            return bound, jnp.isfinite(factor).all() | ~jnp.isfinite(bound)
+
+        start = jnp.diagonal(matrix) * jnp.cos(jnp.arange(len(matrix), dtype=float))
+        _, estimate = lax.fori_loop(0, 20, power_step, (start, 0 * start[0]))
+        first = jnp.fmax(estimate, 1), estimate < 0
+        bound, _ = lax.while_loop(lambda state: ~state[1], attempt, first)
+        # The factor is exact for a matrix that differs by a share θ of the diagonal in each entry.
+        return cls(rows, bound * (1 + 2 * len(phi) * rounding(phi.shape)))
+
+    def narrowed(self, dtype: np.dtype) -> "Coupling":
+        return jax.tree.map(lambda x: x.astype(dtype), self)
+
+
+def cheapest_cell(point: Array, pull: Array) -> Array:
+    """The start of the unit interval whose weighted squared distances to two points are least."""
+    return point[1] + pull * (point[0] - point[1]) - jnp.where(point[0] > point[1], pull, 1 - pull)
+
+
+def rules_out(lattice: Lattice, coupling: Coupling, node: Node) -> Array:
+    first, last, _, w, balance = (x.astype(float) for x in node)
+    bound, error = coupling.bound, rounding(coupling.rows.phi.shape)
+    theta = jax.nn.sigmoid(jnp.stack([balance, -balance]))[:, None]
+    theta /= jnp.sum(theta)
+    image, total = coupling.rows.gram_product(w), jnp.sum(jnp.abs(w), axis=1, keepdims=True)
+    tangent = jnp.sum(w * (image - w * bound), axis=1, keepdims=True) - 2 * error * bound * total**2
+
+    # A reach that is one guard longer is never zero, and moves a point by at most one more guard.
+    reach = lattice.reach + lattice.guard
+    point = lattice.position + reach * (image - w * bound)
+    slack = 2 * lattice.guard + 2 * error * (jnp.abs(lattice.position) + reach * bound * total + 1)
+    price = theta / reach**2
+    # The cost is convex in the cell, and least within one cell of this while slack is small.
+    near = jnp.floor(cheapest_cell(point, price[0] / price.sum(axis=0)))
+    cells = jnp.clip(near[None] + jnp.arange(-1.0, 3)[:, None], first[None], last[None])[:, None]
+    distance = jnp.maximum(jnp.abs(point[None] - cells - 0.5) - (0.5 + slack)[None], 0)
+    cost = jnp.min(jnp.sum(price[None] * distance**2, axis=1), axis=0)
+    cost = jnp.sum(jnp.where((slack < 0.25).all(axis=0), cost, 0))
+    return jnp.sum(theta * tangent) + (1 - 4 * error) * cost / bound > 1 + 4 * error

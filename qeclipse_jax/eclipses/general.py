@@ -1,0 +1,100 @@
+"""Decide one eclipse of any two sets, with the arguments that need only their margins.
+
+After the single rows, one question is asked repeatedly: how near does each class come to a box of
+cells? Asked of the box that holds every common cell, it proposes a direction along which a class
+misses the box. Asked of one cell, it proposes a witness, and those two points choose the next cell.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._core.arrays import binary_scale, dot, varying
+from ..margins.certify import View, certify, length, set_error, set_evidence
+from ..margins.result import Limits
+from ..margins.scene import Scene
+from ..margins.solvers import Solver
+from ..quantisers import Quantiser
+from ..sets.base import Lift
+from .lattice import Lattice
+from .verdict import Reason, first_reason
+
+_CELLS = 8  # tried for a witness, at an effort of 1
+
+
+def seen(
+    scene: Scene, quantiser: Quantiser, dtype: np.dtype, points: Array | None = None
+) -> Lattice:
+    """The two classes on the lattice, or else one point of each."""
+    phi, size = scene.phi, jnp.abs(scene.phi)
+
+    def line(lift: Lift, point: Array | None) -> Array:
+        # Adding the origin back rounds in proportion to the two parts, whatever their sum.
+        view = View.of(phi, jnp.abs(scene.origin) + jnp.abs(lift.center), scene.faint)
+        extent, error = set_error(view, [lift])
+        if point is not None:
+            point += scene.origin
+            return jnp.stack([dot(phi, point), 0 * extent, error, dot(size, jnp.abs(point))])
+        up, down = (jnp.vectorize(lift.reach, signature="(n)->()")(side) for side in (phi, -phi))
+        middle = dot(phi, scene.origin + lift.center) + (up - down) / 2
+        return jnp.stack([middle, jnp.abs(up + down) / 2, error, view.spread + extent])
+
+    lines = map(line, scene.lifts, [None, None] if points is None else points)
+    image, reach, error, terms = jnp.stack(list(lines), axis=1)
+    return Lattice.of(image, reach, error, terms, quantiser, dtype)
+
+
+def settle(
+    solver: Solver,
+    scene: Scene,
+    quantiser: Quantiser,
+    lattice: Lattice,
+    nearest: list[Array],
+    apart: Array,
+    effort: Array,
+    limits: Limits,
+) -> tuple[Array, Array]:
+    """The reason and two points of the scene, given each set's u at the margin."""
+    phi, dtype, eps = scene.phi / quantiser.delta, limits.tol.dtype, jnp.finfo(limits.tol.dtype).eps
+    centers = jnp.stack([lift.center for lift in scene.lifts])
+    first, last = lattice.common_cells()
+    # Where the centres are on the lattice, whose cells are numbered from the second middle's.
+    reaches = [jnp.vectorize(lift.reach, signature="(n)->()")(scene.phi) for lift in scene.lifts]
+    homes = lattice.position + lattice.reach - jnp.stack(reaches) / quantiser.delta
+
+    def witness(us: list[Array]) -> tuple[Array, Array]:
+        """Each point is drawn in by more than rounding can push it out."""
+        moves = jnp.stack(list(map(Lift.move, scene.lifts, us)))
+        room = jnp.fmax(1 - eps * (16 + length(scene.origin[None] + centers) / length(moves)), 0)
+        points = centers + room[:, None] * moves
+        return seen(scene, quantiser, dtype, points).share_a_cell(), points
+
+    def approach(lift: Lift, offset: Array, half: Array) -> tuple[Array, Array]:
+        """Whether the set misses the box that is `offset` from its centre, and its nearest u."""
+        unit = binary_scale(phi / half[:, None])
+        view = View.of(phi / (unit * half[:, None]), lift.center, scene.faint)
+        view = view._replace(
+            image=offset / (unit * half), spread=(jnp.abs(offset) / half + 1) / unit
+        )
+        weights, points, _ = solver.propose(view, [lift], limits)
+        evidence, (u,) = set_evidence(view, [lift], weights, points, dtype)
+        return certify(view, True, evidence, dtype).lower * unit > 1, u
+
+    def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        _, points, turn = state
+        where, lean = homes + dot(points - centers, phi.T), (1 + jnp.sin(2.4 * (turn - 1))) / 2
+        cell = jnp.clip(jnp.floor(lean * where[0] + (1 - lean) * where[1]), first, last)
+        low, high = jnp.where(turn == 0, first, cell), jnp.where(turn == 0, last, cell) + 1
+        half = (high - low) / 2 + 2 * lattice.guard.sum(axis=0)
+        found = list(map(approach, scene.lifts, homes - (low + high)[None] / 2, [half, half]))
+        collided, proposed = witness([u for _, u in found])
+        beyond = (turn == 0) & (found[0][0] | found[1][0])
+        reason = first_reason((beyond, Reason.BOUND), (collided, Reason.WITNESS))
+        return reason, jnp.where((turn == 0) & ~collided, points, proposed), turn + 1
+
+    def running(state: tuple[Array, Array, Array]) -> Array:
+        return (state[0] == Reason.UNDECIDED.value) & (effort > 0) & (state[2] <= _CELLS * effort)
+
+    collided, points = witness(nearest)
+    start = lattice.screen(apart, collided), points, jnp.int32(0)
+    return lax.while_loop(running, attempt, varying(start, (scene, lattice, effort)))[:2]

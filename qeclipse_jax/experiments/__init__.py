@@ -1,1 +1,0 @@
-"""Host-side experiments: they validate, chunk, save and label."""

@@ -1,1 +1,0 @@
-"""Sets, the embedding, and the random draws behind them."""

@@ -1,1 +1,0 @@
-"""The margin of any two sets: min |b + Σ Kᵢuᵢ|∞, with each uᵢ in its domain."""

@@ -1,0 +1,65 @@
+"""The door through which Φ and the sets enter every kernel. Call it inside `wide`.
+
+They are scaled by powers of two, which rounds nothing. Then a point of the last set is subtracted
+from the inputs themselves, so that no later error grows with the distance from the origin.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from .._core.wide import normalised, shifted, widened
+from ..sets.base import Lift, LiftedSet
+from .certify import View
+
+
+class Scene(NamedTuple):
+    """In float64. Φ is `phi`·2^`matrix_exponent`, and a set is (`origin` + a lift)·2^`exponent`."""
+
+    phi: Array
+    origin: Array
+    lifts: list[Lift]
+    matrix_exponent: Array
+    exponent: Array
+    valid: Array
+    faint: Array
+
+    @classmethod
+    def of(cls, phi: Any, sets: Sequence[LiftedSet]) -> "Scene":
+        sets = [one.measured() for one in sets]
+        matrix = normalised(phi)
+        lengths = normalised(
+            [{name: x for name, x in vars(one).items() if name not in one.UNITLESS} for one in sets]
+        )
+        sets = [
+            one.replaced(**own, **{name: widened(getattr(one, name)) for name in one.UNITLESS})
+            for one, own in zip(sets, lengths.value, strict=True)
+        ]
+        valid = jnp.stack([matrix.finite, lengths.finite, *(one.valid() for one in sets)]).all()
+        origin = jnp.atleast_2d(getattr(sets[-1], sets[-1].POSITIONS[0]))[0] * (len(sets) > 1)
+
+        def lift(one: LiftedSet) -> Lift:
+            places = {name: getattr(one, name) for name in one.POSITIONS}
+            moved = {name: x - jnp.broadcast_to(origin, x.shape) for name, x in places.items()}
+            return one.replaced(**moved).lift()
+
+        exponents, faint = (matrix.exponent, lengths.exponent), matrix.faint | lengths.faint
+        return cls(matrix.value, origin, list(map(lift, sets)), *exponents, valid, faint)
+
+    def difference(self) -> tuple[View, list[Lift]]:
+        """Φ at the centre of a − b, and lifts whose moves add up to the rest of that set."""
+        first, *others = self.lifts
+        center = first.center - sum(other.center for other in others)
+        mirrored = [other._replace(gain=-1.0) for other in others]
+        return View.of(self.phi, center, self.faint), [first, *mirrored]
+
+    def placed(self, point: Array) -> Array:
+        """A point of the scene, in the caller's coordinates."""
+        return shifted(self.origin + point, self.exponent)
+
+    def measured(self, size: Any) -> Array:
+        """A length of the caller's among the images, such as δ, in the scene's unit."""
+        own = normalised(size)
+        return shifted(own.value, own.exponent - self.matrix_exponent - self.exponent)

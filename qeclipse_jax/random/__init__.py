@@ -1,0 +1,1 @@
+"""Random bits, and the matrices that are made from them."""

@@ -1,1 +1,0 @@
-"""Grids of trials, and the true eclipse."""

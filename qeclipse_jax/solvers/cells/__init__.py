@@ -1,1 +1,0 @@
-"""The search for a lattice cell that two balls both reach."""

@@ -1,0 +1,1 @@
+"""What is saved: one explicit schema, and one version, for each format."""

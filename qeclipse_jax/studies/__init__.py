@@ -1,0 +1,1 @@
+"""Questions that many trials answer: sweeps, sizing and throughput."""

@@ -1,0 +1,1 @@
+"""The trial, what is measured on it, and the runner that spreads trials over devices."""

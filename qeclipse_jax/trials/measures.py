@@ -1,0 +1,71 @@
+"""What is measured on a trial. Rows nest, so separations carry upward in m and witnesses down."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._core.arrays import select
+from ..eclipses.verdict import Reason
+from ..quantisers import Quantiser
+from .trial import Problem, Question, Trial
+
+Measure = Callable[[Trial, Problem, Question], dict[str, Array]]
+
+
+def _apart(lower: Array, delta: Array) -> Array:
+    """Over (σ, δ). τ lies strictly above a positive lower bound, so δ's rounding does no harm."""
+    return Quantiser(None, delta[None]).separates(lower[:, None])
+
+
+def every_cell(trial: Trial, problem: Problem, question: Question) -> dict[str, Array]:
+    """The brackets over (m, σ), and with an effort the verdicts over (m, σ, δ)."""
+    result = problem.margins(trial.split(question.m), question.limits)
+    entries = {name: getattr(result, name) for name in ("lower", "upper", "steps", "converged")}
+    if question.effort is None:
+        return entries
+
+    def decide(size: int, separated: Array, entry: tuple[Array, Array]) -> tuple[Array, Array]:
+        apart = separated | _apart(entry[1], question.delta)
+        reasons = problem.reasons(size, entry[0], apart, question.delta, question.effort)
+        return apart | (reasons > Reason.WITNESS.value), jnp.where(
+            apart, Reason.MARGIN.value, reasons
+        )
+
+    separated, pieces = jnp.zeros((result.lower.shape[1], question.delta.size), bool), []
+    for (size, m), (_, lower) in zip(
+        trial.split(question.m), trial.split(result.lower), strict=True
+    ):
+        separated, piece = lax.scan(partial(decide, size), separated, (m, lower))
+        pieces.append(piece)
+    reasons = jnp.concatenate(pieces)
+    collided = lax.cummax((reasons == Reason.WITNESS.value).astype(jnp.int32), reverse=True) > 0
+    return entries | {"separated": reasons > Reason.WITNESS.value, "collided": collided}
+
+
+def first_rows(trial: Trial, problem: Problem, question: Question) -> dict[str, Array]:
+    """For one σ and δ: an m that separates while m − 1 is not shown to, or the question's m + 1.
+
+    It is `unresolved` if neither outcome was proved at m − 1.
+    """
+    ((size, (most,)),), (delta,) = trial.split(question.m), question.delta
+
+    def probe(m: Array) -> tuple[Array, Array]:
+        result = problem.margins([(size, m[None])], question.limits._replace(threshold=delta))
+        apart = _apart(result.lower[0], question.delta)
+        if question.effort is not None:
+            reason = problem.reasons(size, m, apart, question.delta, question.effort)[0, 0]
+            return reason > Reason.WITNESS.value, reason == Reason.UNDECIDED.value
+        # Rounding keeps an upper bound off zero, so at δ = 0 convergence has to stand for it.
+        return apart[0, 0], ~jnp.where(delta > 0, result.upper <= delta, result.converged)[0, 0]
+
+    def halve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        fails, works, doubtful = state
+        m = jnp.where(works > most, most, (fails + works) // 2)
+        separated, unresolved = probe(m)
+        return select(separated, (fails, m, doubtful), (m, works, unresolved))
+
+    start = 0 * most, most + 1, most < 0
+    _, rows, unresolved = lax.while_loop(lambda state: state[1] - state[0] > 1, halve, start)
+    return {"rows": rows, "unresolved": unresolved}

@@ -1,0 +1,53 @@
+"""Any two classes for each σ, under one matrix."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._core.arrays import concatenate, when
+from ..eclipses.front import any_eclipse
+from ..eclipses.verdict import Reason
+from ..embedding import Embedding
+from ..margins.front import any_margin
+from ..margins.result import Bracket, Limits
+from ..margins.solvers import Solver
+
+
+class Pairs(NamedTuple):
+    """A `Problem`."""
+
+    phi: Array
+    dither: Array
+    sets: Any  # two, with one more axis, for σ, on every leaf
+    solver: Solver
+    vectorize: bool
+
+    def _leading(self, size: int, m: Array) -> Array:
+        """Rows of zeros change neither a margin nor an eclipse."""
+        return jnp.where(jnp.arange(size)[:, None] < m, self.phi[:size], 0)
+
+    def _each(self, function: Callable[[Any], Any], items: Any) -> Any:
+        return jax.vmap(function)(items) if self.vectorize else lax.map(function, items)
+
+    def margins(self, groups: Sequence[tuple[int, Array]], limits: Limits) -> Bracket:
+        def solve(size: int, m: Array) -> Bracket:
+            margin = partial(any_margin, self.solver, self._leading(size, m), limits=limits)
+            return self._each(lambda sets: margin(sets).bracket(), self.sets)
+
+        return concatenate(lax.map(partial(solve, size), m) for size, m in groups)
+
+    def reasons(self, size: int, m: Array, apart: Array, delta: Array, effort: Array) -> Array:
+        phi = self._leading(size, m)
+
+        def decide(sets: Any, case: tuple[Array, Array]) -> Array:
+            emb = Embedding(phi, case[1] * self.dither[:size], case[1])
+            known = jnp.int32(Reason.MARGIN.value)
+            return when(~case[0], lambda: any_eclipse(emb, sets, effort).reason, known, case)
+
+        return self._each(
+            lambda own: lax.map(partial(decide, own[0]), (own[1], delta)), (self.sets, apart)
+        )

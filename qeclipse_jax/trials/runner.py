@@ -1,0 +1,152 @@
+"""Run numbered trials in chunks, on every core or device, and hand the results back in order.
+
+Each worker thread calls the compiled program on its own chunk. JAX runs such calls side by side
+even on its single CPU device, so every core is used without a change to JAX's settings.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import cycle
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..random import draws
+from .compiled import compiled
+from .devices import Placement, place
+from .measures import Measure
+from .trial import Question, Trial
+
+T = TypeVar("T")
+_CHUNK_SECONDS = 0.2  # short enough for a lively progress bar and a prompt Ctrl-C
+_compiling = threading.Lock()
+
+
+def run_chunk(
+    trial: Trial, measure: Measure, size: int, question: Question, words: Array, span: Array
+) -> Any:
+    """Trials `span[0]` onwards, stacked. Entries from `span[1]` on are padding."""
+    solve = jax.jit(lambda number: measure(trial, trial.pose(question, words, number), question))
+    if trial.vectorize:
+        return jax.vmap(solve)(span[0] + jnp.arange(size, dtype=span.dtype))
+
+    def record(index: Array, results: Any) -> Any:
+        return jax.tree.map(
+            lambda all_, one: all_.at[index].set(one), results, solve(span[0] + index)
+        )
+
+    shapes = jax.eval_shape(solve, span[0])
+    blank = jax.tree.map(lambda one: jnp.zeros((size, *one.shape), one.dtype), shapes)
+    return lax.fori_loop(jnp.zeros_like(span[1]), span[1], record, blank)
+
+
+def _is_ours(tree: Any) -> bool:
+    module = "builtins" if tree.node_data() is None else tree.node_data()[0].__module__
+    return module.startswith(("builtins", "qeclipse_jax.")) and all(map(_is_ours, tree.children()))
+
+
+@lru_cache(maxsize=64)
+def _compiled(trial: Trial, measure: Measure, size: int, device: Any, tree: Any, avals: Any) -> Any:
+    home = jax.sharding.make_single_device_sharding(device)
+    arguments = [jax.ShapeDtypeStruct(shape, dtype, sharding=home) for shape, dtype in avals]
+    chunk = partial(run_chunk, trial, measure, size)
+    # A class of the user's in the inputs brings code that may have changed since the last process.
+    name = repr((trial, measure.__name__, size)) if _is_ours(tree) else None
+    return compiled(chunk, jax.tree.unflatten(tree, arguments), device, name)
+
+
+def _trial_bytes(trial: Trial, question: Question) -> int:
+    """A generous count of one trial's working memory: Φ, G, each σ's vectors, and the proof."""
+    rows, leaves = trial.groups[-1][0], jax.tree.leaves(question.classes)
+    columns, sigmas = trial.n if trial.sampler == "dense" else min(trial.n, rows), len(leaves[0])
+    numbers = 10 * rows * columns + 2 * rows**2 + max(sigmas, 64) * (32 * rows + 10 * columns)
+    if not trial.is_concentric(question):
+        width = 2 * columns + sum(max(leaf.shape[1:], default=0) for leaf in leaves)
+        numbers += 8 * sum(x.size for x in leaves) + sigmas * (
+            rows * 8 * (width + rows) + 60 * width
+        )
+    if question.effort is not None:
+        numbers += 7 * rows**2 + rows * 1400 + len(question.m) * sigmas * question.delta.size
+    return (numbers + 8 * len(question.m) * sigmas) * question.limits.tol.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Job:
+    trial: Trial
+    measure: Measure
+    question: Question  # of NumPy arrays
+    seed: int
+    placement: Placement
+
+    @classmethod
+    def of(
+        cls, trial: Trial, measure: Measure, question: Question, seed: int, **where: Any
+    ) -> "Job":
+        """`where` holds the arguments of `place`."""
+        placement = place(trial_bytes=_trial_bytes(trial, question), **where)
+        return cls(
+            replace(trial, vectorize=placement.vectorize), measure, question, seed, placement
+        )
+
+    def compile(self, device: Any) -> Callable[[int, int], Any]:
+        """A function from (first trial, count) to results on the host."""
+        x64 = self.question.limits.tol.dtype == np.float64
+        with _compiling, jax.enable_x64(x64):
+            shared = jax.device_put((self.question, draws.seed_words(self.seed)), device)
+            leaves, tree = jax.tree.flatten((*shared, np.zeros(2, np.uint32)))
+            avals = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+            chunk = _compiled(self.trial, self.measure, self.placement.chunk, device, tree, avals)
+
+        def run(start: int, count: int) -> Any:
+            with jax.enable_x64(x64):  # the setting belongs to the thread
+                results = chunk(*shared, np.array([start, count], np.uint32))
+            return jax.tree.map(lambda x: x[:count].copy(), jax.device_get(results))
+
+        return run
+
+    def run(
+        self, spans: Iterable[range], digest: Callable[[range, Any], T]
+    ) -> Generator[T, None, None]:
+        """Yield `digest(trials, results)` for consecutive chunks of each span."""
+        plan, spans = self.placement, [span for span in spans if span]
+        if not spans:
+            return
+        runners = cycle([self.compile(device) for device in plan.devices])
+        pace = _CHUNK_SECONDS  # seconds a trial, as last measured
+
+        def work(runner: Callable[[int, int], Any], trials: range) -> T:
+            nonlocal pace
+            began = time.perf_counter()
+            results = runner(trials.start, len(trials))
+            pace = (time.perf_counter() - began) / len(trials)
+            return digest(trials, results)
+
+        def count(left: int) -> int:
+            if plan.vectorize:
+                return plan.chunk
+            # Chunks shrink towards the end, so that the workers finish together.
+            wanted = min(plan.chunk, _CHUNK_SECONDS / pace, left / (2 * plan.workers) + 1)
+            return max(1, int(wanted))
+
+        flying: deque[Future[T]] = deque()
+        pool = ThreadPoolExecutor(plan.workers)
+        try:
+            for span in spans:
+                while span:
+                    if len(flying) >= 2 * plan.workers:
+                        yield flying.popleft().result()
+                    size = count(len(span))
+                    flying.append(pool.submit(work, next(runners), span[:size]))
+                    span = span[size:]
+            while flying:
+                yield flying.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,119 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from qeclipse_jax.classify.reading import read_data
+from qeclipse_jax.classify.tables import Dialect
+
+CLEAN = "u,v,kind\n1.5,-2,café\n0.25,1000,NA\n7,3e-2,007\n"
+POINTS, LABELS = [[1.5, -2], [0.25, 1000], [7, 0.03]], ["café", "NA", "007"]
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def read(name, label="kind", labels=None, ignore=(), **dialect):
+    x, y, _ = read_data(Path(name), label, labels and Path(labels), [*ignore], Dialect(**dialect))
+    return np.asarray(x).tolist(), y.tolist()
+
+
+def saved(content, name="data.csv"):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return name
+
+
+def indexed(header, *values):
+    return "".join(map("{},{}\n".format, (header, *values), CLEAN.splitlines()))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "\n" + CLEAN.replace("\n", "\n\n") + ",,\n",
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("1.5", '"1.5"').replace("é", "e\u0301"),
+        indexed("", 0, 1, 2),
+    ],
+)
+def test_files_that_need_no_flag(content):
+    assert read(saved(content)) == (POINTS, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        (CLEAN.replace(",", ";"), {"sep": ";"}),
+        (CLEAN.replace(",", "\t"), {"sep": "tab"}),
+        (CLEAN.replace(",", "   "), {"sep": r"\s+"}),
+        (CLEAN.replace(",", ";").replace(".", ","), {"sep": ";", "decimal": ","}),
+        ("My data\n" + CLEAN, {"skip_rows": 1}),
+        ("My data,,\n" + CLEAN, {"skip_rows": 1}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        (indexed("", 5, 2, 9), {"ignore": ["Unnamed: 0"]}),
+        (indexed("who", "p", "q", "r"), {"ignore": ["who"]}),
+    ],
+)
+def test_each_missing_flag_is_named(content, flags):
+    assert read(saved(content), **flags) == (POINTS, LABELS)
+    for missing in flags:
+        with pytest.raises(ValueError, match="--" + missing.replace("_", "-")):
+            read("data.csv", **{name: value for name, value in flags.items() if name != missing})
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "message"),
+    [
+        (CLEAN.replace("1000", ""), {}, "row 2, column 'v', is empty"),
+        (CLEAN.replace("1000", "n/a"), {}, "row 2, column 'v', holds 'n/a'"),
+        (CLEAN.replace("1000", '"1,000"'), {}, "row 2, column 'v', holds '1,000'"),
+        (CLEAN.replace("1000", "1_000"), {}, "row 2, column 'v', holds '1_000'"),
+        (CLEAN.replace("1000", "inf"), {}, "row 2, column 'v'"),
+        ("u;kind\n1,5;a\n1.000;b\n", {"sep": ";", "decimal": ","}, "row 2, column 'u', holds"),
+        (CLEAN.replace("NA", ""), {}, "row 2, has no label"),
+        (CLEAN.replace(".", ","), {}, "do not fit its header"),
+        (CLEAN.replace("v", "kind"), {}, "2 columns named 'kind'"),
+        ("1,2,a\n3,4,a\n5,6,b\n", {"label": "a"}, "add a header"),
+        ("u,v,kind\n", {}, "no rows"),
+        ("", {}, "empty"),
+        (CLEAN, {"label": None}, "--label"),
+        (CLEAN, {"encoding": "klingon"}, "--encoding"),
+    ],
+)
+def test_refusals(content, flags, message):
+    with pytest.raises(ValueError, match=message):
+        read(saved(content), **flags)
+
+
+def test_tabs_numpy_files_and_labels_apart():
+    np.savez("both.npz", x=POINTS, kind=LABELS)
+    np.save("images.npy", np.reshape(POINTS, (3, 2, 1)))
+    np.save("labels.npy", LABELS)
+    found = [
+        read(saved(CLEAN.replace(",", "\t"), "data.tsv")),
+        read("both.npz"),
+        read("images.npy", None, "labels.npy"),
+        read("images.npy", None, saved("\n".join(LABELS), "labels.txt")),
+        read("images.npy", "kind", saved(CLEAN)),
+    ]
+    assert found == [(POINTS, LABELS)] * 5
+    with pytest.raises(ValueError, match=r"3 points, but .* 4 labels"):
+        read("images.npy", None, saved("\n".join(["kind", *LABELS]), "labels.txt"))
+
+
+def test_numpy_files_that_are_refused():
+    np.savez("objects.npz", x=POINTS, kind=np.array(LABELS, object))
+    np.savez("three.npz", x=POINTS, other=POINTS, kind=LABELS)
+    saved(Path("three.npz").read_bytes()[:-50], "cut.npz")
+    for name, message in (("objects", "pickle"), ("three", "--ignore"), ("cut", "damaged")):
+        with pytest.raises(ValueError, match=message):
+            read(f"{name}.npz")
+    assert read("three.npz", ignore=["other"]) == (POINTS, LABELS)

@@ -1,0 +1,28 @@
+"""What each stored file was made from, by the release at commit 12dd79d."""
+
+import numpy as np
+
+import qeclipse_jax as qe
+
+GRID = {"n": 16, "m": [2, 8], "sigma": [1, 8], "delta": [1, 16]}
+POINTS = np.array([[0, 1, 0, 1, 9, 8, 9, 8], [0, 1, 1, 0, 9, 8, 8, 9]]).T
+LABELS = list("aaaabbbb")
+
+
+def boxes(sigma):
+    center = np.full(16, (sigma + 2) / 3.9)
+    return qe.Box(center - 0.1, center + 0.1), qe.Ball(0 * center, 1.0)
+
+
+SWEEPS = {
+    "sweep-1": GRID | {"eclipse": True},
+    "sweep-1-dense": GRID,
+    "sweep-1-reduced": GRID | {"sampler": "reduced", "dtype": "float64"},
+    "sweep-1-counts": GRID | {"keep": "counts"},
+    "sweep-1-sets": GRID | {"sets": boxes},
+}
+UNFINISHED = {"unfinished-1": GRID, "unfinished-1-sets": GRID | {"sets": boxes}}
+CERTIFICATES = {
+    "certificate-1-learned": {"m": 2, "learn": True, "model": "ball"},
+    "certificate-1-ellipsoid": {"m": 3, "model": "ellipsoid"},
+}

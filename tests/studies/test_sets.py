@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from shapes import conic_pair
+
+import qeclipse_jax as qe
+
+GRID = {"m": [2, 6], "sigma": [1, 8], "trials": 12}
+AXIS = np.eye(8)[0]
+
+
+def boxes(sigma):
+    return qe.Box(AXIS * (sigma + 2) - 1, AXIS * (sigma + 2) + 1), qe.Box([-1] * 8, [1] * 8)
+
+
+def round_ellipsoids(sigma):
+    return qe.Ellipsoid(AXIS * (sigma + 2), np.eye(8)), qe.Ball(0 * AXIS, 1)
+
+
+def test_sweep_resumes_and_replays(tmp_path):
+    options = {**GRID, "sets": boxes, "delta": [1, 8], "eclipse": True, "out": tmp_path}
+    qe.sweep(**options | {"trials": 5})
+    ds = qe.sweep(**options)
+    assert ds.identical(qe.load(tmp_path)) and ds.n == 8 and ds.converged.all()
+    assert (ds.separated >= (ds.tau > ds.delta)).all() and not (ds.separated & ds.collided).any()
+    assert ds.collided.any() and (ds.p_delta_min > ds.p_bar).any()
+    for m, trial in ((2, 3), (6, 11)):
+        emb, a, b = qe.replay(ds, m=m, sigma=8, trial=trial, sets=boxes)
+        entry = ds.sel(m=m, sigma=8, trial=trial)
+        assert entry.lower <= conic_pair(emb.phi, a, b) + 1e-8 <= entry.upper + 2e-8
+    assert ds.attrs["method"] == "interior"
+    together = qe.sweep(
+        **options | {"out": None, "m": 6, "trials": 4, "eclipse": False}, vectorize=True
+    ).squeeze("m")
+    own = ds.sel(m=6, trial=range(4))
+    np.testing.assert_allclose(together.tau, own.tau, atol=1e-3)
+    assert together.tau.any() and together.converged.all()
+    with pytest.raises(ValueError, match="sets is Box/Box:"):
+        qe.sweep(**options | {"sets": lambda sigma: boxes(2 * sigma)})
+    for wrong in (None, round_ellipsoids):
+        with pytest.raises(ValueError, match="sets must be what the sweep was given"):
+            qe.replay(ds, m=2, sigma=8, trial=0, sets=wrong)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"sets": boxes(1)}, "must be a function"),
+        ({"sets": lambda sigma: boxes(sigma)[0]}, "must return two sets"),
+        ({"sets": lambda s: boxes(s) if s > 1 else round_ellipsoids(s)}, "kinds or shapes"),
+        ({"sets": lambda sigma: boxes(np.nan)}, "not finite"),
+        ({"sets": boxes, "n": 9}, "its own n = 8"),
+        ({"sets": boxes, "sampler": "reduced"}, "only for balls"),
+    ],
+)
+def test_bad_families(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        qe.sweep(**GRID, **options)
+
+
+def test_sizing_agrees_with_the_exact_law():
+    exact = qe.theory.linear_measurements(n=8, sigma=2, radii=(1, 1), eta=0.2)
+    assert qe.min_measurements(*round_ellipsoids(2), delta=0, eta=0.2).estimate == exact
+    assert "no embedding can" in qe.min_measurements(*round_ellipsoids(-1), delta=1).message
+    general = qe.max_resolution(*round_ellipsoids(2), m=12, eta=0.5).estimate
+    balls = qe.max_resolution(qe.Ball(4 * AXIS, 1), qe.Ball(0 * AXIS, 1), m=12, eta=0.5).estimate
+    assert general == pytest.approx(balls, rel=0.1)
