@@ -19,10 +19,9 @@ from hlo import kernels
 from jax import lax
 from jax.experimental import topologies
 from jax.extend.core import jaxprs_in_params
-from qeclipse_jax.studies.programs import sweep_job
 
 from qeclipse_jax.trials.runner import run_chunk
-from qeclipse_jax.trials.settings import checked_settings
+from qeclipse_jax.trials.settings import Settings
 
 BYTES_PER_SECOND = 3.0e12  # 90% of the card's peak; no hit in a cache is credited
 OPERATIONS_PER_SECOND = 3.0e13  # about half its peak in float32, and its peak in plain float64
@@ -134,10 +133,10 @@ def main():
     parser.add_argument("--trials", type=int, default=4096)
     parser.add_argument("--kernels", type=int, default=0, help="list this many of the dearest")
     options = parser.parse_args()
-    trials, settings = options.trials, checked_settings()
-    job = sweep_job(settings, trials, "cpu", vectorize=True)
-    inputs = job.inputs, np.zeros(2, np.uint32), np.array([0, trials], np.uint32)
-    closed = jax.make_jaxpr(partial(run_chunk, job.program, trials, True))(*inputs)
+    trials, settings = options.trials, Settings.checked()
+    job = settings.job(trials=trials, device="cpu", vectorize=True)
+    inputs = job.question, np.zeros(2, np.uint32), np.array([0, trials], np.uint32)
+    closed = jax.make_jaxpr(partial(run_chunk, job.trial, job.measure, trials))(*inputs)
     arguments, trips = jax.tree.leaves(inputs), Counter()
 
     def count(path):

@@ -8,24 +8,18 @@ from functools import partial
 
 import numpy as np
 import peers
-from qeclipse_jax.studies.programs import sweep_job
 from timing import start, timed
 from versions import command_seconds
 
 import qeclipse_jax as qe
 from qeclipse_jax._core.arrays import dot
-from qeclipse_jax.random import draws
-from qeclipse_jax.trials.settings import checked_settings
+from qeclipse_jax.trials.settings import Settings
 
 TRIALS = 128
 
 
-def draw_and_gram(inputs, words):
-    def trial(words):
-        phi = draws.normal(words, (256, 256))
-        return dot(dot(phi, phi.T), phi[0])
-
-    return trial
+def draw_and_gram(trial, problem, question):
+    return dot(dot(problem.phi, problem.phi.T), problem.phi[0])
 
 
 def problem(ds, trial):
@@ -43,7 +37,7 @@ def main():
     start(as_command=not options.library)
     sweep = qe.sweep
     first, ds = timed(sweep, progress=False)
-    floor = replace(sweep_job(checked_settings(), TRIALS, "auto"), program=draw_and_gram)
+    floor = replace(Settings.checked().job(trials=TRIALS, device="auto"), measure=draw_and_gram)
     runs, ours, floors = [], [], []
 
     def take_a_turn():

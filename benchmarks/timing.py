@@ -1,5 +1,6 @@
 """What the benchmarks share: interleaved timing, and a line that names the machine."""
 
+import os
 import platform
 import time
 
@@ -7,7 +8,6 @@ import jax
 import numpy as np
 
 from qeclipse_jax.cli.runtime import prepare_jax
-from qeclipse_jax.trials.devices import core_count
 
 
 def start(as_command=True):
@@ -16,7 +16,7 @@ def start(as_command=True):
         prepare_jax(cache=False)
     device = jax.devices()[0].device_kind
     print(
-        f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {core_count()} cores"
+        f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {os.cpu_count()} cores"
     )
 
 

@@ -47,7 +47,7 @@ class Narrow(Slab):
 @dataclass(frozen=True)
 class Liar(Slab):
     def support(self, direction):
-        return direction @ self.center
+        return (direction @ self.center + super().support(direction)) / 2
 
 
 def test_long_sums_of_one_sign():
@@ -69,7 +69,7 @@ def test_a_users_own_code():
     ]
     assert all(holds(result, 2.5, 2.5) for result in results[:2]) and results[0].converged
     assert results[1].upper - results[1].lower < 1e-3
-    assert results[2].lower <= results[2].upper and not results[2].converged
+    assert (results[2].lower, results[2].upper, results[2].converged) == (0, np.inf, False)
 
 
 def test_a_centre_that_phi_does_not_see():

@@ -76,9 +76,11 @@ class Custom(LiftedSet):
             return jax.vmap(plain.support)(jnp.outer(jnp.array([1.0, -1.0]), index == axis)).max()
 
         box = jnp.maximum(lax.map(side, index, batch_size=min(center.size, 32)), 0)
-        unit = binary_scale(box)
+        # A set that its own rounding hides is not a point.
+        size = box + np.finfo(dtype).eps * jnp.abs(center)
+        unit = binary_scale(size)
         domain = Projected(whole, center, unit, box / unit, dtype)
-        return self.replaced(center=center, unit=jnp.where(box.any(), unit, 0), domain=domain)
+        return self.replaced(center=center, unit=jnp.where(size.any(), unit, 0), domain=domain)
 
     def valid(self) -> Array:
         return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(self.domain)]).all()

@@ -59,7 +59,8 @@ def _compiled(trial: Trial, measure: Measure, size: int, device: Any, tree: Any,
     arguments = [jax.ShapeDtypeStruct(shape, dtype, sharding=home) for shape, dtype in avals]
     chunk = partial(run_chunk, trial, measure, size)
     # A class of the user's in the inputs brings code that may have changed since the last process.
-    name = repr((trial, measure.__name__, size)) if _is_ours(tree) else None
+    ours = _is_ours(tree) and measure.__module__.startswith("qeclipse_jax.")
+    name = repr((trial, measure.__name__, size)) if ours else None
     return compiled(chunk, jax.tree.unflatten(tree, arguments), device, name)
 
 
