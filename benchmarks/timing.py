@@ -14,10 +14,8 @@ def start(as_command=True):
     """Set JAX up as the `qeclipse` command does, but with no cache to hide compilation."""
     if as_command:
         prepare_jax(cache=False)
-    device = jax.devices()[0].device_kind
-    print(
-        f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {os.cpu_count()} cores"
-    )
+    device = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores"
+    print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}")
 
 
 def timed(function, *arguments, **options):

@@ -65,13 +65,14 @@ def phase_diagram(ds: xr.Dataset, ax: Axes | None = None, *, m: int | None = Non
     title(ax, ds, f"No eclipse at $m = {ds.m.item()}$")
     probability_map(ax, cells.p_delta_min, cells.p_delta_low, cells.p_delta_high, r"p_\delta")
     lines = (
-        (cells.p_bar, "--", r"$\bar p_\delta = 0.5$"),
-        (cells.p_delta_max, ":", r"$p_\delta = 0.5$, counting the undecided"),
+        (cells.p_bar, "--", _ACCENT, 1.5, r"$\bar p_\delta = 0.5$"),
+        # This one mostly lies on a contour, and must show over it.
+        (cells.p_delta_max, ":", "#c2185b", 3, r"$p_\delta = 0.5$, counting the undecided"),
     )
-    for share, dashes, label in lines:
+    for share, dashes, color, width, label in lines:
         if 1 not in share.shape and share.min() < 0.5 < share.max():
             x, y = position(share, "delta"), position(share, "sigma")
-            ax.contour(x, y, share, [0.5], colors=_ACCENT, linestyles=dashes)
-            ax.plot([], [], color=_ACCENT, ls=dashes, label=label)
+            ax.contour(x, y, share, [0.5], colors=color, linestyles=dashes, linewidths=width)
+            ax.plot([], [], color=color, ls=dashes, lw=width, label=label)
     legend(ax, "lower right")
     return ax

@@ -38,10 +38,16 @@ def contour_lines(
         # Stagger the labels along the lines, which crowd together at a sharp transition.
         paths = [max(segments, key=len) for segments in lines.allsegs]
         for index, (level, path) in enumerate(zip(inside, paths, strict=True)):
-            if len(path) > 1:
-                run = np.r_[0, np.hypot(*np.diff(path, axis=0).T).cumsum()]
+            run = np.r_[0, np.hypot(*np.diff(path, axis=0).T).cumsum()] if len(path) else [0]
+            if run[-1] > 0:
                 at = run[-1] * (0.2 + 0.15 * (index % 5))
-                spot = [float(np.interp(at, run, column)) for column in path.T]
+                # A label on the frame would be cut in half, so it moves in.
+                spot = [
+                    np.clip(
+                        np.interp(at, run, own), *np.interp([0.025, 0.975], [0, 1], ends[[0, -1]])
+                    )
+                    for own, ends in zip(path.T, (x, y), strict=True)
+                ]
                 style: dict = {"ha": "center", "va": "center", "fontsize": 8, "path_effects": HALO}
                 ax.text(spot[0], spot[1], f"{level:g}".replace("-", "−"), clip_on=True, **style)
 

@@ -57,21 +57,38 @@ def _margin_curve(ax: Axes, values: xr.DataArray, symbol: str) -> None:
         ax.set_yticks([])
 
 
+def _refined(x: np.ndarray, y: np.ndarray, tau: np.ndarray) -> tuple[np.ndarray, ...]:
+    """τ on a finer grid, continued below zero so that its edge falls between the grid's points."""
+    sigma, signed = 2**y, np.where(tau == 0, -1e-3 * np.max(tau, where=tau > 0, initial=1e-30), tau)
+    for column in signed.T:
+        known, zero = np.flatnonzero(column > 0)[:2], column < 0
+        if len(known) == 2:  # τ is nearly linear in σ
+            line = np.polyval(
+                np.polyfit(sigma[known] / sigma[known[0]], column[known], 1),
+                sigma / sigma[known[0]],
+            )
+            column[zero] = np.minimum(line, column)[zero]
+    fine = [np.interp(np.arange(6 * len(own) - 5) / 6, range(len(own)), own) for own in (x, y)]
+    rows = np.array([np.interp(fine[0], x, row) for row in signed / sigma[:, None]])
+    ratios = np.array([np.interp(fine[1], y, column) for column in rows.T]).T
+    return *fine, ratios * 2 ** fine[1][:, None]
+
+
 def _margin_map(ax: Axes, values: xr.DataArray, symbol: str) -> None:
     (x, y), tau = plane(ax, values), values.values.astype(float)
+    x, y, smooth = _refined(x, y, tau)
     if (positive := tau[tau > 0]).size:
         top = int(np.floor(np.log2(positive.max()))) + 1
         # A margin barely above zero would otherwise spend most of the colours.
         bottom = int(np.floor(np.log2(np.quantile(positive, 0.03))))
         levels = range(bottom, top + (stride := -(-(top - bottom) // _MOST_LEVELS)), stride)
-        height = np.log2(np.maximum(tau, 2.0 ** (bottom - 1)))
+        height = np.log2(np.maximum(smooth, 2.0 ** (bottom - 1)))
         colors = colormaps["viridis"](np.linspace(0.15, 1, len(levels)))
         bands = ax.contourf(x, y, height, levels, colors=colors, extend="min")
         ax.figure.colorbar(bands, ax=ax, label=rf"$\log_2 {symbol}$")
         contour_lines(ax, x, y, height, [level for level in levels if level >= bottom + 1])
     if (tau == 0).any():
-        zero = np.where(np.isnan(tau), np.nan, tau == 0)
-        ax.contourf(x, y, zero, [0.5, 1.5], colors=[_ZERO_COLOR], zorder=2.5)
+        ax.contourf(x, y, smooth, [-np.inf, 0], colors=[_ZERO_COLOR], zorder=2.5)
         ax.fill([], [], facecolor=_ZERO_COLOR, edgecolor="0.4", label=f"${symbol} = 0$")
     ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
     mark_missing(ax, tau)

@@ -65,7 +65,7 @@ def test_verdicts_far_out_at_any_scale(kinds, dtype):
     if dtype == "float64" and kinds != ("ball", "ball") and ROUNDS == 1:
         pytest.skip("each pair takes seconds to compile; more rounds run them all")
     rng, separated, collided = np.random.default_rng(1), 0, 0
-    for _ in range(-(-ROUNDS // 7)):  # there are seven times as many pairs then
+    for _ in range(-(-ROUNDS // 10)):  # more rounds also run ten times as many kinds and dtypes
         cases = []
         for _ in range(120):
             phi, a, b = hostile_problem(kinds, rng, 3, 4, dtype)
