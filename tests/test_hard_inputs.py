@@ -10,6 +10,8 @@ import pytest
 from exact import holds, rational
 
 import qeclipse_jax as qe
+from qeclipse_jax.studies.subject import Subject
+from qeclipse_jax.trials.families import Family
 
 OPTIMISED = True
 GRID = {"m": 2, "sigma": 4, "trials": 3}
@@ -152,3 +154,52 @@ def test_a_folder_tells_sets_apart_by_every_part(tmp_path, monkeypatch):
     monkeypatch.setattr(Slab, "support", lambda self, d: d @ self.center + jnp.abs(d).sum())
     with pytest.raises(ValueError, match="holds another sweep: sets is"):
         qe.sweep(sets=slabs(), **GRID, out=tmp_path)
+
+
+def test_a_fingerprint_sees_a_centre_that_code_moves(monkeypatch):
+    def mark():
+        return Family.of(
+            lambda _: (Slab((np.ones(2), 0.5)), qe.Ball([0, 0], 1)), [1], "float32"
+        ).fingerprint
+
+    before = mark()
+    monkeypatch.setattr(Slab, "center", property(lambda self: self.parts[0] + 50))
+    assert mark() != before
+
+
+def test_unusual_numbers():
+    with pytest.raises(ValueError, match="cannot hold the integer"):
+        qe.margin([[1.0]], qe.Ball([2**60 + 129], 0.0), qe.Ball([2**60 + 127], 0.0))
+    assert holds(qe.margin([[1]], qe.Ball([10**20], Fraction(0))), 10**20, 10**20)
+    tiny = np.array([1e-39], jnp.bfloat16)
+    tau = Fraction(1e30) * Fraction(float(tiny[0]))
+    assert holds(qe.margin([[1e30]], qe.Ball(jnp.asarray(tiny), 0.0)), tau, tau)
+    with jax.numpy_dtype_promotion("strict"):
+        assert holds(qe.margin([[2.0]], qe.Ball([3.0], 1.0)), 4, 4)
+        assert qe.Embedding([[1.0]], [0.0], 1.0).codes([-0.1]) == -1
+
+
+def test_sets_that_are_close_for_their_size_are_not_said_to_overlap():
+    assert not Subject.of(qe.Box([0, 0], [1e10, 1]), qe.Box([0, 2], [1, 3])).overlap
+    assert Subject.of(qe.Box([0, 0], [1e10, 2]), qe.Box([0, 2], [1, 3])).overlap
+
+
+def test_gradients_at_a_corner_at_a_point_and_through_a_closure():
+    def corner(center, size):
+        @jax.tree_util.register_dataclass
+        @dataclass(frozen=True)
+        class Brick:
+            center: jax.Array
+
+            def support(self, direction):
+                return direction @ self.center + jnp.maximum(direction, 0) @ size
+
+            def project(self, point):
+                return jnp.clip(point, self.center, self.center + size)
+
+        return qe.margin([[1.0, 2.0]], Brick(center)).tau
+
+    slopes = jax.jit(jax.vmap(jax.grad(corner, (0, 1))))(jnp.ones((1, 2)), jnp.ones((1, 2)))
+    np.testing.assert_allclose(slopes, [[[1, 2]], [[0, 0]]], atol=1e-4)
+    slope = jax.grad(lambda r: qe.margin([[1.0, 2.0]], qe.Ball([1.0, 1.0], r)).tau)(0.0)
+    assert slope == pytest.approx(-(5**0.5))

@@ -23,9 +23,22 @@ def is_sequence(node: Any) -> bool:
     if type(node) not in (list, tuple, range):
         return False
     try:
-        return (jnp if is_traced(node) else np).asarray(node).dtype != object
+        jnp.asarray(node) if is_traced(node) else np.asarray(node, complex)
     except (TypeError, ValueError):
         return False
+    return True
+
+
+def doubles(x: Any) -> np.ndarray:
+    """Numbers on the host, in float64. An integer that this would round is refused."""
+    result = np.asarray(x, np.float64)
+    if (large := np.abs(result) >= 2**53).any():
+        for given in np.asarray(x, object)[large]:
+            if isinstance(given, int | np.integer) and int(given) != float(given):
+                raise ValueError(
+                    f"float64 cannot hold the integer {given}; subtract an origin first"
+                )
+    return result
 
 
 def float_dtype(*trees: Any) -> np.dtype:

@@ -6,6 +6,7 @@ in any floating-point operation, a conversion included.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from jax.custom_batching import custom_vmap
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import mlir
 
-from .arrays import Tree, is_sequence, is_traced
+from .arrays import Tree, doubles, is_sequence, is_traced
 
 _FAINT = 2.0**-400  # above this, no product of two differences of entries underflows
 _NO_EXPONENT = -1100  # of zero, below that of any number
@@ -41,25 +42,30 @@ mlir.register_lowering(_wide, _lower)
 
 
 def wide(function: Callable[..., Tree]) -> Callable[..., Tree]:
-    """`function`, run with 64-bit types on. It has no derivative, and closes over no tracer.
+    """`function`, run with 64-bit types on. It has no derivative.
 
     Left to itself, `vmap` would trace it again with the caller's setting, and silently narrow it.
     """
 
-    @custom_vmap
-    def run(*arguments: Any) -> Tree:
-        with jax.enable_x64(True):
+    def call(*arguments: Any) -> Tree:
+        arguments = lax.stop_gradient(arguments)
+        with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
             jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        results = _wide.bind(*jax.tree.leaves(arguments), jaxpr=jaxpr)
-        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+        unflatten = partial(jax.tree.unflatten, jax.tree.structure(shapes))
+        if is_traced(jaxpr.consts):  # a user's set may close over tracers, which become arguments
+            opened = wide(partial(jax.core.eval_jaxpr, jaxpr.jaxpr))
+            return unflatten(opened(jaxpr.consts, *jax.tree.leaves(arguments)))
+        run = custom_vmap(lambda *own: unflatten(_wide.bind(*jax.tree.leaves(own), jaxpr=jaxpr)))
 
-    @run.def_vmap
-    def _(size: int, batched: list[Any], *arguments: Any) -> tuple[Tree, Any]:
-        axes = jax.tree.map(lambda own: 0 if own else None, tuple(batched))
-        results = wide(jax.vmap(function, axes))(*arguments)
-        return results, jax.tree.map(lambda _: True, results)
+        @run.def_vmap
+        def _(size: int, batched: list[Any], *arguments: Any) -> tuple[Tree, Any]:
+            axes = jax.tree.map(lambda own: 0 if own else None, tuple(batched))
+            results = wide(jax.vmap(function, axes))(*arguments)
+            return results, jax.tree.map(lambda _: True, results)
 
-    return lambda *arguments: run(*lax.stop_gradient(arguments))
+        return run(*arguments)
+
+    return call
 
 
 @jax.tree_util.register_dataclass
@@ -84,7 +90,7 @@ def as_given(tree: Any) -> Any:
             return jnp.asarray(x)
         if getattr(x, "dtype", None) == np.float32:
             return np.asarray(x)
-        return Double(np.array(np.asarray(x)[..., None], np.float64, order="C").view(np.uint32))
+        return Double(np.ascontiguousarray(doubles(x)[..., None]).view(np.uint32))
 
     return jax.tree.map(enter, tree, is_leaf=lambda node: is_sequence(node) or _is_double(node))
 
@@ -92,7 +98,12 @@ def as_given(tree: Any) -> Any:
 def _opened(x: Any) -> Array:
     if isinstance(x, Double):
         return lax.bitcast_convert_type(x.words, jnp.float64)
-    return x if x.dtype == jnp.float32 else x.astype(jnp.float64)
+    if x.dtype == jnp.bfloat16:
+        bits = lax.bitcast_convert_type(x, jnp.uint16).astype(jnp.uint32)
+        return lax.bitcast_convert_type(bits << 16, jnp.float32)
+    if x.dtype in (jnp.int64, jnp.uint64):
+        return jnp.where(x.astype(float).astype(x.dtype) == x, x.astype(float), np.nan)
+    return x if x.dtype == jnp.float32 else x.astype(float)
 
 
 def _widened(x: Array) -> Array:

@@ -53,7 +53,9 @@ class Body:
             return True
         offsets = (self.points - self.center).T
         if not self.axes.ndim:
-            return bool(np.linalg.norm(offsets, axis=0).max(initial=0) <= (1 + 1e-6) * self.axes)
+            return bool(
+                np.hypot.reduce(offsets, initial=0).max(initial=0) <= (1 + 1e-6) * self.axes
+            )
         scale = (
             np.linalg.norm(self.axes, axis=1, keepdims=True) + 1e-8 * self.sizes()[:, None] + 1e-300
         )

@@ -75,6 +75,8 @@ def certify(
         raise ValueError(
             f"delta = {delta:g} is below 1e-12 of the data's width, too fine to encode"
         )
+    if model != "hull" and 0 < (high - low).max() < 1 / inputs.LARGEST:
+        raise ValueError(f"the data span less than {1 / inputs.LARGEST:g}; scale them up")
     bodies = []
     with progress_bar("classes", len(members), progress) as advance:
         for rows in members:

@@ -54,8 +54,8 @@ def split(phi: np.ndarray, a: Body, b: Body, largest: int) -> Split:
     dual = np.nan_to_num(result.dual[: len(phi)])
     dual /= np.abs(dual).sum() or 1
     normal = (dual @ phi)[None]
-    size = max(np.abs(leaf).max() for leaf in jax.tree.leaves((first, second)))
-    touching = bool(result.upper <= 1e-7 * size)
+    (bottom, top), (low, high) = a.extent(phi), b.extent(phi)
+    touching = bool(result.upper <= 1e-7 * (np.maximum(top, high) - np.minimum(bottom, low)).max())
     return Split(dual, a.extent(normal)[0].item(), b.extent(normal)[1].item(), touching)
 
 

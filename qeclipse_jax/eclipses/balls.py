@@ -8,10 +8,7 @@ from jax import Array
 
 from .._core.arrays import dot, when
 from ..margins.certify import length, rounding
-from ..margins.result import Limits
 from ..margins.scene import Scene
-from ..margins.solvers import Solver
-from ..quantisers import Quantiser
 from .bound import Coupling, rules_out
 from .lattice import Lattice
 from .tree import search
@@ -46,16 +43,7 @@ def decide(
     return reason, unit
 
 
-def settle(
-    solver: Solver,
-    scene: Scene,
-    quantiser: Quantiser,
-    lattice: Lattice,
-    nearest: list[Array],
-    apart: Array,
-    effort: Array,
-    limits: Limits,
-) -> tuple[Array, Array]:
+def settle(scene: Scene, lattice: Lattice, apart: Array, effort: Array) -> tuple[Array, Array]:
     """The reason and two points of the scene. Before the search, the centres are the witness."""
     centers = jnp.stack([lift.center for lift in scene.lifts])
     radii = jnp.stack([lift.axes[0] for lift in scene.lifts])
@@ -65,7 +53,7 @@ def settle(
     def look() -> tuple[Array, Array]:
         coupling = Coupling.of(scene.phi, jnp.linalg.norm(scene.phi, axis=1))
         remoteness = length(scene.origin[None] + centers) / radii
-        reason, unit = decide(lattice, coupling, remoteness, budget, limits.tol.dtype)
+        reason, unit = decide(lattice, coupling, remoteness, budget, effort.dtype)
         return reason, centers + radii[:, None] * unit
 
     return when(budget > 0, look, (settled, centers), (scene, lattice, budget))

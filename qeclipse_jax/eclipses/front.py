@@ -12,7 +12,6 @@ from .._core.checks import check_positive, check_rank
 from .._core.wide import as_given, normalised, shifted
 from ..embedding import Embedding
 from ..margins.front import checked_sets, prove
-from ..margins.result import Limits, checked_limits
 from ..margins.scene import Scene
 from ..margins.solvers import SOLVERS, Solver, chosen
 from ..quantisers import Quantiser
@@ -47,27 +46,27 @@ def eclipse(embedding: Embedding, a: ConvexSet, b: ConvexSet, *, effort: Numbers
 def any_eclipse(embedding: Embedding, sets: list[LiftedSet], effort: Array) -> Eclipse:
     """`eclipse`, for what `as_given` returns, with points of `effort`'s dtype."""
     solver = SOLVERS[chosen("auto", list(map(type, sets)))]
-    limits = checked_limits(None, None, solver.max_steps, effort.dtype)
-    return solver.kernel(_eclipse)(embedding, sets, effort, limits)
+    return solver.kernel(_eclipse)(embedding, sets, effort)
 
 
-def _eclipse(
-    solver: Solver, emb: Any, sets: list[LiftedSet], effort: Array, limits: Limits
-) -> Eclipse:
+def _eclipse(solver: Solver, emb: Any, sets: list[LiftedSet], effort: Array) -> Eclipse:
     scene, cells, dtype = Scene.of(emb.phi, sets), normalised((emb.dither, emb.delta)), effort.dtype
     # Beyond that many times the images' size, a wider cell looks no different.
     exponent = jnp.minimum(cells.exponent - scene.matrix_exponent - scene.exponent, 400)
     quantiser = Quantiser(*(shifted(x, exponent) for x in cells.value))
-    valid = scene.valid & cells.finite & (quantiser.delta > 2.0**-400)
+    # In cells that are narrower, or below 2⁻⁹⁰⁰ as given, underflow could move a point or its code.
+    wide_enough = (quantiser.delta > 2.0**-400) & (normalised(emb.delta).exponent > -900)
+    valid = scene.valid & cells.finite & wide_enough
 
-    proof, _, nearest, _ = prove(solver, scene, limits)
+    proof, _, nearest, _ = prove(solver, scene, solver.limits(dtype))
     lattice = general.seen(scene, quantiser, dtype)
     # With the guards to spare, not even the rounding in `codes` can give two points one signature.
     apart = quantiser.separates(proof.lower / (1 + jnp.max(lattice.guard.sum(axis=0))))
-    settle = balls.settle if solver is SOLVERS["dual"] else general.settle
-    reason, points = settle(
-        solver, scene, quantiser, lattice, nearest, apart, jnp.where(valid, effort, 0), limits
-    )
+    effort = jnp.where(valid, effort, 0)
+    if solver is SOLVERS["dual"]:
+        reason, points = balls.settle(scene, lattice, apart, effort)
+    else:
+        reason, points = general.settle(scene, lattice, apart, effort, solver, quantiser, nearest)
     placed, info = jax.vmap(scene.placed)(points), np.finfo(dtype)
     size = jnp.abs(placed)
     held = ((size <= info.max) & ((size >= info.tiny) | (scene.origin[None] + points == 0))).all()

@@ -11,7 +11,6 @@ from jax import Array, lax
 
 from .._core.arrays import binary_scale, dot, varying
 from ..margins.certify import View, certify, length, set_error, set_evidence
-from ..margins.result import Limits
 from ..margins.scene import Scene
 from ..margins.solvers import Solver
 from ..quantisers import Quantiser
@@ -45,17 +44,16 @@ def seen(
 
 
 def settle(
-    solver: Solver,
     scene: Scene,
-    quantiser: Quantiser,
     lattice: Lattice,
-    nearest: list[Array],
     apart: Array,
     effort: Array,
-    limits: Limits,
+    solver: Solver,
+    quantiser: Quantiser,
+    nearest: list[Array],
 ) -> tuple[Array, Array]:
     """The reason and two points of the scene, given each set's u at the margin."""
-    phi, dtype, eps = scene.phi / quantiser.delta, limits.tol.dtype, jnp.finfo(limits.tol.dtype).eps
+    phi, dtype, eps = scene.phi / quantiser.delta, effort.dtype, jnp.finfo(effort.dtype).eps
     centers = jnp.stack([lift.center for lift in scene.lifts])
     first, last = lattice.common_cells()
     # Where the centres are on the lattice, whose cells are numbered from the second middle's.
@@ -76,7 +74,7 @@ def settle(
         view = view._replace(
             image=offset / (unit * half), spread=(jnp.abs(offset) / half + 1) / unit
         )
-        weights, points, _ = solver.propose(view, [lift], limits)
+        weights, points, _ = solver.propose(view, [lift], solver.limits(dtype))
         evidence, (u,) = set_evidence(view, [lift], weights, points, dtype)
         return certify(view, True, evidence, dtype).lower * unit > 1, u
 

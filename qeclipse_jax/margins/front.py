@@ -15,7 +15,7 @@ from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import check_set, lifted
 from .certify import Evidence, Proof, certify, set_evidence
 from .derivative import with_derivative
-from .result import Limits, Margin, checked_limits, voided
+from .result import Limits, Margin, voided
 from .scene import Scene
 from .solvers import SOLVERS, Solver, chosen
 
@@ -47,8 +47,8 @@ def margin(
     Args:
         phi: the (m, n) matrix.
         a, b: the two classes. With `b=None`, `a` is their difference set.
-        method: "auto" or "dual", which both pick the fast method for these sets; "interior" or
-            "splitting" by name; or the slow baseline "subgradient".
+        method: "auto" or "dual", which both pick the fast solver for these sets, or another by
+            name, such as the slow baseline "subgradient".
         tol: the relative gap to reach: 1e-5 in float32 and 1e-9 in float64 unless given.
         max_steps: 20,000 unless given, or 4,000 for "subgradient".
 
@@ -56,7 +56,7 @@ def margin(
     """
     sets = checked_sets(check_rank("phi", phi, 2)[1], *([a] if b is None else [a, b]))
     solver = SOLVERS[chosen(method, list(map(type, sets)))]
-    limits = checked_limits(tol, max_steps, solver.max_steps, float_dtype(phi, a, b))
+    limits = solver.limits(float_dtype(phi, a, b), tol, max_steps)
     return any_margin(solver, as_given(phi), sets, limits)
 
 

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.arrays import Numbers, Tree, is_traced, select
-from .._core.checks import check_count, check_positive, check_rank
+from .._core.arrays import Tree, select
 
 
 @jax.tree_util.register_dataclass
@@ -73,18 +72,6 @@ class Proposal(NamedTuple):
 
 def default_tol(dtype: np.dtype | str) -> float:
     return 1e-9 if np.dtype(dtype) == np.float64 else 1e-5
-
-
-def checked_limits(
-    tol: Numbers | None, max_steps: Array | int | None, default_steps: int, dtype: np.dtype
-) -> Limits:
-    tol = default_tol(dtype) if tol is None else tol
-    max_steps = default_steps if max_steps is None else max_steps
-    check_rank("tol", tol, 0)
-    check_positive("tol", tol)
-    if not is_traced(max_steps):
-        max_steps = check_count("max_steps", max_steps, least=0, most=10**7)
-    return Limits(jnp.asarray(tol, dtype), jnp.asarray(max_steps, jnp.int32))
 
 
 def voided(result: Tree, valid: Array) -> Tree:

@@ -33,10 +33,7 @@ class Scene(NamedTuple):
         lengths = normalised(
             [{name: x for name, x in vars(one).items() if name not in one.UNITLESS} for one in sets]
         )
-        sets = [
-            one.replaced(**own, **{name: widened(getattr(one, name)) for name in one.UNITLESS})
-            for one, own in zip(sets, lengths.value, strict=True)
-        ]
+        sets = [widened(one).replaced(**own) for one, own in zip(sets, lengths.value, strict=True)]
         valid = jnp.stack([matrix.finite, lengths.finite, *(one.valid() for one in sets)]).all()
         origin = jnp.atleast_2d(getattr(sets[-1], sets[-1].POSITIONS[0]))[0] * (len(sets) > 1)
 

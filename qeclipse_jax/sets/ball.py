@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.arrays import Leaf, norm, shorten
+from .._core.arrays import Leaf, dot, norm, shorten
 from .._core.checks import check_positive, check_rank
 from .base import Lift, LiftedSet
 from .domain import Cap, Domain
@@ -42,6 +42,9 @@ class Ball(LiftedSet):
 
     def valid(self) -> Array:
         return self.radius >= 0
+
+    def held_support(self, direction: Array, u: Array, point: Array) -> Array:
+        return dot(direction, self.center) + self.radius * norm(direction)
 
     def lift(self) -> Lift:
         return Lift(self.center, jnp.broadcast_to(self.radius, self.center.shape), UnitBall())

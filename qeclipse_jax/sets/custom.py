@@ -60,14 +60,15 @@ class Custom(LiftedSet):
     """A user's set as it was given. `measured` fills in the rest."""
 
     whole: Any
+    x64: bool = field(metadata={"static": True})
     center: Leaf = None
     unit: Leaf = None
     domain: Leaf = None
-    UNITLESS: ClassVar[tuple[str, ...]] = ("whole", "domain")
+    UNITLESS: ClassVar[tuple[str, ...]] = ("whole", "x64", "domain")
 
     def measured(self) -> Self:
         whole = widened(self.whole)
-        dtype = "float64" if _runs_in_float64(whole) else "float32"
+        dtype = "float64" if self._runs_in_float64() else "float32"
         center = jnp.asarray(cast(whole, np.dtype(dtype)).center, jnp.float64)
         index = jnp.arange(center.size)
         plain = Projected(whole, center, jnp.ones(()), center, dtype)
@@ -90,25 +91,33 @@ class Custom(LiftedSet):
 
     def held_support(self, direction: Array, u: Array, point: Array) -> Array:
         # Pushed out along the normal, the point projects back on itself, and follows the set.
-        push = 0.1 * norm(point - self.whole.center) * direction / jnp.fmax(norm(direction), 1e-30)
-        return dot(direction, self.whole.project(lax.stop_gradient(point + push)))
+        unit = direction / jnp.fmax(norm(direction), 1e-30)
+        width = self.whole.support(unit) + self.whole.support(-unit)
+        push = 0.1 * (jnp.nan_to_num(width) + norm(point - self.whole.center)) + 1e-4 * norm(point)
+        return dot(direction, self.whole.project(lax.stop_gradient(point + push * unit)))
 
+    def _runs_in_float64(self) -> bool:
+        """Code that was written for float32 alone fails to trace, or narrows its result."""
 
-def _runs_in_float64(whole: Any) -> bool:
-    """Code that was written for float32 alone fails to trace in float64, or narrows its result."""
+        def both(one: Any) -> tuple[Array, Array]:
+            x = jnp.asarray(one.center, jnp.float64)
+            return one.support(x), one.project(x)
 
-    def both(one: Any) -> tuple[Array, Array]:
-        x = jnp.asarray(one.center, jnp.float64)
-        return one.support(x), one.project(x)
-
-    try:
-        return all(result.dtype == jnp.float64 for result in jax.eval_shape(both, whole))
-    except TypeError:
-        return False
+        try:
+            jaxpr = jax.make_jaxpr(both)(widened(self.whole))
+        except Exception:  # in float32 any real fault is raised again
+            return False
+        # A callback runs under the caller's setting.
+        narrowed = "callback" in str(jaxpr) and not self.x64
+        return all(result.dtype == jnp.float64 for result in jaxpr.out_avals) and not narrowed
 
 
 def lifted(one: ConvexSet) -> LiftedSet:
-    return one if isinstance(one, LiftedSet) else Custom(one)
+    return (
+        one
+        if isinstance(one, LiftedSet)
+        else Custom(one, bool(jax.config.values["jax_enable_x64"]))
+    )
 
 
 def check_set(name: str, one: Any) -> int:

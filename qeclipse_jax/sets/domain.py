@@ -51,7 +51,7 @@ class Domain:
 
     def extent(self, sizes: Array) -> Array:
         """For each row of numbers >= 0, a bound on its product with |u|. Here |u|₂ <= 1."""
-        return jnp.sqrt(jnp.sum(sizes * sizes, axis=-1))
+        return jnp.maximum(jnp.linalg.norm(sizes, axis=-1), sizes.max(axis=-1))  # squares underflow
 
     def blur(self, sizes: Array) -> Array | float:
         """The error that a user's code may add along rows whose entries have these sizes."""

@@ -50,8 +50,9 @@ class Subject:
         overlap = False
         if family.n <= _MOST_FOR_OVERLAP:
             with jax.enable_x64(True):
-                plain = margin(np.eye(family.n), first, second)
-                overlap = bool(plain.converged & (plain.lower == 0))
+                plain = margin(np.eye(family.n), first, second, tol=1e-12)
+                near = plain.upper <= 1e-11 * abs(first.center - second.center).max()
+                overlap = bool((plain.lower == 0) & (plain.converged | near))
         return cls(family.n, family.classes("float32"), overlap, method=method)
 
     @property

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.arrays import is_sequence
-from .._core.wide import as_given, wide
+from .._core.arrays import doubles, is_sequence
+from .._core.wide import as_given
 from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import check_pair, lifted
 
@@ -36,9 +36,7 @@ class Family:
             if not isinstance(pair, Sequence) or len(pair) != 2:
                 raise ValueError(f"sets({sigma:g}) must return two sets, got {type(pair)}")
             n = check_pair(*pair)
-            pairs.append(
-                jax.tree.map(lambda x: np.asarray(x, float), (*pair,), is_leaf=is_sequence)
-            )
+            pairs.append(jax.tree.map(doubles, (*pair,), is_leaf=is_sequence))
             leaves = jax.tree.leaves(pairs[-1])
             if not all((np.abs(leaf) <= np.finfo(dtype).max).all() for leaf in leaves):
                 raise ValueError(f"the classes hold a number that is not finite in {dtype}")
@@ -81,8 +79,9 @@ class Family:
     @cached_property
     def fingerprint(self) -> str:
         """Stored with a sweep in place of the function, so it must never change for given sets."""
-        own = [one for one in self.pairs if not isinstance(one, LiftedSet)]
-        more = [part for one in own for part in (_static(one).encode(), _probed(one, self.n))]
+        more = []
+        if own := [one for one in self.pairs if not isinstance(one, LiftedSet)]:
+            more = [_static(own).encode(), _probed(self.pairs, self.n)]
         return f"{self.short_fingerprint}:{self._digest('<f8', more)}"
 
     def is_told_by_short_fingerprint(self) -> bool:
@@ -108,15 +107,14 @@ def _static(tree: Any) -> str:
     return re.sub(r" at 0x\w+", "", "".join(map(repr, fields(jax.tree.structure(tree)))))
 
 
-def _probed(stack: Any, n: int) -> bytes:
-    """A user's code is part of the set, so its support along fixed directions counts too."""
+def _probed(pairs: Any, n: int) -> bytes:
+    """A user's code is part of a set, so where it lies and how far it reaches count too."""
     directions = np.random.RandomState(0).randint(-8, 9, (16, n)) | 1  # a stream that NumPy froze
+
+    def probe(pair: Any) -> Any:
+        a, b = (lifted(one).measured().lift() for one in pair)
+        reaches = [jax.vmap(one.reach)(jnp.array(directions, float)) for one in (a, b)]
+        return jnp.concatenate([*reaches, b.center, a.center - b.center])
+
     with jax.enable_x64(True):
-        reach = wide(
-            jax.vmap(
-                lambda one: jax.vmap(lifted(one).measured().lift().reach)(
-                    jnp.array(directions, float)
-                )
-            )
-        )
-        return np.asarray(jax.jit(reach)(stack), "<f4").tobytes()
+        return np.asarray(jax.jit(jax.vmap(probe))(pairs), "<f4").tobytes()

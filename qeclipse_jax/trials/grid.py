@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from .._core.arrays import Numbers, cast, float_dtype
 from .._core.checks import check_choice, check_count, check_positive, check_radii, check_rank
-from ..margins.result import Bracket, checked_limits
+from ..margins.result import Bracket
 from ..margins.solvers import SOLVERS, chosen
 from ..random import draws
 from ..sets import Ball
@@ -60,7 +60,7 @@ def margin_grid(
     vectorize = jax.default_backend() != "cpu" if vectorize is None else vectorize
     method = chosen(method, [Ball])
     trial = Trial(n, group_rows(rows.tolist()), method, sampler, vectorize=vectorize)
-    limits = checked_limits(tol, max_steps, SOLVERS[method].max_steps, dtype)
+    limits = SOLVERS[method].limits(dtype, tol, max_steps)
     question = Question(Balls(sigma, cast(radii, dtype)), jnp.asarray(rows, jnp.int32), limits)
     return _margin_grid(trial, trials, question, draws.key_words(key), order)
 

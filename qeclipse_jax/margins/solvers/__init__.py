@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
-from ..._core.arrays import Tree
+from ..._core.arrays import Tree, is_traced
 from ..._core.batching import in_turn_on_cpu
-from ..._core.checks import check_choice
+from ..._core.checks import check_choice, check_count, check_positive, check_rank
 from ..._core.wide import wide
 from ...sets import Ball
 from ...sets.base import Lift, LiftedSet
 from ...sets.custom import Custom
 from ..certify import View
-from ..result import Limits, Proposal
+from ..result import Limits, Proposal, default_tol
 from . import balls, interior, splitting, subgradient
 from .problem import in_working_precision
 
@@ -27,6 +28,16 @@ class Solver(NamedTuple):
     max_steps: int = 20_000  # unless the caller says
     batches_itself: bool = False  # under vmap
     retries: bool = False  # in float64, where float32 leaves the gap open, as it does for thin sets
+
+    def limits(self, dtype: np.dtype, tol: Any = None, max_steps: Any = None) -> Limits:
+        """The caller's, checked, or else the defaults."""
+        tol = default_tol(dtype) if tol is None else tol
+        max_steps = self.max_steps if max_steps is None else max_steps
+        check_rank("tol", tol, 0)
+        check_positive("tol", tol)
+        if not is_traced(max_steps):
+            max_steps = check_count("max_steps", max_steps, least=0, most=10**7)
+        return Limits(jnp.asarray(tol, dtype), jnp.asarray(max_steps, jnp.int32))
 
     def kernel(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
         """`function(solver, ...)` inside `wide`, batched as suits this solver."""
