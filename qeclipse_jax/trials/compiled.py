@@ -17,6 +17,7 @@ from typing import Any
 
 import jax
 import jaxlib
+import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
 from .._core.files import write_atomically
@@ -57,6 +58,9 @@ def compiled(function: Callable[..., Any], arguments: Any, device: Any, name: st
     if path is not None:
         with suppress(Exception):  # whatever keeps it from loading, compiling is the remedy
             code, inputs, outputs = pickle.loads(path.read_bytes())
+            if b"lapack_" in code:  # JAX binds LAPACK as it lowers a call, and crashes without that
+                with jax.default_device(device):
+                    jax.jit(jax.lax.linalg.cholesky).lower(np.eye(1, dtype=np.float32))
             return deserialize_and_load(code, inputs, outputs, device.client, [device])
         # Machine code that came out of JAX's cache is lost in `serialize`. A new name avoids a hit.
         function = partial(function)

@@ -23,7 +23,10 @@ def start():
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         line = [*COMMAND, *map(str, arguments)]
         environment |= {"XLA_FLAGS": ""}
+        # A shell's background job ignores Ctrl-C, and so would its children.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
         started.append(subprocess.Popen(line, env=os.environ | environment, **pipes))
+        signal.signal(signal.SIGINT, before)
         return started[-1]
 
     yield launch
@@ -68,6 +71,13 @@ def test_a_second_run_compiles_nothing(start, tmp_path):
     stored.write_bytes(stored.read_bytes()[:1000])
     assert miss in finish(start("--trials=4", "--out", tmp_path / "c", **cache))
     assert miss not in finish(start("--trials=4", "--out", tmp_path / "d", **cache))
+
+
+def test_a_stored_program_that_calls_lapack_runs_again(start, tmp_path):
+    options = "--eclipse", "--delta=6", "--trials=30"
+    for name in "ab":
+        finish(start(*options, "--out", tmp_path / name, JAX_COMPILATION_CACHE_DIR=str(tmp_path)))
+    assert qe.load(tmp_path / "a").identical(qe.load(tmp_path / "b"))
 
 
 @pytest.mark.parametrize("launcher", ["hand", "slurm"])
