@@ -3,19 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import ensembles
 from ._released import keep_old_paths
 from ._version import __version__
 from .eclipses.front import eclipse
 from .eclipses.verdict import Reason
 from .embedding import Embedding, draw_embedding
 from .margins.front import margin
-from .sets import Ball, Box, ConvexSet, Ellipsoid, Hull, SparseBall
+from .sets import Ball, Box, ConvexSet, Ellipsoid, Hull, LowRankBall, SparseBall
 from .trials.grid import margin_grid
 
 if TYPE_CHECKING:
     from . import plots, theory
     from .classify.certify import certify
     from .loading import load
+    from .studies.bits import min_bits
     from .studies.replay import replay
     from .studies.sizing import max_resolution, min_measurements
     from .studies.sweep import sweep
@@ -27,16 +29,19 @@ __all__ = [
     "Ellipsoid",
     "Embedding",
     "Hull",
+    "LowRankBall",
     "Reason",
     "SparseBall",
     "__version__",
     "certify",
     "draw_embedding",
     "eclipse",
+    "ensembles",
     "load",
     "margin",
     "margin_grid",
     "max_resolution",
+    "min_bits",
     "min_measurements",
     "plots",
     "replay",
@@ -50,6 +55,7 @@ _HOMES = {
     "certify": ".classify.certify",
     "load": ".loading",
     "max_resolution": ".studies.sizing",
+    "min_bits": ".studies.bits",
     "min_measurements": ".studies.sizing",
     "replay": ".studies.replay",
     "sweep": ".studies.sweep",

@@ -1,7 +1,7 @@
 """The quantised embedding A(x) = δ·floor((Φx + ξ)/δ)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ._core.arrays import Leaf, Numbers, cast, dot, float_dtype, is_traced, shape_of
+from ._core.arrays import Leaf, Numbers, cast, float_dtype, is_traced, pairwise_sum, shape_of
 from ._core.checks import check_count, check_positive, check_rank
 from ._core.wide import as_given, wide, widened
-from .quantisers import Quantiser
+from .ensembles import ENSEMBLES, Ensemble, Law, named
+from .matrices import Dense, Matrix, dense
+from .quantisers import Quantiser, checked_bits
 from .random import draws
-from .random.ensembles import ENSEMBLES
 
 
 @jax.tree_util.register_dataclass
@@ -23,13 +24,19 @@ from .random.ensembles import ENSEMBLES
 class Embedding:
     """A matrix `phi` (m, n), a `dither` (m,) and a resolution `delta`.
 
-    >>> Embedding([[1.0]], [0.0], 1.0).codes([-0.1]).tolist()
-    [-1]
+    With `bits`, codes are clipped to [−2^(bits − 1), 2^(bits − 1) − 1]. `ensemble` names the law of
+    `phi`, which only `distance` asks. Both are static.
+
+    >>> Embedding([[1.0], [90.0]], [0.0, 0.0], 1.0, bits=3).codes([-0.1]).tolist()
+    [-1, -4]
     """
 
     phi: Leaf
     dither: Leaf
     delta: Leaf
+    bits: int | None = field(default=None, metadata={"static": True})
+    _: KW_ONLY
+    ensemble: str = field(default="gaussian", metadata={"static": True})
 
     def check(self) -> tuple[int, int]:
         """Refuse a malformed embedding, and return (m, n)."""
@@ -38,14 +45,19 @@ class Embedding:
             raise ValueError(f"dither has shape {shape_of(self.dither)}, but phi has {m} rows")
         check_rank("delta", self.delta, 0)
         check_positive("delta", self.delta)
+        checked_bits("bits", self.bits)
         return m, n
+
+    @property
+    def _quantiser(self) -> Quantiser:
+        return Quantiser.of(self.dither, self.delta, self.bits)
 
     def codes(self, x: Numbers) -> Array:
         """The integer cell indices (..., m) of the points `x` (..., n).
 
         From 2²³ cells out in float32, and 2⁵² in float64, neighbouring cells cannot be told
-        apart. That, or a point that is not finite, is an error. Under jit such a code is the
-        sentinel `jnp.iinfo(codes.dtype).min`, which names no cell.
+        apart. Without `bits` that is an error, as a point that is not finite always is. Under jit
+        such a code is the sentinel `jnp.iinfo(codes.dtype).min`, which names no cell.
         """
         cells = self._cells(x)
         integer = jnp.dtype(f"int{jnp.finfo(cells.dtype).bits}")
@@ -59,9 +71,17 @@ class Embedding:
     def distance(self, codes1: Numbers, codes2: Numbers) -> Array:
         """Estimate |x₁ − x₂| from the `codes` (..., m) of two points. NaN if one is the sentinel.
 
-        For Gaussian Φ and a uniform dither the estimate is unbiased, whatever δ.
+        With a uniform dither the estimate is unbiased, whatever δ. That needs an unbounded range,
+        and Gaussian, orthogonal or circulant rows; other embeddings are refused.
         """
-        m, _ = self.check()
+        m, n = self.check()
+        if self.bits is not None:
+            raise ValueError("distance needs an unbounded range: clipped codes hide distances")
+        if not (mean := ENSEMBLES.get(self.ensemble, Ensemble)().mean_projection(n)):
+            raise ValueError(
+                f"distance cannot go with the {self.ensemble} ensemble, under which the codes' "
+                "mean difference may depend on the direction between the points"
+            )
         first, second = jnp.asarray(codes1), jnp.asarray(codes2)
         for name, codes in (("codes1", first), ("codes2", second)):
             if codes.shape[-1:] != (m,) or not jnp.issubdtype(codes.dtype, jnp.integer):
@@ -71,14 +91,15 @@ class Embedding:
                 )
         dtype = float_dtype(self)
         first, second = jnp.broadcast_arrays(_known(first, dtype), _known(second, dtype))
-        return math.sqrt(math.pi / 2) * cast(self.delta, dtype) * jnp.abs(first - second).mean(-1)
+        return cast(self.delta, dtype) / mean * jnp.abs(first - second).mean(-1)
 
     def _cells(self, x: Numbers) -> Array:
         _, n = self.check()
         if shape_of(x)[-1:] != (n,):
             raise ValueError(f"x has shape {shape_of(x)}, but phi has {n} columns")
         dtype = float_dtype(self, x)
-        cells = _cells(as_given(self), as_given(x), dtype)
+        phi = self.phi if isinstance(self.phi, Matrix) else Dense(dense(self.phi))
+        cells = _cells(*map(as_given, (phi, self._quantiser, x)), dtype)
         if not is_traced(cells) and jnp.isnan(cells).any():
             raise ValueError(
                 f"x is not finite, or lies more than 2^{jnp.finfo(dtype).nmant} cells of "
@@ -93,45 +114,63 @@ def _known(codes: Array, dtype: np.dtype) -> Array:
     return jnp.where(sentinel, math.nan, codes.astype(dtype))
 
 
-@partial(jax.jit, static_argnums=2)
-def _cells(emb: Embedding, x: Any, dtype: np.dtype) -> Array:
+@partial(jax.jit, static_argnums=3)
+def _cells(phi: Matrix, quantiser: Quantiser, x: Any, dtype: np.dtype) -> Array:
     """Computed in float64, and the same for a point whatever else is in its batch.
 
-    A matrix product sums in an order that depends on its shape. Where no image is within rounding
-    of an edge that cannot matter, and otherwise the terms are added again, one column at a time.
+    A fast product sums in an order that depends on its shape. That can matter only on a row with an
+    image within rounding of an edge, and there the terms are added again, in a fixed order.
     """
 
     @wide
-    def cells(emb: Embedding, x: Array) -> Array:
-        (phi, dither, delta), x = widened((emb.phi, emb.dither, emb.delta)), widened(x)
-        quantiser, points, n = Quantiser(dither, delta), x.reshape(-1, x.shape[-1]), x.shape[-1]
-        image = dot(points, phi.T)
-        size = jnp.outer(jnp.abs(points).sum(axis=1), jnp.abs(phi).max(axis=1))
-        close = quantiser.near_an_edge(image, size, n).any()
+    def cells(*arguments: Any) -> Array:
+        phi, quantiser, x = widened(arguments)
+        (m, n), points = phi.shape, x.reshape(-1, x.shape[-1])
+        images, (size, terms) = phi.images(points), phi.error(points)
+        close = quantiser.near_an_edge(images, size, terms + n.bit_length()).any(axis=0)
 
-        def add(column: Array, total: Array) -> Array:
-            return total + jnp.outer(points[:, column], phi[:, column])
+        def redo(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            row = jnp.argmax(state[1])
+            again = pairwise_sum(points * phi.row(row)[None])
+            return state[0].at[:, row].set(again), state[1].at[row].set(False)
 
-        found = quantiser.codes(lax.fori_loop(0, n * close, add, jnp.where(close, 0, image)))
-        resolved = (jnp.abs(found) < 2.0 ** jnp.finfo(dtype).nmant) & (delta > 0)
-        return jnp.where(resolved, found, math.nan).astype(dtype).reshape(*x.shape[:-1], len(phi))
+        images, _ = lax.while_loop(lambda state: state[1].any(), redo, (images, close))
+        found, limit = quantiser.codes(images), 2.0 ** jnp.finfo(dtype).nmant
+        resolved = jnp.abs(found) < (limit if quantiser.half is None else np.inf)
+        found = jnp.where(resolved & (quantiser.delta > 0), found, math.nan)
+        return found.astype(dtype).reshape(*x.shape[:-1], m)
 
-    return cells(emb, x)
+    return cells(phi, quantiser, x)
 
 
-def draw_embedding(key: Array, m: int, n: int, delta: Numbers) -> Embedding:
-    """Draw Φ with N(0, 1) entries and a dither uniform on [0, δ).
+def draw_embedding(
+    key: Array,
+    m: int,
+    n: int,
+    delta: Numbers,
+    ensemble: Law = "gaussian",
+    bits: int | None = None,
+    *,
+    dither: bool = True,
+) -> Embedding:
+    """Draw Φ from the `ensemble`, and a dither that is uniform on [0, δ), or else zero.
 
-    Fewer rows give the leading rows of the same embedding, and another δ rescales the same dither.
-    The dtype is that of `delta`, or JAX's default for a Python number.
+    Another δ rescales the same dither, and under a built-in ensemble fewer rows give the leading
+    rows of the same embedding. The dtype is that of `delta`, or JAX's default for a Python number.
+    A Hadamard or circulant `phi` is not formed until it is used as an array.
     """
-    m, n = check_count("m", m), check_count("n", n)
+    m, n, bits = check_count("m", m), check_count("n", n), checked_bits("bits", bits)
     check_rank("delta", delta, 0)
     check_positive("delta", delta)
-    return _draw(draws.key_words(key), m, n, cast(delta, float_dtype(delta)))
+    words, law = draws.key_words(key), named(ensemble).checked([m], n)
+    drawn = _draw(law, m, n, bool(dither), words, cast(delta, float_dtype(delta)))
+    return replace(drawn, bits=bits, ensemble=law.name)
 
 
-@partial(jax.jit, static_argnums=(1, 2))
-def _draw(words: Array, m: int, n: int, delta: Array) -> Embedding:
-    phi = ENSEMBLES["gaussian"].draw(words, (m, n)).astype(delta.dtype)
-    return Embedding(phi, delta * draws.unit_dither(words, m).astype(delta.dtype), delta)
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _draw(law: Ensemble, m: int, n: int, dither: bool, words: Array, delta: Array) -> Embedding:
+    phi, shares = jax.tree.map(
+        lambda x: x.astype(delta.dtype) if x.dtype == jnp.float32 else x,
+        (law.draw(words, m, n), draws.unit_dither(words, m) * dither),
+    )
+    return Embedding(phi, delta * shares, delta)

@@ -59,7 +59,8 @@ def cast(tree: Any, dtype: np.dtype) -> Any:
 
 def shape_of(value: Any) -> tuple[int, ...]:
     """The shape of an array or of a nested list, which may hold tracers."""
-    return jnp.asarray(value).shape if is_traced(value) else np.shape(value)
+    listed = is_traced(value) and not hasattr(value, "shape")
+    return jnp.asarray(value).shape if listed else np.shape(value)
 
 
 def dot(x: Array, y: Array) -> Array:
@@ -104,6 +105,15 @@ def sums(*terms: Array) -> list[Array]:
     return lax.reduce(
         list(terms), zeros, lambda a, b: list(map(lax.add, a, b)), [terms[0].ndim - 1]
     )
+
+
+def pairwise_sum(x: Array) -> Array:
+    """Along the last axis, in an order that depends only on its length."""
+    length = x.shape[-1]
+    x = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, (1 << (length - 1).bit_length()) - length)])
+    while x.shape[-1] > 1:
+        x = lax.add(*jnp.split(lax.optimization_barrier(x), 2, axis=-1))
+    return x[..., 0]
 
 
 def select(condition: Array, chosen: Tree, other: Tree) -> Tree:

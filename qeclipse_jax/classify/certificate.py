@@ -66,6 +66,7 @@ class Certificate:
         table: the m, delta and bits that a search for the fewest bits tried, or else None.
         columns: the names of the features, if they came with any.
         centers, axes: each class's ball (its radius) or ellipsoid, less `offset`. Empty for hulls.
+        ensemble: the law from which `phi` was drawn, unless it was `learned`.
     """
 
     labels: np.ndarray
@@ -88,6 +89,7 @@ class Certificate:
     learned: bool
     seed: int
     fingerprint: str
+    ensemble: str = "gaussian"
 
     @property
     def certified(self) -> bool:
@@ -112,6 +114,8 @@ class Certificate:
         """The verdict in words."""
         count = len(self.labels) * (len(self.labels) - 1) // 2
         setting = f"m = {self.m} {'learned' if self.learned else 'random'} rows"
+        if self.ensemble != "gaussian":
+            setting += f" ({self.ensemble})"
         if self.delta is not None:
             setting += f", delta = {self.delta:.6g}, {self.bits:,} bits a signature"
         if self.certified:

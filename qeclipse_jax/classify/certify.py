@@ -14,6 +14,7 @@ from .._core.checks import (
     check_rank,
 )
 from .._core.progress import progress_bar
+from ..ensembles import Gaussian, Law, named
 from . import inputs, search
 from .bodies import MODELS, enclose, stacked_axes, total_bits
 from .certificate import Certificate, Failure, Holdout
@@ -31,6 +32,7 @@ def certify(
     delta: float | None = None,
     *,
     model: str = "hull",
+    ensemble: Law = "gaussian",
     learn: bool = False,
     holdout: float | None = None,
     seed: int = 0,
@@ -50,12 +52,15 @@ def certify(
         x, labels: N points of n features, as an array, a DataFrame or a sparse matrix, and a number
             or a string for each.
         model: each class's "hull", or a "ball" or an "ellipsoid" that encloses it.
+        ensemble: the law of Φ, as for `sweep`.
         learn: fit Φ to the classes, in place of drawing it.
         holdout: the share of each class to leave out, and to measure accuracy on.
         seed: of Φ, the dither and the held-out rows.
         max_m: the most rows that a search tries: 4n unless given, but from 256 to 1,024.
     """
     check_choice("model", model, MODELS)
+    if (law := named(ensemble)) != Gaussian() and learn:
+        raise ValueError(f"a learned matrix follows no law, so learn cannot go with {law.name}")
     seed = check_count("seed", seed, least=0, most=2**63 - 1)
     if delta is not None:
         check_rank("delta", delta, 0)
@@ -66,6 +71,7 @@ def certify(
     names = inputs.class_names(labels)
     members, held = _divide([np.flatnonzero(labels == name) for name in names], holdout, seed)
     m, max_m = _checked_rows(m, max_m, points.shape[1], members)
+    law = law.checked([m or max_m], points.shape[1])
 
     # The middle of the range is exact where a column is constant, which a mean is not.
     ends = [(points[rows].min(axis=0), points[rows].max(axis=0)) for rows in members]
@@ -83,7 +89,7 @@ def certify(
             bodies.append(enclose(points[rows] - offset, model))
             advance(1)
 
-    survey = Survey(bodies, seed, learn)
+    survey = Survey(bodies, seed, learn, law)
     table: search.Table = {}
     with progress_bar("choosing the rows", None, progress) as survey.advance:
         if m is None and delta is None:
@@ -100,6 +106,7 @@ def certify(
         columns=inputs.column_names(x),
         learned=bool(learn),
         seed=seed,
+        ensemble=str(law),
         fingerprint=inputs.fingerprint(points),
         centers=np.array([body.center for body in bodies if body.center is not None]),
         axes=stacked_axes(bodies),

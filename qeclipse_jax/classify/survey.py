@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from ..embedding import draw_embedding
+from ..ensembles import Ensemble
 from ..quantisers import Quantiser
 from ..random import draws
 from .bodies import Body, code_range, rounding
@@ -19,8 +20,9 @@ SLACK = 1e-4  # the share of the smallest margin that a chosen δ leaves unused
 
 
 class Survey:
-    def __init__(self, bodies: Sequence[Body], seed: int, learn: bool) -> None:
-        self.bodies, self.seed, self.nested = bodies, seed, not learn
+    def __init__(self, bodies: Sequence[Body], seed: int, learn: bool, law: Ensemble) -> None:
+        self.bodies, self.seed, self.learn, self.law = bodies, seed, learn, law
+        self.nested = law.nests and not learn
         self.advance: Callable[[int], None] = lambda _: None
         self.sizes = np.max([body.sizes() for body in bodies], axis=0)
         means = [body.middle for body in bodies]
@@ -34,10 +36,14 @@ class Survey:
         self._disjoint: dict[Pair, bool | None] = {}
 
     def _draw(self, m: int) -> tuple[np.ndarray, np.ndarray]:
-        if m > len(self._drawn[1]):
+        held = len(self._drawn[1])
+        if m > held or (m < held and not self.law.nests):
             key, n = draws.seed_words(self.seed), len(self.sizes)
-            drawn = draw_embedding(key, padded_rows(m), n, np.float32(1))  # type: ignore[arg-type]
-            self._drawn = np.asarray(drawn.phi, float), np.asarray(drawn.dither, float)
+            rows = padded_rows(m) if self.law.nests else m
+            drawn = draw_embedding(key, rows, n, np.float32(1), self.law)  # type: ignore[arg-type]
+            # Rows that were drawn before stay as they are, to the last bit.
+            kept, phi = self._drawn[0][: held * self.law.nests], np.asarray(drawn.phi, float)
+            self._drawn = np.vstack([kept, phi[len(kept) :]]), np.asarray(drawn.dither, float)
         return self._drawn[0][:m], self._drawn[1][:m]
 
     @cached_property
@@ -48,7 +54,7 @@ class Survey:
         return Lesson.of(self.bodies, wanted)
 
     def phi(self, m: int) -> np.ndarray:
-        if self.nested:
+        if not self.learn:
             return self._draw(m)[0]
         if m not in self._learned:
             start = self._draw(max(16, 1 << (m - 1).bit_length()))[0]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 import typer
 
-from .options import Format, Json, Seed
+from .options import Ensemble, Format, Json, Seed, law
 from .runtime import prepare_jax
 from .tables import print_table
 
@@ -35,6 +35,7 @@ def certify(
     model: Annotated[
         Literal["hull", "ball", "ellipsoid"], typer.Option(help="The set that models a class.")
     ] = "hull",
+    ensemble: Ensemble = "gaussian",
     learn: Annotated[bool, typer.Option("--learn", help="Fit the matrix to the classes.")] = False,
     holdout: Annotated[
         float | None, typer.Option(help="Leave this share out, and report accuracy on it.")
@@ -66,10 +67,12 @@ def certify(
     from ..classify.certify import certify as run
     from ..classify.reading import read_data
     from ..classify.tables import Dialect
+    from ..ensembles import named
     from ..store.certificate import FILE_NAME
 
     if out is not None and (out / FILE_NAME).exists() and not overwrite:
         raise ValueError(f"{out / FILE_NAME} exists; give another --out, or --overwrite")
+    ensemble_law = named(law(ensemble))
     dialect = Dialect(sep, decimal, skip_rows, encoding)
     points, names, notes = read_data(data, label, labels, ignore or [], dialect)
     for note in notes:
@@ -77,7 +80,7 @@ def certify(
     if out is not None:
         out.mkdir(parents=True, exist_ok=True)
     options: dict[str, Any] = {"model": model, "learn": learn, "holdout": holdout, "seed": seed}
-    cert = run(points, names, m, delta, max_m=max_m, **options)
+    cert = run(points, names, m, delta, max_m=max_m, ensemble=ensemble_law, **options)
     if out is not None:
         from ..plots import canvas, margins
 
@@ -98,7 +101,7 @@ def certify(
 
 
 def _summary(cert: "Certificate") -> dict[str, Any]:
-    plain = ("certified", "m", "delta", "max_delta", "bits", "model", "learned", "seed")
+    plain = ("certified", "m", "delta", "max_delta", "bits", "model", "learned", "seed", "ensemble")
     held = cert.holdout
     return {
         **{name: getattr(cert, name) for name in plain},

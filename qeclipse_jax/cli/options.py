@@ -2,6 +2,7 @@
 
 import math
 import re
+import runpy
 from collections.abc import Callable
 from dataclasses import Field
 from functools import partial
@@ -30,11 +31,11 @@ def list_option(text: str) -> typer.models.OptionInfo:
 
 def _flag(setting: Field) -> Any:
     """The annotation that makes a flag of one of a sweep's settings."""
-    about, kind = setting.metadata, setting.type
+    about, kind = setting.metadata, setting.metadata.get("flag", setting.type)
     if "text" in about:
         return Annotated[str, list_option(about["help"])]
     kind = Literal[about["choices"]] if "choices" in about else kind
-    names = [f"--{setting.name}"] * (kind is bool)  # so that there is no --no-eclipse
+    names = [f"--{setting.name}"] * (setting.default is False)  # so that there is no --no-eclipse
     return Annotated[kind, typer.Option(*names, help=about["help"])]
 
 
@@ -43,6 +44,10 @@ Dimension = Annotated[int, *_FLAGS["n"].__metadata__]
 Radii = Annotated[str, *_FLAGS["radii"].__metadata__]
 Seed = Annotated[int, *_FLAGS["seed"].__metadata__]
 Effort = Annotated[float, *_FLAGS["effort"].__metadata__]
+Ensemble = Annotated[str, *_FLAGS["ensemble"].__metadata__]
+Direction = Annotated[str, *_FLAGS["direction"].__metadata__]
+Bits = Annotated[int | None, *_FLAGS["bits"].__metadata__]
+Dither = Annotated[bool, *_FLAGS["dither"].__metadata__]
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -55,6 +60,21 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     *others, _ = signature(command).parameters.values()
     vars(command)["__signature__"] = Signature([*flags, *others])
     return command
+
+
+def law(text: str) -> Any:
+    """An ensemble's name as it is, or the function that FILE.py:FUNCTION names."""
+    file, _, name = text.rpartition(":")
+    if not file.endswith(".py"):
+        return text
+    if not callable(function := runpy.run_path(file).get(name)):
+        raise ValueError(f"--ensemble: {file} has no function {name!r}")
+    return function
+
+
+def line(text: str) -> Any:
+    """A direction's name, or its numbers."""
+    return text if text.isalpha() else numbers("--direction", text)
 
 
 def fraction(flag: str, text: str) -> tuple[int, int]:

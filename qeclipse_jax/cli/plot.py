@@ -1,5 +1,6 @@
 """`qeclipse plot`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,11 @@ def plot(
     path: Annotated[Path, typer.Argument(help="A sweep's file or folder.")] = Path(
         "qeclipse-sweep"
     ),
-    out: Annotated[Path | None, typer.Option(help="Folder for the figures (the sweep's).")] = None,
+    others: Annotated[list[Path] | None, typer.Argument(help="More, to compare with it.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Folder for the figures (the sweep's; for several, this one)."),
+    ] = None,
     format: Format = "png",
     quantile: Quantile = None,
     delta: Annotated[float | None, typer.Option(help="Draw only this resolution.")] = None,
@@ -22,11 +27,19 @@ def plot(
         bool, typer.Option("--theory", help="Overlay m* and the fitted rules.")
     ] = False,
 ) -> None:
-    """Draw the figures of a saved sweep again."""
+    """Draw the figures of a saved sweep again, or compare several sweeps in one figure."""
+    from ..plots import canvas, compare
     from ..plots.report import write_figures
     from ..store.folder import read_result
 
     ds = read_result(path)
+    if others:
+        if theory or quantile is not None or m is not None:
+            raise ValueError("--theory, --quantile and --m are for one sweep, not for a comparison")
+        draw = partial(compare, [ds, *map(read_result, others)], sigma=sigma, delta=delta)
+        (folder := out or Path()).mkdir(parents=True, exist_ok=True)
+        print(canvas.save(draw, folder / f"comparison.{format}"))
+        return
     folder = out or (path if path.is_dir() else path.parent)
     for figure in write_figures(
         ds, folder, format, quantile=quantile, delta=delta, sigma=sigma, m=m, theory=theory

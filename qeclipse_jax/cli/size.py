@@ -2,18 +2,43 @@
 
 import math
 from dataclasses import asdict
+from functools import partial
 from json import dumps
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .._core.checks import check_count, check_radii
-from .options import Device, Dimension, Effort, Json, Radii, Seed, numbers
+from .._core.checks import check_count, check_positive, check_radii
+from ..ensembles import Gaussian, named
+from ..quantisers import checked_bits
+from ..trials.balls import checked_direction
+from .options import (
+    Bits,
+    Device,
+    Dimension,
+    Direction,
+    Dither,
+    Effort,
+    Ensemble,
+    Format,
+    Json,
+    Radii,
+    Seed,
+    law,
+    line,
+    numbers,
+)
 from .runtime import prepare_jax
 from .tables import print_table
 
+if TYPE_CHECKING:
+    from ..studies import bits as search
+    from ..studies.subject import Sensor
+
 
 def size(
+    context: typer.Context,
     sigma: Annotated[float, typer.Option(help="Distance between the balls.")],
     n: Dimension = 256,
     radii: Radii = "1,1",
@@ -22,6 +47,15 @@ def size(
     eclipse: Annotated[
         bool, typer.Option("--eclipse", help="Simulate the true eclipse, not tau > delta.")
     ] = False,
+    ensemble: Ensemble = "gaussian",
+    direction: Direction = "random",
+    bits: Bits = None,
+    dither: Dither = True,
+    min_bits: Annotated[
+        bool, typer.Option("--min-bits", help="Search delta and bits for the least m x bits.")
+    ] = False,
+    out: Annotated[Path, typer.Option(help="Folder for the figure of --min-bits.")] = Path(),
+    format: Format = "png",
     confidence: Annotated[float, typer.Option(help="Of the simulated answer.")] = 0.95,
     trials: Annotated[int | None, typer.Option(help="About 30/eta unless given.")] = None,
     max_m: Annotated[int, typer.Option(help="Most rows to simulate.")] = 4096,
@@ -34,42 +68,66 @@ def size(
     pair = tuple(numbers("--radii", radii))
     check_radii(pair)
     prepare_jax()
-    from ..studies import sizing
-    from ..studies.subject import Subject
+    from ..studies.confidence import Test, TooRare
+    from ..studies.sizing import measurements_for
+    from ..studies.subject import Run, Sensor, Subject
     from ..trials.settings import MAX_REDUCED_N
 
+    check_positive("sigma", sigma)
     balls = {"n": check_count("n", n, most=MAX_REDUCED_N), "sigma": sigma, "radii": pair}
-    answers = _theory(balls, delta, eta)
+    for name in ("delta", "bits") if min_bits else ():
+        if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":
+            raise ValueError(f"--min-bits chooses {name} itself, so it cannot go with --{name}")
+    width = 1 if min_bits else checked_bits("bits", bits)
+    sensor = Sensor.of(named(law(ensemble)), width, dither, eclipse, effort)
+    along = checked_direction("direction", line(direction))
+    subject = Subject.of_balls(n, sigma + sum(pair), pair, sensor, along)
+    run, eclipse = Run(seed, "float32", device, True), sensor.effort is not None
+    asked = {**balls, "eta": eta, "ensemble": ensemble, "direction": along, "dither": dither}
+    heading = f"n = {n:,}, sigma = {sigma:g}, radii = {radii}, eta = {eta:g}, {ensemble} rows"
+    if min_bits:
+        from ..studies.bits import bits_for
+
+        out.mkdir(parents=True, exist_ok=True)
+        found = bits_for(subject, max_m, Test.of(eta, confidence, trials), run)
+        _report_bits(found, asked if json else heading, out / f"min_bits.{format}")
+        return
+
+    answers = _theory(balls, delta, eta, sensor)
     try:
-        simulated = asdict(
-            sizing.measurements_for(
-                Subject.of_balls(n, sigma + sum(pair), pair),
-                delta=delta,
-                eta=eta,
-                eclipse=eclipse,
-                confidence=confidence,
-                trials=trials,
-                max_m=max_m,
-                effort=effort,
-                progress=True,
-                seed=seed,
-                dtype="float32",
-                device=device,
-            )
-        )
-    except sizing.TooRare as refusal:
+        test = Test.of(eta, confidence, trials)
+        simulated = asdict(measurements_for(subject, delta, max_m, test, run))
+    except TooRare as refusal:
         simulated = {"m": None, "estimate": None, "message": str(refusal)}
     event = "p_0" if delta == 0 else "p_delta" if eclipse else "P[tau > delta]"
     promise = f"{event} >= {1 - eta:.12g}, at confidence {confidence:g}"
     answers = {"simulated": simulated | {"guarantee": simulated["m"] and promise}, **answers}
     if json:
-        print(dumps({**balls, "delta": delta, "eta": eta, "eclipse": eclipse, **answers}, indent=2))
+        asked |= {"delta": delta, "bits": bits, "eclipse": eclipse}
+        print(dumps(asked | answers, indent=2))
     else:
-        print(f"n = {n:,}, sigma = {sigma:g}, radii = {radii}, delta = {delta:g}, eta = {eta:g}\n")
+        print(f"{heading}, delta = {delta:g}" + f", {bits}-bit codes" * bool(bits) + "\n")
         _report(answers)
 
 
-def _theory(balls: dict[str, Any], delta: float, eta: float) -> dict[str, dict[str, Any]]:
+def _report_bits(found: "search.Bits", asked: dict[str, Any] | str, figure: Path) -> None:
+    """As JSON, or under a heading."""
+    from ..plots import canvas, trade_off
+
+    if isinstance(asked, dict):
+        table = found.table.astype(object).where(found.table.notna(), None).to_dict("records")
+        print(dumps(asked | vars(found) | {"table": table, "figure": str(figure)}, indent=2))
+    else:
+        best = found.best_by_width().itertuples(index=False)
+        rows = [[str(bits), f"{delta:g}", f"{m:,}", f"{total:,}"] for bits, delta, m, total in best]
+        print(f"{asked}\n\nThe best delta for each width, estimated from pilot trials:")
+        print_table(["bits", "delta", "m", "m x bits"], rows)
+        print(f"\nOn {found.trials:,} fresh trials: {found.message}.\nThe figure is {figure}.")
+    canvas.save(partial(trade_off, found), figure)
+
+
+def _theory(balls: dict[str, Any], delta: float, eta: float, sensor: "Sensor") -> dict[str, Any]:
+    """What does not hold for this sensor has no m, and says why under `left_out`."""
     from .. import theory
 
     width, linear = theory.cone_width(**balls), f"p_0 >= {1 - eta:.12g}, without a quantiser"
@@ -77,7 +135,7 @@ def _theory(balls: dict[str, Any], delta: float, eta: float) -> dict[str, dict[s
     proposition = math.inf
     if delta > 0 and width > 0:
         proposition = theory.proposition_measurements(**balls, delta=delta, eta=eta)
-    return {
+    answers: dict[str, Any] = {
         "linear": {"m": int(theory.linear_measurements(**balls, eta=eta)), "guarantee": linear},
         "gordon": {"m": int(theory.gordon_measurements(width=width, eta=eta)), "guarantee": linear},
         "critical": {
@@ -91,11 +149,23 @@ def _theory(balls: dict[str, Any], delta: float, eta: float) -> dict[str, dict[s
             "constant": 1.0,
         },
     }
+    # The linear problem sees only the null space, which is uniform under any invariant law.
+    reasons = (
+        (list(answers), sensor.ensemble.rotation_invariant, "a rotation-invariant matrix"),
+        (["critical", "proposition"], sensor.ensemble == Gaussian(), "a Gaussian matrix"),
+        (["critical", "proposition"], sensor.bits is None, "an unbounded range"),
+        (["proposition"], sensor.dither, "a dither"),
+    )
+    for names, holds, need in reasons:
+        if not holds:
+            blank = {"m": None, "guarantee": None, "left_out": f"it assumes {need}"}
+            answers |= dict.fromkeys(names, blank)
+    return answers
 
 
 def _report(answers: dict[str, dict[str, Any]]) -> None:
     simulated = answers["simulated"]
-    outside = "" if answers["critical"]["in_range"] else ", and is out of its range here"
+    outside = "" if answers["critical"].get("in_range") else ", and is out of its range here"
     lines = {
         "simulated": ("simulated", simulated["message"]),
         "linear": ("exact linear", ""),
@@ -106,6 +176,7 @@ def _report(answers: dict[str, dict[str, Any]]) -> None:
     rows = []
     for key, (name, caveat) in lines.items():
         m, promise = answers[key]["m"], answers[key]["guarantee"]
+        caveat = answers[key].get("left_out", caveat)
         shown = "-" if m is None else f"{m:,}" if isinstance(m, int) else f"{m:,.1f}"
         shown = f"{m:.2e}" if m and m >= 1e12 else shown
         rows.append([name, shown, f"yes: {promise}" if promise else f"no: {caveat}"])

@@ -16,6 +16,8 @@ from .options import (
     Format,
     Quantile,
     fraction,
+    law,
+    line,
     numbers,
     with_settings,
 )
@@ -70,6 +72,7 @@ def sweep(
     prepare_jax()
     if distributed or coordinator or process:
         join(coordinator, process)
+    settings |= {"ensemble": law(settings["ensemble"]), "direction": line(settings["direction"])}
     from ..studies.sweep import sweep as run
 
     began = time.perf_counter()
@@ -103,8 +106,11 @@ def _report(ds: "xr.Dataset", seconds: float) -> None:
     shown = ds.isel({name: _thinned(ds.sizes[name], most) for name, most in sides.items()})
     trials = ds.attrs["trials"]
     for delta in shown.delta.values:
-        print(f"P[tau > {delta:g}] over {trials:,} trials, n = {ds.n.item():,}")
-        _print_grid(shown.p_bar.sel(delta=delta))
+        if "bits" in ds.attrs:
+            print(f"{ds.attrs['bits']}-bit codes over {trials:,} trials, n = {ds.n.item():,}")
+        else:
+            print(f"P[tau > {delta:g}] over {trials:,} trials, n = {ds.n.item():,}")
+            _print_grid(shown.p_bar.sel(delta=delta))
         if "p_delta_min" in ds:
             print(f"P[no eclipse] at delta = {delta:g}; a + marks cells with undecided trials")
             cells = shown.sel(delta=delta)

@@ -15,8 +15,9 @@ from .tree import search
 from .verdict import Reason, first_reason
 
 
-def step_budget(effort: Array, m: Array | int) -> Array:
-    """Steps cost more as m grows, so fewer are allowed."""
+def step_budget(effort: Array, m: Array | int, finite_range: bool) -> Array:
+    """Steps cost more as m grows, so fewer are allowed. End cells leave more to branch on."""
+    effort *= 8 if finite_range else 1
     return jnp.minimum(effort * jnp.maximum(2**18 / (m + 8), 1000), 2**30).astype(jnp.int32)
 
 
@@ -48,7 +49,8 @@ def settle(scene: Scene, lattice: Lattice, apart: Array, effort: Array) -> tuple
     centers = jnp.stack([lift.center for lift in scene.lifts])
     radii = jnp.stack([lift.axes[0] for lift in scene.lifts])
     settled = lattice.screen(apart, lattice.share_a_cell())
-    budget = jnp.where(settled == Reason.UNDECIDED.value, step_budget(effort, len(scene.phi)), 0)
+    budget = step_budget(effort, len(scene.phi), lattice.ends is not None)
+    budget = jnp.where(settled == Reason.UNDECIDED.value, budget, 0)
 
     def look() -> tuple[Array, Array]:
         coupling = Coupling.of(scene.phi, jnp.linalg.norm(scene.phi, axis=1))

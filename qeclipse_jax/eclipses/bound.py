@@ -84,8 +84,12 @@ def rules_out(lattice: Lattice, coupling: Coupling, node: Node) -> Array:
     price = theta / reach**2
     # The cost is convex in the cell, and least within one cell of this while slack is small.
     near = jnp.floor(cheapest_cell(point, price[0] / price.sum(axis=0)))
-    cells = jnp.clip(near[None] + jnp.arange(-1.0, 3)[:, None], first[None], last[None])[:, None]
-    distance = jnp.maximum(jnp.abs(point[None] - cells - 0.5) - (0.5 + slack)[None], 0)
+    cells = jnp.clip(near[None] + jnp.arange(-1.0, 3)[:, None], first[None], last[None])
+    if lattice.ends is not None:  # but an end cell may cost less than that
+        cells = jnp.concatenate([cells, jnp.stack([first, last])])
+    (no_floor, no_roof), within = lattice.endless(cells[:, None]), point[None] - cells[:, None]
+    under, over = jnp.where(no_floor, 0, -within), jnp.where(no_roof, 0, within - 1)
+    distance = jnp.maximum(jnp.maximum(under, over) - slack[None], 0)
     cost = jnp.min(jnp.sum(price[None] * distance**2, axis=1), axis=0)
     cost = jnp.sum(jnp.where((slack < 0.25).all(axis=0), cost, 0))
     return jnp.sum(theta * tangent) + (1 - 4 * error) * cost / bound > 1 + 4 * error

@@ -9,11 +9,12 @@ from jax import Array
 
 from .._core.arrays import Numbers, cast, float_dtype
 from .._core.checks import check_positive, check_rank
-from .._core.wide import as_given, normalised, shifted
+from .._core.wide import as_given, normalised, shifted, widened
 from ..embedding import Embedding
 from ..margins.front import checked_sets, prove
 from ..margins.scene import Scene
 from ..margins.solvers import SOLVERS, Solver, chosen
+from ..matrices import dense
 from ..quantisers import Quantiser
 from ..sets.base import ConvexSet, LiftedSet
 from . import balls, general
@@ -38,24 +39,28 @@ def eclipse(embedding: Embedding, a: ConvexSet, b: ConvexSet, *, effort: Numbers
     sets = checked_sets(embedding.check()[1], a, b)
     check_rank("effort", effort, 0)
     check_positive("effort", effort, or_zero=True)
-    dtype = float_dtype(embedding, a, b)
-    return any_eclipse(as_given(embedding), sets, cast(effort, dtype))
+    phi, quantiser = dense(embedding.phi), embedding._quantiser
+    dtype = float_dtype(phi, quantiser, a, b)
+    return any_eclipse(as_given(phi), as_given(quantiser), sets, cast(effort, dtype))
 
 
 @jax.jit
-def any_eclipse(embedding: Embedding, sets: list[LiftedSet], effort: Array) -> Eclipse:
+def any_eclipse(phi: Any, quantiser: Quantiser, sets: list[LiftedSet], effort: Array) -> Eclipse:
     """`eclipse`, for what `as_given` returns, with points of `effort`'s dtype."""
     solver = SOLVERS[chosen("auto", list(map(type, sets)))]
-    return solver.kernel(_eclipse)(embedding, sets, effort)
+    return solver.kernel(_eclipse)(phi, quantiser, sets, effort)
 
 
-def _eclipse(solver: Solver, emb: Any, sets: list[LiftedSet], effort: Array) -> Eclipse:
-    scene, cells, dtype = Scene.of(emb.phi, sets), normalised((emb.dither, emb.delta)), effort.dtype
+def _eclipse(solver: Solver, phi: Any, given: Quantiser, sets: Any, effort: Array) -> Eclipse:
+    scene, cells, dtype = Scene.of(phi, sets), normalised(given[:2]), effort.dtype
     # Beyond that many times the images' size, a wider cell looks no different.
     exponent = jnp.minimum(cells.exponent - scene.matrix_exponent - scene.exponent, 400)
-    quantiser = Quantiser(*(shifted(x, exponent) for x in cells.value))
+    dither, delta = (shifted(x, exponent) for x in cells.value)
     # In cells that are narrower, or below 2⁻⁹⁰⁰ as given, underflow could move a point or its code.
-    wide_enough = (quantiser.delta > 2.0**-400) & (normalised(emb.delta).exponent > -900)
+    wide_enough = (delta > 2.0**-400) & (normalised(given.delta).exponent > -900)
+    moderate = (exponent < 400) & (scene.matrix_exponent + scene.exponent > -600)
+    quantiser = Quantiser(dither, delta, widened(given.half))
+    quantiser = quantiser.in_unit(jnp.where(moderate, general.image_size(scene), delta))
     valid = scene.valid & cells.finite & wide_enough
 
     proof, _, nearest, _ = prove(solver, scene, solver.limits(dtype))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import binary_scale, dot, varying
+from .._core.arrays import binary_scale, dot, peak, varying
 from ..margins.certify import View, certify, length, set_error, set_evidence
 from ..margins.scene import Scene
 from ..margins.solvers import Solver
@@ -19,6 +19,14 @@ from .lattice import Lattice
 from .verdict import Reason, first_reason
 
 _CELLS = 8  # tried for a witness, at an effort of 1
+
+
+def image_size(scene: Scene) -> Array:
+    """A length of about the size of the classes' images and of their distance."""
+    first, second = scene.lifts
+    sizes = first.center - second.center, first.axes, second.axes
+    size = binary_scale(jnp.stack(list(map(peak, sizes)))) * binary_scale(length(scene.phi))
+    return jnp.maximum(size, 2.0**-200)
 
 
 def seen(
@@ -83,8 +91,13 @@ def settle(
         where, lean = homes + dot(points - centers, phi.T), (1 + jnp.sin(2.4 * (turn - 1))) / 2
         cell = jnp.clip(jnp.floor(lean * where[0] + (1 - lean) * where[1]), first, last)
         low, high = jnp.where(turn == 0, first, cell), jnp.where(turn == 0, last, cell) + 1
-        half = (high - low) / 2 + 2 * lattice.guard.sum(axis=0)
-        found = list(map(approach, scene.lifts, homes - (low + high)[None] / 2, [half, half]))
+        # An end cell goes on for as far as the class does.
+        extent = lattice.reach + lattice.guard
+        (no_floor, _), (_, no_roof) = lattice.endless(low[None]), lattice.endless(high[None] - 1)
+        low = jnp.minimum(low[None], jnp.where(no_floor, lattice.position - 2 * extent, np.inf))
+        high = jnp.maximum(high[None], jnp.where(no_roof, lattice.position + 2 * extent, -np.inf))
+        half = (high - low) / 2 + 2 * lattice.guard.sum(axis=0, keepdims=True)
+        found = list(map(approach, scene.lifts, homes - (low + high) / 2, half))
         collided, proposed = witness([u for _, u in found])
         beyond = (turn == 0) & (found[0][0] | found[1][0])
         reason = first_reason((beyond, Reason.BOUND), (collided, Reason.WITNESS))

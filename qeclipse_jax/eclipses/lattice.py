@@ -19,6 +19,7 @@ class Lattice(NamedTuple):
     reach: Array  # how far the class extends from there
     guard: Array  # a bound on the error of a position anywhere in the class, ours or `codes`'
     blur: Array  # and on what rounding a point to the result's dtype adds
+    ends: Array | None  # of a finite range: the numbers of the lowest cell and of the highest
 
     @classmethod
     def of(
@@ -35,12 +36,31 @@ class Lattice(NamedTuple):
         A row on which nothing varies cannot tell the classes apart, and is parked in mid-cell.
         """
         position, delta = quantiser.position(image), quantiser.delta
-        position -= jnp.floor(position[1:])
+        origin = quantiser.clipped(jnp.floor(position[1:]))
         size = (size + jnp.abs(quantiser.dither)[None]) / delta
-        guard, blur = 2 * error / delta + 8 * EPS * (size + 1), jnp.finfo(dtype).eps / 2 * size
+        guard, blur = (
+            2 * error / delta + 8 * EPS * (size + abs(origin) + 1),
+            jnp.finfo(dtype).eps / 2 * size,
+        )
         dead = (error == 0).all(axis=0, keepdims=True)
         guard, blur = jnp.where(dead, EPS, guard), jnp.where(dead, 0, blur)
-        return cls(jnp.where(dead, 0.5, position), jnp.where(dead, 0, reach / delta), guard, blur)
+        position, reach = jnp.where(dead, 0.5, position - origin), jnp.where(dead, 0, reach / delta)
+        if (half := quantiser.half) is None:
+            return cls(position, reach, guard, blur, None)
+        return cls(position, reach, guard, blur, jnp.stack([-half, half - 1])[:, None] - origin)
+
+    def cell(self, position: Array) -> Array:
+        cell = jnp.floor(position)
+        if self.ends is None:
+            return cell
+        return jnp.clip(cell, *(jnp.broadcast_to(end, cell.shape) for end in self.ends))
+
+    def endless(self, cell: Array) -> tuple[Array | bool, Array | bool]:
+        """Whether a cell has no lower edge, and whether it has no upper one."""
+        if self.ends is None:
+            return False, False
+        lowest, highest = (jnp.broadcast_to(end, cell.shape) for end in self.ends)
+        return cell <= lowest, cell >= highest
 
     def narrowed(self, dtype: np.dtype) -> "Lattice":
         """For a search to steer by."""
@@ -50,14 +70,15 @@ class Lattice(NamedTuple):
     def common_cells(self) -> tuple[Array, Array]:
         """On each row, the first and the last cell that both classes may reach."""
         extent = self.reach + self.guard
-        first, last = jnp.floor(self.position - extent), jnp.floor(self.position + extent)
+        first, last = self.cell(self.position - extent), self.cell(self.position + extent)
         return first.max(axis=0), last.min(axis=0)
 
     def share_a_cell(self, shift: Array | float = 0.0, slack: Array | float = 0.0) -> Array:
         """Whether the middles, moved by `shift`, are in one cell, rounded or not."""
         point, guard = self.position + shift, self.guard + self.blur + slack
-        first, last = jnp.floor(point - guard), jnp.floor(point + guard)
-        return ((first[0] == last[1]) & (first[1] == last[0]) & (guard < 0.5).all(axis=0)).all()
+        first, last = self.cell(point - guard), self.cell(point + guard)
+        sure = (guard < 0.5) | (self.ends is not None)
+        return ((first[0] == last[1]) & (first[1] == last[0]) & sure.all(axis=0)).all()
 
     def screen(self, apart: Array, met: Array) -> Array:
         """What is settled without a search, given whether the margin or a witness settles it."""

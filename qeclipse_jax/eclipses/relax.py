@@ -3,7 +3,7 @@
 The bound holds for any w and θ, and the iteration ascends in both. A row that is torn between two
 cells takes a blend of them, and is the one to branch on. It only proposes, so it may round freely.
 
-A dive runs the same steps with ρ rising to the true cost of changing one row's cell. The blends
+A dive runs the same steps with ρ rising until a row can hardly change its cell. The blends
 then settle on whole cells at a local optimum, and aiming a little inside them gives a witness.
 """
 
@@ -17,8 +17,7 @@ from .bound import Coupling, Node, cheapest_cell
 from .lattice import Lattice
 
 # Measured on Gaussian rows. They change how soon an answer comes, never whether it is right.
-_FLIP_COST = 1.2  # ρ at the end of a dive
-_STIFFNESS = 4.0  # damps the blends
+_FLIP_COST = 9.0  # ρ at the end of a dive
 _TILT = 0.3  # the step in log(θ₁/θ₂)
 
 
@@ -27,9 +26,15 @@ class Run(NamedTuple):
     pruned: Array  # the node's w seems to show that no cell of the box is shared
     found: Array  # or to be a witness
     size: Array  # the larger |u|²
-    lower_cell: Array  # of the two that each row blends
+    lower_cell: Array  # the last one below the middle of the two that each row blends
     doubt: Array  # how torn each row is
     steps: Array
+
+
+class Plan(NamedTuple):
+    dive: Array
+    steps: Array  # at most
+    stiffness: Array  # damps the blends
 
 
 class _State(NamedTuple):
@@ -39,14 +44,34 @@ class _State(NamedTuple):
     inset: Array  # (2,): how far inside its cell each class aims, as a share of its reach
 
 
+def _cheaper_two(options: list[tuple], other: tuple) -> list[tuple]:
+    """Of three (cell, move, cost), row by row and in order. An end cell can beat nearer ones."""
+
+    def where(condition: Array, chosen: tuple, otherwise: tuple) -> tuple:
+        pairs = zip(chosen, otherwise, strict=True)
+        return tuple(jnp.where(jnp.broadcast_to(condition, x.shape), x, y) for x, y in pairs)
+
+    low, high = options
+    new = (other[0] != low[0]) & (other[0] != high[0])
+    taken, kept = (
+        new & (other[2] < jnp.maximum(low[2], high[2])),
+        where(low[2] < high[2], low, high),
+    )
+    under = other[0] < kept[0]
+    return [
+        where(taken, where(under, other, kept), low),
+        where(taken, where(under, kept, other), high),
+    ]
+
+
 def relax(
-    lattice: Lattice, coupling: Coupling, room: Array, node: Node, dive: Array, steps: Array
+    lattice: Lattice, coupling: Coupling, room: Array, node: Node, plan: Plan
 ) -> Run:
-    """Iterate until the box is pruned or a witness is found, for at most `steps`.
+    """Iterate until the box is pruned or a witness is found.
 
     `room` is the share of each radius that a witness may use.
     """
-    dtype = node.w.dtype
+    dtype, (dive, steps, stiffness) = node.w.dtype, plan
     eps = jnp.finfo(dtype).eps
     safe, first, last = 1 / coupling.bound, node.first, node.last
     # A class with no extent is given that of its rounding errors, which can only weaken a bound.
@@ -61,7 +86,7 @@ def relax(
         w, age = s.run.node.w, s.run.steps.astype(dtype)
         image = jnp.stack([coupling.rows.gram_product(own) for own in w])
         theta = 1 / (1 + jnp.exp(jnp.stack([-s.run.node.balance, s.run.node.balance])))
-        rho = jnp.where(dive, safe + (_FLIP_COST - safe) * jnp.minimum(age * ramp, 1), safe)
+        rho = jnp.where(dive, safe * (_FLIP_COST / safe) ** jnp.minimum(age * ramp, 1), safe)
         inset = jnp.minimum(
             4 * (lattice.guard + lattice.blur) + s.inset[:, None] * lattice.reach, 0.5
         )
@@ -76,15 +101,23 @@ def relax(
         above = jnp.minimum(below + 1, last)
 
         def enter(cell: Array) -> tuple[Array, Array]:
-            edge = cell[None] - lattice.position
-            move = jnp.clip(aim, (edge + inset) * per_cell, (edge + 1 - inset) * per_cell) - image
+            (no_floor, no_roof), edge = lattice.endless(cell[None]), cell[None] - lattice.position
+            floor = jnp.where(no_floor, aim, (edge + inset) * per_cell)
+            roof = jnp.where(no_roof, jnp.inf, (edge + 1 - inset) * per_cell)
+            move = jnp.clip(aim, floor, roof) - image
             cost = move * (2 * w + rho * move)
             return move, theta[0] * cost[0] + theta[1] * cost[1]
 
-        (down, down_cost), (up, up_cost) = enter(below), enter(above)
+        options = [(cell, *enter(cell)) for cell in (below, above)]
+        if lattice.ends is not None:
+            for cell in (first, last):
+                options = _cheaper_two(options, (cell, *enter(cell)))
+        (below, down, down_cost), (above, up, up_cost) = options
+        span = jnp.maximum(above - below, 1)
         jump = theta[0] * (up[0] - down[0]) ** 2 + theta[1] * (up[1] - down[1]) ** 2
-        drift = (down_cost - up_cost) / (_STIFFNESS * rho * jump + jnp.finfo(dtype).tiny)
-        blend = jnp.clip(jnp.clip(s.run.node.cell - below, 0, 1) + drift, 0, above - below)
+        drift = (down_cost - up_cost) / (stiffness * rho * jump + jnp.finfo(dtype).tiny)
+        blend = jnp.clip((s.run.node.cell - below) / span, 0, 1)
+        blend = jnp.clip(blend + drift, 0, (above - below) / span)
         ascent = safe * (down + blend[None] * (up - down))
 
         best = jnp.abs(jnp.where((down_cost < up_cost)[None], down, up))
@@ -115,9 +148,10 @@ def relax(
         # Spend about half of the unused radius on depth: |u|² grows by 2|w|₁ for each unit of it.
         wanted = s.inset / 2 + (1 - size) / (4 * weight + 1) + eps * weight
         kept = select(pruned, (w, s.run.node.balance), (jnp.where(found, fit * w, ahead), balance))
-        after = Node(first, last, below + blend, *kept)
+        after = Node(first, last, below + blend * span, *kept)
         doubt = (blend * (1 - blend)) * jump
-        run = Run(after, pruned, found, jnp.max(size), below, doubt, s.run.steps + 1)
+        cut = below + jnp.floor((span - 1) / 2)
+        run = Run(after, pruned, found, jnp.max(size), cut, doubt, s.run.steps + 1)
         return _State(run, w + ascent, streak, jnp.clip(wanted, 0, deepest))
 
     def running(s: _State) -> Array:

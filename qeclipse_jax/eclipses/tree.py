@@ -1,4 +1,8 @@
-"""Depth-first branch and bound over boxes of cells, within a budget of steps."""
+"""Depth-first branch and bound over boxes of cells, within a budget of steps.
+
+A witness may lie far from the branch in hand, so a third of the steps go to dives from the root.
+Each is slower than the last and damped differently, and so ends in another local optimum.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,11 +15,13 @@ from jax import Array, lax
 from .._core.arrays import select, varying, when
 from .bound import Coupling, Node
 from .lattice import Lattice
-from .relax import relax
+from .relax import Plan, relax
 
-_DEPTH = 48
+_DEPTH = 96
 _ROOT_STEPS, _NODE_STEPS, _DIVE_STEPS = 24, 6, 40
 _DIVE_EVERY = 16  # branchings
+_RESTART_STEPS = 160  # more in each dive from the root than in the last
+_STIFFNESS = 4.0
 _LEAF_ROUNDS = 8  # of doubling length, after which a single cell counts as a tie
 
 
@@ -37,6 +43,7 @@ class _State(NamedTuple):
     found: Array
     branchings: Array
     steps: Array
+    restarts: Array
 
 
 def search(
@@ -53,9 +60,14 @@ def search(
         steps = jnp.where(s.dive, _DIVE_STEPS, jnp.where(s.steps == 0, _ROOT_STEPS, _NODE_STEPS))
         leaf = (s.node.first == s.node.last).all()
         steps = jnp.where(leaf, _DIVE_STEPS << s.rounds, steps)
-        run = relax(lattice, coupling, room, s.node, s.dive, steps)
+        turn = s.restarts + 1
+        restart = s.steps >= _RESTART_STEPS * (3 * turn * s.restarts + 1) // 2
+        damping = _STIFFNESS * 2 ** (1 + 1.5 * jnp.sin(2.4 * turn.astype(room.dtype)))
+        anew = root, Plan(restart, _RESTART_STEPS * turn, damping)
+        onward = s.node, Plan(s.dive, steps, jnp.asarray(_STIFFNESS, room.dtype))
+        run = relax(lattice, coupling, room, *select(restart, anew, onward))
         run = run._replace(pruned=when(run.pruned, partial(rules_out, run.node), run.pruned, run))
-        node = select(s.dive & ~leaf & ~run.found, s.node, run.node)
+        node = select((restart | s.dive & ~leaf) & ~run.found, s.node, run.node)
 
         row = jnp.argmax(jnp.where(node.first < node.last, run.doubt, -1))
         split = jnp.arange(node.first.size) == row
@@ -63,7 +75,7 @@ def search(
         high = node._replace(first=jnp.where(split, run.lower_cell + 1, node.first))
         near, far = select(node.cell[row] - run.lower_cell[row] < 0.5, (low, high), (high, low))
 
-        unresolved = ~run.pruned & ~run.found
+        unresolved = ~run.pruned & ~run.found & ~restart
         branch = unresolved & ~leaf & ~s.dive
         push = branch & (s.depth < _DEPTH)
         tie = unresolved & leaf & (s.rounds >= _LEAF_ROUNDS)
@@ -77,12 +89,13 @@ def search(
             node=select(close, top, select(branch, near, node)),
             waiting=waiting,
             depth=s.depth + push - close,
-            dive=dive & ~close,
-            rounds=jnp.where(leaf & ~close, s.rounds + 1, 0),
+            dive=jnp.where(restart, s.dive, dive & ~close),
+            rounds=jnp.where(leaf & ~close, s.rounds + ~restart, 0),
             dropped=s.dropped | tie | (branch & ~push),
             found=run.found,
             branchings=s.branchings + branch,
             steps=s.steps + run.steps,
+            restarts=s.restarts + restart,
         )
 
     def running(s: _State) -> Array:
@@ -92,6 +105,6 @@ def search(
     middle = lattice.position.mean(axis=0) - 0.5
     root = Node(cells[0], cells[1], middle, jnp.zeros_like(lattice.position), zero)
     waiting = jax.tree.map(lambda x: jnp.broadcast_to(x, (_DEPTH + 1, *x.shape)), root)
-    start = _State(root, waiting, count, no, count, no, no, count, count)
+    start = _State(root, waiting, count, no, count, no, no, count, count, count)
     end = lax.while_loop(running, advance, varying(start, (lattice, coupling, room, budget)))
     return Outcome((end.depth < 0) & ~end.dropped, end.found, end.node.w, end.branchings, end.steps)

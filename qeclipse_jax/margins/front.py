@@ -11,6 +11,7 @@ from jax import Array, lax
 from .._core.arrays import Numbers, dot, float_dtype, select, when
 from .._core.checks import check_rank
 from .._core.wide import as_given, rounded, shifted
+from ..matrices import dense
 from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import check_set, lifted
 from .certify import Evidence, Proof, certify, set_evidence
@@ -45,7 +46,7 @@ def margin(
     2.5
 
     Args:
-        phi: the (m, n) matrix.
+        phi: the (m, n) matrix. A sparse or structured one is formed in full.
         a, b: the two classes. With `b=None`, `a` is their difference set.
         method: "auto" or "dual", which both pick the fast solver for these sets, or another by
             name, such as the slow baseline "subgradient".
@@ -56,7 +57,7 @@ def margin(
     """
     sets = checked_sets(check_rank("phi", phi, 2)[1], *([a] if b is None else [a, b]))
     solver = SOLVERS[chosen(method, list(map(type, sets)))]
-    limits = solver.limits(float_dtype(phi, a, b), tol, max_steps)
+    limits = solver.limits(float_dtype(phi := dense(phi), a, b), tol, max_steps)
     return any_margin(solver, as_given(phi), sets, limits)
 
 

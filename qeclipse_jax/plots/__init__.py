@@ -1,7 +1,17 @@
 """Figures from labelled results. Each function takes and returns matplotlib axes."""
 
+from .budget import trade_off
+from .comparison import compare
 from .eclipses import phase_diagram, probabilities
 from .pairs import margins
 from .transitions import probability, tau_min
 
-__all__ = ["margins", "phase_diagram", "probabilities", "probability", "tau_min"]
+__all__ = [
+    "compare",
+    "margins",
+    "phase_diagram",
+    "probabilities",
+    "probability",
+    "tau_min",
+    "trade_off",
+]

@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.ticker import ScalarFormatter
 
 from .._core.files import write_atomically
 
@@ -26,7 +27,25 @@ def axes_or_new(ax: Axes | None) -> Axes:
 
 
 def title(ax: Axes, ds: xr.Dataset, what: str) -> None:
-    ax.set_title(f"{what}  ($n$ = {ds.n.item():,}, {ds.attrs['trials']:,} trials)", fontsize=10)
+    usual = {"ensemble": "gaussian", "direction": "random", "bits": None, "dither": 1}
+    own = {name: ds.attrs.get(name, value) for name, value in usual.items()}
+    words = {
+        "ensemble": f"{str(own['ensemble']).replace('$', '')} rows",
+        "direction": f"{own['direction']} direction",
+        "bits": f"{own['bits']}-bit codes",
+        "dither": "no dither",
+    }
+    sensor = ", ".join(words[name] for name in usual if own[name] != usual[name])
+    first = f"{what}  ($n$ = {ds.n.item():,}, {ds.attrs['trials']:,} trials)"
+    ax.set_title(f"{first}\n{sensor}".strip(), fontsize=10)
+
+
+def rows_axis(ax: Axes) -> None:
+    """For curves of a probability against m."""
+    ax.set_xscale("log", base=2)
+    ax.xaxis.set_major_formatter(ScalarFormatter())
+    ax.set(xlabel="rows $m$", ylabel="probability of staying apart", ylim=(-0.03, 1.03))
+    ax.grid(alpha=0.25)
 
 
 def with_axes(ds: xr.Dataset) -> xr.Dataset:

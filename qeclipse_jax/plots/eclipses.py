@@ -3,9 +3,8 @@
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import ScalarFormatter
 
-from .canvas import axes_or_new, chosen, position, title, with_axes
+from .canvas import axes_or_new, chosen, position, rows_axis, title, with_axes
 from .maps import legend, probability_map
 
 _ACCENT = "#d1651a"
@@ -30,24 +29,21 @@ def probabilities(
     """
     ds = _with_eclipses(ds)
     ds = ds.sel(delta=chosen(ds, "delta", delta, ds.delta.values[-1]))
-    apart = np.sqrt(
-        (ds.p_0 - ds.p_delta_min).clip(0).sum("m") * (ds.p_delta_min - ds.p_bar).sum("m")
-    )
+    p_bar = ds.p_bar * ("bits" not in ds.attrs)  # with a finite range, τ > δ keeps nothing apart
+    apart = np.sqrt((ds.p_0 - ds.p_delta_min).clip(0).sum("m") * (ds.p_delta_min - p_bar).sum("m"))
     ds = ds.sel(sigma=chosen(ds, "sigma", sigma, apart.idxmax().item()))
     ax, m = axes_or_new(ax), ds.m.values
     dots: dict = {"marker": "o", "markersize": 3 if m.size <= 16 else 0}
     ax.plot(m, ds.p_0, "--", color="0.35", label="$p_0$: no quantiser", **dots)
     ax.plot(m, ds.p_delta_min, color=_ACCENT, label=r"$p_\delta$: proved apart", **dots)
-    ax.plot(m, ds.p_bar, color="#1b6ca8", label=r"$\bar p_\delta$: $\tau > \delta$", **dots)
+    if "bits" not in ds.attrs:
+        ax.plot(m, ds.p_bar, color="#1b6ca8", label=r"$\bar p_\delta$: $\tau > \delta$", **dots)
     bands = (("min", "max", 0.6, "undecided trials"), ("low", "high", 0.15, "95% interval"))
     for low, high, alpha, label in bands:
         edges = ds[f"p_delta_{low}"], ds[f"p_delta_{high}"]
         ax.fill_between(m, *edges, color=_ACCENT, alpha=alpha, lw=0, label=label)
-    ax.set_xscale("log", base=2)
-    ax.xaxis.set_major_formatter(ScalarFormatter())
-    ax.set(xlabel="rows $m$", ylabel="probability of staying apart", ylim=(-0.03, 1.03))
+    rows_axis(ax)
     title(ax, ds, rf"$\sigma = {ds.sigma.item():g}$, $\delta = {ds.delta.item():g}$")
-    ax.grid(alpha=0.25)
     ax.legend(fontsize=8)
     return ax
 
@@ -69,7 +65,7 @@ def phase_diagram(ds: xr.Dataset, ax: Axes | None = None, *, m: int | None = Non
         # This one mostly lies on a contour, and must show over it.
         (cells.p_delta_max, ":", "#c2185b", 3, r"$p_\delta = 0.5$, counting the undecided"),
     )
-    for share, dashes, color, width, label in lines:
+    for share, dashes, color, width, label in lines["bits" in ds.attrs :]:
         if 1 not in share.shape and share.min() < 0.5 < share.max():
             x, y = position(share, "delta"), position(share, "sigma")
             ax.contour(x, y, share, [0.5], colors=color, linestyles=dashes, linewidths=width)

@@ -28,6 +28,11 @@ def _curve(ax: Axes, m: np.ndarray, n: int, sigma: np.ndarray, **style: Any) -> 
     ax.set(**view)
 
 
+def check_gaussian(ds: xr.Dataset) -> None:
+    if (law := ds.attrs.get("ensemble", "gaussian")) != "gaussian":
+        raise ValueError(f"the theory is for Gaussian matrices, and this sweep's are {law}")
+
+
 def level_curves(ax: Axes, tau: xr.DataArray) -> None:
     sigma, n, fit = _sigmas(tau), tau.n.item(), fits.fit_level_curves(tau)
     if fit is None:
@@ -41,8 +46,9 @@ def level_curves(ax: Axes, tau: xr.DataArray) -> None:
 
 
 def transition(ax: Axes, ds: xr.Dataset, delta: float) -> None:
-    if "radii" not in ds.attrs or ds.attrs.get("ensemble", "gaussian") != "gaussian":
-        raise ValueError("the theory is for balls and Gaussian matrices, and this sweep has others")
+    check_gaussian(ds)
+    if "radii" not in ds.attrs or "bits" in ds.attrs:
+        raise ValueError("the theory is for balls and an unbounded range, and this sweep is not")
     sigma, n = _sigmas(ds.p_bar.sel(delta=delta)), ds.n.item()
     if fit := fits.fit_iso_probability(ds, delta):
         c, big_c = fit.constants

@@ -31,7 +31,8 @@ def write_figures(
     figures = {f"fig2a{suffix}": partial(tau_min, ds, quantile=quantile, theory=theory)}
     for value in deltas:
         suffix = f"_delta{value:g}" if every.size > 1 else ""
-        figures[f"fig2b{suffix}"] = partial(probability, ds, delta=value, theory=theory)
+        if "bits" not in ds.attrs:
+            figures[f"fig2b{suffix}"] = partial(probability, ds, delta=value, theory=theory)
         if "p_delta_min" in ds:
             figures[f"probabilities{suffix}"] = partial(probabilities, ds, delta=value, sigma=sigma)
     if "p_delta_min" in ds:

@@ -36,6 +36,7 @@ def tau_min(
     title(ax, ds, what)
     (_margin_curve if 1 in values.shape else _margin_map)(ax, values, symbol)
     if theory:
+        overlays.check_gaussian(ds)
         overlays.level_curves(ax, values)
         legend(ax)
     return ax

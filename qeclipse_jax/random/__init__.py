@@ -1,1 +1,1 @@
-"""Random bits, and the matrices that are made from them."""
+"""Random bits, and the numbers that are made from them."""

@@ -65,10 +65,20 @@ def bits(words: Array, row: Array, column: Array) -> Array:
     return x ^ y
 
 
-def _ticks(words: Array, shape: tuple[int, int], row: int, column: int) -> Array:
+def block(words: Array, shape: tuple[int, int], row: int = 0, column: int = 0) -> Array:
+    """32 random bits for each entry of the block whose corner is (row, column)."""
     rows = lax.broadcasted_iota(jnp.uint32, shape, 0) + np.uint32(row)
     columns = lax.broadcasted_iota(jnp.uint32, shape, 1) + np.uint32(column)
-    return (bits(words, rows, columns) >> 8).astype(jnp.int32)
+    return bits(words, rows, columns)
+
+
+def _ticks(words: Array, shape: tuple[int, int], row: int, column: int) -> Array:
+    return (block(words, shape, row, column) >> 8).astype(jnp.int32)
+
+
+def signs(bits: Array) -> Array:
+    """±1, from the last bit. The division is there for the reason given in `normal`."""
+    return 1 / (1 - 2 * (bits & 1).astype(jnp.float32))
 
 
 def uniform(words: Array, shape: tuple[int, int], row: int = 0, column: int = 0) -> Array:

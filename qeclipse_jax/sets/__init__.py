@@ -5,6 +5,7 @@ from .base import ConvexSet
 from .box import Box
 from .ellipsoid import Ellipsoid
 from .hull import Hull
+from .lowrank import LowRankBall
 from .sparse import SparseBall
 
-__all__ = ["Ball", "Box", "ConvexSet", "Ellipsoid", "Hull", "SparseBall"]
+__all__ = ["Ball", "Box", "ConvexSet", "Ellipsoid", "Hull", "LowRankBall", "SparseBall"]

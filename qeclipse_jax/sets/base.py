@@ -62,6 +62,7 @@ class LiftedSet:
 
     POSITIONS: ClassVar[tuple[str, ...]] = ("center",)  # the fields that move with the set
     UNITLESS: ClassVar[tuple[str, ...]] = ()  # and those that do not scale with it
+    BARRIER: ClassVar[bool] = True  # whether its domain has walls and caps for the interior method
 
     def check(self, name: str) -> int:
         """Refuse a malformed set, and return its dimension."""

@@ -65,6 +65,7 @@ class Custom(LiftedSet):
     unit: Leaf = None
     domain: Leaf = None
     UNITLESS: ClassVar[tuple[str, ...]] = ("whole", "x64", "domain")
+    BARRIER: ClassVar[bool] = False
 
     def measured(self) -> Self:
         whole = widened(self.whole)

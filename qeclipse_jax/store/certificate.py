@@ -19,6 +19,7 @@ ARRAYS = (
     *("centers", "axes"),
 )
 PLAIN = ("model", "delta", "bits", "columns", "learned", "seed", "fingerprint")
+OPTIONAL = {"ensemble": "gaussian"}  # from format version 2; left out where it has this value
 FAILURE = ("pair", "margin", "more_rows_help")
 HOLDOUT = ("accuracy", "unclassified")
 FILE_NAME = "certificate.npz"
@@ -28,7 +29,8 @@ UNREADABLE = (ValueError, EOFError, BadZipFile, zlib.error, NotImplementedError)
 
 def write_certificate(path: Path, cert: Any) -> None:
     arrays, names = {name: getattr(cert, name) for name in ARRAYS}, cert.labels.tolist()
-    header = CERTIFICATE.header() | {"qeclipse_jax_version": __version__}
+    added = {key: own for key, usual in OPTIONAL.items() if (own := getattr(cert, key)) != usual}
+    header = CERTIFICATE.header(2 if added else 1) | {"qeclipse_jax_version": __version__} | added
     header |= {name: getattr(cert, name) for name in PLAIN}
     header["failures"] = [
         {name: getattr(one, name) for name in FAILURE} | {"pair": list(map(names.index, one.pair))}
@@ -56,6 +58,7 @@ def read_fields(path: Path) -> dict[str, Any]:
     CERTIFICATE.check(path, header)
     try:
         fields = {name: arrays[name] for name in ARRAYS} | {name: header[name] for name in PLAIN}
+        fields |= {name: header.get(name, usual) for name, usual in OPTIONAL.items()}
         names, table, held = fields["labels"].tolist(), header["table"], header["holdout"]
         return fields | {
             "failures": [

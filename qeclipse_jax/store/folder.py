@@ -18,7 +18,7 @@ from ..trials.settings import Settings
 from ..trials.tally import Tally
 from . import parts
 from .formats import CLAIM
-from .settings import from_json, to_json
+from .settings import from_json, to_json, version_for
 from .sweep import read_sweep, settings_of, summary, to_tally, write_sweep
 
 RESULT = "sweep.nc"
@@ -50,7 +50,8 @@ class Folder:
                 self.finished = None
                 self._discard()
             if not self._claim.exists():
-                claim = CLAIM.header() | {"settings": json.loads(to_json(self.settings))}
+                claim = CLAIM.header(version_for(self.settings))
+                claim["settings"] = json.loads(to_json(self.settings))
                 write_atomically(self._claim, json.dumps(claim).encode())
 
     def _check(self, stored: Settings) -> None:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 class Format(NamedTuple):
     name: str
-    version: int  # the one that is written; every earlier one is read too
+    version: int  # the latest; every earlier one is read too
 
-    def header(self) -> dict[str, Any]:
-        return {"format": self.name, "format_version": self.version}
+    def header(self, version: int | None = None) -> dict[str, Any]:
+        """A file takes the earliest version that can hold it, so that more releases open it."""
+        return {"format": self.name, "format_version": version or self.version}
 
     def check(self, path: Path, header: Mapping[Any, Any]) -> None:
         if header.get("format") != self.name:
@@ -22,8 +23,8 @@ class Format(NamedTuple):
             )
 
 
-SWEEP = Format("qeclipse_jax.sweep", 1)
-CLAIM = Format("qeclipse_jax.settings", 1)
-PART = Format("qeclipse_jax.part", 1)
-CERTIFICATE = Format("qeclipse_jax.certificate", 1)
+SWEEP = Format("qeclipse_jax.sweep", 2)
+CLAIM = Format("qeclipse_jax.settings", 2)
+PART = Format("qeclipse_jax.part", 2)
+CERTIFICATE = Format("qeclipse_jax.certificate", 2)
 BENCH = Format("qeclipse_jax.bench", 1)

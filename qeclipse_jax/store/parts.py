@@ -8,12 +8,12 @@ import numpy as np
 from ..trials.settings import Settings
 from ..trials.tally import Tally
 from .formats import PART
-from .settings import from_json, to_json
+from .settings import from_json, to_json, version_for
 from .sweep import ENTRIES, TOTALS
 
 
 def to_bytes(tally: Tally, settings: Settings) -> bytes:
-    arrays: dict = {"format_version": PART.version, "settings": to_json(settings)}
+    arrays: dict = {"format_version": version_for(settings), "settings": to_json(settings)}
     arrays["trials"] = [tally.trials.start, tally.trials.stop]
     arrays |= {f"total_{name}": tally.totals[name] for name in TOTALS if name in tally.totals}
     arrays |= {f"entry_{name}": tally.entries[name] for name in ENTRIES if name in tally.entries}

@@ -9,12 +9,20 @@ KEYS = (
     *("n", "m", "sigma", "radii", "delta", "seed", "method", "tol", "max_steps", "dtype"),
     *("sampler", "keep", "eclipse", "effort", "sets", "drawing_scheme"),
 )
-OPTIONAL = {"ensemble": "gaussian"}  # left out where it has this value
+# Format version 2 adds these. Each is left out where it has this value.
+OPTIONAL = {"ensemble": "gaussian", "direction": "random", "bits": None, "dither": True}
+
+
+def _unusual(settings: Settings) -> list[str]:
+    return [key for key, usual in OPTIONAL.items() if getattr(settings, key) != usual]
+
+
+def version_for(settings: Settings) -> int:
+    return 2 if _unusual(settings) else 1
 
 
 def to_json(settings: Settings) -> str:
-    unusual = [key for key, usual in OPTIONAL.items() if getattr(settings, key) != usual]
-    return json.dumps({key: getattr(settings, key) for key in (*KEYS, *unusual)})
+    return json.dumps({key: getattr(settings, key) for key in (*KEYS, *_unusual(settings))})
 
 
 def from_json(text: str) -> Settings:

@@ -13,7 +13,7 @@ from .._version import __version__
 from ..trials.settings import Settings
 from ..trials.tally import Tally
 from .formats import SWEEP
-from .settings import OPTIONAL, from_json, to_json
+from .settings import from_json, to_json, version_for
 
 CONFIDENCE = 0.95
 _GRID = ("m", "sigma", "delta")
@@ -78,7 +78,7 @@ def to_dataset(settings: Settings, tally: Tally, device: str) -> xr.Dataset:
     }
     plain = ("seed", "radii", "method", "tol", "max_steps", "sampler", "drawing_scheme")
     attrs = {
-        **SWEEP.header(),
+        **SWEEP.header(version_for(settings)),
         "settings": to_json(settings),
         **{name: np.array(getattr(settings, name)).tolist() for name in plain},
         "trials": trials,
@@ -87,10 +87,13 @@ def to_dataset(settings: Settings, tally: Tally, device: str) -> xr.Dataset:
         "qeclipse_jax_version": __version__,
         **_LIBRARIES,
     }
-    attrs |= {name: getattr(settings, name) for name in OPTIONAL}
+    attrs |= {"ensemble": settings.ensemble, "dither": int(settings.dither)}
+    attrs["direction"] = settings.direction if isinstance(settings.direction, str) else "given"
+    if settings.bits is not None:
+        attrs["bits"] = settings.bits
     if settings.sets is not None:
         attrs["sets"] = settings.sets
-        del attrs["radii"]
+        del attrs["radii"], attrs["direction"]
     return xr.Dataset(labelled, coords, attrs)
 
 

@@ -9,8 +9,9 @@ import xarray as xr
 
 from .._core.checks import check_count, check_positive
 from ..embedding import Embedding
+from ..ensembles import Law, named
+from ..ensembles.own import Own
 from ..random import draws
-from ..random.ensembles import ENSEMBLES
 from ..sets import Ball
 from ..store.sweep import settings_of
 from ..trials.compiled import compiler_options
@@ -27,19 +28,25 @@ def replay(
     trial: int,
     delta: float | None = None,
     sets: Sets | None = None,
+    ensemble: Law | None = None,
 ) -> tuple[Embedding, Any, Any]:
     """Return the embedding and the two classes behind `ds.tau.sel(m=m, sigma=sigma, trial=trial)`.
 
     They hold NumPy arrays of the sweep's dtype, or float64 where `sets` gave numbers that need it.
-    `delta` may be any resolution, and defaults to the
-    sweep's smallest. After the reduced sampler the problem is an equivalent one, in m + 1
-    dimensions. A sweep that was given `sets` needs the same function again.
+    `delta` may be any resolution, and defaults to the sweep's smallest. After the reduced sampler
+    the problem is an equivalent one, in m + 1 dimensions. A sweep that was given a function, as
+    `sets` or as `ensemble`, needs the same one again.
     """
-    s = settings_of(ds)
-    if s.drawing_scheme != draws.SCHEME or s.ensemble not in ENSEMBLES:
+    stored = settings_of(ds)
+    if stored.drawing_scheme != draws.SCHEME:
         raise ValueError(
-            f"{s.ensemble} draws of scheme {s.drawing_scheme} are unknown; upgrade qeclipse_jax"
+            f"draws of scheme {stored.drawing_scheme} are unknown; upgrade qeclipse_jax"
         )
+    if ensemble is None and stored.ensemble.startswith(f"{Own.name}:"):
+        raise ValueError(f"give the sweep's function as ensemble again; it was {stored.ensemble}")
+    s = stored.with_law(named(ensemble or stored.ensemble))
+    if s != stored:
+        raise ValueError(f"ensemble must be the sweep's, {stored.ensemble}; got {s.ensemble}")
     m, sigma = int(_on_axis("m", m, s.m)), _on_axis("sigma", sigma, s.sigma)
     trial = check_count("trial", trial, least=0, most=MAX_TRIALS)
     if not (trial in ds.trial.values if "trial" in ds.coords else trial < ds.attrs["trials"]):
@@ -57,20 +64,22 @@ def replay(
 
     real = np.dtype(s.dtype).type
     with jax.enable_x64(s.dtype == "float64"):
-        drawn = _drawer(s.trial, s.dtype)(draws.seed_words(s.seed), np.uint32(trial))
-    phi, direction, dither = (np.array(x) for x in drawn)
+        drawn = _drawer(s.trial, s.dtype)(draws.seed_words(s.seed), np.uint32(trial), m=m)
+    phi, dither, direction = (np.array(x) for x in drawn)
     phi = phi[:m]
     if s.sampler == "reduced":
         # One more coordinate, which Φ ignores, holds the rest of the unit vector.
         phi, direction = np.pad(phi[:, :m], ((0, 0), (0, 1))), direction[:m]
         direction = np.append(direction, np.sqrt(np.maximum(1 - direction @ direction, 0)))
-    embedding = Embedding(phi, real(delta) * dither[:m], real(delta))
+    shift = real(delta * s.dither) * dither[:m]
+    embedding = Embedding(phi, shift, real(delta), s.bits, ensemble=s.trial.ensemble.name)
     if family is not None:
         a, b = jax.tree.map(lambda x: x[s.sigma.index(sigma)], family.stacked(s.dtype))
         return embedding, a, b
-    first, second = map(real, s.radii)
-    center = (real(sigma) + (first + second)) * direction
-    return embedding, Ball(center, first), Ball(np.zeros_like(center), second)
+    balls = s.balls._replace(radii=np.array(s.radii, real))
+    direction = direction if balls.direction is None else balls.direction.astype(real)
+    a, b = map(Ball, np.outer(balls.offsets(real(sigma)), direction) + real(0), balls.radii)
+    return embedding, a, b
 
 
 def _on_axis(name: str, value: float, axis: tuple[float, ...]) -> float:
@@ -84,4 +93,5 @@ def _on_axis(name: str, value: float, axis: tuple[float, ...]) -> float:
 def _drawer(trial: Trial, dtype: str) -> Any:
     """Compiled as the sweep was, since the options move the last bits of a draw."""
     options = compiler_options(jax.local_devices()[0])
-    return jax.jit(partial(trial.draw, dtype=np.dtype(dtype)), compiler_options=options)
+    draw = partial(trial.draw, size=trial.groups[-1][0], dtype=np.dtype(dtype))
+    return jax.jit(draw, compiler_options=options)

@@ -1,18 +1,22 @@
-"""Two classes, made ready for the trials that size them."""
+"""Two classes and a kind of sensor, made ready for the trials that size it."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from .._core.arrays import padded_rows
-from .._core.checks import check_choice, check_count
+from .._core.checks import check_choice, check_count, check_positive
+from .._core.progress import progress_bar
+from ..ensembles import Ensemble, Gaussian
 from ..margins.front import margin
 from ..margins.result import default_tol
 from ..margins.solvers import SOLVERS, chosen
+from ..quantisers import Quantiser
 from ..sets import ConvexSet
-from ..trials.balls import Balls
+from ..trials.balls import Balls, unit_direction
 from ..trials.families import Family
 from ..trials.measures import Measure
 from ..trials.runner import Job
@@ -20,59 +24,118 @@ from ..trials.settings import DTYPES, MAX_MATRIX, MAX_ROWS
 from ..trials.trial import Trial, on_host
 
 _MOST_FOR_OVERLAP = 1024  # dimensions in which the classes are first tried with no embedding
+OVERLAP = "the classes overlap or touch, to within rounding, so no embedding can separate them"
+
+
+class Sensor(NamedTuple):
+    """All of an embedding's law but m and δ. Without an `effort`, τ > δ is what is asked."""
+
+    ensemble: Ensemble
+    bits: int | None
+    dither: bool
+    effort: float | None
+
+    @classmethod
+    def of(
+        cls, ensemble: Ensemble, bits: int | None, dither: bool, eclipse: bool, effort: float
+    ) -> "Sensor":
+        check_positive("effort", effort, or_zero=True)
+        sensor = cls(ensemble, bits, bool(dither), None)
+        return sensor._replace(effort=effort) if eclipse or sensor.is_anchored else sensor
+
+    @property
+    def is_anchored(self) -> bool:
+        """Whether it matters where the classes lie."""
+        return self.bits is not None or not self.dither
+
+
+class Run(NamedTuple):
+    seed: int
+    dtype: Any
+    device: str
+    progress: bool
 
 
 @dataclass(frozen=True)
 class Subject:
-    """Lengths are measured in `unit`."""
+    """`classes` are measured in `unit`, and every other length as the caller does."""
 
     n: int
     classes: Any
+    sensor: Sensor
     overlap: bool
+    distance: float  # between the centres
+    remoteness: float  # of the further centre from the origin
     unit: float = 1.0
     method: str = "dual"
     sampler: str = "dense"
 
     @classmethod
-    def of_balls(cls, n: int, distance: float, radii: tuple[float, ...]) -> "Subject":
-        """Only the radii and the distance between the centres matter to a Gaussian Φ."""
+    def of_balls(
+        cls,
+        n: int,
+        distance: float,
+        radii: Sequence[float],
+        sensor: Sensor,
+        direction: Any = "random",
+        middle: Any = 0.0,
+    ) -> "Subject":
+        """`middle` is that of their gap."""
         unit, sigma = distance or 1, max(distance - sum(radii), 0)
-        balls = Balls(sigma / unit, np.minimum(np.divide(radii, unit), 1))
-        return cls(n, balls, sigma == 0, unit, sampler="reduced")
+        remoteness = float(np.hypot.reduce(np.ravel(middle), initial=0)) + sigma / 2 + max(radii)
+        middle = (middle / unit if np.any(middle) else 0.0) if sensor.is_anchored else None
+        # A Gaussian Φ cannot tell one line through the origin from another.
+        sampler = "reduced" if sensor.ensemble == Gaussian() and not np.any(middle) else "dense"
+        if sampler == "dense":
+            check_count(f"n, with this {sensor.ensemble.name} matrix,", n, most=MAX_MATRIX // 64)
+        line = unit_direction(direction, n) if sampler == "dense" else None
+        balls = Balls(sigma / unit, np.minimum(np.divide(radii, unit), 1), line, middle)
+        return cls(n, balls, sensor, sigma == 0, distance, remoteness, unit, sampler=sampler)
 
     @classmethod
-    def of(cls, a: ConvexSet, b: ConvexSet) -> "Subject":
+    def of(cls, a: ConvexSet, b: ConvexSet, sensor: Sensor) -> "Subject":
         family = Family.of(lambda _: (a, b), [0], "float64")
         first, second = jax.tree.map(lambda x: x[0], family.pairs)
+        with jax.enable_x64(True):
+            centers = np.array([first.center, second.center], float)
+        line = centers[0] - centers[1]
+        distance, *far = np.hypot.reduce([line, *centers], axis=1, initial=0).tolist()
         if (method := chosen("auto", family.kinds)) == "dual":
-            distance = float(np.hypot.reduce(first.center - second.center, initial=0))
-            return cls.of_balls(family.n, distance, (first.radius, second.radius))
+            radii = float(first.radius), float(second.radius)
+            middle = centers.mean(axis=0) + line / (2 * distance or 1) * (radii[1] - radii[0])
+            direction = line if distance else "axis"
+            return cls.of_balls(family.n, distance, radii, sensor, direction, middle)
         overlap = False
         if family.n <= _MOST_FOR_OVERLAP:
             with jax.enable_x64(True):
                 plain = margin(np.eye(family.n), first, second, tol=1e-12)
-                near = plain.upper <= 1e-11 * abs(first.center - second.center).max()
+                near = plain.upper <= 1e-11 * abs(line).max()
                 overlap = bool((plain.lower == 0) & (plain.converged | near))
-        return cls(family.n, family.classes("float32"), overlap, method=method)
+        classes = family.classes("float32")
+        return cls(family.n, classes, sensor, overlap, distance, max(far), method=method)
 
     @property
     def most_rows(self) -> int:
         return MAX_ROWS if self.sampler == "reduced" else min(MAX_ROWS, MAX_MATRIX // self.n)
 
-    def job(
-        self,
-        measure: Measure,
-        m: int,
-        delta: float,
-        effort: float | None,
-        seed: int,
-        dtype: Any,
-        **where: Any,
-    ) -> Job:
-        dtype = check_choice(
-            "dtype", dtype if isinstance(dtype, str) else np.dtype(dtype).name, DTYPES
-        )
+    def sensed(self, **changes: Any) -> "Subject":
+        return replace(self, sensor=self.sensor._replace(**changes))
+
+    def results(
+        self, measure: Measure, m: Sequence[int], delta: Any, trials: range, run: Run, enough: int = 0
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """Chunk by chunk, for ascending m."""
+        name = run.dtype if isinstance(run.dtype, str) else np.dtype(run.dtype).name
+        dtype, (ensemble, bits, dither, effort) = check_choice("dtype", name, DTYPES), self.sensor
         limits = default_tol(dtype), SOLVERS[self.method].max_steps
-        question = on_host(self.classes, m, *limits, delta / self.unit, effort, dtype)
-        trial = Trial(self.n, ((padded_rows(m), 1),), self.method, self.sampler)
-        return Job.of(trial, measure, question, check_count("seed", seed, 0, 2**63 - 1), **where)
+        quantiser = Quantiser.of(dither, np.divide(delta, self.unit), bits)
+        question = on_host(self.classes, m, *limits, quantiser, effort, dtype)
+        question = question._replace(enough=np.array(enough, np.int32))
+        trial = Trial.of(self.n, m, self.method, self.sampler, ensemble.checked(m, self.n))
+        seed = check_count("seed", run.seed, 0, 2**63 - 1)
+        job = Job.of(trial.padded(), measure, question, seed, trials=len(trials), device=run.device)
+        chunks = closing(job.run([trials], lambda *chunk: chunk))
+        with progress_bar(f"m up to {m[-1]}", len(trials), run.progress) as advance, chunks as results:
+            for span, found in results:
+                advance(len(span))
+                yield found

@@ -12,6 +12,7 @@ import xarray as xr
 
 from .._core.arrays import Numbers
 from .._core.progress import progress_bar
+from ..ensembles import Law, named
 from ..store.folder import Folder
 from ..store.sweep import to_dataset
 from ..trials.families import Family, Sets
@@ -37,7 +38,10 @@ def sweep(
     tol: float | None = None,
     max_steps: int | None = None,
     dtype: Any = "float32",
-    ensemble: str = "gaussian",
+    ensemble: Law = "gaussian",
+    direction: str | Numbers = "random",
+    bits: int | None = None,
+    dither: bool = True,
     sampler: str = "dense",
     keep: str = "all",
     eclipse: bool = False,
@@ -64,7 +68,10 @@ def sweep(
         m, sigma, delta: one value or several: rows, distances between the classes, resolutions.
         method, tol, max_steps: as for `margin`.
         dtype: "float32" or "float64", whatever JAX's own setting is.
-        ensemble: the law of Φ, by name.
+        ensemble: the law of Φ: one of `ensembles`, its name, or a function (key, m, n) -> matrix.
+        direction: from the second ball to the first: "random", "axis", "flat" or a vector.
+        bits, dither: clip the codes to a finite range; leave the dither out. Either implies
+            `eclipse`, and puts the middle of the gap between the balls at the origin.
         sampler: "dense", or "reduced" for the same law at a cost that does not depend on n.
         keep: "all" trials, or only "counts" and minima, whose size does not grow with `trials`.
         eclipse: also draw the dithers and decide each true eclipse, with this `effort`.
@@ -84,8 +91,9 @@ def sweep(
     if family is not None:
         if radii is not None or n not in (None, family.n):
             raise ValueError(f"sets has its own radii and its own n = {family.n}; leave them out")
-        settings, *_ = accepted = settings.with_sets(family)
+        accepted = settings.with_sets(family)
     trials = checked_trials(settings, trials)
+    settings = accepted[0] = accepted[0].with_law(named(ensemble))
     distributed = jax.process_count() > 1
     if shard is not None and (out is None or distributed):
         raise ValueError("a shard needs a folder (out), and cannot run under jax.distributed")

@@ -1,151 +1,66 @@
-"""Two balls at several distances, under one matrix.
+"""Two balls at several distances, and where a trial puts them."""
 
-Scaled by σ + r, every σ is the same unit centre with another radius, so a trial needs one Gram
-matrix and one Φc in all.
-"""
-
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from .._core.arrays import Leaf, concatenate, dot, when
-from .._core.wide import normalised, shifted, wide
-from ..eclipses.balls import decide, step_budget
-from ..eclipses.bound import Coupling
-from ..eclipses.lattice import Lattice
-from ..eclipses.verdict import Reason
-from ..margins.certify import View, certify, length, rounding
-from ..margins.derivative import with_derivative
-from ..margins.result import Bracket, Limits, voided
-from ..margins.solvers.balls import concentric
-from ..margins.solvers.rows import Rows
-from ..quantisers import Quantiser
+from .._core.arrays import Leaf, is_traced, norm, shape_of
+from .._core.checks import check_choice
 from ..sets import Ball
 
-_MOST_LANES = 64  # pairs (m, σ) that are solved together, unless there are more σ
+DIRECTIONS = ("random", "axis", "flat")
 
 
 class Balls(NamedTuple):
-    """The second lies at the origin, and the first σ beyond it along a trial's direction."""
+    """The first lies σ beyond the second along a unit `direction`, or else along the trial's own.
+
+    The second is centred on the origin, unless `middle` says where the middle of their gap is.
+    """
 
     sigma: Leaf
     radii: Leaf
+    direction: Leaf = None
+    middle: Leaf = None  # a point, or the number 0
+
+    def offsets(self, sigma: Leaf) -> tuple[Leaf, Leaf]:
+        """Of the centres along the direction, from the origin or from `middle`."""
+        if self.middle is None:
+            return sigma + self.radii.sum(), 0 * sigma
+        return sigma / 2 + self.radii[0], -(sigma / 2 + self.radii[1])
 
     def along(self, direction: Array) -> list[Ball]:
-        distance = jnp.where(self.sigma >= 0, self.sigma + self.radii.sum(), jnp.nan)
-        center, ones = jnp.outer(distance, direction), jnp.ones_like(distance)
+        offsets = self.offsets(jnp.where(self.sigma >= 0, self.sigma, jnp.nan))
+        start = 0 if self.middle is None else jnp.reshape(self.middle, (1, -1))
         return [
-            Ball(center, self.radii[0] * ones),
-            Ball(jnp.zeros_like(center), self.radii[1] * ones),
+            Ball(start + jnp.outer(offset, direction), jnp.full_like(offset, radius))
+            for offset, radius in zip(offsets, self.radii, strict=True)
         ]
 
 
-def _unit_margins(view: View, rows: Rows, m: Array, ratio: Array, limits: Limits) -> Any:
-    """Over one size's (m, σ): the proofs, the steps, and τ's slopes in |c| and in r."""
-
-    def solve(m: Array) -> Any:
-        # Warm starts run from the largest σ, which is the easiest.
-        radii, threshold = jax.tree.map(
-            lambda x: jnp.tile(x[::-1], len(m)), (ratio, limits.threshold)
-        )
-        counts, own = jnp.repeat(m, len(ratio)), limits._replace(threshold=threshold)
-        evidence, steps = concentric(view, rows, counts, radii, own)
-        used = jnp.arange(len(view.image))[None] < counts[:, None]
-        proof = jax.vmap(partial(certify, view, dtype=limits.tol.dtype))(used, evidence)
-        dual = jnp.where(proof.lower[:, None] > 0, evidence.dual, 0)
-        slopes = dot(dual, view.image), -length(dot(dual, view.phi.astype(float)))
-        return jax.tree.map(lambda x: x.reshape(len(m), -1)[:, ::-1], (proof, steps, slopes))
-
-    batches = -(-len(m) // max(1, _MOST_LANES // len(ratio)))
-    if batches == 1:
-        return solve(m)
-    padded = jnp.pad(m, (0, -len(m) % batches), constant_values=1).reshape(batches, -1)
-    return jax.tree.map(lambda x: x.reshape(padded.size, -1)[: len(m)], lax.map(solve, padded))
+def checked_direction(name: str, direction: Any) -> Any:
+    """One of `DIRECTIONS`, or a vector, which becomes a tuple."""
+    if isinstance(direction, str):
+        return check_choice(name, direction, DIRECTIONS)
+    if len(shape_of(direction)) != 1:
+        raise ValueError(f"{name} must be a name or a vector, got shape {shape_of(direction)}")
+    if is_traced(direction):
+        return direction
+    if not (np.isfinite(vector := np.asarray(direction, float)).all() and vector.any()):
+        raise ValueError(f"{name} must be finite, and not all zero")
+    return tuple(vector.tolist())
 
 
-class Concentric(NamedTuple):
-    """A `Problem`."""
-
-    phi: Array
-    direction: Array
-    dither: Array
-    balls: Balls
-
-    def margins(self, groups: Sequence[tuple[int, Array]], limits: Limits) -> Bracket:
-        sizes, m = zip(*groups, strict=True)
-        result, slopes = wide(partial(Concentric._margins, sizes=sizes))(self, m, limits)
-        radius = self.balls.radii.sum()
-        surrogate = slopes[0] * (self.balls.sigma + radius)[None] + slopes[1] * radius
-        return replace(result, tau=with_derivative(result.tau, surrogate))
-
-    def _margins(self, m: Sequence[Array], limits: Limits, sizes: Sequence[int]) -> Any:
-        lengths = jax.vmap(lambda sigma: normalised((sigma, self.balls.radii)))(self.balls.sigma)
-        (sigma, radii), exponent = lengths.value, lengths.exponent
-        valid = lengths.finite & (sigma >= 0) & (radii >= 0).all(axis=1)
-        distance = sigma + radii.sum(axis=1)
-        ratio = jnp.where(valid & (distance > 0), radii.sum(axis=1) / distance, 2)
-        if limits.threshold is not None:
-            threshold = shifted(limits.threshold.astype(float), -exponent) / distance
-            limits = limits._replace(threshold=threshold)
-
-        view, rows = View.of(self.phi, self.direction.astype(float)), Rows.of(self.phi)
-        proof, steps, slopes = concatenate(
-            _unit_margins(view.leading(size), rows.leading(size), own, ratio, limits)
-            for size, own in zip(sizes, m, strict=True)
-        )
-        lower, upper, scale = (distance[None] * x for x in proof[:3])
-        proof = proof._replace(lower=lower, upper=upper, scale=scale)
-        result = voided(proof.bracket(steps, limits.tol, exponent[None]), valid[None])
-        return result, [slope.astype(limits.tol.dtype) for slope in slopes]
-
-    def reasons(self, size: int, m: Array, apart: Array, delta: Array, effort: Array) -> Array:
-        leading = self._replace(phi=self.phi[:size], dither=self.dither[:size])
-        return wide(Concentric._reasons)(leading, m, apart, delta, effort)
-
-    def _reasons(self, m: Array, apart: Array, delta: Array, effort: Array) -> Array:
-        used, dtype = jnp.arange(len(self.phi)) < m, effort.dtype
-        wider = self.balls, self.direction, self.dither, delta
-        (sigma, radii), direction, dither, delta = jax.tree.map(lambda x: x.astype(float), wider)
-        view = View.of(jnp.where(used[:, None], self.phi, 0).astype(float), direction)
-        cases = [x.ravel() for x in jnp.meshgrid(sigma + radii.sum(), delta, indexing="ij")]
-
-        def lattice(distance: Array, delta: Array) -> Lattice:
-            image, spread = (jnp.stack([distance * x, 0 * x]) for x in (view.image, view.spread))
-            reach = jnp.outer(radii, view.norms)
-            # `replay` rounds the centre and the dither, and the verdict is to hold for its problem.
-            error = rounding(view.phi.shape) * (spread + reach)
-            error += jnp.finfo(dtype).eps * (spread + delta * used[None])
-            quantiser = Quantiser(delta * dither, delta)
-            return Lattice.of(image, reach, error, spread + reach, quantiser, dtype)
-
-        def screen(case: tuple[Array, ...]) -> Array:
-            own = lattice(*case[:2])
-            return own.screen(case[2], own.share_a_cell())
-
-        reasons = lax.map(screen, (*cases, apart.ravel()), batch_size=min(apart.size, 64))
-        budget = step_budget(effort, m)
-        is_open = (reasons == Reason.UNDECIDED.value) & (budget > 0)
-
-        def search() -> Array:
-            coupling = Coupling.of(view.phi, view.norms)
-
-            def search_next(state: tuple[Array, Array]) -> tuple[Array, Array]:
-                reasons, is_open = state
-                index = jnp.argmax(is_open)
-                distance, delta = cases[0][index], cases[1][index]
-                # Under vmap, a trial with nothing left to search rides along with the others.
-                allowed, away = (
-                    jnp.where(is_open[index], budget, 0),
-                    jnp.stack([distance, 0]) / radii,
-                )
-                reason, _ = decide(lattice(distance, delta), coupling, away, allowed, dtype)
-                return reasons.at[index].set(reason), is_open.at[index].set(False)
-
-            return lax.while_loop(lambda state: state[1].any(), search_next, (reasons, is_open))[0]
-
-        return when(is_open.any(), search, reasons, is_open).reshape(apart.shape)
+def unit_direction(direction: Any, n: int) -> Leaf:
+    """From what `checked_direction` returns. It is None where each trial is to draw its own."""
+    if isinstance(direction, str):
+        if direction == "random":
+            return None
+        return np.eye(1, n)[0] if direction == "axis" else np.full(n, n**-0.5)
+    if len(direction) != n:
+        raise ValueError(f"direction has {len(direction)} entries, but n is {n}")
+    if is_traced(direction):
+        return (vector := jnp.asarray(direction)) / norm(vector)
+    scaled = np.divide(direction, np.abs(direction).max())
+    return np.where(np.abs(scaled) < 1e-30, 0, scaled) / np.linalg.norm(scaled)

@@ -1,6 +1,7 @@
 """A grid of margins of two balls over (m, σ, trial), as one pure function."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -9,13 +10,14 @@ import numpy as np
 from jax import Array, lax
 
 from .._core.arrays import Numbers, cast, float_dtype
-from .._core.checks import check_choice, check_count, check_positive, check_radii, check_rank
+from .._core.checks import check_count, check_positive, check_radii, check_rank
+from ..ensembles import Law, named
 from ..margins.result import Bracket
 from ..margins.solvers import SOLVERS, chosen
 from ..random import draws
 from ..sets import Ball
-from .balls import Balls
-from .trial import SAMPLERS, Question, Trial, group_rows
+from .balls import Balls, checked_direction, unit_direction
+from .trial import Question, Trial, check_sampler
 
 
 def margin_grid(
@@ -29,10 +31,12 @@ def margin_grid(
     method: str = "auto",
     tol: Numbers | None = None,
     max_steps: Array | int | None = None,
+    ensemble: Law = "gaussian",
+    direction: str | Numbers = "random",
     sampler: str = "dense",
     vectorize: bool | None = None,
 ) -> Bracket:
-    """Draw Gaussian matrices and bracket the margin of two balls `sigma` apart, in one program.
+    """Draw random matrices and bracket the margin of two balls `sigma` apart, in one program.
 
     Every field of the result has shape (len(m), len(sigma), trials), in the order given. With
     `jax.random.key(seed)` these are the margins of `sweep(seed=seed)`. `sigma`, `radii`, `tol` and
@@ -42,6 +46,7 @@ def margin_grid(
     (2, 3, 5)
 
     Args:
+        ensemble, direction: as for `sweep`.
         sampler: "dense" draws Φ whole. "reduced" draws the same law at a cost independent of n.
         vectorize: solve all trials and σ together, or one by one. The default is to vectorise
             unless JAX's default backend is the CPU. It changes speed and memory only.
@@ -51,17 +56,20 @@ def margin_grid(
     check_rank("m", given, 1)
     check_positive("sigma", sigma, or_zero=True)
     check_radii(radii)
-    check_choice("sampler", sampler, SAMPLERS)
+    check_sampler(sampler, law := named(ensemble))
+    direction = checked_direction("direction", direction)
     dtype = float_dtype(sigma, radii)
     sigma = jnp.atleast_1d(cast(sigma, dtype))
     check_rank("sigma", sigma, 1)
 
     rows, order = np.unique(given, return_inverse=True)
     vectorize = jax.default_backend() != "cpu" if vectorize is None else vectorize
-    method = chosen(method, [Ball])
-    trial = Trial(n, group_rows(rows.tolist()), method, sampler, vectorize=vectorize)
+    method, law = chosen(method, [Ball]), law.checked(rows.tolist(), n)
+    trial = replace(Trial.of(n, rows.tolist(), method, sampler, law), vectorize=vectorize)
+    line = unit_direction(direction, n) if sampler == "dense" else None
+    balls = Balls(sigma, cast(radii, dtype), cast(line, dtype))
     limits = SOLVERS[method].limits(dtype, tol, max_steps)
-    question = Question(Balls(sigma, cast(radii, dtype)), jnp.asarray(rows, jnp.int32), limits)
+    question = Question(balls, jnp.asarray(rows, jnp.int32), limits)
     return _margin_grid(trial, trials, question, draws.key_words(key), order)
 
 

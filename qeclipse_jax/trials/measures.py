@@ -1,4 +1,4 @@
-"""What is measured on a trial. Rows nest, so separations carry upward in m and witnesses down."""
+"""What is measured on a trial. Where rows nest, separations carry up in m and witnesses down."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,9 +14,9 @@ from .trial import Problem, Question, Trial
 Measure = Callable[[Trial, Problem, Question], dict[str, Array]]
 
 
-def _apart(lower: Array, delta: Array) -> Array:
+def _apart(lower: Array, cells: Quantiser) -> Array:
     """Over (σ, δ). τ lies strictly above a positive lower bound, so δ's rounding does no harm."""
-    return Quantiser(None, delta[None]).separates(lower[:, None])
+    return cells._replace(delta=cells.delta[None]).separates(lower[:, None])
 
 
 def every_cell(trial: Trial, problem: Problem, question: Question) -> dict[str, Array]:
@@ -27,35 +27,40 @@ def every_cell(trial: Trial, problem: Problem, question: Question) -> dict[str, 
         return entries
 
     def decide(size: int, separated: Array, entry: tuple[Array, Array]) -> tuple[Array, Array]:
-        apart = separated | _apart(entry[1], question.delta)
-        reasons = problem.reasons(size, entry[0], apart, question.delta, question.effort)
+        apart = separated & trial.ensemble.nests | _apart(entry[1], question.cells)
+        reasons = problem.reasons(size, entry[0], apart, question.cells, question.effort)
         return apart | (reasons > Reason.WITNESS.value), jnp.where(
             apart, Reason.MARGIN.value, reasons
         )
 
-    separated, pieces = jnp.zeros((result.lower.shape[1], question.delta.size), bool), []
+    separated, pieces = jnp.zeros((result.lower.shape[1], question.cells.delta.size), bool), []
     for (size, m), (_, lower) in zip(
         trial.split(question.m), trial.split(result.lower), strict=True
     ):
         separated, piece = lax.scan(partial(decide, size), separated, (m, lower))
         pieces.append(piece)
     reasons = jnp.concatenate(pieces)
-    collided = lax.cummax((reasons == Reason.WITNESS.value).astype(jnp.int32), reverse=True) > 0
+    collided = reasons == Reason.WITNESS.value
+    if trial.ensemble.nests:
+        collided = lax.cummax(collided.astype(jnp.int32), reverse=True) > 0
     return entries | {"separated": reasons > Reason.WITNESS.value, "collided": collided}
 
 
 def first_rows(trial: Trial, problem: Problem, question: Question) -> dict[str, Array]:
     """For one σ and δ: an m that separates while m − 1 is not shown to, or the question's m + 1.
 
-    It is `unresolved` if neither outcome was proved at m − 1.
+    It is `unresolved` if neither outcome was proved at m − 1. Rows must nest. The search is
+    dearest near its end, so it stops at once if `enough` rows separate.
     """
-    ((size, (most,)),), (delta,) = trial.split(question.m), question.delta
+    ((size, (most,)),), (delta,) = trial.split(question.m), question.cells.delta
 
     def probe(m: Array) -> tuple[Array, Array]:
-        result = problem.margins([(size, m[None])], question.limits._replace(threshold=delta))
-        apart = _apart(result.lower[0], question.delta)
+        apart = jnp.zeros((1, 1), bool)
+        if question.cells.half is None:  # or else the margin shows nothing
+            result = problem.margins([(size, m[None])], question.limits._replace(threshold=delta))
+            apart = _apart(result.lower[0], question.cells)
         if question.effort is not None:
-            reason = problem.reasons(size, m, apart, question.delta, question.effort)[0, 0]
+            reason = problem.reasons(size, m, apart, question.cells, question.effort)[0, 0]
             return reason > Reason.WITNESS.value, reason == Reason.UNDECIDED.value
         # Rounding keeps an upper bound off zero, so at δ = 0 convergence has to stand for it.
         return apart[0, 0], ~jnp.where(delta > 0, result.upper <= delta, result.converged)[0, 0]
@@ -63,9 +68,10 @@ def first_rows(trial: Trial, problem: Problem, question: Question) -> dict[str, 
     def halve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         fails, works, doubtful = state
         m = jnp.where(works > most, most, (fails + works) // 2)
+        m = jnp.where(fails < question.enough, question.enough, m)
         separated, unresolved = probe(m)
         return select(separated, (fails, m, doubtful), (m, works, unresolved))
 
-    start = 0 * most, most + 1, most < 0
+    start = jnp.maximum(question.enough - 1, 0), most + 1, most < 0
     _, rows, unresolved = lax.while_loop(lambda state: state[1] - state[0] > 1, halve, start)
     return {"rows": rows, "unresolved": unresolved}

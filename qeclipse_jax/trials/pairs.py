@@ -11,10 +11,10 @@ from jax import Array, lax
 from .._core.arrays import concatenate, when
 from ..eclipses.front import any_eclipse
 from ..eclipses.verdict import Reason
-from ..embedding import Embedding
 from ..margins.front import any_margin
 from ..margins.result import Bracket, Limits
 from ..margins.solvers import Solver
+from ..quantisers import Quantiser
 
 
 class Pairs(NamedTuple):
@@ -40,14 +40,14 @@ class Pairs(NamedTuple):
 
         return concatenate(lax.map(partial(solve, size), m) for size, m in groups)
 
-    def reasons(self, size: int, m: Array, apart: Array, delta: Array, effort: Array) -> Array:
+    def reasons(self, size: int, m: Array, apart: Array, cells: Quantiser, effort: Array) -> Array:
         phi = self._leading(size, m)
 
         def decide(sets: Any, case: tuple[Array, Array]) -> Array:
-            emb = Embedding(phi, case[1] * self.dither[:size], case[1])
+            own = Quantiser(cells.dither * case[1] * self.dither[:size], case[1], cells.half)
             known = jnp.int32(Reason.MARGIN.value)
-            return when(~case[0], lambda: any_eclipse(emb, sets, effort).reason, known, case)
+            return when(~case[0], lambda: any_eclipse(phi, own, sets, effort).reason, known, case)
 
         return self._each(
-            lambda own: lax.map(partial(decide, own[0]), (own[1], delta)), (self.sets, apart)
+            lambda own: lax.map(partial(decide, own[0]), (own[1], cells.delta)), (self.sets, apart)
         )

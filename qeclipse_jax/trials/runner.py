@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..ensembles import ENSEMBLES
 from ..random import draws
 from .compiled import compiled
 from .devices import Placement, place
@@ -58,8 +59,9 @@ def _compiled(trial: Trial, measure: Measure, size: int, device: Any, tree: Any,
     home = jax.sharding.make_single_device_sharding(device)
     arguments = [jax.ShapeDtypeStruct(shape, dtype, sharding=home) for shape, dtype in avals]
     chunk = partial(run_chunk, trial, measure, size)
-    # A class of the user's in the inputs brings code that may have changed since the last process.
+    # A user's set or ensemble brings code that may have changed since the last process.
     ours = _is_ours(tree) and measure.__module__.startswith("qeclipse_jax.")
+    ours &= type(trial.ensemble) in ENSEMBLES.values()
     name = repr((trial, measure.__name__, size)) if ours else None
     return compiled(chunk, jax.tree.unflatten(tree, arguments), device, name)
 
@@ -75,7 +77,7 @@ def _trial_bytes(trial: Trial, question: Question) -> int:
             rows * 8 * (width + rows) + 60 * width
         )
     if question.effort is not None:
-        numbers += 7 * rows**2 + rows * 1400 + len(question.m) * sigmas * question.delta.size
+        numbers += 7 * rows**2 + rows * 2400 + len(question.m) * sigmas * question.cells.delta.size
     return (numbers + 8 * len(question.m) * sigmas) * question.limits.tol.dtype.itemsize
 
 

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from .._core.checks import check_choice, check_count, check_positive, check_radii
+from ..ensembles import ENSEMBLES, Ensemble, named
 from ..margins.result import default_tol
 from ..margins.solvers import METHODS, SOLVERS, chosen
+from ..quantisers import Quantiser, checked_bits
 from ..random import draws
-from ..random.ensembles import ENSEMBLES
 from ..sets import Ball
-from .balls import Balls
+from .balls import Balls, checked_direction, unit_direction
 from .families import Family
 from .measures import every_cell
 from .runner import Job
-from .trial import SAMPLERS, Trial, group_rows, on_host
+from .trial import SAMPLERS, Trial, check_sampler, on_host
 
 REFERENCE_M = tuple(2**k for k in range(1, 9))
 REFERENCE_SIGMA = tuple(2.0**k for k in range(10))
@@ -82,7 +83,16 @@ class Settings:
         None, partial(check_count, least=0, most=10**7), "Most steps for one margin."
     )
     dtype: str = _choice("float32", DTYPES, "Precision.")
-    ensemble: str = _choice("gaussian", tuple(ENSEMBLES), "Law of the matrix.")
+    ensemble: str = _declared(
+        "gaussian",
+        lambda _, law: str(named(law)),
+        f"Law of the matrix: {', '.join(ENSEMBLES)}, sparse:DENSITY or FILE.py:FUNCTION.",
+    )
+    direction: Any = _declared(
+        "random", checked_direction, "Between the centres: random, axis, flat or a LIST.", flag=str
+    )
+    bits: int | None = _declared(None, checked_bits, "Clip each code to this many bits.")
+    dither: bool = _declared(True, lambda _, x: bool(x), "Shift each row's cells at random.")
     sampler: str = _choice("dense", SAMPLERS, "reduced: the same law, at any n.")
     keep: str = _choice("all", ("all", "counts"), "Every trial, or only counts and minima.")
     eclipse: bool = _declared(
@@ -93,6 +103,7 @@ class Settings:
     )
     sets: str | None = None  # the fingerprint of a user's classes; `radii` is then empty
     drawing_scheme: int = draws.SCHEME
+    law: Ensemble | None = field(default=None, compare=False)  # a file holds only its name
 
     @classmethod
     def checked(cls, **given: Any) -> "Settings":
@@ -103,31 +114,50 @@ class Settings:
         s = cls(**{k: checks[k](k, value) for k, value in given.items() if value is not None})
         method = chosen(s.method, [Ball])
         steps = SOLVERS[method].max_steps if s.max_steps is None else s.max_steps
-        tol, effort = s.tol or default_tol(s.dtype), s.effort if s.eclipse else 1.0
-        return _within_limits(replace(s, method=method, tol=tol, max_steps=steps, effort=effort))
+        eclipse, law = s.eclipse or s.is_anchored, named(given.get("ensemble") or s.ensemble)
+        s = replace(s, method=method, tol=s.tol or default_tol(s.dtype), max_steps=steps, law=law)
+        check_sampler(s.sampler, law)
+        return _within_limits(replace(s, eclipse=eclipse, effort=s.effort if eclipse else 1.0))
+
+    @property
+    def is_anchored(self) -> bool:
+        """Whether it matters where the classes lie, which only the true eclipse can show."""
+        return self.bits is not None or not self.dither
+
+    def with_law(self, law: Ensemble) -> "Settings":
+        """Once n is settled: with the ensemble tried out, and named by what it draws."""
+        law = law.checked(self.m, self.n)
+        return replace(self, law=law, ensemble=str(law))
 
     def with_sets(self, family: Family) -> list["Settings"]:
         """These settings for other classes, and then as release 0.1 stored them, if that tells."""
         if self.sampler != "dense":
             raise ValueError("the reduced sampler holds only for balls, so it cannot go with sets")
+        if self.direction != "random":
+            raise ValueError("sets places the classes itself, so it cannot go with direction")
         old = _within_limits(replace(self, n=family.n, radii=(), sets=family.short_fingerprint))
         new = replace(old, method=chosen(self.method, family.kinds), sets=family.fingerprint)
         return [new, old] if family.is_told_by_short_fingerprint() else [new]
 
     @property
     def trial(self) -> Trial:
-        return Trial(self.n, group_rows(self.m), self.method, self.sampler, self.ensemble)
+        return Trial.of(self.n, self.m, self.method, self.sampler, self.law or named(self.ensemble))
+
+    @property
+    def balls(self) -> Balls:
+        line = unit_direction(self.direction, self.n) if self.sampler == "dense" else None
+        return Balls(self.sigma, self.radii, line, 0.0 if self.is_anchored else None)
 
     def job(self, family: Family | None = None, **where: Any) -> Job:
-        classes = Balls(self.sigma, self.radii) if family is None else family.classes(self.dtype)
+        classes = self.balls if family is None else family.classes(self.dtype)
+        cells = Quantiser.of(self.dither, self.delta, self.bits)
         effort = self.effort if self.eclipse else None
-        question = on_host(
-            classes, self.m, self.tol, self.max_steps, self.delta, effort, self.dtype
-        )
+        question = on_host(classes, self.m, self.tol, self.max_steps, cells, effort, self.dtype)
         return Job.of(self.trial, every_cell, question, self.seed, **where)
 
     def differences(self, stored: "Settings") -> list[str]:
-        pairs = ((f.name, getattr(stored, f.name), getattr(self, f.name)) for f in fields(self))
+        names = [own.name for own in fields(self) if own.compare]
+        pairs = ((name, getattr(stored, name), getattr(self, name)) for name in names)
         return [f"{name} is {_show(a)} there and {_show(b)} here" for name, a, b in pairs if a != b]
 
 
@@ -153,8 +183,8 @@ def _check_magnitudes(name: str, smallest: float, largest: float) -> None:
 
 
 def _within_limits(s: Settings) -> Settings:
-    if s.sampler == "reduced" and not ENSEMBLES[s.ensemble].reduced:
-        raise ValueError(f"the {s.ensemble} ensemble has no reduced sampler")
+    if isinstance(s.direction, tuple) and len(s.direction) != s.n:
+        raise ValueError(f"direction has {len(s.direction)} entries, but n is {s.n}")
     columns = s.n if s.sampler == "dense" else min(s.n, s.m[-1])
     _check_magnitudes("sigma", s.sigma[0], s.sigma[-1])
     _check_magnitudes("delta", s.delta[0], s.delta[-1])
@@ -167,7 +197,8 @@ def _within_limits(s: Settings) -> Settings:
     if s.m[-1] * columns > MAX_MATRIX:
         raise ValueError(
             f"a {s.m[-1]:,} x {s.n:,} matrix is past the limit of {MAX_MATRIX:,} entries; "
-            "for balls use the reduced sampler (--sampler reduced), whose cost is the same at any n"
+            "for Gaussian rows and balls use the reduced sampler (--sampler reduced), whose cost "
+            "is the same at any n"
         )
     if len(s.sigma) * max(columns, s.m[-1]) > MAX_MATRIX:
         raise ValueError(

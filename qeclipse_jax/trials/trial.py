@@ -3,22 +3,28 @@
 Row counts are padded to a few sizes, so that a fine grid compiles no more than a coarse one.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from .._core.arrays import Leaf, padded_rows
+from .._core.arrays import Leaf, concatenate, padded_rows
+from .._core.checks import check_choice
+from ..ensembles import Ensemble, Gaussian
 from ..margins.result import Bracket, Limits
 from ..margins.solvers import SOLVERS
+from ..matrices import dense
+from ..quantisers import Quantiser
 from ..random import draws
-from ..random.ensembles import ENSEMBLES
-from .balls import Balls, Concentric
+from ..random.reduced import draw_reduced
+from .balls import Balls
+from .concentric import Concentric
 from .pairs import Pairs
 
 SAMPLERS = ("dense", "reduced")
@@ -30,8 +36,9 @@ class Question(NamedTuple):
     classes: Any  # `Balls`, or two sets with one more axis, for σ, on every leaf
     m: Leaf  # ascending
     limits: Limits
-    delta: Leaf = None
+    cells: Any = None  # a `Quantiser` with several δ, and with 1 or 0 for a dither or none
     effort: Leaf = None  # of the search for true eclipses; None asks for margins only
+    enough: Leaf = None  # rows below which `first_rows` need not look
 
 
 class Problem(Protocol):
@@ -40,20 +47,47 @@ class Problem(Protocol):
     def margins(self, groups: Sequence[tuple[int, Array]], limits: Limits) -> Bracket:
         """Over (m, σ), for each size with its m."""
 
-    def reasons(self, size: int, m: Array, apart: Array, delta: Array, effort: Array) -> Array:
+    def reasons(self, size: int, m: Array, apart: Array, cells: Quantiser, effort: Array) -> Array:
         """A `Reason` over (σ, δ). Those that are known to be `apart` are not searched."""
 
 
+class Redrawn(NamedTuple):
+    """A `Problem` whose rows do not nest, so that each m has a matrix of its own."""
+
+    pose: Callable[[int, Array], Problem]
+
+    def margins(self, groups: Sequence[tuple[int, Array]], limits: Limits) -> Bracket:
+        def solve(size: int, m: Array) -> Bracket:
+            result = self.pose(size, m).margins([(size, m[None])], limits)
+            return jax.tree.map(lambda x: x[0], result)
+
+        return concatenate(lax.map(partial(solve, size), m) for size, m in groups)
+
+    def reasons(self, size: int, m: Array, apart: Array, cells: Quantiser, effort: Array) -> Array:
+        return self.pose(size, m).reasons(size, m, apart, cells, effort)
+
+
 def on_host(
-    classes: Any, m: Any, tol: float, max_steps: int, delta: Any, effort: float | None, dtype: str
+    classes: Any, m: Any, tol: float, steps: int, cells: Quantiser, effort: float | None, dtype: str
 ) -> Question:
     """In NumPy arrays of the dtypes that a trial takes."""
-    real = partial(np.array, dtype=dtype)
+
+    def real(x: Any, rank: int = 0) -> Any:
+        return None if x is None else np.array(x, dtype, ndmin=rank)
+
     if isinstance(classes, Balls):
-        classes = Balls(real(classes.sigma, ndmin=1), real(classes.radii))
-    limits = Limits._make([real(tol), np.array(max_steps, np.int32), None])
-    searched = None if effort is None else real(effort)
-    return Question(classes, np.array(m, np.int32, ndmin=1), limits, real(delta, ndmin=1), searched)
+        classes = Balls(real(classes.sigma, 1), *map(real, classes[1:]))
+    limits = Limits(real(tol), np.array(steps, np.int32))  # type: ignore[arg-type]
+    cells = Quantiser(real(cells.dither), real(cells.delta, 1), real(cells.half))
+    return Question(classes, np.array(m, np.int32, ndmin=1), limits, cells, real(effort))
+
+
+def check_sampler(sampler: str, ensemble: Ensemble) -> None:
+    if check_choice("sampler", sampler, SAMPLERS) == "reduced" and ensemble != Gaussian():
+        raise ValueError(
+            f"the reduced sampler draws the law of a Gaussian matrix, so it cannot go with the "
+            f"{ensemble.name} ensemble"
+        )
 
 
 def group_rows(m: Sequence[int]) -> tuple[tuple[int, int], ...]:
@@ -68,34 +102,60 @@ class Trial:
 
     n: int
     groups: tuple[tuple[int, int], ...]
-    method: str = "dual"
-    sampler: str = "dense"
-    ensemble: str = "gaussian"
+    method: str
+    sampler: str
+    ensemble: Ensemble
+    rows: tuple[int, ...]  # each m, where rows do not nest
     vectorize: bool = False
 
-    def draw(self, words: Array, number: Array, dtype: np.dtype) -> tuple[Array, Array, Array]:
-        """Φ, the direction from the second ball to the first, and the dither at δ = 1."""
-        ensemble, rows = ENSEMBLES[self.ensemble], self.groups[-1][0]
+    @classmethod
+    def of(cls, n: int, m: Sequence[int], method: str, sampler: str, ensemble: Ensemble) -> "Trial":
+        return cls(n, group_rows(m), method, sampler, ensemble, () if ensemble.nests else (*m,))
+
+    def padded(self) -> "Trial":
+        """With room for more rows, so that other m compile nothing."""
+        *others, (size, count) = self.groups
+        return replace(self, groups=(*others, (padded_rows(size), count)))
+
+    def draw(
+        self, words: Array, number: Array, size: int, m: Array | int, dtype: np.dtype
+    ) -> tuple[Array, Array, Array]:
+        """Φ and the dither at δ = 1, with `size` rows, and a direction between the balls."""
         own = draws.trial_words(words, number)
-        if self.sampler == "reduced" and ensemble.reduced:
-            phi, direction = ensemble.reduced(own, rows, self.n)
+        if self.sampler == "reduced":
+            phi, direction = draw_reduced(own, size, self.n)
         else:
-            phi = ensemble.draw(own, (rows, self.n))
-            direction = draws.direction(
-                words if ensemble.rotation_invariant else own, self.n, dtype
+            phi = self._matrix(own, size, m)
+            key = words if self.ensemble.rotation_invariant else own
+            direction = draws.direction(key, self.n, dtype)
+        dither = draws.unit_dither(own, size)
+        return phi.astype(dtype), dither.astype(dtype), direction.astype(dtype)
+
+    def _matrix(self, words: Array, size: int, m: Array | int) -> Array:
+        def padded(rows: int) -> Array:
+            return jnp.pad(
+                dense(self.ensemble.draw(words, rows, self.n)), ((0, size - rows), (0, 0))
             )
-        return (
-            phi.astype(dtype),
-            direction.astype(dtype),
-            draws.unit_dither(own, rows).astype(dtype),
-        )
+
+        if self.ensemble.nests:
+            return padded(size)
+        fitting = [rows for rows in self.rows if rows <= size]
+        return lax.switch(jnp.sum(jnp.array(fitting) < m), [partial(padded, k) for k in fitting])
 
     def is_concentric(self, question: Question) -> bool:
         return isinstance(question.classes, Balls) and self.method == "dual"
 
     def pose(self, question: Question, words: Array, number: Array) -> Problem:
+        pose = partial(self._pose, question, words, number)
+        return pose(self.groups[-1][0], question.m[-1]) if self.ensemble.nests else Redrawn(pose)
+
+    def _pose(
+        self, question: Question, words: Array, number: Array, size: int, m: Array
+    ) -> Problem:
         classes = question.classes
-        phi, direction, dither = self.draw(words, number, question.limits.tol.dtype)
+        phi, dither, direction = self.draw(words, number, size, m, question.limits.tol.dtype)
+        if isinstance(classes, Balls) and classes.direction is not None:
+            direction = classes.direction
         if self.is_concentric(question):
             return Concentric(phi, direction, dither, classes)
         sets = classes.along(direction) if isinstance(classes, Balls) else classes

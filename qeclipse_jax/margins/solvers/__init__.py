@@ -13,7 +13,6 @@ from ..._core.checks import check_choice, check_count, check_positive, check_ran
 from ..._core.wide import wide
 from ...sets import Ball
 from ...sets.base import Lift, LiftedSet
-from ...sets.custom import Custom
 from ..certify import View
 from ..result import Limits, Proposal, default_tol
 from . import balls, interior, splitting, subgradient
@@ -45,10 +44,10 @@ class Solver(NamedTuple):
         return wide(function if self.batches_itself else in_turn_on_cpu(function))
 
     def propose(self, view: View, lifts: Sequence[Lift], limits: Limits) -> Proposal:
-        """Two balls, or two boxes, go to the method as their one sum."""
+        """Two sets of one shape, such as balls, go to the method as their one sum."""
         first, last = lifts[0], lifts[-1]
-        alike = type(first.domain) is type(last.domain) and first.axes.ndim == last.axes.ndim == 1
-        if not (alike and first.domain.adds):
+        diagonal = first.axes.ndim == last.axes.ndim == 1
+        if not (diagonal and first.domain.adds and first.domain == last.domain):
             return self.method(view, lifts, limits)
         axes = jnp.stack([lift.axes for lift in lifts]).sum(axis=0)
         found = self.method(view, [first._replace(axes=axes, gain=1.0)], limits)
@@ -59,7 +58,7 @@ class Solver(NamedTuple):
 SOLVERS = {
     "dual": Solver(balls.propose, lambda kind: kind is Ball, batches_itself=True),
     "interior": Solver(
-        in_working_precision(interior.solve), lambda kind: kind is not Custom, retries=True
+        in_working_precision(interior.solve), lambda kind: kind.BARRIER, retries=True
     ),
     "splitting": Solver(in_working_precision(splitting.solve)),
     "subgradient": Solver(in_working_precision(subgradient.solve), max_steps=4_000),

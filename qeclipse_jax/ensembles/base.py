@@ -1,0 +1,34 @@
+"""What the rest of the package asks of a law of Φ."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from typing import ClassVar, Self
+
+from jax import Array
+
+from ..matrices import Matrix
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """A subclass needs a `name` and `draw`. Its fields, if any, are numbers."""
+
+    name: ClassVar[str]
+    nests: ClassVar[bool] = True  # whether a smaller m gives the leading rows of the same matrix
+    rotation_invariant: ClassVar[bool] = False  # if not, it matters where the classes point
+
+    def draw(self, words: Array, m: int, n: int) -> Array | Matrix:
+        """A float32 matrix, from the two words of a key."""
+        raise NotImplementedError
+
+    def checked(self, rows: Sequence[int], n: int) -> Self:
+        """The ensemble, once it is known to draw these numbers of rows."""
+        return self
+
+    def mean_projection(self, n: int) -> float | None:
+        """E|φ·u| for a row φ, if that is the same for every unit vector u."""
+        return None
+
+    def __str__(self) -> str:
+        """As files store it."""
+        return ":".join([self.name, *map(repr, astuple(self))])

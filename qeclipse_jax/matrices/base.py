@@ -1,0 +1,86 @@
+"""What an embedding needs of its matrix."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._core.arrays import Leaf, dot
+
+_BATCH = 2**16  # numbers that are transformed together, few enough to stay in a cache
+
+
+class Matrix:
+    """A pytree that stands for an (m, n) array, and turns into it when it is used as one."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        raise NotImplementedError
+
+    def row(self, index: Array) -> Array:
+        raise NotImplementedError
+
+    def images(self, points: Array) -> Array:
+        """Φx for each row x of `points`."""
+        raise NotImplementedError
+
+    def error(self, points: Array) -> tuple[Array, int]:
+        """A size that is at least |Φ||x|, and how many roundings of it `images` may be off by."""
+        raise NotImplementedError
+
+    def _in_batches(self, image: Callable[[Array], Array], points: Array) -> Array:
+        size = min(_BATCH // max(self.shape), len(points))
+        return lax.map(image, points, batch_size=size if size > 1 else None)
+
+    def todense(self) -> Array:
+        return jax.vmap(self.row)(jnp.arange(self.shape[0]))
+
+    def __jax_array__(self) -> Array:
+        return self.todense()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.todense(), dtype)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Array:
+        return self.todense()[index]
+
+    def __matmul__(self, x: Any) -> Array:
+        """For a vector (n,) or a matrix (n, k)."""
+        x, (m, n) = jnp.asarray(x), self.shape
+        if x.ndim not in (1, 2) or len(x) != n:
+            raise ValueError(f"x has shape {x.shape}, but phi has {n} columns")
+        return self.images(x.reshape(n, -1).T).T.reshape(m, *x.shape[1:])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Dense(Matrix):
+    entries: Leaf
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.entries.shape
+
+    def row(self, index: Array) -> Array:
+        return self.entries[index]
+
+    def images(self, points: Array) -> Array:
+        return dot(points, self.entries.T)
+
+    def error(self, points: Array) -> tuple[Array, int]:
+        size = jnp.outer(jnp.abs(points).sum(axis=1), jnp.abs(self.entries).max(axis=1))
+        return size, self.shape[1]
+
+
+def dense(phi: Any) -> Any:
+    """A structured or sparse Φ, JAX's or SciPy's, as an array. Anything else stays as it is."""
+    if hasattr(phi, "toarray"):
+        return phi.toarray()
+    return phi.todense() if hasattr(phi, "todense") else phi
