@@ -1,11 +1,10 @@
 """The cost and accuracy of `min_measurements`, and where m* holds. Takes a few minutes."""
 
-import argparse
 import itertools
 
 import numpy as np
 from scipy.optimize import brentq
-from timing import medians, start
+from timing import medians, run_parts
 
 import qeclipse_jax as qe
 
@@ -54,10 +53,4 @@ def critical():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cost, coverage, critical)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
-    start()
-    for name in [only] if only else parts:
-        parts[name]()
+    run_parts(__doc__, cost, coverage, critical)

@@ -1,5 +1,6 @@
 """What the benchmarks share: interleaved timing, and a line that names the machine."""
 
+import argparse
 import os
 import platform
 import time
@@ -28,3 +29,14 @@ def medians(cases, rounds):
     """Median seconds of each `case(round)`, once warm. They take turns, to share any noise."""
     times = [[timed(case, k)[0] for case in cases.values()] for k in range(rounds + 1)]
     return dict(zip(cases, np.median(times[1:], axis=0), strict=True))
+
+
+def run_parts(description, *parts, as_command=True):
+    """The command line of a script with several parts."""
+    named = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", choices=named, nargs="+", default=list(named))
+    chosen = parser.parse_args().only
+    start(as_command)
+    for name in chosen:
+        named[name]()

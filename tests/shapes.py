@@ -12,8 +12,9 @@ from scipy.optimize import minimize_scalar
 
 import qeclipse_jax as qe
 
-KINDS = ("ball", "ellipsoid", "box", "hull", "sparse")
+KINDS = ("ball", "ellipsoid", "box", "hull", "sparse", "lowrank")
 POSITIONS = ("center", "lower", "upper", "points")
+UNITLESS = ("sparsity", "rank", "shape")
 ROUNDS = int(os.environ.get("QECLIPSE_TEST_ROUNDS", "1"))  # multiplies the property tests
 
 
@@ -42,6 +43,7 @@ def make(kind, rng, center, dtype="float32"):
         "box": lambda: qe.Box(center - half[0], center + half[1]),
         "hull": lambda: qe.Hull(center + 2 * rng.standard_normal((30, n)) / n**0.5),
         "sparse": lambda: qe.SparseBall(center, 1, rng.uniform(1, 6)),
+        "lowrank": lambda: qe.LowRankBall(center, 1, 1, (rows := np.gcd(n, 4), n // rows)),
         "cube": lambda: Cube(center, half[0, 0]),
     }[kind]()
     return jax.tree.map(lambda x: np.asarray(x, dtype), one)
@@ -66,7 +68,7 @@ def hostile_problem(kinds, rng, m, n, dtype):
         if name in POSITIONS:
             return scale * (origin + np.where(keep, x, center_of(one)))
         flat = keep[:, None] if name == "axes" else keep.any()
-        return x if name == "sparsity" else scale * x * flat
+        return x if name in UNITLESS else scale * x * flat
 
     sets = [type(one)(**{k: field(one, k, x) for k, x in vars(one).items()}) for one in sets]
     return jax.tree.map(lambda x: np.asarray(x, dtype), (phi * 10 ** rng.uniform(-12, 12), *sets))
@@ -79,9 +81,9 @@ def centred(a, b):
     moved = [
         {k: x - origin if k in POSITIONS else x for k, x in vars(one).items()} for one in (a, b)
     ]
-    top = max(np.abs(x).max() for own in moved for k, x in own.items() if k != "sparsity")
+    top = max(np.abs(x).max() for own in moved for k, x in own.items() if k not in UNITLESS)
     unit = 2.0 ** np.frexp(top)[1]
-    fields = [{k: x if k == "sparsity" else x / unit for k, x in own.items()} for own in moved]
+    fields = [{k: x if k in UNITLESS else x / unit for k, x in own.items()} for own in moved]
     return type(a)(**fields[0]), type(b)(**fields[1]), unit
 
 
@@ -112,6 +114,8 @@ def conic_point(one):
             return center + axes @ (u := cp.Variable(axes.shape[1])), [cp.norm(u) <= 1]
     u = cp.Variable(len(one.center))
     sparse = [cp.norm1(u) <= one.sparsity**0.5] if isinstance(one, qe.SparseBall) else []
+    if isinstance(one, qe.LowRankBall):
+        sparse = [cp.normNuc(cp.reshape(u, one.shape, order="C")) <= one.rank**0.5]
     return one.center + one.radius * u, [cp.norm(u) <= 1, *sparse]
 
 
@@ -137,10 +141,14 @@ def support(one, d):
             return d @ center + np.linalg.norm(d @ axes)
         case qe.Ball(center, radius):
             return d @ center + radius * np.linalg.norm(d)
+        case qe.LowRankBall(_, _, count, shape):
+            sizes = np.linalg.svd(d.reshape(shape), compute_uv=False)
+        case qe.SparseBall(_, _, count):
+            sizes = np.abs(d)
 
     def bound(level):
-        return level * one.sparsity**0.5 + np.linalg.norm(np.maximum(np.abs(d) - level, 0))
+        return level * count**0.5 + np.linalg.norm(np.maximum(sizes - level, 0))
 
-    top = np.abs(d).max()
+    top = sizes.max()
     level = minimize_scalar(bound, bounds=(0, top), options={"xatol": 1e-14}).x
     return d @ one.center + one.radius * min(bound(level), bound(0), bound(top))

@@ -64,9 +64,7 @@ def _cheaper_two(options: list[tuple], other: tuple) -> list[tuple]:
     ]
 
 
-def relax(
-    lattice: Lattice, coupling: Coupling, room: Array, node: Node, plan: Plan
-) -> Run:
+def relax(lattice: Lattice, coupling: Coupling, room: Array, node: Node, plan: Plan) -> Run:
     """Iterate until the box is pruned or a witness is found.
 
     `room` is the share of each radius that a witness may use.

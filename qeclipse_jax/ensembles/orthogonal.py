@@ -26,7 +26,8 @@ def _triangle(gram: Array) -> Array:
     gram, blocks = jnp.pad(gram, (0, size - count)), jnp.full((size, 1, 1), 2.0)
     while len(blocks) > 1:
         pairs, first, second = jnp.arange(len(blocks) // 2), blocks[::2], blocks[1::2]
-        cross = gram.reshape(len(pairs), 2, -1, len(pairs), 2, blocks.shape[1])[pairs, 0, :, pairs, 1]
+        cut = len(pairs), 2, blocks.shape[1]
+        cross = gram.reshape(*cut, *cut)[pairs, 0, :, pairs, 1]
         blocks = jnp.block([[first, -dot(dot(first, cross), second)], [0 * first, second]])
     return blocks[0, :count, :count]
 

@@ -43,6 +43,6 @@ class CirculantMatrix(Matrix):
         return self._in_batches(image, points)
 
     def error(self, points: Array) -> tuple[Array, int]:
-        """A fast convolution is off by about 15·log₂ n roundings of |taps|₂|x|₂ (Percival, 2003)."""
+        """A fast convolution errs by about 15·log₂ n roundings of |taps|₂|x|₂ (Percival, 2003)."""
         size = jnp.abs(points).max(axis=1, keepdims=True) * self.n * jnp.abs(self.taps).max()
         return size, 32 * (self.n.bit_length() + 2)

@@ -45,7 +45,8 @@ class UnitLowRank(Domain):
 
     def _factors(self, x: Array) -> tuple[Array, Array, Array]:
         matrix = lax.stop_gradient(jnp.where(jnp.isfinite(x), x, 0)).reshape(self.shape)
-        return jnp.linalg.svd(matrix, full_matrices=False)
+        left, values, right = jnp.linalg.svd(matrix, full_matrices=False)
+        return left, values, right
 
     def _rounding(self, dtype: jnp.dtype) -> float:
         """Of a product of the factors, relative to the matrix, in either norm."""
@@ -78,7 +79,7 @@ class UnitLowRank(Domain):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class LowRankBall(LiftedSet):
-    """center + radius·U for matrices U with a Frobenius norm up to 1 and a nuclear norm up to √rank.
+    """center + radius·U, for U with a Frobenius norm up to 1 and a nuclear norm up to √rank.
 
     It holds every point of the ball that differs from `center` by a matrix of at most that rank.
     Points are matrices of this `shape`, flattened row by row. `rank` and `shape` are static.

@@ -18,7 +18,7 @@ _RUNGS = 12
 
 def boldest(batches: Iterable[np.ndarray], count: Count, test: Test) -> Found:
     """Each batch runs from safe to bold, and is safer than the last. Integers stay integers."""
-    pilot, tried, failed = test.pilot(1 / 2), [], []
+    pilot, tried, failed = test.pilot(1 / 2), list[np.number](), list[int]()
     for batch in batches:
         tried, failed = [*batch, *tried], [*count(batch, pilot.trials)[0], *failed]
         if min(failed) <= pilot.allowed // 3:

@@ -122,7 +122,13 @@ class Subject:
         return replace(self, sensor=self.sensor._replace(**changes))
 
     def results(
-        self, measure: Measure, m: Sequence[int], delta: Any, trials: range, run: Run, enough: int = 0
+        self,
+        measure: Measure,
+        m: Sequence[int],
+        delta: Any,
+        trials: range,
+        run: Run,
+        enough: int = 0,
     ) -> Iterator[dict[str, np.ndarray]]:
         """Chunk by chunk, for ascending m."""
         name = run.dtype if isinstance(run.dtype, str) else np.dtype(run.dtype).name
@@ -135,7 +141,8 @@ class Subject:
         seed = check_count("seed", run.seed, 0, 2**63 - 1)
         job = Job.of(trial.padded(), measure, question, seed, trials=len(trials), device=run.device)
         chunks = closing(job.run([trials], lambda *chunk: chunk))
-        with progress_bar(f"m up to {m[-1]}", len(trials), run.progress) as advance, chunks as results:
+        bar = progress_bar(f"m up to {m[-1]}", len(trials), run.progress)
+        with bar as advance, chunks as results:
             for span, found in results:
                 advance(len(span))
                 yield found

@@ -6,6 +6,7 @@ The largest δ below τ is a quantile of the margins in the same way. The other 
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def fewest_rows(pair: Subject, delta: float, max_m: int, test: Test, run: Run) -
     return Found(m, estimate, unresolved)
 
 
-def _count(pair: Subject, m: list[int], delta: object, trials: range, run: Run) -> tuple:
+def _count(pair: Subject, m: list[int], delta: Any, trials: range, run: Run) -> tuple:
     """The failures and the unresolved among them, over m or over δ."""
     failures = unresolved = np.zeros((), int)
     for found in pair.results(every_cell, m, delta, trials, run):

@@ -88,7 +88,7 @@ class Settings:
         lambda _, law: str(named(law)),
         f"Law of the matrix: {', '.join(ENSEMBLES)}, sparse:DENSITY or FILE.py:FUNCTION.",
     )
-    direction: Any = _declared(
+    direction: str | tuple[float, ...] = _declared(
         "random", checked_direction, "Between the centres: random, axis, flat or a LIST.", flag=str
     )
     bits: int | None = _declared(None, checked_bits, "Clip each code to this many bits.")

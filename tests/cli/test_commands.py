@@ -91,3 +91,17 @@ def test_size(command):
     status, out, _ = command(line)
     assert status == 0 and f"{report['simulated']['m']}  yes" in out and out.count("  no: ") == 2
     assert "too small to simulate" in command("size --sigma 4 --eta 1e-12")[1]
+
+
+def test_sweeps_of_several_sensors_plot_together(command, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import jax\ndef rows(key, m, n):\n    return jax.random.normal(key, (m, n))\n"
+    )
+    flags = {"a": "--ensemble signs --direction axis", "b": "--ensemble mine.py:rows"}
+    for name, own in flags.items():
+        assert command(f"sweep --n 8 --m 2,8 --sigma 4 --trials 8 --out {name} {own}")[0] == 0
+    assert command("plot a b --format svg")[0] == 0
+    figure = (tmp_path / "comparison.svg").read_text("utf-8")
+    assert "signs, direction = axis" in figure and "own:rows" in figure
+    status, _, err = command("plot a --theory")
+    assert status == 2 and "Gaussian" in err

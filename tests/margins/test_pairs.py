@@ -25,6 +25,8 @@ from qeclipse_jax._core.batching import LARGE
 
 OPTIMISED = True
 PAIRS = list(combinations_with_replacement((*KINDS, "cube"), 2))
+QUICK = [("ball", "box"), ("hull", "sparse"), ("ellipsoid", "cube"), ("lowrank", "lowrank")]
+EVERY_PAIR = [pytest.param(pair, marks=[pytest.mark.slow] * (pair not in QUICK)) for pair in PAIRS]
 batched = jax.jit(jax.vmap(qe.margin))
 
 
@@ -46,7 +48,7 @@ def entries(result):
     return [jax.tree.map(lambda x, i=i: x[i], result) for i in range(len(result.tau))]
 
 
-@pytest.mark.parametrize("kinds", PAIRS, ids="-".join)
+@pytest.mark.parametrize("kinds", EVERY_PAIR, ids="-".join)
 def test_every_pair_against_clarabel(kinds):
     rng = np.random.default_rng(0)
     problems = [pair_problem(kinds, rng, 12, 24, d) for d in (1, 2, 3, 4, 6, 30, 6, 6, 6)]
@@ -61,7 +63,7 @@ def test_every_pair_against_clarabel(kinds):
     assert results[5].tau > 10
 
 
-@pytest.mark.parametrize("kinds", PAIRS, ids="-".join)
+@pytest.mark.parametrize("kinds", EVERY_PAIR, ids="-".join)
 def test_every_pair_far_out_at_any_scale(kinds, dtype):
     if dtype == "float64" and ROUNDS == 1 and PAIRS.index(kinds) % 5:
         pytest.skip("each pair takes seconds to compile; more rounds run them all")

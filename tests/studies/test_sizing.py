@@ -6,7 +6,7 @@ import xarray as xr
 
 import qeclipse_jax as qe
 from qeclipse_jax.studies import fits
-from qeclipse_jax.studies.sizing import allowed_failures
+from qeclipse_jax.studies.confidence import allowed_failures
 
 OPTIMISED = True
 

@@ -1,0 +1,87 @@
+"""Ensembles, structured encoding, finite ranges, the fewest bits, and low-rank classes."""
+
+import cvxpy as cp
+import jax
+import numpy as np
+from timing import medians, run_parts, timed
+
+import qeclipse_jax as qe
+
+NAMES = ("gaussian", "signs", "sparse", "orthogonal", "hadamard", "circulant")
+
+
+def grids():
+    cases = {name: lambda seed, name=name: qe.sweep(seed=seed, ensemble=name) for name in NAMES}
+    seconds = medians(cases, 9)
+    for name in NAMES:
+        print(f"{name}: {seconds[name]:.3f} s, {seconds[name] / seconds['gaussian']:.2f} times")
+
+
+def encoding():
+    x, m, n = jax.random.normal(jax.random.key(1), (256, 65_536)), 4096, 65_536
+    embeddings = {
+        name: qe.draw_embedding(jax.random.key(0), m, n, 64.0, name)
+        for name in ("gaussian", "hadamard", "circulant")
+    }
+    cases = {k: lambda _, emb=emb: np.asarray(emb.codes(x)) for k, emb in embeddings.items()}
+    product = jax.jit(lambda phi, x: x @ phi.T)
+    cases["a bare float32 product"] = lambda _: np.asarray(product(embeddings["gaussian"].phi, x))
+    for name, seconds in medians(cases, 3).items():
+        print(f"{name}: {seconds:.2f} s")
+
+
+def undecided():
+    """At n = 64, with a range of ±2|c|: the m where p_δ is nearest ½, and the worst m."""
+    rows = np.unique(np.geomspace(2, 128, 25).round())
+    print("| σ | bits | dither | m at the transition | undecided there | at the worst m |")
+    for sigma in (2, 4, 8):
+        for bits, dither in ((1, False), (1, True), (2, True), (3, True), (4, True)):
+            options = {"bits": bits, "dither": dither, "delta": (sigma + 2) * 2.0 ** (1 - bits)}
+            ds = qe.sweep(n=64, m=rows, sigma=sigma, trials=200, **options).squeeze()
+            m = abs(ds.p_delta_min + ds.p_delta_max - 1).idxmin().item()
+            share = ds.count_undecided / 200
+            shares = f"{share.sel(m=m).item():.1%} | {share.max().item():.1%}"
+            print(f"| {sigma} | {bits} | {dither} | {m:.0f} | {shares} |", flush=True)
+
+
+def fewest_bits():
+    line = np.eye(256)[0]
+    for name, (first, second) in {"either side of 0": (5, -5), "one at 0": (10, 0)}.items():
+        pair = qe.Ball(first * line, 1), qe.Ball(second * line, 1)
+        (cold, _), (warm, found) = (timed(qe.min_bits, *pair, seed=seed) for seed in (1, 0))
+        print(f"{name}: {found.message}; {warm:.1f} s, or {cold:.1f} s with compiling", flush=True)
+
+
+def low_rank():
+    rng, count = np.random.default_rng(0), 20
+    phis, centers = rng.standard_normal((count, 64, 256)), rng.standard_normal((count, 256))
+    distances = np.resize(2 + 2.0 ** np.arange(10), count)
+    centers *= (distances / np.linalg.norm(centers, axis=1))[:, None]
+
+    def margin(phi, center):
+        return qe.margin(phi, *(qe.LowRankBall(c, 1.0, 2, (16, 16)) for c in (center, 0 * center)))
+
+    def peer(phi, center, solver):
+        """Given the difference set, which halves its work."""
+        u = cp.Variable((16, 16))
+        cost = cp.norm(phi @ center + 2 * phi @ cp.vec(u, order="C"), "inf")
+        rules = [cp.norm(u, "fro") <= 1, cp.normNuc(u) <= 2**0.5]
+        return cp.Problem(cp.Minimize(cost), rules).solve(solver=solver)
+
+    solve, batch = jax.jit(jax.vmap(margin)), jax.device_put((phis, centers))
+    result = jax.device_get(solve(*batch))
+    for solver in ("CLARABEL", "SCS"):
+        theirs, values = zip(
+            *map(timed, [peer] * count, phis, centers, [solver] * count), strict=True
+        )
+        ours = medians({0: lambda _: jax.device_get(solve(*batch))}, 3)[0] / count
+        worst = (np.abs(values - result.tau) / distances).max()
+        print(
+            f"{1e3 * ours:.1f} ms against {solver}'s {1e3 * np.mean(theirs):.0f}: "
+            f"{np.mean(theirs) / ours:.0f} times; {result.converged.sum()} of {count} converged; "
+            f"disagreement {worst:.0e} of ‖c‖"
+        )
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, grids, encoding, undecided, fewest_bits, low_rank)
