@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .classify.certify import certify
     from .loading import load
     from .studies.bits import min_bits
+    from .studies.rare.front import failure_probability
     from .studies.replay import replay
     from .studies.sizing import max_resolution, min_measurements
     from .studies.sweep import sweep
@@ -37,6 +38,7 @@ __all__ = [
     "draw_embedding",
     "eclipse",
     "ensembles",
+    "failure_probability",
     "load",
     "margin",
     "margin_grid",
@@ -53,6 +55,7 @@ __all__ = [
 _PACKAGES = ("plots", "theory")
 _HOMES = {
     "certify": ".classify.certify",
+    "failure_probability": ".studies.rare.front",
     "load": ".loading",
     "max_resolution": ".studies.sizing",
     "min_bits": ".studies.bits",

@@ -68,7 +68,7 @@ def size(
     pair = tuple(numbers("--radii", radii))
     check_radii(pair)
     prepare_jax()
-    from ..studies.confidence import Test, TooRare
+    from ..studies.confidence import Goal, Test, TooRare
     from ..studies.sizing import measurements_for
     from ..studies.subject import Run, Sensor, Subject
     from ..trials.settings import MAX_REDUCED_N
@@ -82,7 +82,7 @@ def size(
     sensor = Sensor.of(named(law(ensemble)), width, dither, eclipse, effort)
     along = checked_direction("direction", line(direction))
     subject = Subject.of_balls(n, sigma + sum(pair), pair, sensor, along)
-    run, eclipse = Run(seed, "float32", device, True), sensor.effort is not None
+    run, eclipse = Run.of(seed, "float32", device, True), sensor.effort is not None
     asked = {**balls, "eta": eta, "ensemble": ensemble, "direction": along, "dither": dither}
     heading = f"n = {n:,}, sigma = {sigma:g}, radii = {radii}, eta = {eta:g}, {ensemble} rows"
     if min_bits:
@@ -95,12 +95,15 @@ def size(
 
     answers = _theory(balls, delta, eta, sensor)
     try:
-        test = Test.of(eta, confidence, trials)
-        simulated = asdict(measurements_for(subject, delta, max_m, test, run))
+        goal = Goal.of(eta, confidence, trials)
+        simulated = asdict(measurements_for(subject, delta, max_m, goal, run))
     except TooRare as refusal:
         simulated = {"m": None, "estimate": None, "message": str(refusal)}
     event = "p_0" if delta == 0 else "p_delta" if eclipse else "P[tau > delta]"
-    promise = f"{event} >= {1 - eta:.12g}, at confidence {confidence:g}"
+    promise = f"{event} >= {1 - eta:.15g}, at confidence {confidence:g}"
+    promise += " (approximate: from a rare-event estimate)" * (
+        simulated.get("kind") == "approximate"
+    )
     answers = {"simulated": simulated | {"guarantee": simulated["m"] and promise}, **answers}
     if json:
         asked |= {"delta": delta, "bits": bits, "eclipse": eclipse}
@@ -130,7 +133,7 @@ def _theory(balls: dict[str, Any], delta: float, eta: float, sensor: "Sensor") -
     """What does not hold for this sensor has no m, and says why under `left_out`."""
     from .. import theory
 
-    width, linear = theory.cone_width(**balls), f"p_0 >= {1 - eta:.12g}, without a quantiser"
+    width, linear = theory.cone_width(**balls), f"p_0 >= {1 - eta:.15g}, without a quantiser"
     critical = float(theory.critical_measurements(**balls, delta=delta))
     proposition = math.inf
     if delta > 0 and width > 0:

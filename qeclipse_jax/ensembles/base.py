@@ -16,6 +16,7 @@ class Ensemble:
     name: ClassVar[str]
     nests: ClassVar[bool] = True  # whether a smaller m gives the leading rows of the same matrix
     rotation_invariant: ClassVar[bool] = False  # if not, it matters where the classes point
+    by_columns: ClassVar[bool] = False  # whether its random numbers belong to columns, not to rows
 
     def draw(self, words: Array, m: int, n: int) -> Array | Matrix:
         """A float32 matrix, from the two words of a key."""

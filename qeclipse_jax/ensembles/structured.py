@@ -29,6 +29,7 @@ class Hadamard(Ensemble):
     """The Walsh-Hadamard transform, with n padded to a power of two."""
 
     name = "hadamard"
+    by_columns = True
 
     def draw(self, words: Array, m: int, n: int) -> HadamardMatrix:
         return HadamardMatrix(*_signs_and_rows(words, m, n, 1 << (n - 1).bit_length()), n)
@@ -39,6 +40,7 @@ class Circulant(Ensemble):
     """A cyclic convolution with Gaussian taps. Each row, taken alone, is Gaussian."""
 
     name = "circulant"
+    by_columns = True
 
     def draw(self, words: Array, m: int, n: int) -> CirculantMatrix:
         signs, rows = _signs_and_rows(words, m, n, n)

@@ -4,6 +4,7 @@ from .budget import trade_off
 from .comparison import compare
 from .eclipses import phase_diagram, probabilities
 from .pairs import margins
+from .tails import tail
 from .transitions import probability, tau_min
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "phase_diagram",
     "probabilities",
     "probability",
+    "tail",
     "tau_min",
     "trade_off",
 ]

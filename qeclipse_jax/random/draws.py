@@ -66,7 +66,13 @@ def bits(words: Array, row: Array, column: Array) -> Array:
 
 
 def block(words: Array, shape: tuple[int, int], row: int = 0, column: int = 0) -> Array:
-    """32 random bits for each entry of the block whose corner is (row, column)."""
+    """32 random bits for each entry of the block whose corner is (row, column).
+
+    `words` is one key, or a column (2, G, 1) or a row (2, 1, G) of keys that repeats as needed.
+    """
+    for axis, size in enumerate(shape if words.ndim > 1 else (), 1):
+        if (count := words.shape[axis]) > 1:
+            words = jnp.take(words, np.arange(size) % count, axis)
     rows = lax.broadcasted_iota(jnp.uint32, shape, 0) + np.uint32(row)
     columns = lax.broadcasted_iota(jnp.uint32, shape, 1) + np.uint32(column)
     return bits(words, rows, columns)

@@ -43,9 +43,11 @@ _MEANINGS = {
 }
 
 
-def interval(successes: np.ndarray, trials: int) -> tuple[np.ndarray, np.ndarray]:
+def interval(
+    successes: np.ndarray, trials: int, confidence: float = CONFIDENCE
+) -> tuple[np.ndarray, np.ndarray]:
     """Clopper and Pearson's exact two-sided interval for a binomial share."""
-    tail, failures = (1 - CONFIDENCE) / 2, trials - successes
+    tail, failures = (1 - confidence) / 2, trials - successes
     low = np.where(successes > 0, betaincinv(successes, failures + 1, tail), 0)
     high = np.where(failures > 0, betaincinv(successes + 1, failures, 1 - tail), 1)
     return low, high

@@ -75,7 +75,7 @@ def min_bits(
     The other arguments are those of `min_measurements`.
     """
     pair = Subject.of(a, b, Sensor.of(named(ensemble), 1, dither, True, effort))
-    run = Run(seed, dtype, device, progress)
+    run = Run.of(seed, dtype, device, progress)
     return bits_for(pair, max_m, Test.of(eta, confidence, trials), run)
 
 

@@ -19,8 +19,7 @@ class TooRare(ValueError):
 
 def allowed_failures(eta: float, confidence: float, trials: int | None) -> tuple[int, int]:
     """The trials to run, and how many may fail while 1 − η still holds at this confidence."""
-    check_probability("eta", eta)
-    check_probability("confidence", confidence)
+    Goal.of(eta, confidence, trials)
     fewest = math.ceil(min(math.log1p(-confidence) / math.log1p(-eta), 1e300))
     if fewest > MOST_TRIALS:
         raise TooRare(
@@ -31,6 +30,24 @@ def allowed_failures(eta: float, confidence: float, trials: int | None) -> tuple
         trials = min(max(math.ceil(_EXPECTED_FAILURES / eta), 400, fewest), MOST_TRIALS)
     trials = check_count("trials", trials, least=fewest, most=MOST_TRIALS)
     return trials, max(int((bdtr(np.arange(trials), trials, eta) <= 1 - confidence).sum()) - 1, 0)
+
+
+class Goal(NamedTuple):
+    """What a user asks of a setting."""
+
+    eta: float
+    confidence: float
+    trials: int | None
+
+    @classmethod
+    def of(cls, eta: float, confidence: float, trials: int | None) -> "Goal":
+        check_probability("eta", eta)
+        check_probability("confidence", confidence)
+        return cls(eta, confidence, trials)
+
+    def __str__(self) -> str:
+        chance = f"{1 - self.eta:.12g}" if self.eta >= 1e-6 else f"1 - {self.eta:g}"
+        return f"with probability {chance}, at confidence {self.confidence:g}"
 
 
 class Test(NamedTuple):
@@ -57,7 +74,7 @@ class Test(NamedTuple):
         return Test(self.eta, 0, range(PILOT, PILOT + count), math.floor(share * self.allowed))
 
     def __str__(self) -> str:
-        return f"with probability {1 - self.eta:.12g}, at confidence {self.confidence:g}"
+        return str(Goal(self.eta, self.confidence, None))
 
 
 class Found(NamedTuple):
@@ -66,3 +83,4 @@ class Found(NamedTuple):
     value: float | None
     estimate: float | None
     unresolved: int
+    trials: int

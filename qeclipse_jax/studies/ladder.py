@@ -32,4 +32,4 @@ def boldest(batches: Iterable[np.ndarray], count: Count, test: Test) -> Found:
     failures, unresolved = count(rungs, test.trials)
     passed, met = (int(np.cumprod(failures <= most).sum()) for most in (test.allowed, test.typical))
     value, estimate = (rungs[k - 1].item() if k else None for k in (passed, met))
-    return Found(value, estimate, int(unresolved[max(passed - 1, 0)]))
+    return Found(value, estimate, int(unresolved[max(passed - 1, 0)]), len(test.trials))

@@ -65,7 +65,7 @@ def replay(
     real = np.dtype(s.dtype).type
     with jax.enable_x64(s.dtype == "float64"):
         drawn = _drawer(s.trial, s.dtype)(draws.seed_words(s.seed), np.uint32(trial), m=m)
-    phi, dither, direction = (np.array(x) for x in drawn)
+    phi, dither, direction = (np.array(x) for x in drawn[:3])
     phi = phi[:m]
     if s.sampler == "reduced":
         # One more coordinate, which Φ ignores, holds the rest of the unit vector.

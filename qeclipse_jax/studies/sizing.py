@@ -8,7 +8,8 @@ from ..ensembles import Law, named
 from ..quantisers import checked_bits
 from ..sets import ConvexSet
 from ..trials.settings import MAX_ROWS
-from .confidence import Test
+from .confidence import Goal, Test
+from .rare import thresholds as rare
 from .subject import OVERLAP, Run, Sensor, Subject
 from .thresholds import coarsest, fewest_rows
 
@@ -24,6 +25,8 @@ class Measurements:
         unresolved: trials whose count of rows may be too high, because a solve or a search was cut
             short. They count against `m`.
         message: the answer in words.
+        kind: of the confidence. "exact" is that of a binomial test. "approximate" rests on the
+            normal approximation to a rare-event estimate, and `trials` then counts all its solves.
     """
 
     m: int | None
@@ -33,6 +36,7 @@ class Measurements:
     max_m: int
     unresolved: int
     message: str
+    kind: str = "exact"
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Resolution:
             classes eclipse too often even without a quantiser.
         estimate: the largest δ at which a share 1 − η of the trials separated, or None.
         unresolved: trials that did not converge, or stayed undecided. They count against `delta`.
+        kind: as for `min_measurements`.
     """
 
     delta: float | None
@@ -52,6 +57,7 @@ class Resolution:
     trials: int
     unresolved: int
     message: str
+    kind: str = "exact"
 
 
 def min_measurements(
@@ -80,24 +86,36 @@ def min_measurements(
         eclipse: ask that no signature be shared, searching with this `effort`. The default asks
             for τ > δ, which takes more rows and holds for every dither.
         ensemble, bits, dither: as for `sweep`, but the classes stay where they are.
-        trials: about 30/η unless given. A ValueError says when η is too small to simulate.
+        trials: about 30/η unless given. If none are given and that would be slow, the rare-event
+            methods of `failure_probability` take over.
         max_m: the most rows to try.
     """
     sensor = Sensor.of(named(ensemble), checked_bits("bits", bits), dither, eclipse, effort)
-    test, run = Test.of(eta, confidence, trials), Run(seed, dtype, device, progress)
-    return measurements_for(Subject.of(a, b, sensor), delta, max_m, test, run)
+    goal, run = Goal.of(eta, confidence, trials), Run.of(seed, dtype, device, progress)
+    return measurements_for(Subject.of(a, b, sensor), delta, max_m, goal, run)
 
 
-def measurements_for(pair: Subject, delta: float, max_m: int, test: Test, run: Run) -> Measurements:
+def _kind(pair: Subject, goal: Goal) -> tuple[str, str]:
+    """Of the confidence, and the promise in words."""
+    if rare.is_faster(pair, goal):
+        return "approximate", f"{goal} (approximate: from a rare-event estimate)"
+    return "exact", str(goal)
+
+
+def measurements_for(pair: Subject, delta: float, max_m: int, goal: Goal, run: Run) -> Measurements:
     check_positive("delta", delta, or_zero=pair.sensor.bits is None)
     max_m = min(check_count("max_m", max_m, most=MAX_ROWS), pair.most_rows)
     if pair.overlap:
-        return Measurements(None, None, test.confidence, 0, max_m, 0, OVERLAP)
-    found = fewest_rows(pair, delta, max_m, test, run)
+        return Measurements(None, None, goal.confidence, 0, max_m, 0, OVERLAP)
+    kind, promise = _kind(pair.at(delta), goal)
+    if kind == "exact":
+        found = fewest_rows(pair, delta, max_m, Test.of(*goal), run)
+    else:
+        found = rare.fewest_rows(pair, delta, max_m, goal, run)
     m, estimate = (None if rows is None else int(rows) for rows in found[:2])
     rows = f"{m} rows separate" if m else f"no m up to max_m = {max_m} is shown to separate"
-    message, trials = f"{rows} the classes {test}", len(test.trials)
-    return Measurements(m, estimate, test.confidence, trials, max_m, found.unresolved, message)
+    rest = found.unresolved, f"{rows} the classes {promise}", kind
+    return Measurements(m, estimate, goal.confidence, found.trials, max_m, *rest)
 
 
 def max_resolution(
@@ -124,9 +142,14 @@ def max_resolution(
     2⁻¹² to 2¹¹ times the distance between the centres, and the answer is about that δ alone.
     """
     sensor = Sensor.of(named(ensemble), checked_bits("bits", bits), dither, eclipse, effort)
-    pair, test = Subject.of(a, b, sensor), Test.of(eta, confidence, trials)
+    goal, run = Goal.of(eta, confidence, trials), Run.of(seed, dtype, device, progress)
+    kind, promise = _kind(pair := Subject.of(a, b, sensor), goal)
     m = check_count("m", m, most=pair.most_rows)
-    delta, estimate, unresolved = coarsest(pair, m, test, Run(seed, dtype, device, progress))
+    delta, estimate, unresolved, count = (
+        coarsest(pair, m, Test.of(*goal), run)
+        if kind == "exact"
+        else rare.coarsest(pair, m, goal, run)
+    )
     found = f"delta = {delta:.6g} separates" if delta else "no delta is shown to separate"
-    message = f"{found} the classes at m = {m} {test}"
-    return Resolution(delta, estimate, confidence, len(test.trials), unresolved, message)
+    message = f"{found} the classes at m = {m} {promise}"
+    return Resolution(delta, estimate, confidence, count, unresolved, message, kind)

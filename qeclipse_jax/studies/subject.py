@@ -51,9 +51,16 @@ class Sensor(NamedTuple):
 
 class Run(NamedTuple):
     seed: int
-    dtype: Any
+    dtype: str
     device: str
     progress: bool
+
+    @classmethod
+    def of(cls, seed: int, dtype: Any, device: str, progress: bool) -> "Run":
+        name = check_choice(
+            "dtype", dtype if isinstance(dtype, str) else np.dtype(dtype).name, DTYPES
+        )
+        return cls(check_count("seed", seed, 0, 2**63 - 1), name, device, progress)
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,7 @@ class Subject:
     classes: Any
     sensor: Sensor
     overlap: bool
+    disjoint: bool  # neither holds if that was not settled
     distance: float  # between the centres
     remoteness: float  # of the further centre from the origin
     unit: float = 1.0
@@ -90,7 +98,9 @@ class Subject:
             check_count(f"n, with this {sensor.ensemble.name} matrix,", n, most=MAX_MATRIX // 64)
         line = unit_direction(direction, n) if sampler == "dense" else None
         balls = Balls(sigma / unit, np.minimum(np.divide(radii, unit), 1), line, middle)
-        return cls(n, balls, sensor, sigma == 0, distance, remoteness, unit, sampler=sampler)
+        return cls(
+            n, balls, sensor, sigma == 0, sigma > 0, distance, remoteness, unit, sampler=sampler
+        )
 
     @classmethod
     def of(cls, a: ConvexSet, b: ConvexSet, sensor: Sensor) -> "Subject":
@@ -105,21 +115,44 @@ class Subject:
             middle = centers.mean(axis=0) + line / (2 * distance or 1) * (radii[1] - radii[0])
             direction = line if distance else "axis"
             return cls.of_balls(family.n, distance, radii, sensor, direction, middle)
-        overlap = False
+        overlap = disjoint = False
         if family.n <= _MOST_FOR_OVERLAP:
             with jax.enable_x64(True):
                 plain = margin(np.eye(family.n), first, second, tol=1e-12)
                 near = plain.upper <= 1e-11 * abs(line).max()
                 overlap = bool((plain.lower == 0) & (plain.converged | near))
+                disjoint = bool(plain.lower > 0)
         classes = family.classes("float32")
-        return cls(family.n, classes, sensor, overlap, distance, max(far), method=method)
+        return cls(family.n, classes, sensor, overlap, disjoint, distance, max(far), method=method)
 
     @property
     def most_rows(self) -> int:
         return MAX_ROWS if self.sampler == "reduced" else min(MAX_ROWS, MAX_MATRIX // self.n)
 
+    @property
+    def are_points(self) -> bool:
+        return isinstance(self.classes, Balls) and not self.classes.radii.any()
+
+    @property
+    def draws_its_direction(self) -> bool:
+        free = isinstance(self.classes, Balls) and self.classes.direction is None
+        return free and not self.sensor.ensemble.rotation_invariant
+
+    def at(self, delta: float) -> "Subject":
+        """With no quantiser, the true eclipse is τ = 0."""
+        return self if delta > 0 else self.sensed(effort=None)
+
     def sensed(self, **changes: Any) -> "Subject":
         return replace(self, sensor=self.sensor._replace(**changes))
+
+    def job(self, measure: Measure, m: Sequence[int], delta: Any, trials: int, run: Run) -> Job:
+        """For ascending m."""
+        ensemble, bits, dither, effort = self.sensor
+        limits = default_tol(run.dtype), SOLVERS[self.method].max_steps
+        quantiser = Quantiser.of(dither, np.divide(delta, self.unit), bits)
+        question = on_host(self.classes, m, *limits, quantiser, effort, run.dtype)
+        trial = Trial.of(self.n, m, self.method, self.sampler, ensemble.checked(m, self.n))
+        return Job.of(trial.padded(), measure, question, run.seed, trials=trials, device=run.device)
 
     def results(
         self,
@@ -130,19 +163,11 @@ class Subject:
         run: Run,
         enough: int = 0,
     ) -> Iterator[dict[str, np.ndarray]]:
-        """Chunk by chunk, for ascending m."""
-        name = run.dtype if isinstance(run.dtype, str) else np.dtype(run.dtype).name
-        dtype, (ensemble, bits, dither, effort) = check_choice("dtype", name, DTYPES), self.sensor
-        limits = default_tol(dtype), SOLVERS[self.method].max_steps
-        quantiser = Quantiser.of(dither, np.divide(delta, self.unit), bits)
-        question = on_host(self.classes, m, *limits, quantiser, effort, dtype)
-        question = question._replace(enough=np.array(enough, np.int32))
-        trial = Trial.of(self.n, m, self.method, self.sampler, ensemble.checked(m, self.n))
-        seed = check_count("seed", run.seed, 0, 2**63 - 1)
-        job = Job.of(trial.padded(), measure, question, seed, trials=len(trials), device=run.device)
-        chunks = closing(job.run([trials], lambda *chunk: chunk))
+        """Chunk by chunk."""
+        job = self.job(measure, m, delta, len(trials), run)
+        job = replace(job, question=job.question._replace(enough=np.array(enough, np.int32)))
         bar = progress_bar(f"m up to {m[-1]}", len(trials), run.progress)
-        with bar as advance, chunks as results:
+        with bar as advance, closing(job.run([trials], lambda *chunk: chunk)) as results:
             for span, found in results:
                 advance(len(span))
                 yield found

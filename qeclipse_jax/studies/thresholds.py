@@ -38,7 +38,7 @@ def _first_rows(pair: Subject, most: int, delta: float, test: Test, run: Run) ->
 
 
 def fewest_rows(pair: Subject, delta: float, max_m: int, test: Test, run: Run) -> Found:
-    pair = pair if delta > 0 else pair.sensed(effort=None)
+    pair = pair.at(delta)
     if not pair.sensor.ensemble.nests:
         return _fewest_redrawn(pair, delta, max_m, test, run)
     for _, most in _stages(max_m):
@@ -56,7 +56,7 @@ def fewest_rows(pair: Subject, delta: float, max_m: int, test: Test, run: Run) -
         int(first[-1 - k]) if whole and first[-1 - k] <= most else None
         for k in (test.allowed, test.typical)
     )
-    return Found(m, estimate, unresolved)
+    return Found(m, estimate, unresolved, len(test.trials))
 
 
 def _count(pair: Subject, m: list[int], delta: Any, trials: range, run: Run) -> tuple:
@@ -91,4 +91,5 @@ def coarsest(pair: Subject, m: int, test: Test, run: Run) -> Found:
     chunks = list(pair.results(every_cell, [m], 0, test.trials, run))
     tau = np.sort(np.nan_to_num(np.concatenate([chunk["lower"] for chunk in chunks])), axis=None)
     delta, estimate = (float(tau[k]) * pair.unit or None for k in (test.allowed, test.typical))
-    return Found(delta, estimate, sum(int((~chunk["converged"]).sum()) for chunk in chunks))
+    unresolved = sum(int((~chunk["converged"]).sum()) for chunk in chunks)
+    return Found(delta, estimate, unresolved, len(test.trials))

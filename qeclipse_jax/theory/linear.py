@@ -29,6 +29,12 @@ def linear_probability(*, m: ArrayLike, n: ArrayLike, sigma: ArrayLike, radii: A
     return _tail(rows, balls[0], balls[1], balls[2], apart=True)
 
 
+def linear_failure(*, m: ArrayLike, n: ArrayLike, sigma: ArrayLike, radii: Any) -> Any:
+    """1 − p₀, however small."""
+    rows, balls = whole("m", m), two_balls(n, sigma, radii)
+    return _tail(rows, balls[0], balls[1], balls[2], apart=False)
+
+
 def linear_measurements(*, n: ArrayLike, sigma: ArrayLike, radii: Any, eta: ArrayLike) -> Any:
     """The smallest m with p₀ >= 1 − η. No quantised embedding does with fewer rows.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -9,9 +10,9 @@ from jax import Array, lax
 from .._core.arrays import select
 from ..eclipses.verdict import Reason
 from ..quantisers import Quantiser
-from .trial import Problem, Question, Trial
+from .trial import Problem, Question, Trial, Weighted
 
-Measure = Callable[[Trial, Problem, Question], dict[str, Array]]
+Measure = Callable[[Trial, Any, Question], dict[str, Array]]
 
 
 def _apart(lower: Array, cells: Quantiser) -> Array:
@@ -46,31 +47,41 @@ def every_cell(trial: Trial, problem: Problem, question: Question) -> dict[str, 
     return entries | {"separated": reasons > Reason.WITNESS.value, "collided": collided}
 
 
+def _probe(trial: Trial, problem: Problem, question: Question, m: Array) -> dict[str, Array]:
+    """For one σ and δ: whether τ > δ, whether the classes separate, or else are in doubt."""
+    ((size, _),), (delta,) = trial.groups, question.cells.delta
+    apart = jnp.zeros((1, 1), bool)
+    if question.cells.half is None:  # or else the margin shows nothing
+        result = problem.margins([(size, m[None])], question.limits._replace(threshold=delta))
+        apart = _apart(result.lower[0], question.cells)
+    if question.effort is not None:
+        reason = problem.reasons(size, m, apart, question.cells, question.effort)
+        separated, doubt = reason > Reason.WITNESS.value, reason == Reason.UNDECIDED.value
+    else:  # rounding keeps an upper bound off zero, so at δ = 0 convergence has to stand for it
+        separated, doubt = apart, ~jnp.where(delta > 0, result.upper <= delta, result.converged)
+    return {"apart": apart[0, 0], "separated": separated[0, 0], "unresolved": doubt[0, 0]}
+
+
+def one_cell(trial: Trial, posed: Problem | Weighted, question: Question) -> dict[str, Array]:
+    """For one m, σ and δ, with the weight of a draw that was steered."""
+    problem, weight = posed if isinstance(posed, Weighted) else (posed, 0.0)
+    return _probe(trial, problem, question, question.m[0]) | {"log_weight": jnp.asarray(weight)}
+
+
 def first_rows(trial: Trial, problem: Problem, question: Question) -> dict[str, Array]:
     """For one σ and δ: an m that separates while m − 1 is not shown to, or the question's m + 1.
 
     It is `unresolved` if neither outcome was proved at m − 1. Rows must nest. The search is
     dearest near its end, so it stops at once if `enough` rows separate.
     """
-    ((size, (most,)),), (delta,) = trial.split(question.m), question.cells.delta
-
-    def probe(m: Array) -> tuple[Array, Array]:
-        apart = jnp.zeros((1, 1), bool)
-        if question.cells.half is None:  # or else the margin shows nothing
-            result = problem.margins([(size, m[None])], question.limits._replace(threshold=delta))
-            apart = _apart(result.lower[0], question.cells)
-        if question.effort is not None:
-            reason = problem.reasons(size, m, apart, question.cells, question.effort)[0, 0]
-            return reason > Reason.WITNESS.value, reason == Reason.UNDECIDED.value
-        # Rounding keeps an upper bound off zero, so at δ = 0 convergence has to stand for it.
-        return apart[0, 0], ~jnp.where(delta > 0, result.upper <= delta, result.converged)[0, 0]
+    (most,) = question.m
 
     def halve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         fails, works, doubtful = state
         m = jnp.where(works > most, most, (fails + works) // 2)
         m = jnp.where(fails < question.enough, question.enough, m)
-        separated, unresolved = probe(m)
-        return select(separated, (fails, m, doubtful), (m, works, unresolved))
+        found = _probe(trial, problem, question, m)
+        return select(found["separated"], (fails, m, doubtful), (m, works, found["unresolved"]))
 
     start = jnp.maximum(question.enough - 1, 0), most + 1, most < 0
     _, rows, unresolved = lax.while_loop(lambda state: state[1] - state[0] > 1, halve, start)

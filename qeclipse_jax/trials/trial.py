@@ -26,6 +26,7 @@ from ..random.reduced import draw_reduced
 from .balls import Balls
 from .concentric import Concentric
 from .pairs import Pairs
+from .steering import Drawn
 
 SAMPLERS = ("dense", "reduced")
 
@@ -39,6 +40,7 @@ class Question(NamedTuple):
     cells: Any = None  # a `Quantiser` with several δ, and with 1 or 0 for a dither or none
     effort: Leaf = None  # of the search for true eclipses; None asks for margins only
     enough: Leaf = None  # rows below which `first_rows` need not look
+    steer: Any = None  # a `Tilt` or `Genes`, in place of fair draws
 
 
 class Problem(Protocol):
@@ -65,6 +67,13 @@ class Redrawn(NamedTuple):
 
     def reasons(self, size: int, m: Array, apart: Array, cells: Quantiser, effort: Array) -> Array:
         return self.pose(size, m).reasons(size, m, apart, cells, effort)
+
+
+class Weighted(NamedTuple):
+    """What a question with a `steer` poses."""
+
+    problem: Problem
+    log_weight: Array | float
 
 
 def on_host(
@@ -119,17 +128,29 @@ class Trial:
 
     def draw(
         self, words: Array, number: Array, size: int, m: Array | int, dtype: np.dtype
-    ) -> tuple[Array, Array, Array]:
-        """Φ and the dither at δ = 1, with `size` rows, and a direction between the balls."""
+    ) -> Drawn:
+        """With `size` rows."""
         own = draws.trial_words(words, number)
+        return self.from_keys(words, own, own, own, size, m, dtype)
+
+    def from_keys(
+        self,
+        shared: Array,
+        matrix: Array,
+        dither: Array,
+        line: Array,
+        size: int,
+        m: Array | int,
+        dtype: np.dtype,
+    ) -> Drawn:
         if self.sampler == "reduced":
-            phi, direction = draw_reduced(own, size, self.n)
+            phi, direction = draw_reduced(matrix, size, self.n)
         else:
-            phi = self._matrix(own, size, m)
-            key = words if self.ensemble.rotation_invariant else own
+            phi = self._matrix(matrix, size, m)
+            key = shared if self.ensemble.rotation_invariant else line
             direction = draws.direction(key, self.n, dtype)
-        dither = draws.unit_dither(own, size)
-        return phi.astype(dtype), dither.astype(dtype), direction.astype(dtype)
+        shares = draws.unit_dither(dither, size)
+        return Drawn(phi.astype(dtype), shares.astype(dtype), direction.astype(dtype))
 
     def _matrix(self, words: Array, size: int, m: Array | int) -> Array:
         def padded(rows: int) -> Array:
@@ -145,15 +166,20 @@ class Trial:
     def is_concentric(self, question: Question) -> bool:
         return isinstance(question.classes, Balls) and self.method == "dual"
 
-    def pose(self, question: Question, words: Array, number: Array) -> Problem:
-        pose = partial(self._pose, question, words, number)
-        return pose(self.groups[-1][0], question.m[-1]) if self.ensemble.nests else Redrawn(pose)
+    def pose(self, question: Question, words: Array, number: Array) -> Any:
+        """A `Problem`, which is `Weighted` if the question steers the draw."""
+        dtype, largest = question.limits.tol.dtype, (self.groups[-1][0], question.m[-1])
+        if question.steer is not None:
+            drawn = question.steer.draw(self, words, number, *largest, dtype)
+            return Weighted(self._problem(question, drawn), drawn.log_weight)
 
-    def _pose(
-        self, question: Question, words: Array, number: Array, size: int, m: Array
-    ) -> Problem:
-        classes = question.classes
-        phi, dither, direction = self.draw(words, number, size, m, question.limits.tol.dtype)
+        def pose(size: int, m: Array) -> Problem:
+            return self._problem(question, self.draw(words, number, size, m, dtype))
+
+        return pose(*largest) if self.ensemble.nests else Redrawn(pose)
+
+    def _problem(self, question: Question, drawn: Drawn) -> Problem:
+        classes, (phi, dither, direction, _) = question.classes, drawn
         if isinstance(classes, Balls) and classes.direction is not None:
             direction = classes.direction
         if self.is_concentric(question):

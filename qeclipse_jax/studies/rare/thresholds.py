@@ -1,0 +1,129 @@
+"""The fewest rows, or the coarsest quantiser, for an η that is too small for plain trials.
+
+Rough estimates find where the probability crosses η. Fresh trials then test that setting, and if it
+fails, a safer one. Test k may err with chance (1 − confidence)/2ᵏ, so together they keep the
+confidence, as far as the normal approximation behind each interval holds.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.progress import progress_bar
+from ..confidence import Found, Goal
+from ..subject import Run, Subject
+from . import tilting
+from .front import MAX_SOLVES, best_estimate, estimates
+from .oracle import Estimate, Oracle
+
+_TESTS = 6
+_OCTAVES = 50  # that δ may lie from the classes' distance
+
+
+def is_faster(pair: Subject, goal: Goal) -> bool:
+    least = 5e-3 if tilting.serves(pair) and pair.sensor.effort is None else 2e-4
+    return goal.trials is None and goal.eta < least and pair.sensor.ensemble.nests
+
+
+class _Axis(NamedTuple):
+    """Settings as numbers that grow with their safety, and in which log P is nearly linear."""
+
+    setting: Callable[[float], tuple[int, float]]  # m and δ
+    start: float
+    bolder: Callable[[float], float]
+    safer: Callable[[float], float]
+    boldest: float
+    safest: float
+    grain: float  # every setting is a multiple of it
+
+
+class _Search:
+    def __init__(self, pair: Subject, goal: Goal, run: Run, advance: Callable[[int], None]) -> None:
+        self.pair, self.goal, self.run, self.advance = pair, goal, run, advance
+        self.oracles: list[Oracle] = []
+
+    def _oracle(self, m: int, delta: float, rel_error: float, confidence: float) -> Oracle:
+        seed = np.random.SeedSequence([self.run.seed, len(self.oracles)]).generate_state(1, "u8")
+        run, floor = self.run._replace(seed=int(seed[0] >> 1)), self.goal.eta / 100
+        limits = rel_error, confidence, MAX_SOLVES, floor
+        self.oracles.append(Oracle(self.pair.at(delta), m, delta, run, *limits, self.advance))
+        return self.oracles[-1]
+
+    def rough(self, m: int, delta: float) -> Estimate:
+        for found in estimates(self._oracle(m, delta, 0.3, 0.5)):
+            if found.method != "plain trials" or found.rel_error <= 0.3:
+                break
+        return found._replace(value=max(found.value, self.goal.eta * 1e-30))
+
+    def _crossing(self, axis: _Axis) -> tuple[float, float, bool] | None:
+        """A setting that seems to pass, log P's slope there, and whether estimates are cheap."""
+        known: dict[float, Estimate] = {}
+
+        def excess(x: float) -> float:
+            known[x] = known.get(x) or self.rough(*axis.setting(x))
+            room = 0.5 if known[x].method == "subset simulation" else 0.85
+            return math.log(known[x].value / (room * self.goal.eta))
+
+        bad = good = axis.start
+        while excess(good) > 0:
+            if good == axis.safest:
+                return None
+            bad, good = good, min(axis.safer(good), axis.safest)
+        while excess(bad) <= 0:
+            if bad == axis.boldest:
+                return bad, 1.0, True
+            good, bad = bad, max(axis.bolder(bad), axis.boldest)
+        slope = 0.0
+        while True:
+            if (fall := excess(bad) - excess(good)) > 2 or not slope:  # or else it is mostly noise
+                slope = fall / (good - bad)
+            if good - bad <= axis.grain or (excess(good) > -0.1 and slope * axis.grain < 0.1):
+                return good, slope, known[good].method != "subset simulation"
+            x = bad + (good - bad) * min(max(excess(bad) / fall, 0.2), 0.8)
+            x = min(math.ceil(x / axis.grain) * axis.grain, good - axis.grain)
+            bad, good = (x, good) if excess(x) > 0 else (bad, x)
+
+    def boldest(self, axis: _Axis) -> tuple[float | None, float | None]:
+        """The setting that passed, and that at which the probability is estimated to be η."""
+        if (crossing := self._crossing(axis)) is None:
+            return None, None
+        (x, slope, cheap), (eta, confidence, _) = crossing, self.goal
+        for test in range(_TESTS):
+            # One side of an interval at this confidence errs with half of the rest.
+            level = 1 - (1 - confidence) / 2**test
+            found = best_estimate(self._oracle(*axis.setting(x), 0.05 if cheap else 0.15, level))
+            if found.high <= eta:
+                spare = math.log(eta / found.value) / slope if found.value else 0
+                return x, max(x - spare // axis.grain * axis.grain, axis.boldest)
+            if x == axis.safest:
+                break
+            step = min(math.log(found.high / (0.8 * eta)), 3) / slope
+            x = min(x + math.ceil(step / axis.grain) * axis.grain, axis.safest)
+        return None, None
+
+    def found(self, value: float | None, estimate: float | None) -> Found:
+        solves = sum(oracle.solves for oracle in self.oracles)
+        return Found(value, estimate, self.oracles[-1].unresolved, solves)
+
+
+def fewest_rows(pair: Subject, delta: float, max_m: int, goal: Goal, run: Run) -> Found:
+    steps = (lambda m: m // 2), (lambda m: 2 * m)
+    axis = _Axis(lambda m: (int(m), delta), min(64, max_m), *steps, 1, max_m, 1)
+    with progress_bar("solves", None, run.progress) as advance:
+        search = _Search(pair, goal, run, advance)
+        return search.found(*search.boldest(axis))
+
+
+def coarsest(pair: Subject, m: int, goal: Goal, run: Run) -> Found:
+    def setting(octaves: float) -> tuple[int, float]:
+        return m, (pair.distance or 1) * 2.0**-octaves
+
+    steps = (lambda x: x - 2), (lambda x: x + max(2, x // 2))
+    axis = _Axis(setting, 2, *steps, -11, _OCTAVES, 2.0**-7)
+    with progress_bar("solves", None, run.progress) as advance:
+        search = _Search(pair, goal, run, advance)
+        if pair.sensor.bits is None and search.rough(m, 0).value > goal.eta:
+            return search.found(None, None)
+        return search.found(*(None if x is None else setting(x)[1] for x in search.boldest(axis)))
