@@ -18,7 +18,7 @@ classify studies loading plots cli
 PUBLIC = """
 Ball Embedding Reason __version__ draw_embedding eclipse load margin margin_grid plots replay sweep
 Box ConvexSet Ellipsoid Hull SparseBall certify max_resolution min_measurements theory
-LowRankBall ensembles min_bits
+LowRankBall ensembles failure_probability min_bits
 """
 
 

@@ -17,7 +17,7 @@ from .verdict import Reason, first_reason
 
 def step_budget(effort: Array, m: Array | int, finite_range: bool) -> Array:
     """Steps cost more as m grows, so fewer are allowed. End cells leave more to branch on."""
-    effort *= 8 if finite_range else 1
+    effort *= 8 if finite_range else 4
     return jnp.minimum(effort * jnp.maximum(2**18 / (m + 8), 1000), 2**30).astype(jnp.int32)
 
 

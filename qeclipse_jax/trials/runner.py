@@ -4,6 +4,7 @@ Each worker thread calls the compiled program on its own chunk. JAX runs such ca
 even on its single CPU device, so every core is used without a change to JAX's settings.
 """
 
+import sys
 import threading
 import time
 from collections import deque
@@ -18,6 +19,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from threadpoolctl import ThreadpoolController
 
 from ..ensembles import ENSEMBLES
 from ..random import draws
@@ -64,6 +66,11 @@ def _compiled(trial: Trial, measure: Measure, size: int, device: Any, tree: Any,
     ours &= type(trial.ensemble) in ENSEMBLES.values()
     name = repr((trial, measure.__name__, size)) if ours else None
     return compiled(chunk, jax.tree.unflatten(tree, arguments), device, name)
+
+
+@lru_cache
+def _libraries(lapack_loaded: bool) -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def _trial_bytes(trial: Trial, question: Question) -> int:
@@ -141,6 +148,8 @@ class Job:
 
         flying: deque[Future[T]] = deque()
         pool = ThreadPoolExecutor(plan.workers)
+        # LAPACK's own threads would fight the workers, and double the time of a factorisation.
+        alone = _libraries("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
         try:
             for span in spans:
                 while span:
@@ -153,3 +162,4 @@ class Job:
                 yield flying.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+            alone.restore_original_limits()

@@ -59,7 +59,7 @@ def test_no_answer_is_said():
     assert "no embedding can" in qe.min_measurements(*balls(8, -1), delta=1).message
     assert qe.max_resolution(*balls(256, 4), m=10).delta is None
     with pytest.raises(ValueError, match="too small to simulate"):
-        qe.min_measurements(*balls(8, 1), delta=1, eta=1e-9)
+        qe.min_measurements(*balls(8, 1), delta=1, eta=1e-9, trials=10**6)
     with pytest.raises(ValueError, match="trials must be at least 59"):
         qe.min_measurements(*balls(8, 1), delta=1, trials=58)
 

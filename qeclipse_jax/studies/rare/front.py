@@ -78,7 +78,8 @@ def best_estimate(oracle: Oracle) -> Estimate:
     best = Estimate(math.nan, 0, 1, math.inf, "none")
     for found in estimates(oracle):
         if found.trusted:
-            best = found
+            # An estimate that only bounds the probability may bound it worse than an earlier one.
+            best = found._replace(high=min(found.high, best.high)) if found.ending else found
             if found.rel_error <= oracle.rel_error or found.ending:
                 break
     return best

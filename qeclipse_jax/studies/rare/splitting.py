@@ -40,6 +40,8 @@ class Populations:
         self.width, pair = padded_rows(oracle.m), oracle.pair
         # Whether the first m rows depend on the first m genes alone.
         self.by_rows = not (pair.sensor.ensemble.by_columns or pair.draws_its_direction)
+        # If not, the copies of a survivor share their later rows, until enough moves part them.
+        self.moves = 1 if self.by_rows else 8
 
     def _random(self, *shape: int) -> np.ndarray:
         return self.rng.integers(2**32, size=shape, dtype=np.uint32)
@@ -70,12 +72,12 @@ class Populations:
             for own, kept, at in zip(genes, alive, places, strict=True)
         ]
         states, accepted = [np.stack(parents)], []
-        for _ in range(_CHAIN - 1):
+        for _ in range((_CHAIN - 1) * self.moves):
             moved, where = states[-1].copy(), self.rng.integers(span, size=(*places.shape, changes))
             np.put_along_axis(moved, where, self._random(*where.shape), axis=-1)
             accepted.append(self._ask(moved, m).failed)
             states.append(np.where(accepted[-1][..., None], moved, states[-1]))
-        genes = np.concatenate(states, axis=1)
+        genes = np.concatenate(states[:: self.moves], axis=1)
         genes[..., span:] = self._random(*genes[..., span:].shape)
         return genes, float(np.mean(accepted))
 
@@ -131,8 +133,8 @@ def estimates(populations: Populations) -> Iterator[Estimate]:
 
     # This many chains give an island a relative variance of about a half.
     odds = sum(1 / level.share - 1 for level in levels if level.share)
-    chains = math.ceil(4 * odds / _CHAIN) + 8
-    cost = 2 * _CHAIN * chains * len(levels)
+    chains = math.ceil(3 * odds / _CHAIN) + 8
+    cost = (1 + populations.moves) * _CHAIN * chains * len(levels)
     results = populations.islands(_FIRST_ISLANDS, chains, levels)
     if chance < oracle.floor and np.count_nonzero(results[1]) < _FIRST_ISLANDS / 2:
         yield _bound(oracle, results, chains)
