@@ -9,6 +9,7 @@ from ._version import __version__
 from .eclipses.front import eclipse
 from .eclipses.verdict import Reason
 from .embedding import Embedding, draw_embedding
+from .margins.clearance import clearance
 from .margins.front import margin
 from .sets import Ball, Box, ConvexSet, Ellipsoid, Hull, LowRankBall, SparseBall
 from .trials.grid import margin_grid
@@ -35,6 +36,7 @@ __all__ = [
     "SparseBall",
     "__version__",
     "certify",
+    "clearance",
     "draw_embedding",
     "eclipse",
     "ensembles",

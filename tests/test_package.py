@@ -13,12 +13,12 @@ import qeclipse_jax as qe
 ROOT = Path(__file__).parents[1]
 LAYERS = """
 _core random matrices ensembles quantisers sets embedding margins eclipses theory trials store
-classify studies loading plots cli
+classify studies loading plots sklearn cli
 """.split()  # noqa: SIM905
 PUBLIC = """
 Ball Embedding Reason __version__ draw_embedding eclipse load margin margin_grid plots replay sweep
 Box ConvexSet Ellipsoid Hull SparseBall certify max_resolution min_measurements theory
-LowRankBall ensembles failure_probability min_bits
+LowRankBall clearance ensembles failure_probability min_bits
 """
 
 

@@ -39,13 +39,28 @@ class Body:
             low, high = np.minimum(low, middle - reach), np.maximum(high, middle + reach)
         return low, high
 
+    def under(self, phi: np.ndarray) -> "Body":
+        """The image, for a solver: of a ball or an ellipsoid, just that, with square axes."""
+        if self.center is None:
+            return Body(self.points @ phi.T)
+        axes = np.transpose(np.linalg.qr(self.image_axes(phi).T, mode="r"))
+        return Body(np.empty((0, len(phi))), phi @ self.center, axes)
+
+    @cached_property
+    def box(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest value of each coordinate."""
+        low, high = (
+            self.points.min(axis=0, initial=np.inf),
+            self.points.max(axis=0, initial=-np.inf),
+        )
+        if self.center is None or self.axes is None:
+            return low, high
+        reach = np.linalg.norm(self.axes, axis=1) if self.axes.ndim else self.axes
+        return np.minimum(low, self.center - reach), np.maximum(high, self.center + reach)
+
     def sizes(self) -> np.ndarray:
         """The largest magnitude of each coordinate."""
-        sizes = np.maximum(self.points.max(axis=0, initial=0), -self.points.min(axis=0, initial=0))
-        if self.center is None or self.axes is None:
-            return sizes
-        reach = np.linalg.norm(self.axes, axis=1) if self.axes.ndim else self.axes
-        return np.maximum(sizes, np.abs(self.center) + reach)
+        return np.maximum(-self.box[0], self.box[1]).clip(min=0)
 
     def encloses(self) -> bool:
         """Whether the ball or ellipsoid holds the points, to a millionth of its size."""
@@ -75,9 +90,13 @@ def code_range(bodies: Sequence[Body], phi: np.ndarray, quantiser: Quantiser) ->
     return np.clip(quantiser.codes(extent(bodies, phi)), -(2**62), 2**62).astype(np.int64)
 
 
+def field_widths(cells: np.ndarray) -> np.ndarray:
+    """The bits of each row, given how many cells it spans."""
+    return np.ceil(np.log2(np.maximum(cells, 1))).astype(int)
+
+
 def total_bits(cells: np.ndarray) -> int:
-    """For a fixed-width field for each row, given how many cells it spans."""
-    return int(np.ceil(np.log2(np.maximum(cells, 1))).sum())
+    return int(field_widths(cells).sum())
 
 
 def rounding(duals: np.ndarray, phi: np.ndarray, sizes: np.ndarray, delta: Any) -> np.ndarray:

@@ -15,8 +15,10 @@ import pandas as pd
 
 from ..quantisers import Quantiser
 from ..store.certificate import read_fields, write_certificate
+from . import packing
 from .inputs import checked_labels, checked_points, column_names
 from .verify import holds
+from .wording import in_words
 
 _BATCH = 2**22  # scores held at once
 
@@ -56,17 +58,23 @@ class Certificate:
     Attributes:
         labels: the classes, sorted. They index the matrices below.
         model: "hull", "ball" or "ellipsoid".
-        phi, dither, delta, offset: the codes are floor((phi·(x − offset) + dither)/delta). `delta`
-            is None if none was given and no pair is separated.
+        phi, dither, delta, offset: the codes are floor((phi·(x − offset) + dither)/delta), clipped
+            to `code_range`. `delta` is None if none was given and no pair is separated.
+        scale: None, or what each column is divided by after `offset` is subtracted. All the other
+            fields are then in those units.
         margins: a lower bound on each pair's margin, with NaN on the diagonal.
         duals, thresholds: class a beats b where duals[a, b]·phi·(x − offset) > thresholds[a, b].
         bits: what a signature takes, with a fixed-width field for each row.
-        code_range: (2, m), each row's lowest and highest code over the modelled sets.
+        code_range: (2, m), each row's lowest and highest code. Without a `budget`, they are those
+            of the modelled sets.
         failures: the pairs whose margin does not exceed `delta`.
         table: the m, delta and bits that a search for the fewest bits tried, or else None.
         columns: the names of the features, if they came with any.
         centers, axes: each class's ball (its radius) or ellipsoid, less `offset`. Empty for hulls.
         ensemble: the law from which `phi` was drawn, unless it was `learned`.
+        budget: the `bits` that were asked for, or None.
+        outliers, left_out: the share of the points that could be left out, and the rows that were.
+        needed: where that share is too small, a number of points that was found to be enough.
     """
 
     labels: np.ndarray
@@ -90,6 +98,14 @@ class Certificate:
     seed: int
     fingerprint: str
     ensemble: str = "gaussian"
+    scale: np.ndarray | None = None
+    budget: int | None = None
+    outliers: float = 0.0
+    left_out: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    needed: int | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"left_out": np.zeros(0, np.int64)} | state)  # early pickles lack it
 
     @property
     def certified(self) -> bool:
@@ -108,43 +124,12 @@ class Certificate:
     def __repr__(self) -> str:
         shown = ("certified", "m", "delta", "bits")
         fields = ", ".join(f"{name}={getattr(self, name)}" for name in shown)
+        fields += f", left_out={len(self.left_out)}" * bool(self.outliers)
         return f"Certificate({fields}, classes={len(self.labels)}, failures={len(self.failures)})"
 
     def __str__(self) -> str:
         """The verdict in words."""
-        count = len(self.labels) * (len(self.labels) - 1) // 2
-        setting = f"m = {self.m} {'learned' if self.learned else 'random'} rows"
-        if self.ensemble != "gaussian":
-            setting += f" ({self.ensemble})"
-        if self.delta is not None:
-            setting += f", delta = {self.delta:.6g}, {self.bits:,} bits a signature"
-        if self.certified:
-            lines = [
-                f"Certified: {setting}.",
-                f"No point in the {self.model}s of the {len(self.labels)} classes is misclassified."
-                " New points outside them carry no guarantee.",
-            ]
-        else:
-            lines = [f"Not certified: {len(self.failures)} of {count} pairs fail at {setting}."]
-        advice = {
-            False: f"Their {self.model}s overlap or touch, to rounding, so no embedding can "
-            "separate these",
-            True: "More rows, or a smaller delta where the margin is above 0, can help these",
-            None: "It could not be settled whether more rows can help these",
-        }
-        for helps, text in advice.items():
-            pairs = [
-                "{!r} and {!r}".format(*f.pair) for f in self.failures if f.more_rows_help is helps
-            ]
-            if pairs:
-                rest = f"; and {len(pairs) - 45} more pairs" if len(pairs) > 45 else ""
-                lines.append(f"{text}: {'; '.join(pairs[:45])}{rest}.")
-        if held := self.holdout:
-            lines.append(
-                f"Accuracy on {len(held.rows):,} held-out points: {held.accuracy:.1%}, with "
-                f"{held.unclassified:,} left unclassified."
-            )
-        return "\n".join(lines)
+        return in_words(self)
 
     def _points(self, x: Any) -> np.ndarray:
         if self.columns and column_names(x):
@@ -162,58 +147,100 @@ class Certificate:
             raise ValueError("no pair is separated, so there is no delta to encode with")
         return Quantiser(self.dither, self.delta)
 
-    def encode(self, x: Any) -> np.ndarray:
-        """The int64 codes (N, m) of the points `x` (N, n), or (m,) of one point."""
-        if np.ndim(x) == 1:
-            return self.encode(x.to_frame().T if isinstance(x, pd.Series) else [x])[0]
-        quantiser, points = self._quantiser(), self._points(x) - self.offset
-        images = points @ self.phi.T
+    def _placed(self, points: np.ndarray) -> np.ndarray:
+        """In the coordinates on which `phi` acts."""
+        return points - self.offset if self.scale is None else (points - self.offset) / self.scale
+
+    def _unclipped(self, points: np.ndarray) -> np.ndarray:
+        quantiser = self._quantiser()
+        with np.errstate(over="ignore", invalid="ignore"):
+            points = self._placed(points)
+            images, size = points @ self.phi.T, np.abs(points) @ np.abs(self.phi).T
+            for row in np.flatnonzero(~(size / quantiser.delta < 1e300).all(axis=1)):
+                raise ValueError(f"row {row} of x lies too far from the data to encode")
         # A product's order of summing depends on the batch, so sums near an edge are redone.
-        size = np.outer(np.abs(points).sum(axis=1), np.abs(self.phi).max(axis=1))
         for row, column in np.argwhere(quantiser.near_an_edge(images, size, len(self.offset))):
             images[row, column] = math.fsum(points[row] * self.phi[column])
-        codes = quantiser.codes(images)
-        for row in np.flatnonzero(np.abs(codes).max(axis=1) >= 2**52):
-            raise ValueError(
-                f"row {row} of x lies over 2^52 cells from the data, too far to encode"
-            )
-        return codes.astype(np.int64)
+        return quantiser.codes(images).clip(-(2**62), 2**62).astype(np.int64)
 
-    def classify(self, codes: Any, unknown: Any = None) -> Any:
-        """The label of each row of `codes`: the class that wins all of its pairwise tests.
+    def encode(self, x: Any) -> np.ndarray:
+        """The int64 codes (N, m) of the points `x` (N, n), or (m,) of one, within `code_range`."""
+        if np.ndim(x) == 1:
+            return self.encode(x.to_frame().T if isinstance(x, pd.Series) else [x])[0]
+        return self._unclipped(self._points(x)).clip(*self.code_range)
 
-        Where none does, the answer is `unknown`. A pair that failed has no test, so its two classes
-        are never named.
-        """
-        codes, quantiser = np.asarray(codes), self._quantiser()
+    def _codes(self, codes: Any) -> np.ndarray:
+        codes, _ = np.asarray(codes), self._quantiser()
         if codes.ndim not in (1, 2) or codes.shape[-1] != self.m or codes.dtype.kind not in "iu":
             raise ValueError(
                 f"codes must be {self.m} integers for each point, as `encode` returns them; got "
                 f"{codes.dtype} of shape {codes.shape}"
             )
-        if codes.ndim == 1:
-            return self.classify(codes[None], unknown)[0]
-        winners = np.full(len(codes), -1)
-        step = max(_BATCH // max(self.m, len(self.labels)), 1)
-        for start in range(0, len(codes), step):
-            middles = quantiser.middle(codes[start : start + step])
+        return codes
+
+    def _winners(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The class that wins the most tests, and whether it wins them all and they are certified.
+
+        Of classes with equal wins, it takes the one whose worst defeat is the narrowest.
+        """
+        quantiser, count = self._quantiser(), len(self.labels)
+        winners, sure = np.zeros(len(codes), int), np.zeros(len(codes), bool)
+        certified = quantiser.separates(self.margins).sum(axis=1) == count - 1
+        step = max(_BATCH // max(self.m, count), 1)
+        for part in (slice(start, start + step) for start in range(0, len(codes), step)):
+            middles = quantiser.middle(codes[part])
+            wins, worst = np.zeros((2, len(middles), count))
             for a, (duals, thresholds) in enumerate(zip(self.duals, self.thresholds, strict=True)):
-                beaten = (middles @ duals.T > thresholds) & quantiser.separates(self.margins[a])
-                winners[start : start + step][beaten.sum(axis=1) == len(self.labels) - 1] = a
-        if (winners >= 0).all():
+                leads = np.delete(middles @ duals.T - thresholds, a, axis=1)
+                # Rounded, so that equal defeats stay equal in any order of summing.
+                worst[:, a] = np.round(leads.min(axis=1) / quantiser.delta, 3)
+                wins[:, a] = (leads > 0).sum(axis=1)
+            most = wins.max(axis=1)
+            winners[part] = np.where(wins == most[:, None], worst, -np.inf).argmax(axis=1)
+            sure[part] = (most == count - 1) & certified[winners[part]]
+        return winners, sure
+
+    def predict(self, codes: Any) -> Any:
+        """The label of each row of `codes`. It agrees with `classify`, and never declines."""
+        codes = self._codes(codes)
+        winners, _ = self._winners(np.atleast_2d(codes))
+        return self.labels[winners if codes.ndim == 2 else winners[0]]
+
+    def classify(self, codes: Any, unknown: Any = None) -> Any:
+        """The label of each row of `codes`: the class that wins all of its pairwise tests.
+
+        Where none does, the answer is `unknown`. The two classes of a pair that failed are never
+        named.
+        """
+        if (codes := self._codes(codes)).ndim == 1:
+            return self.classify(codes[None], unknown)[0]
+        winners, sure = self._winners(codes)
+        if sure.all():
             return self.labels[winners]
         answers = np.array([*self.labels.tolist(), None], object)
         answers[-1] = unknown
         if type(unknown.item() if isinstance(unknown, np.generic) else unknown) is type(answers[0]):
             plain = np.append(self.labels, unknown)
             answers = plain if type(plain.item(0)) is type(answers[0]) else answers
-        return answers[winners]
+        return answers[np.where(sure, winners, -1)]
+
+    def pack(self, codes: Any) -> np.ndarray:
+        """Each row of `codes` as ceil(bits/8) bytes, in a uint8 array."""
+        codes = self._codes(codes)
+        packed = packing.pack(np.atleast_2d(codes), self.code_range)
+        return packed if codes.ndim == 2 else packed[0]
+
+    def unpack(self, packed: Any) -> np.ndarray:
+        """The codes that `pack` was given. One signature may come as `bytes`."""
+        self._quantiser()
+        return packing.unpack(packed, self.code_range)
 
     def verify(self, x: Any, labels: Any) -> bool:
         """Whether its every claim holds for these points, their hulls, and its own sets.
 
         It runs no solver, and uses only float64 NumPy. Given the very data that the certificate
-        was made from, it leaves out the rows that were held out, and checks the accuracy on them.
+        was made from, it skips the rows that were left out or held out, and checks the accuracy on
+        the latter.
         """
         points = self._points(x)
         return holds(self, points, checked_labels(labels, len(points)).astype(object))

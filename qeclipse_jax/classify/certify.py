@@ -1,10 +1,12 @@
 """From labelled points to a certificate."""
 
+import math
+import numbers
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .._core.checks import (
     check_choice,
@@ -13,12 +15,11 @@ from .._core.checks import (
     check_probability,
     check_rank,
 )
-from .._core.progress import progress_bar
 from ..ensembles import Gaussian, Law, named
-from . import inputs, search
-from .bodies import MODELS, enclose, stacked_axes, total_bits
-from .certificate import Certificate, Failure, Holdout
-from .survey import SLACK, Survey
+from . import inputs
+from .bodies import MODELS, stacked_axes
+from .certificate import Certificate, Holdout
+from .designs import Request, design
 from .verify import scores
 
 MAX_ROWS = 4096
@@ -34,6 +35,9 @@ def certify(
     model: str = "hull",
     ensemble: Law = "gaussian",
     learn: bool = False,
+    bits: int | None = None,
+    outliers: float = 0.0,
+    scale: bool = False,
     holdout: float | None = None,
     seed: int = 0,
     max_m: int | None = None,
@@ -42,7 +46,8 @@ def certify(
     """Find an embedding under which the classes of `x` can be told apart without error.
 
     Given `m`, it takes the largest safe δ. Given `delta`, it finds the fewest rows. Given neither,
-    it looks for the fewest bits. Given both, it checks them.
+    it looks for the fewest bits. Given both, it checks them. Given `bits`, it learns the embedding
+    within that budget that should serve new points best.
 
     >>> cert = certify([[0, 0], [1, 0], [5, 4], [6, 4]], ["a", "a", "b", "b"], m=4)
     >>> cert.certified, cert.classify(cert.encode([[0.5, 0], [6, 4]])).tolist()
@@ -54,21 +59,28 @@ def certify(
         model: each class's "hull", or a "ball" or an "ellipsoid" that encloses it.
         ensemble: the law of Φ, as for `sweep`.
         learn: fit Φ to the classes, in place of drawing it.
+        bits: the most that a signature may take. It goes with `m`, but not with `delta`.
+        outliers: the largest share of the points that may be left out, so that the rest certify.
+        scale: divide each column by its standard deviation, inside the certificate.
         holdout: the share of each class to leave out, and to measure accuracy on.
         seed: of Φ, the dither and the held-out rows.
         max_m: the most rows that a search tries: 4n unless given, but from 256 to 1,024.
     """
     check_choice("model", model, MODELS)
-    if (law := named(ensemble)) != Gaussian() and learn:
-        raise ValueError(f"a learned matrix follows no law, so learn cannot go with {law.name}")
+    if (law := named(ensemble)) != Gaussian() and (learn or bits is not None):
+        option = "learn" if learn else "bits"
+        raise ValueError(f"a learned matrix follows no law, so {option} cannot go with {law.name}")
     seed = check_count("seed", seed, least=0, most=2**63 - 1)
     if delta is not None:
         check_rank("delta", delta, 0)
         check_positive("delta", delta)
         delta = float(delta)
+    bits, outliers = _checked_bits(bits, m, delta), _checked_share(outliers)
     points = inputs.checked_points(x)
     labels = inputs.checked_labels(labels, len(points))
     names = inputs.class_names(labels)
+    for warning in inputs.lookalikes(names):
+        warnings.warn(warning, inputs.LabelWarning, stacklevel=2)
     members, held = _divide([np.flatnonzero(labels == name) for name in names], holdout, seed)
     m, max_m = _checked_rows(m, max_m, points.shape[1], members)
     law = law.checked([m or max_m], points.shape[1])
@@ -77,44 +89,71 @@ def certify(
     ends = [(points[rows].min(axis=0), points[rows].max(axis=0)) for rows in members]
     low, high = np.min(ends, axis=(0, 1)), np.max(ends, axis=(0, 1))
     offset = (low + high) / 2
-    if delta is not None and delta < 1e-12 * np.linalg.norm(high - low):
+    classes = [points[rows] - offset for rows in members]
+    units = _units(classes, offset, high - low) if scale else None
+    span = high - low
+    if units is not None:
+        classes, span = [np.divide(own, units, out=own) for own in classes], span / units
+    if delta is not None and delta < 1e-12 * np.linalg.norm(span):
         raise ValueError(
             f"delta = {delta:g} is below 1e-12 of the data's width, too fine to encode"
         )
-    if model != "hull" and 0 < (high - low).max() < 1 / inputs.LARGEST:
+    if (model != "hull" or bits or outliers) and 0 < span.max() < 1 / inputs.LARGEST:
         raise ValueError(f"the data span less than {1 / inputs.LARGEST:g}; scale them up")
-    bodies = []
-    with progress_bar("classes", len(members), progress) as advance:
-        for rows in members:
-            bodies.append(enclose(points[rows] - offset, model))
-            advance(1)
 
-    survey = Survey(bodies, seed, learn, law)
-    table: search.Table = {}
-    with progress_bar("choosing the rows", None, progress) as survey.advance:
-        if m is None and delta is None:
-            m, table = search.fewest_bits(survey, max_m)
-        m = m or search.fewest_rows(survey, delta or 0, max_m)
-        survey.phi(m)
-    listed = [(rows, *figures) for rows, figures in table.items()]
+    allowed = math.floor(outliers * sum(map(len, members)) + 1e-9)
+    request = Request(model, law, bool(learn), seed, m, max_m, delta, bits, allowed, progress)
+    kept, bodies, fields = design(classes, names.tolist(), request)
     cert = Certificate(
         labels=names,
         model=model,
         offset=offset,
-        table=pd.DataFrame(listed, columns=["m", "delta", "bits"]) if table else None,
+        scale=units,
         holdout=None,
         columns=inputs.column_names(x),
-        learned=bool(learn),
+        learned=bool(learn or bits),
+        budget=bits,
+        outliers=outliers,
+        left_out=np.sort(
+            np.concatenate([rows[~own] for rows, own in zip(members, kept, strict=True)])
+        ),
         seed=seed,
         ensemble=str(law),
         fingerprint=inputs.fingerprint(points),
         centers=np.array([body.center for body in bodies if body.center is not None]),
         axes=stacked_axes(bodies),
-        **_tests(survey, names.tolist(), m, delta, progress),
+        **fields,
     )
     if held is None:
         return cert
     return replace(cert, holdout=Holdout(held, *scores(cert, points[held], labels[held])))
+
+
+def _checked_bits(bits: Any, m: Any, delta: float | None) -> int | None:
+    if bits is None:
+        return None
+    bits = check_count("bits", bits, most=MAX_ROWS * 64)
+    if delta is not None:
+        raise ValueError("bits cannot go with delta, since the resolution is learned")
+    if m is not None and check_count("m", m) > bits:
+        raise ValueError(f"m = {m} rows need a bit each, but bits = {bits}")
+    return bits
+
+
+def _checked_share(outliers: Any) -> float:
+    share = 0.0 if outliers is None else outliers
+    if not (isinstance(share, numbers.Real) and 0 <= float(share) < 1):
+        raise ValueError(f"outliers must be a share from 0 to below 1, got {outliers!r}")
+    return float(share)
+
+
+def _units(classes: list[np.ndarray], offset: np.ndarray, span: np.ndarray) -> np.ndarray:
+    """Each column's standard deviation. One that varies only by rounding is not blown up."""
+    varies, total = span > np.maximum(2**-48 * np.abs(offset), 1e-290), sum(map(len, classes))
+    span = np.where(varies, span, 1)
+    mean = sum(own.sum(axis=0) for own in classes) / total
+    variance = sum(np.square((own - mean) / span).sum(axis=0) for own in classes) / total
+    return np.where(varies, span * np.sqrt(variance), np.maximum(np.abs(offset), 1))
 
 
 def _divide(
@@ -148,37 +187,3 @@ def _checked_rows(
         if rows is not None and check_count(name, rows, most=MAX_ROWS) > most:
             raise ValueError(f"{name} must be at most {most:,} with {widths[what]:,} {what}")
     return m and int(m), int(max_m or min(max(4 * n, 256), 1024, most))
-
-
-def _tests(
-    survey: Survey, names: list, m: int, delta: float | None, progress: bool
-) -> dict[str, Any]:
-    """The embedding with `m` rows, and what it does for each pair."""
-    count = len(names)
-    margins, thresholds = np.full((count, count), np.nan), np.zeros((count, count))
-    duals, failures = np.zeros((count, count, m)), []
-    survey.advance = lambda _: None
-    with progress_bar(f"pairs at m = {m}", len(survey.pairs), progress) as advance:
-        for a, b in sorted(survey.pairs):
-            margin, test = survey.solve((a, b), m)
-            margins[a, b] = margins[b, a] = margin
-            duals[a, b], thresholds[a, b] = test.dual, (test.low + test.high) / 2
-            if margin <= (delta or 0):
-                failures.append(Failure((names[a], names[b]), margin, survey.disjoint((a, b))))
-            advance(1)
-    if delta is None and (margins > 0).any():
-        delta = float(margins[margins > 0].min() * (1 - SLACK))
-    first, last = code_range = (
-        np.zeros((2, m), np.int64) if delta is None else survey.code_range(m, delta)
-    )
-    return {
-        "phi": survey.phi(m).copy(),
-        "dither": (delta or 0) * survey.unit_dither(m),
-        "delta": delta,
-        "margins": margins,
-        "duals": duals - duals.swapaxes(0, 1),
-        "thresholds": thresholds - thresholds.T,
-        "bits": None if delta is None else total_bits(last - first + 1),
-        "code_range": code_range,
-        "failures": tuple(failures),
-    }

@@ -1,6 +1,8 @@
 """A user's points and labels, checked and turned into plain arrays."""
 
 import hashlib
+import unicodedata
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -89,6 +91,26 @@ def class_names(labels: np.ndarray) -> np.ndarray:
             "check that these are the labels, or certify a few classes at a time"
         )
     return names
+
+
+class LabelWarning(UserWarning):
+    """Two labels may be meant as one."""
+
+
+def folded(text: str) -> str:
+    """The same for texts that differ only in letter case or in the width of their characters."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def lookalikes(names: np.ndarray) -> list[str]:
+    groups = defaultdict(list)
+    for name in names.tolist():
+        groups[folded(str(name))].append(repr(name))
+    return [
+        f"the labels {' and '.join(group)} differ only in case or width, and are kept apart"
+        for group in groups.values()
+        if len(group) > 1
+    ]
 
 
 def fingerprint(points: np.ndarray) -> str:

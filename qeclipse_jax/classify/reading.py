@@ -1,5 +1,7 @@
 """Points and labels from a user's files, by their extension."""
 
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -7,11 +9,14 @@ from zipfile import ZipFile
 import numpy as np
 
 from ..store.certificate import UNREADABLE
-from .inputs import MAX_NUMBERS
-from .tables import Dialect, read_labels, read_table
+from .dialect import Dialect
+from .inputs import MAX_NUMBERS, checked_points
+from .tables import read_labels, read_table, stream_table
+
+_CHUNK = 2**19  # numbers held at once
 
 
-def _is_numpy(path: Path) -> bool:
+def is_numpy(path: Path) -> bool:
     return path.suffix.lower() in (".npy", ".npz")
 
 
@@ -53,22 +58,81 @@ def read_data(
         )
     own, notes = label if labels_path is None else None, list[str]()
     points: Any
-    if _is_numpy(path):
+    labels: Any
+    if is_numpy(path):
         arrays = _arrays(path, ignore)
         labels = None if own is None else _take(path, arrays, own, "")
         points = _take(path, arrays, None, "leave the others out with --ignore")
         if points.ndim > 2 and points.size:
             points = points.reshape(len(points), -1)
+        kept = np.ones(points.shape[:1], bool)
+        if dialect.drop_empty and points.ndim == 2 and points.dtype.kind == "f":
+            kept = ~np.isnan(points).any(axis=1)
+            points = points[kept]
+            notes.append(f"dropped {(~kept).sum():,} rows of {path} for a NaN")
     else:
-        points, labels, notes = read_table(path, own, ignore, dialect)
-    if labels_path is not None:
-        if _is_numpy(labels_path):
-            labels = _take(labels_path, _arrays(labels_path, []), label, "name it with --label")
-        else:
-            labels = read_labels(labels_path, label, dialect)
-        if points.ndim and np.shape(labels)[:1] != (len(points),):
+        points, labels, kept, notes = read_table(path, own, ignore, dialect)
+        if own is not None:
+            return points, labels, notes
+    if labels_path is not None and is_numpy(labels_path):
+        labels = _take(labels_path, _arrays(labels_path, []), label, "name it with --label")
+    elif labels_path is not None:
+        labels, more = read_labels(labels_path, label, dialect)
+        notes += more
+    if not kept.ndim:
+        return points, labels, notes
+    if np.shape(labels)[:1] != kept.shape:
+        raise ValueError(
+            f"{path} has {len(kept):,} points, but {labels_path or path} has {np.size(labels):,} "
+            "labels. Give --no-header for a table that has none; if the labels have one, name it "
+            "with --label"
+        )
+    return points, labels[kept], notes
+
+
+def sole_array(path: Path, ignore: list[str]) -> np.ndarray:
+    return _take(path, _arrays(path, ignore), None, "leave the others out with --ignore")
+
+
+def slices(path: Path, ignore: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """A NumPy file's rows, a few at a time and flattened, with their numbers from 1."""
+    array = sole_array(path, ignore)
+    if array.ndim < 2 or not array.size:
+        raise ValueError(f"{path} must have a row for each point, got shape {array.shape}")
+    step = max(_CHUNK // array[0].size, 1)
+    for start in range(0, len(array), step):
+        if isinstance(array, np.memmap):  # mapped anew, or the pages that were read would stay
+            array = sole_array(path, ignore)
+        part = np.array(array[start : start + step])
+        yield start + 1 + np.arange(len(part)), part.reshape(len(part), -1)
+
+
+def stream_points(
+    path: Path,
+    columns: Sequence[str] | None,
+    count: int,
+    ignore: list[str],
+    dialect: Dialect,
+    notes: list[str],
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Row numbers and points, a few at a time. It adds to `notes` as it reads."""
+    if not is_numpy(path):
+        for frame in stream_table(path, columns, count, ignore, dialect, notes):
+            yield frame.index.to_numpy(), frame.to_numpy()
+        return
+    dropped = 0
+    for rows, points in slices(path, ignore):
+        if points.shape[1] != count:
             raise ValueError(
-                f"{path} has {len(points):,} points, but {labels_path} has {np.size(labels):,} "
-                "labels. A table needs a header; if the labels have one, name it with --label"
+                f"{path} has {points.shape[1]} features, but the certificate takes {count}"
             )
-    return points, labels, notes
+        if dialect.drop_empty and points.dtype.kind == "f":
+            kept = ~np.isnan(points).any(axis=1)
+            rows, points, dropped = rows[kept], points[kept], dropped + int((~kept).sum())
+        yield rows, checked_points(points, partial(_row_name, path, rows))
+    if dialect.drop_empty:
+        notes.append(f"dropped {dropped:,} rows of {path} for a NaN")
+
+
+def _row_name(path: Path, rows: np.ndarray, row: int) -> str:
+    return f"{path}, data row {rows[row]}"

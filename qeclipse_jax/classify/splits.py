@@ -1,5 +1,6 @@
 """Two bodies under a matrix: the test that tells them apart, and whether any matrix has one."""
 
+from itertools import count as count_from
 from typing import NamedTuple
 
 import jax
@@ -11,14 +12,12 @@ from ..sets import Ellipsoid, Hull
 from .bodies import Body
 
 _MOST_SPAN = 2048  # dimensions in which to look for an overlap
+_GUESSES = 4
+_PATIENCE = 8  # solves on few points, after which their number doubles
 
 
 class Split(NamedTuple):
-    """dual·Φx is at least `low` on the first body, and at most `high` on the second."""
-
-    dual: np.ndarray
-    low: float
-    high: float
+    dual: np.ndarray  # higher on the first image than on the second, if they are apart
     touching: bool  # whether the two images meet, to rounding
 
 
@@ -34,44 +33,85 @@ def _padded_points(count: int, largest: int) -> int:
     return size
 
 
-def _image(body: Body, phi: np.ndarray, count: int) -> Hull | Ellipsoid:
-    """With rows of zeros and repeated points to fill its shape, which change no margin."""
-    rows = padded_rows(len(phi))
-    spare = rows - len(phi)
-    if body.center is None:
-        return Hull(np.resize(np.pad(body.points @ phi.T, ((0, 0), (0, spare))), (count, rows)))
-    axes = np.transpose(np.linalg.qr(body.image_axes(phi).T, mode="r"))
-    axes = np.pad(axes, ((0, spare), (0, rows - axes.shape[1])))
-    return Ellipsoid(np.pad(phi @ body.center, (0, spare)), axes)
+def _solved(a: Body, b: Body, count: int) -> tuple[np.ndarray, float]:
+    """The dual vector and the upper bound. Rows of zeros and repeated points fill the shapes."""
+    m = len(a.middle)
+    rows = padded_rows(m)
 
+    def padded(image: Body) -> Hull | Ellipsoid:
+        if image.center is None or image.axes is None:
+            return Hull(np.resize(np.pad(image.points, ((0, 0), (0, rows - m))), (count, rows)))
+        axes = np.pad(image.axes, ((0, rows - m), (0, rows - image.axes.shape[1])))
+        return Ellipsoid(np.pad(image.center, (0, rows - m)), axes)
 
-def split(phi: np.ndarray, a: Body, b: Body, largest: int) -> Split:
-    """The solver only proposes the dual vector. `largest` is the size of the largest class."""
-    count = _padded_points(max(len(a.points), len(b.points)), largest)
-    first, second = _image(a, phi, count), _image(b, phi, count)
     with jax.enable_x64(True):
-        result = jax.device_get(margin(np.eye(padded_rows(len(phi))), first, second))
-    dual = np.nan_to_num(result.dual[: len(phi)])
-    dual /= np.abs(dual).sum() or 1
-    normal = (dual @ phi)[None]
-    (bottom, top), (low, high) = a.extent(phi), b.extent(phi)
-    touching = bool(result.upper <= 1e-7 * (np.maximum(top, high) - np.minimum(bottom, low)).max())
-    return Split(dual, a.extent(normal)[0].item(), b.extent(normal)[1].item(), touching)
+        result = jax.device_get(margin(np.eye(rows), padded(a), padded(b)))
+    dual = np.nan_to_num(result.dual[:m])
+    return dual / (np.abs(dual).sum() or 1), float(result.upper)
 
 
-def disjoint(a: Body, b: Body, largest: int) -> bool | None:
-    """Whether the bodies themselves are apart. None if that could not be settled."""
-    if a.axes is not None and b.axes is not None and a.axes.ndim == 0:
-        return bool(np.linalg.norm(a.middle - b.middle) > a.axes + b.axes)
+def _least(scores: np.ndarray, count: int) -> np.ndarray:
+    return np.argsort(scores)[:count]
 
-    def apart(normal: np.ndarray) -> bool:
+
+def _first_guess(a: np.ndarray, b: np.ndarray, count: int) -> np.ndarray:
+    """Fisher's direction, turned a few times towards that of the points nearest the other class."""
+    normal = a.mean(axis=0) - b.mean(axis=0)
+    for _ in range(_GUESSES):
+        near, far = a[_least(a @ normal, count)], b[_least(-(b @ normal), count)]
+        points = np.vstack([near, far])
+        points -= points.mean(axis=0)
+        scatter = points.T @ points
+        ridge = (1e-3 * np.trace(scatter) / len(scatter) or 1) * np.eye(len(scatter))
+        turned = np.linalg.solve(scatter + ridge, points[: len(near)].sum(axis=0))
+        normal = sum(own / (np.linalg.norm(own) or 1) for own in (normal, turned))
+    return normal
+
+
+def _on_few_points(a: np.ndarray, b: np.ndarray, count: int) -> tuple[np.ndarray, float]:
+    """About m points touch a margin. Solve on the likeliest, until no other lies beyond them."""
+    dual = _first_guess(a, b, 2 * count)
+    chosen = [_least(a @ dual, count), _least(-(b @ dual), count)]
+    for attempt in count_from(1):
+        dual, upper = _solved(Body(a[chosen[0]]), Body(b[chosen[1]]), count)
+        scores = [a @ dual, -(b @ dual)]
+        edges = [own[rows].min() for own, rows in zip(scores, chosen, strict=True)]
+        slack = 1e-9 * max(map(np.ptp, scores))
+        if all(own.min() >= edge - slack for own, edge in zip(scores, edges, strict=True)):
+            break
+        count *= 2 if attempt % _PATIENCE == 0 else 1
+        # Those that were near the edge stay, so that the bound never rises and nothing cycles.
+        for own, rows in zip(scores, chosen, strict=True):
+            own[rows[_least(own[rows], 3 * count // 4)]] = -np.inf
+        chosen = [_least(own, count) for own in scores]
+    return dual, upper
+
+
+def split(a: Body, b: Body, largest: int) -> Split:
+    """Of two images. The solver only proposes. `largest` is the size of the largest class."""
+    count, few = _padded_points(max(len(a.points), len(b.points)), largest), len(a.middle)
+    few = max(padded_rows(few), 192)
+    if a.center is None and count > 2 * few:
+        dual, upper = _on_few_points(a.points, b.points, few)
+    else:
+        dual, upper = _solved(a, b, count)
+    ends = np.array([a.box, b.box])
+    return Split(dual, bool(upper <= 1e-7 * np.ptp(ends, axis=(0, 1)).max()))
+
+
+def separator(a: Body, b: Body, largest: int) -> tuple[bool | None, np.ndarray | None]:
+    """Whether the bodies are apart, or None if unsettled. If so, a normal that is higher on `a`."""
+
+    def splits(normal: np.ndarray) -> bool:
         (low, top), (bottom, high) = a.extent(normal[None]), b.extent(normal[None])
         return bool(low - high > 1e-12 * (top - bottom))
 
-    if apart(a.middle - b.middle):
-        return True
+    if splits(normal := a.middle - b.middle):
+        return True, normal
+    if a.axes is not None and a.axes.ndim == 0:
+        return False, None
     if min(len(a.points) + len(b.points), a.points.shape[1]) > _MOST_SPAN:
-        return None
+        return None, None
     # Coordinates for the points' span, in which a feature's unit does not matter.
     points = np.vstack([a.points, b.points])
     scale = np.ptp(points, axis=0)
@@ -82,7 +122,9 @@ def disjoint(a: Body, b: Body, largest: int) -> bool | None:
     points, phi = points @ basis.T if wide else points, basis / scale
     # Fisher's direction settles most pairs, at a small share of a solve's cost.
     scatter = points.T @ points + 1e-9 * np.eye(len(phi))
-    if apart(np.linalg.solve(scatter, points[: len(a.points)].sum(axis=0)) @ phi):
-        return True
-    found = split(phi, a, b, largest)
-    return True if apart(found.dual @ phi) else False if found.touching else None
+    if splits(normal := np.linalg.solve(scatter, points[: len(a.points)].sum(axis=0)) @ phi):
+        return True, normal
+    found = split(a.under(phi), b.under(phi), largest)
+    if splits(normal := found.dual @ phi):
+        return True, normal
+    return False if found.touching else None, None

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,26 @@ from ..quantisers import Quantiser
 from ..random import draws
 from .bodies import Body, code_range, rounding
 from .learn import Lesson, learned
-from .splits import Split, disjoint, padded_rows, split
+from .splits import padded_rows, separator, split
 
 Pair = tuple[int, int]
 SLACK = 1e-4  # the share of the smallest margin that a chosen δ leaves unused
+_HELD = 2**24  # numbers in the images that are kept for the next pair
+
+
+class Test(NamedTuple):
+    margin: float  # less what rounding could take from it
+    dual: np.ndarray
+    threshold: float
+
+
+def solved(phi: np.ndarray, bodies: Sequence[Body], images: Sequence[Body], largest: int) -> Test:
+    """For two bodies, and their images under `phi`."""
+    (a, b), dual = bodies, split(images[0], images[1], largest).dual
+    low, high = a.extent((dual @ phi)[None])[0].item(), b.extent((dual @ phi)[None])[1].item()
+    sizes = np.maximum(a.sizes(), b.sizes())
+    gap = low - high - 4 * float(rounding(dual, phi, sizes, max(low - high, 0)))
+    return Test(max(gap, 0.0), dual, (low + high) / 2)
 
 
 class Survey:
@@ -32,7 +49,8 @@ class Survey:
         self._largest = max(len(body.points) for body in bodies)
         self._drawn = np.empty((0, len(self.sizes))), np.empty(0)
         self._learned: dict[int, np.ndarray] = {}
-        self._solved: dict[Pair, dict[int, tuple[float, Split]]] = {p: {} for p in self.pairs}
+        self._solved: dict[Pair, dict[int, Test]] = {p: {} for p in self.pairs}
+        self._images: dict[tuple[int, int], Body] = {}
         self._disjoint: dict[Pair, bool | None] = {}
 
     def _draw(self, m: int) -> tuple[np.ndarray, np.ndarray]:
@@ -64,31 +82,38 @@ class Survey:
     def unit_dither(self, m: int) -> np.ndarray:
         return self._draw(m)[1]
 
-    def solve(self, pair: Pair, m: int) -> tuple[float, Split]:
-        """The pair's margin, less what rounding could take from it, and its test."""
+    def pin(self, phi: np.ndarray) -> None:
+        """Use this matrix for its number of rows, in place of learning one."""
+        self._learned[len(phi)] = phi
+
+    def _image(self, own: int, m: int) -> Body:
+        if (own, m) not in self._images:
+            if sum(image.points.size for image in self._images.values()) > _HELD:
+                self._images.clear()
+            self._images[own, m] = self.bodies[own].under(self.phi(m))
+        return self._images[own, m]
+
+    def solve(self, pair: Pair, m: int) -> Test:
         if m not in self._solved[pair]:
-            phi = self.phi(m)
-            found = split(phi, self.bodies[pair[0]], self.bodies[pair[1]], self._largest)
-            gap = found.low - found.high
-            gap -= 4 * float(rounding(found.dual, phi, self.sizes, max(gap, 0)))
-            self._solved[pair][m] = max(gap, 0.0), found
+            bodies, images = [self.bodies[k] for k in pair], [self._image(k, m) for k in pair]
+            self._solved[pair][m] = solved(self.phi(m), bodies, images, self._largest)
             self.advance(1)
         return self._solved[pair][m]
 
     def known(self, pair: Pair, m: int) -> float:
         """A lower bound that takes no solve: rows that are added never lower a margin."""
-        solved = self._solved[pair]
-        return max((solved[k][0] for k in solved if k == m or (k < m and self.nested)), default=0)
+        tests = self._solved[pair]
+        return max((tests[k].margin for k in tests if k == m or (k < m and self.nested)), default=0)
 
     def exceeds(self, pair: Pair, m: int, delta: float) -> bool:
-        return self.known(pair, m) > delta or self.solve(pair, m)[0] > delta
+        return self.known(pair, m) > delta or self.solve(pair, m).margin > delta
 
     def disjoint(self, pair: Pair) -> bool | None:
-        if any(margin > 0 for margin, _ in self._solved[pair].values()):
+        if any(test.margin > 0 for test in self._solved[pair].values()):
             return True
         if pair not in self._disjoint:
             a, b = (self.bodies[k] for k in pair)
-            self._disjoint[pair] = disjoint(a, b, self._largest)
+            self._disjoint[pair] = separator(a, b, self._largest)[0]
         return self._disjoint[pair]
 
     def hopeful(self) -> list[Pair]:
@@ -101,7 +126,7 @@ class Survey:
         for pair in sorted(self.hopeful(), key=lambda pair: self.known(pair, m)):
             if self.known(pair, m) >= least:
                 break
-            least = min(least, self.solve(pair, m)[0])
+            least = min(least, self.solve(pair, m).margin)
         return least * (1 - SLACK) if least < math.inf else 0.0
 
     def code_range(self, m: int, delta: float) -> np.ndarray:

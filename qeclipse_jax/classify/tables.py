@@ -1,123 +1,182 @@
-"""Delimited text, read by pandas exactly as the flags say. Nothing about the format is guessed."""
+"""Delimited text: which columns are which, and their cells as numbers and labels."""
 
-import warnings
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .inputs import check_size, checked_points
+from .dialect import Dialect, header_names, is_number
+from .inputs import check_size, checked_points, folded
 
-# Before 3.1, pandas reads most floats with an error in the last place unless it is told not to.
-_OLDER = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
-_EXACT = {"float_precision": "round_trip"} if _OLDER else {}
+_NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "?"}  # how an empty cell is written
+_CHUNK = 2**19  # numbers held at once
 
 
-@dataclass(frozen=True)
-class Dialect:
-    sep: str | None = None  # a tab for .tsv and .tab, and otherwise a comma
-    decimal: str = "."
-    skip_rows: int = 0
-    encoding: str = "utf-8-sig"
+class Table:
+    """A file whose header has been found. Columns are numbered from 0, and data rows from 1."""
 
-    def separator(self, path: Path) -> str:
-        if self.sep is None:
-            return "\t" if path.suffix.lower() in (".tsv", ".tab") else ","
-        return "\t" if self.sep in (r"\t", "tab") else self.sep
+    def __init__(self, path: Path, dialect: Dialect, wanted: Sequence[str]) -> None:
+        self.path, (self.dialect, self.notes) = path, dialect.settled(path, wanted)
+        cells = self.dialect.read(path, header=None, nrows=1, dtype=str).iloc[0].fillna("")
+        numbers = [str(k + 1) for k in range(len(cells))]
+        self.names = header_names(cells) if dialect.header else numbers
+        self.dropped = 0
 
-    def read(self, path: Path, **options: Any) -> pd.DataFrame:
-        sep = self.separator(path)
-        if len(self.decimal) != 1 or (len(sep) != 1 and sep != r"\s+"):
-            raise ValueError(
-                r"--decimal must be one character, and --sep one character, tab or \s+"
-            )
+    def places(self, wanted: Iterable[str]) -> list[int]:
+        """Of the columns with these names, in another letter case if need be."""
+        exact, loose, places = dict[str, list[int]](), dict[str, list[int]](), []
+        for k, name in enumerate(self.names):
+            exact.setdefault(name, []).append(k)
+            loose.setdefault(folded(name), []).append(k)
+        wanted = list(wanted)
+        for name in wanted:
+            found = exact.get(name) or [
+                k for k in loose.get(folded(name), []) if self.names[k] not in wanted
+            ]
+            if len(found) > 1:
+                raise ValueError(f"{self.path} has {len(found)} columns named {name!r}")
+            if not found:
+                raise ValueError(f"{self.path} has no column {name!r}; {self._advice()}")
+            places += found
+        taken = [
+            (self.names[k], name)
+            for k, name in zip(places, wanted, strict=True)
+            if self.names[k] != name
+        ]
+        if taken:
+            more = f", and {len(taken) - 1} more likewise" * (len(taken) > 1)
+            self.notes.append("the column {!r} is taken for {!r}".format(*taken[0]) + more)
+        return places
+
+    def _advice(self) -> str:
+        if not self.dialect.header:
+            return f"with --no-header, its columns go by number, from 1 to {len(self.names)}"
+        shown = ", ".join(f"{name!r:.60}" for name in self.names[:8]) + ", ..." * (
+            len(self.names) > 8
+        )
+        sep = self.dialect.separator(self.path)
+        return (
+            f"its header reads as {shown}. If that is data, give --no-header, and columns by "
+            f"number from 1. Give --sep if fields are not split at {sep!r}, "
+            "--skip-rows if a title stands above the header, or --encoding if it is garbled"
+        )
+
+    def has_numbers_for_names(self, columns: Sequence[int]) -> bool:
+        counted = self.names == list(map(str, range(len(self.names))))  # as pandas writes them
+        numeric = bool(columns) and all(is_number(self.names[k]) for k in columns)
+        return numeric and self.dialect.header and not counted
+
+    def is_data(self) -> ValueError:
+        return ValueError(
+            f"the first row of {self.path} is data; add a header that names the columns, or give "
+            "--no-header, and columns by number from 1"
+        )
+
+    def frames(self, text: Sequence[int], rows: int | None = None) -> Iterator[pd.DataFrame]:
+        """The rows that are not blank: all at once, or so many at a time."""
+        top, width = 0 if self.dialect.header else None, len(self.names)
+        options = {"header": top, "names": range(width), "dtype": dict.fromkeys(text, str)}
+        if rows is None:
+            with self.path.open("rb") as file:
+                check_size(sum(1 for _ in file) - 1 - self.dialect.skip_rows, width - len(text))
+        frames = (
+            self.dialect.chunks(self.path, rows, **options)
+            if rows
+            else [self.dialect.read(self.path, **options)]
+        )
+        empty = True
+        for frame in frames:
+            frame.index += 1
+            if not (blank := frame.isna().all(axis=1)).all():
+                empty = False
+                yield frame[~blank] if blank.any() else frame
+        if empty:
+            raise ValueError(f"{self.path} has no rows below its header")
+
+    def points(
+        self, frame: pd.DataFrame, columns: Sequence[int], labels: Any = None
+    ) -> pd.DataFrame:
+        """These columns as numbers, less any rows that are to be dropped."""
+        decimal, features = self.dialect.decimal or ".", frame[list(columns)].copy(deep=False)
+        for k, kind in features.dtypes.items():
+            if kind.kind not in "iufb":
+                features[k] = _numbers(features[k], decimal)
+        if self.dialect.drop_empty:
+            empty = features.isna().any(axis=1) | (labels == "")
+            features, self.dropped = features[~empty], self.dropped + int(empty.sum())
+        features = features.set_axis([self.names[k] for k in columns], axis=1)
         try:
-            with warnings.catch_warnings():
-                # With only a warning, pandas drops the cells that lie beyond the header.
-                warnings.simplefilter("error", pd.errors.ParserWarning)
-                warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-                return pd.read_csv(
-                    path,
-                    sep=sep,
-                    decimal=self.decimal,
-                    skiprows=self.skip_rows,
-                    encoding=self.encoding,
-                    compression=None,
-                    index_col=False,
-                    **_EXACT,
-                    skipinitialspace=True,
-                    keep_default_na=False,
-                    na_values=[""],
-                    **options,
-                )
-        except UnicodeError:
-            raise ValueError(
-                f"{path} is not {self.encoding} text; give its --encoding, such as cp1252 or "
-                "utf-16. A workbook or an archive must be saved as CSV first"
-            ) from None
-        except LookupError as error:
-            raise ValueError(f"--encoding: {error}") from None
-        except pd.errors.EmptyDataError:
-            past = f" past --skip-rows {self.skip_rows}" if self.skip_rows else ""
-            raise ValueError(f"{path} is empty{past}") from None
-        except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-            detail = str(error).split("C error: ")[-1].split(". This leads")[0].strip(" \n.")
-            raise ValueError(
-                f"the rows of {path} do not fit its header, with fields split at {sep!r} "
-                f"({detail}). Check --sep, and give --skip-rows if a title stands above the header"
-            ) from None
-
-
-def _header(path: Path, dialect: Dialect, wanted: list[str]) -> list[str]:
-    cells = dialect.read(path, header=None, nrows=1, dtype=str).iloc[0].fillna("")
-    names = [cell.strip() or f"Unnamed: {k}" for k, cell in enumerate(cells)]
-    for name in wanted:
-        if names.count(name) > 1:
-            raise ValueError(f"{path} has {names.count(name)} columns named {name!r}")
-        if name not in names:
-            shown = ", ".join(f"{cell!r:.60}" for cell in names[:8]) + ", ..." * (len(names) > 8)
-            raise ValueError(
-                f"{path} has no column {name!r}; its header reads as {shown}. Give --sep if fields "
-                f"are not split at {dialect.separator(path)!r}, --skip-rows if a title stands "
-                "above the header, or --encoding if it is garbled"
+            points = checked_points(
+                features, lambda row: f"{self.path}, data row {features.index[row]}"
             )
-    return names
+        except ValueError as error:
+            hint = f"--decimal sets the decimal mark, now {decimal!r}"
+            hint = "--drop-empty drops such rows" if "is empty" in str(error) else hint
+            raise ValueError(f"{error}; {hint}, and --ignore COLUMN leaves a column out") from None
+        return pd.DataFrame(points, features.index, features.columns, copy=False)
+
+    def note_dropped(self) -> None:
+        if self.dialect.drop_empty:
+            rows = f"{self.dropped:,} row{'s' * (self.dropped != 1)}"
+            self.notes.append(f"dropped {rows} of {self.path} for an empty cell")
+
+    def features(self, frame: pd.DataFrame, others: Sequence[int]) -> list[int]:
+        """All columns but those `others`, a saved index, and empty ones with no name."""
+        kept = []
+        for k, name in enumerate(self.names):
+            column, nameless = frame[k], name == f"Unnamed: {k}"
+            if k in others or ((nameless or not self.dialect.header) and column.isna().all()):
+                continue
+            counts = (
+                column.dtype.kind in "if" and len(column) > 2 and (column.diff()[1:] == 1).all()
+            )
+            if nameless and counts:
+                self.notes.append(
+                    f"column {k + 1} has no name and counts the rows, so it is left out"
+                )
+            elif name.startswith("Unnamed: "):
+                raise ValueError(
+                    f"column {k + 1} of {self.path} has no name, like a saved index; leave it out "
+                    f"with --ignore '{name.encode('unicode_escape').decode()}', or name it"
+                )
+            else:
+                if counts or name.lower() in ("index", "id", "level_0"):
+                    self.notes.append(
+                        f"column {name!r} looks like an index, and is used as a feature; leave it "
+                        f"out with --ignore {name!r}"
+                    )
+                kept.append(k)
+        if not kept:
+            raise ValueError(f"{self.path} has no column of features")
+        return kept
 
 
-def _body(path: Path, dialect: Dialect, names: list[str], text: list[str]) -> pd.DataFrame:
-    """The rows that are not blank, numbered from 1, with columns numbered from 0."""
-    with path.open("rb") as file:
-        check_size(sum(1 for _ in file) - 1 - dialect.skip_rows, len(names) - len(text))
-    types = {names.index(name): str for name in text}
-    frame = dialect.read(path, header=0, names=range(len(names)), dtype=types)
-    frame.index += 1
-    blank = frame.isna().all(axis=1)
-    if blank.all():
-        raise ValueError(f"{path} has no rows below its header")
-    return frame[~blank] if blank.any() else frame
+def _trimmed(column: pd.Series) -> pd.Series:
+    return column.fillna("").str.strip().str.normalize("NFC")
 
 
-def _labels(path: Path, column: pd.Series) -> np.ndarray:
+def _labels(path: Path, text: pd.Series) -> np.ndarray:
     """Text, unless every label is an integer as Python would write it."""
-    text = column.fillna("").str.strip().str.normalize("NFC")
     for row in text.index[text == ""]:
         raise ValueError(f"{path}, data row {row}, has no label")
     whole = text.str.fullmatch("0|-?[1-9][0-9]{0,17}").all()
     return np.array(text.tolist(), dtype=np.int64 if whole else str)
 
 
-def read_labels(path: Path, label: str | None, dialect: Dialect) -> np.ndarray:
-    """The column `label` of a table, or else one label on each line."""
+def read_labels(path: Path, label: str | None, dialect: Dialect) -> tuple[np.ndarray, list[str]]:
+    """The column `label` of a table, or else one label on each line. Also notes for the user."""
     if label is None:
         frame = dialect.read(path, header=None, dtype=str)
         if frame.shape[1] > 1:
             raise ValueError(f"{path} has {frame.shape[1]} columns; name one with --label")
         frame.index += 1
-        return _labels(path, frame[0])
-    names = _header(path, dialect, [label])
-    return _labels(path, _body(path, dialect, names, [label])[names.index(label)])
+        return _labels(path, _trimmed(frame[0])), []
+    table = Table(path, dialect, [label])
+    (place,) = table.places([label])
+    (frame,) = table.frames(range(len(table.names)))
+    return _labels(path, _trimmed(frame[place])), table.notes
 
 
 def _numbers(column: pd.Series, decimal: str) -> pd.Series:
@@ -129,7 +188,7 @@ def _numbers(column: pd.Series, decimal: str) -> pd.Series:
         try:
             return float(cell.translate({ord("."): "!", ord("_"): "!", ord(decimal): "."}))
         except ValueError:
-            return _Text(cell) if cell.strip() else np.nan
+            return np.nan if cell.strip().lower() in _NO_NUMBER else _Text(cell)
 
     return column.astype(object).map(parse)
 
@@ -143,53 +202,51 @@ class _Text(str):
 
 def read_table(
     path: Path, label: str | None, ignore: list[str], dialect: Dialect
-) -> tuple[pd.DataFrame, np.ndarray | None, list[str]]:
-    """The features, the labels if they are in this file, and notes for the user."""
-    text = [*ignore, *([] if label is None else [label])]
-    names = _header(path, dialect, text)
-    frame, notes = _body(path, dialect, names, text), []
-    labels = None if label is None else _labels(path, frame[names.index(label)])
-    others = [name for name in names if name not in text]
-    numeric = pd.to_numeric(pd.Series(others).str.replace(",", "."), errors="coerce").notna().all()
-    if labels is not None and others and numeric and names != list(map(str, range(len(names)))):
-        if label in labels.astype(str):
-            raise ValueError(
-                f"the first row of {path} is data; add a header that names the columns"
-            )
-        notes.append(f"the first row of {path} is taken as its header, though it holds numbers")
-
-    kept = []
-    for k, name in enumerate(names):
-        column, nameless = frame[k], name == f"Unnamed: {k}"
-        if name in text or (nameless and column.isna().all()):
-            continue
-        counts = column.dtype.kind in "if" and len(column) > 2 and (column.diff()[1:] == 1).all()
-        if nameless and counts:
-            notes.append(f"column {k + 1} has no name and counts the rows, so it is left out")
-        elif name.startswith("Unnamed: "):
-            raise ValueError(
-                f"column {k + 1} of {path} has no name, like a saved index; leave it out with "
-                f"--ignore '{name.encode('unicode_escape').decode()}', or name it"
-            )
-        else:
-            if counts or name.lower() in ("index", "id", "level_0"):
-                notes.append(
-                    f"column {name!r} looks like an index, and is used as a feature; leave it out "
-                    f"with --ignore {name!r}"
-                )
-            if column.dtype.kind not in "iufb":
-                frame[k] = _numbers(column, dialect.decimal)
-            kept.append(k)
-    if not kept:
-        raise ValueError(f"{path} has no column of features")
-    features = frame[kept].set_axis([names[k] for k in kept], axis=1)
-    try:
-        points = checked_points(features, lambda row: f"{path}, data row {frame.index[row]}")
-    except ValueError as error:
-        hint = (
-            ""
-            if "is empty" in str(error)
-            else f"--decimal sets the decimal mark, now {dialect.decimal!r}, and "
+) -> tuple[pd.DataFrame, np.ndarray | None, np.ndarray, list[str]]:
+    """The features, the labels if they are in this file, a mask of the rows kept, and notes."""
+    wanted = [*ignore, *([] if label is None else [label])]
+    table = Table(path, dialect, wanted)
+    text = table.places(wanted)
+    (frame,) = table.frames(text)
+    labels = None if label is None else _trimmed(frame[text[-1]])
+    if labels is not None and table.has_numbers_for_names([k for k in frame if k not in text]):
+        if (labels == table.names[text[-1]]).any():
+            raise table.is_data()
+        table.notes.append(
+            f"the first row of {path} is taken as its header, though it holds numbers"
         )
-        raise ValueError(f"{error}; {hint}--ignore COLUMN leaves a column out") from None
-    return pd.DataFrame(points, columns=features.columns, copy=False), labels, notes
+    points = table.points(frame, table.features(frame, text), labels)
+    table.note_dropped()
+    found = None if labels is None else _labels(path, labels[points.index])
+    return points, found, frame.index.isin(points.index), table.notes
+
+
+def stream_table(
+    path: Path,
+    columns: Sequence[str] | None,
+    count: int,
+    ignore: list[str],
+    dialect: Dialect,
+    notes: list[str],
+) -> Iterator[pd.DataFrame]:
+    """These `columns`, or without names `count` of them in order, a few rows at a time."""
+    named = list(columns or []) if dialect.header else []
+    table = Table(path, dialect, named or ignore)
+    notes += table.notes
+    table.notes = notes
+    places = table.places(named)
+    others = sorted(set(range(len(table.names))) - set(places)) if named else table.places(ignore)
+    for frame in table.frames(others, max(_CHUNK // len(table.names), 1)):
+        if not places:
+            places = table.features(frame, others)
+            if table.has_numbers_for_names(places):
+                raise table.is_data()
+            if len(places) != count and columns and all(map(str.isdecimal, columns)):
+                places = table.places(columns)
+            if len(places) != count:
+                raise ValueError(
+                    f"{path} has {len(places)} columns of features, but the certificate takes "
+                    f"{count}, in order; leave the others out with --ignore"
+                )
+        yield table.points(frame, places)
+    table.note_dropped()

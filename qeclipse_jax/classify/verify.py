@@ -7,12 +7,19 @@ import numpy as np
 from ..quantisers import Quantiser
 from .bodies import MODELS, Body, code_range, rounding, total_bits
 from .inputs import fingerprint
+from .rule import Rule
 
 
 def holds(cert: Any, points: np.ndarray, labels: np.ndarray) -> bool:
     own, seen = fingerprint(points) == cert.fingerprint, np.ones(len(points), bool)
     if own and cert.holdout:
         seen[cert.holdout.rows] = False
+    if own:
+        out = cert.left_out
+        listed = (np.diff(out) > 0).all() and np.isin(out, np.flatnonzero(seen)).all()
+        if not listed or len(out) > cert.outliers * seen.sum() + 1e-9:
+            return False
+        seen[out] = False
     members = [seen & (labels == name) for name in cert.labels.tolist()]
     if not (
         cert.certified and cert.model in MODELS and cert.delta and cert.delta > 0 and seen.any()
@@ -22,7 +29,7 @@ def holds(cert: Any, points: np.ndarray, labels: np.ndarray) -> bool:
         [()] * len(members) if cert.model == "hull" else zip(cert.centers, cert.axes, strict=True)
     )
     bodies = [
-        Body(points[rows] - cert.offset, *map(np.asarray, shape))
+        Body(cert._placed(points[rows]), *map(np.asarray, shape))
         for rows, shape in zip(members, shapes, strict=False)
     ]
     return (
@@ -52,23 +59,32 @@ def _tests_hold(cert: Any, bodies: list[Body]) -> bool:
 
 
 def _range_holds(cert: Any, bodies: list[Body], exactly: bool) -> bool:
-    """Other points than its own need only fit the range."""
-    found = code_range(bodies, cert.phi, Quantiser(cert.dither, cert.delta))
-    if np.shape(cert.code_range) != found.shape:
+    """Other points than its own need only fit the range. A budget's range may clip them."""
+    if np.shape(cert.code_range) != (2, cert.m):
         return False
     first, last = cert.code_range
+    if (first > last).any() or cert.bits != total_bits(last - first + 1):
+        return False
+    if cert.budget is not None:
+        rule = Rule.within(cert)
+        return cert.bits <= cert.budget and all(rule.wins(*own).all() for own in enumerate(bodies))
+    found = code_range(bodies, cert.phi, Quantiser(cert.dither, cert.delta))
     fits = (first <= found[0]).all() and (found[1] <= last).all()
-    tight = not exactly or np.array_equal(found, cert.code_range)
-    return bool(fits and tight and cert.bits == total_bits(last - first + 1))
+    return bool(fits and (not exactly or np.array_equal(found, cert.code_range)))
 
 
 def _holdout_holds(cert: Any, points: np.ndarray, labels: np.ndarray) -> bool:
     if not (held := cert.holdout):
         return True
-    return (held.accuracy, held.unclassified) == scores(cert, points[held.rows], labels[held.rows])
+    # The first release measured it on codes that were not clipped.
+    found = (scores(cert, points[held.rows], labels[held.rows], clip) for clip in (True, False))
+    return (held.accuracy, held.unclassified) in found
 
 
-def scores(cert: Any, points: np.ndarray, labels: np.ndarray) -> tuple[float, int]:
+def scores(
+    cert: Any, points: np.ndarray, labels: np.ndarray, clip: bool = True
+) -> tuple[float, int]:
     """The share of the points that get their own label, and how many get none."""
-    found = [None] * len(points) if cert.delta is None else cert.classify(cert.encode(points))
+    encode = cert.encode if clip else cert._unclipped
+    found = [None] * len(points) if cert.delta is None else cert.classify(encode(points))
     return float(np.mean(found == labels)), sum(name is None for name in found)

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 import typer
 
-from .options import Ensemble, Format, Json, Seed, law
+from . import options as flags
+from .options import Ensemble, Format, Json, Seed, dialect_of, law
 from .runtime import prepare_jax
 from .tables import print_table
 
@@ -20,10 +21,12 @@ if TYPE_CHECKING:
 
 NOT_CERTIFIED = 1
 _MOST_SHOWN = 16  # classes in the terminal's matrix
+_MOST_LISTED = 20  # rows that were left out
 
 
 def certify(
-    data: Annotated[Path, typer.Argument(help="CSV or TSV with a header, NPZ or NPY.")],
+    context: typer.Context,
+    data: Annotated[Path, typer.Argument(help="A table, NPZ or NPY.")],
     label: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column or array with the labels.")
     ] = None,
@@ -37,18 +40,23 @@ def certify(
     ] = "hull",
     ensemble: Ensemble = "gaussian",
     learn: Annotated[bool, typer.Option("--learn", help="Fit the matrix to the classes.")] = False,
+    bits: Annotated[
+        int | None, typer.Option(help="A budget for one signature, to spend on accuracy.")
+    ] = None,
+    outliers: Annotated[float, typer.Option(help="Largest share of points to leave out.")] = 0.0,
+    scale: Annotated[bool, typer.Option("--scale", help="Put the columns on one scale.")] = False,
     holdout: Annotated[
         float | None, typer.Option(help="Leave this share out, and report accuracy on it.")
     ] = None,
     max_m: Annotated[int | None, typer.Option(help="Most rows that a search tries.")] = None,
     seed: Seed = 0,
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Leave it out. May be repeated.")
-    ] = None,
-    sep: Annotated[str | None, typer.Option(help="Field separator (a comma; .tsv: tab).")] = None,
-    decimal: Annotated[str, typer.Option(help="Decimal mark.")] = ".",
-    skip_rows: Annotated[int, typer.Option(min=0, help="Lines above the header.")] = 0,
-    encoding: Annotated[str, typer.Option(help="Of a text file.")] = "utf-8-sig",
+    ignore: flags.Ignore = None,
+    sep: flags.Sep = None,
+    decimal: flags.Decimal = ".",
+    skip_rows: flags.SkipRows = 0,
+    encoding: flags.Encoding = "utf-8-sig",
+    no_header: flags.NoHeader = False,
+    drop_empty: flags.DropEmpty = False,
     out: Annotated[
         Path | None, typer.Option(help="Folder for the certificate and the figure.")
     ] = None,
@@ -60,27 +68,31 @@ def certify(
 ) -> int:
     """Certify that labelled points can be classified from their signatures without error.
 
-    With neither --m nor --delta, it looks for the fewest bits. The exit status is 0 if certified,
-    1 if not, and 2 for bad input.
+    With none of --m, --delta and --bits, it looks for the fewest bits. The exit status is 0 if
+    certified, 1 if not, and 2 for bad input.
     """
     prepare_jax()
     from ..classify.certify import certify as run
+    from ..classify.inputs import LabelWarning, lookalikes
     from ..classify.reading import read_data
-    from ..classify.tables import Dialect
     from ..ensembles import named
     from ..store.certificate import FILE_NAME
 
     if out is not None and (out / FILE_NAME).exists() and not overwrite:
         raise ValueError(f"{out / FILE_NAME} exists; give another --out, or --overwrite")
     ensemble_law = named(law(ensemble))
-    dialect = Dialect(sep, decimal, skip_rows, encoding)
-    points, names, notes = read_data(data, label, labels, ignore or [], dialect)
+    points, names, notes = read_data(data, label, labels, ignore or [], dialect_of(context))
     for note in notes:
         print("note:", note, file=sys.stderr)
     if out is not None:
         out.mkdir(parents=True, exist_ok=True)
     options: dict[str, Any] = {"model": model, "learn": learn, "holdout": holdout, "seed": seed}
-    cert = run(points, names, m, delta, max_m=max_m, ensemble=ensemble_law, **options)
+    options |= {"bits": bits, "outliers": outliers, "scale": scale}
+    with warnings.catch_warnings(action="ignore", category=LabelWarning):
+        cert = run(points, names, m, delta, max_m=max_m, ensemble=ensemble_law, **options)
+    for warning in lookalikes(cert.labels):
+        print("warning:", warning, file=sys.stderr)
+        notes.append(warning)
     if out is not None:
         from ..plots import canvas, margins
 
@@ -89,12 +101,18 @@ def certify(
             warnings.filterwarnings("ignore", "Glyph .* missing")  # drawn as a box
             canvas.save(partial(margins, cert), out / f"margins.{format}", size=(6.2, 5.2))
     count, features = np.shape(points)
+    numbers = np.asarray(getattr(points, "index", 1 + np.arange(count)))
     if json:
         shape = {"points": count, "features": features}
+        shape["left_out_rows"] = numbers[cert.left_out].tolist()
         print(dumps({**_summary(cert), **shape, "notes": notes}, indent=2, default=str))
     else:
         print(f"{count:,} points, {features:,} features, {len(cert.labels)} classes\n")
         _report(cert)
+        if len(cert.left_out):
+            rows = [str(row) for row in numbers[cert.left_out[:_MOST_LISTED]]]
+            rest = ", ...; --json lists them all" * (len(cert.left_out) > _MOST_LISTED)
+            print(f"Data rows left out, counting from 1: {', '.join(rows)}{rest}")
         if out is not None:
             print(f"In {out}: {FILE_NAME}, margins.{format}")
     return 0 if cert.certified else NOT_CERTIFIED
@@ -105,6 +123,9 @@ def _summary(cert: "Certificate") -> dict[str, Any]:
     held = cert.holdout
     return {
         **{name: getattr(cert, name) for name in plain},
+        **{name: getattr(cert, name) for name in ("budget", "outliers", "needed")},
+        "left_out": cert.left_out.tolist(),
+        "scaled": cert.scale is not None,
         "message": str(cert),
         "labels": cert.labels.tolist(),
         "margins": np.where(np.isnan(cert.margins), np.array(None), cert.margins).tolist(),

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from .._version import __version__
+from .apply import classify, encode
 from .bench import bench
 from .certify import certify
 from .options import LISTS
@@ -20,7 +21,7 @@ CRASHED = 70  # Python would exit with 1, which `certify` gives a meaning
 INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (sweep, plot, bench, size, certify):
+for command in (sweep, plot, bench, size, certify, encode, classify):
     app.command(epilog=LISTS if command in (sweep, bench) else None)(command)
 
 

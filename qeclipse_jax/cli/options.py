@@ -24,6 +24,28 @@ Format = Annotated[Literal["png", "pdf", "svg"], typer.Option(help="Format of th
 Device = Annotated[Literal["auto", "cpu", "gpu"], typer.Option(help="Where to run.")]
 Quantile = Annotated[float | None, typer.Option(help="Plot this quantile of tau, not its minimum.")]
 
+Ignore = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Leave it out. May be repeated.")
+]
+Sep = Annotated[str | None, typer.Option(help="Field separator; found unless given.")]
+Decimal = Annotated[str, typer.Option(help="Decimal mark; a comma is found unless given.")]
+SkipRows = Annotated[int, typer.Option(min=0, help="Lines above the header; found unless given.")]
+Encoding = Annotated[str, typer.Option(help="Of a text file.")]
+NoHeader = Annotated[
+    bool, typer.Option("--no-header", help="The table has none; columns go by number from 1.")
+]
+DropEmpty = Annotated[bool, typer.Option("--drop-empty", help="Drop rows with an empty cell.")]
+
+
+def dialect_of(context: typer.Context) -> Any:
+    """From a command's flags for tables."""
+    from ..classify.dialect import Dialect
+
+    own, source = context.params, context.get_parameter_source("decimal")
+    decimal = None if source and source.name == "DEFAULT" else own["decimal"]
+    layout = own["skip_rows"], own["encoding"], not own["no_header"], own["drop_empty"]
+    return Dialect(own["sep"], decimal, *layout)
+
 
 def list_option(text: str) -> typer.models.OptionInfo:
     return typer.Option(metavar="LIST", help=text)

@@ -10,8 +10,9 @@ from jax.interpreters import ad, batching, mlir
 
 def _refuse(*_: Any) -> NoReturn:
     raise TypeError(
-        "tau has only a first derivative, which holds the solver's answer fixed; for a second one, "
-        "take finite differences of the gradient, or wrap the gradient in stop_gradient"
+        "a margin or a clearance has only a first derivative, which holds the solver's answer "
+        "fixed; for a second one, take finite differences of the gradient, or wrap the gradient "
+        "in stop_gradient"
     )
 
 

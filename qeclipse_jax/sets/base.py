@@ -82,6 +82,10 @@ class LiftedSet:
     def replaced(self, **fields: Any) -> Self:
         return replace(self, **fields)  # type: ignore[type-var]
 
+    def middle(self) -> Array:
+        """The centre, with its derivative in the set's fields."""
+        return self.lift().center
+
     def held_support(self, direction: Array, u: Array, point: Array) -> Array:
         """A function with `support`'s derivative in the set's fields, given where it is attained.
 

@@ -90,6 +90,9 @@ class Custom(LiftedSet):
     def lift(self) -> Lift:
         return Lift(self.center, jnp.full_like(self.center, self.unit), self.domain)
 
+    def middle(self) -> Array:
+        return jnp.asarray(self.whole.center)
+
     def held_support(self, direction: Array, u: Array, point: Array) -> Array:
         # Pushed out along the normal, the point projects back on itself, and follows the set.
         unit = direction / jnp.fmax(norm(direction), 1e-30)

@@ -19,7 +19,9 @@ ARRAYS = (
     *("centers", "axes"),
 )
 PLAIN = ("model", "delta", "bits", "columns", "learned", "seed", "fingerprint")
-OPTIONAL = {"ensemble": "gaussian"}  # from format version 2; left out where it has this value
+# From format version 2. Each is left out where it has this value, and an array where it is empty.
+OPTIONAL = {"ensemble": "gaussian", "budget": None, "outliers": 0.0, "needed": None}
+OPTIONAL_ARRAYS = ("scale", "left_out")
 FAILURE = ("pair", "margin", "more_rows_help")
 HOLDOUT = ("accuracy", "unclassified")
 FILE_NAME = "certificate.npz"
@@ -30,7 +32,11 @@ UNREADABLE = (ValueError, EOFError, BadZipFile, zlib.error, NotImplementedError)
 def write_certificate(path: Path, cert: Any) -> None:
     arrays, names = {name: getattr(cert, name) for name in ARRAYS}, cert.labels.tolist()
     added = {key: own for key, usual in OPTIONAL.items() if (own := getattr(cert, key)) != usual}
-    header = CERTIFICATE.header(2 if added else 1) | {"qeclipse_jax_version": __version__} | added
+    extra = {
+        key: own for key in OPTIONAL_ARRAYS if (own := getattr(cert, key)) is not None and own.size
+    }
+    header = CERTIFICATE.header(2 if added or extra else 1)
+    header |= {"qeclipse_jax_version": __version__} | added
     header |= {name: getattr(cert, name) for name in PLAIN}
     header["failures"] = [
         {name: getattr(one, name) for name in FAILURE} | {"pair": list(map(names.index, one.pair))}
@@ -43,7 +49,7 @@ def write_certificate(path: Path, cert: Any) -> None:
     if cert.holdout:
         arrays["holdout_rows"] = cert.holdout.rows
     buffer = io.BytesIO()
-    np.savez_compressed(buffer, header=json.dumps(header), **arrays)
+    np.savez_compressed(buffer, header=json.dumps(header), **arrays, **extra)
     write_atomically(path, buffer.getbuffer())
 
 
@@ -59,6 +65,7 @@ def read_fields(path: Path) -> dict[str, Any]:
     try:
         fields = {name: arrays[name] for name in ARRAYS} | {name: header[name] for name in PLAIN}
         fields |= {name: header.get(name, usual) for name, usual in OPTIONAL.items()}
+        fields |= {name: arrays[name] for name in OPTIONAL_ARRAYS if name in arrays}
         names, table, held = fields["labels"].tolist(), header["table"], header["holdout"]
         return fields | {
             "failures": [

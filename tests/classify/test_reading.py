@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from qeclipse_jax.classify.dialect import Dialect
 from qeclipse_jax.classify.reading import read_data
-from qeclipse_jax.classify.tables import Dialect
 
 CLEAN = "u,v,kind\n1.5,-2,café\n0.25,1000,NA\n7,3e-2,007\n"
 POINTS, LABELS = [[1.5, -2], [0.25, 1000], [7, 0.03]], ["café", "NA", "007"]
@@ -47,15 +47,69 @@ def test_files_that_need_no_flag(content):
     assert read(saved(content)) == (POINTS, LABELS)
 
 
+SEMICOLONS = CLEAN.replace(",", ";")
+COMMAS = SEMICOLONS.replace(".", ",")
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "noted"),
+    [
+        (SEMICOLONS, {"sep": ";"}, ["';'"]),
+        (CLEAN.replace(",", "\t"), {"sep": "tab"}, [r"'\t'"]),
+        (COMMAS, {"sep": ";", "decimal": ","}, ["';'", "decimal commas"]),
+        ("My data\n" + CLEAN, {"skip_rows": 1}, ["line 2"]),
+        ("kind\n\nYear,2020,\n,,\n" + CLEAN, {"skip_rows": 4}, ["line 5"]),
+        (
+            "A, B and C;;\n" + COMMAS,
+            {"sep": ";", "decimal": ",", "skip_rows": 1},
+            ["';'", "line 2", "commas"],
+        ),
+    ],
+)
+def test_layouts_are_found_with_a_note(content, flags, noted):
+    assert read(saved(content)) == read("data.csv", **flags) == (POINTS, LABELS)
+    np.save("labels.npy", LABELS)
+    assert read("data.csv", None, "labels.npy", ["kind"]) == (POINTS, LABELS)
+    for given, expected in (({}, noted), (flags, [])):
+        notes = read_data(Path("data.csv"), "kind", None, [], Dialect(**given))[2]
+        assert all(part in note for part, note in zip(expected, notes, strict=True))
+
+
+def test_a_title_is_found_with_no_name_to_look_for():
+    np.save("labels.npy", LABELS)
+    content = "Lengths, in mm\n\nu;v\n1,5;-2\n0,25;1000\n7;0,03\n"
+    assert read(saved(content), None, "labels.npy") == (POINTS, LABELS)
+
+
+def test_a_header_in_another_case():
+    assert read(saved(CLEAN.replace("kind", "KIND"))) == (POINTS, LABELS)
+    assert read(saved(CLEAN.replace("v", "KIND"))) == (POINTS, LABELS)  # the exact name wins
+
+
+def test_a_table_with_no_header():
+    body = CLEAN.split("\n", 1)[1]
+    for content in (body, COMMAS.split("\n", 1)[1]):
+        assert read(saved(content), "3", header=False) == (POINTS, LABELS)
+    for label in ("3", "kind", "café"):
+        with pytest.raises(ValueError, match="--no-header"):
+            read(saved(body), label)
+
+
+def test_dropped_rows_are_counted_and_leave_other_labels_in_step():
+    np.save("labels.npy", ["gone", *LABELS])
+    saved("u,v\n1,\n1.5,-2\n0.25,1000\n7,0.03\n")
+    x, y, notes = read_data(
+        Path("data.csv"), None, Path("labels.npy"), [], Dialect(drop_empty=True)
+    )
+    assert (x.to_numpy().tolist(), y.tolist()) == (POINTS, LABELS) and "dropped 1 row " in notes[0]
+
+
 @pytest.mark.parametrize(
     ("content", "flags"),
     [
-        (CLEAN.replace(",", ";"), {"sep": ";"}),
-        (CLEAN.replace(",", "\t"), {"sep": "tab"}),
         (CLEAN.replace(",", "   "), {"sep": r"\s+"}),
-        (CLEAN.replace(",", ";").replace(".", ","), {"sep": ";", "decimal": ","}),
-        ("My data\n" + CLEAN, {"skip_rows": 1}),
-        ("My data,,\n" + CLEAN, {"skip_rows": 1}),
+        ("1,2,3\n" + CLEAN, {"skip_rows": 1}),
+        (CLEAN + "1,,café\n?,2,NA\n3,4,\n", {"drop_empty": True}),
         (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
         (indexed("", 5, 2, 9), {"ignore": ["Unnamed: 0"]}),
@@ -73,11 +127,15 @@ def test_each_missing_flag_is_named(content, flags):
     ("content", "flags", "message"),
     [
         (CLEAN.replace("1000", ""), {}, "row 2, column 'v', is empty"),
-        (CLEAN.replace("1000", "n/a"), {}, "row 2, column 'v', holds 'n/a'"),
+        (CLEAN.replace("1000", "n/a"), {}, "row 2, column 'v', is empty"),
         (CLEAN.replace("1000", '"1,000"'), {}, "row 2, column 'v', holds '1,000'"),
         (CLEAN.replace("1000", "1_000"), {}, "row 2, column 'v', holds '1_000'"),
         (CLEAN.replace("1000", "inf"), {}, "row 2, column 'v'"),
         ("u;kind\n1,5;a\n1.000;b\n", {"sep": ";", "decimal": ","}, "row 2, column 'u', holds"),
+        (CLEAN.replace("1000", "many"), {}, "row 2, column 'v', holds 'many'"),
+        ("u;kind\n1,500;a\n12,250;b\n", {}, "may group thousands. Give --decimal ,"),
+        ("u;kind\n1.500;a\n12.250;b\n", {}, "may group thousands. Give --decimal ."),
+        ("Kind,u,KIND\na,1,b\n", {}, "2 columns named 'kind'"),
         (CLEAN.replace("NA", ""), {}, "row 2, has no label"),
         (CLEAN.replace(".", ","), {}, "do not fit its header"),
         (CLEAN.replace("v", "kind"), {}, "2 columns named 'kind'"),

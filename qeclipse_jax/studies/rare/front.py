@@ -123,9 +123,21 @@ def failure_probability(
     with progress_bar("solves", None, progress) as advance:
         oracle = Oracle(pair, m, delta, run, rel_error, confidence, budget, _FLOOR, advance)
         found = best_estimate(oracle)
-    met, counts = found.rel_error <= rel_error, (oracle.solves, oracle.unresolved)
-    figures = *map(float, found[:3]), confidence, float(found.rel_error), met, found.method
-    return FailureProbability(*figures, *counts, m, delta, _message(oracle, found, met))
+    met = bool(found.rel_error <= rel_error)
+    return FailureProbability(
+        estimate=float(found.value),
+        low=float(found.low),
+        high=float(found.high),
+        confidence=confidence,
+        rel_error=float(found.rel_error),
+        converged=met,
+        method=found.method,
+        solves=oracle.solves,
+        unresolved=oracle.unresolved,
+        m=m,
+        delta=delta,
+        message=_message(oracle, found, met),
+    )
 
 
 def _message(oracle: Oracle, found: Estimate, met: bool) -> str:

@@ -140,7 +140,8 @@ def estimates(populations: Populations) -> Iterator[Estimate]:
         yield _bound(oracle, results, chains)
         return
     while True:
-        estimate, done = oracle.mean(*results[0][None] * results[1:], _NAME), results.shape[1]
+        before, failed, proved = results
+        estimate, done = oracle.mean(before * failed, before * proved, _NAME), len(before)
         if chance < oracle.floor and estimate.high < 100 * oracle.floor:
             estimate = estimate._replace(low=0, ending="it is too small to be worth more trials")
         yield estimate._replace(trusted=done >= _LEAST_ISLANDS or bool(estimate.ending))
@@ -150,10 +151,8 @@ def estimates(populations: Populations) -> Iterator[Estimate]:
 
 def _bound(oracle: Oracle, results: np.ndarray, chains: int) -> Estimate:
     """Hardly a matrix reached the last level. Each chain before it counts as one trial."""
-    before, trials = (
-        oracle.mean(results[0], results[0], _NAME),
-        chains * np.count_nonzero(results[0]),
-    )
+    before = oracle.mean(results[0], results[0], _NAME)
+    trials = chains * int(np.count_nonzero(results[0]))
     survivors = min(round(results[1].sum() * chains * _CHAIN), trials)
     high = before.high * float(interval(np.array(survivors), trials, oracle.confidence)[1])
     ending = "next to no matrix eclipsed at the last level, so this is only an upper bound"

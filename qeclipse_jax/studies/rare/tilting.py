@@ -74,5 +74,5 @@ def estimates(oracle: Oracle) -> Iterator[Estimate]:
         weights = np.hstack(
             [weights, [_weights(found, found.failed), _weights(found, found.proved)]]
         )
-        yield (estimate := oracle.mean(*weights, _NAME))
+        yield (estimate := oracle.mean(weights[0], weights[1], _NAME))
         more = oracle.more(weights.shape[1], estimate.rel_error, least)
