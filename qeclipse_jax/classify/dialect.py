@@ -120,7 +120,7 @@ class Dialect:
             lines = file.readlines(_HEAD)[self.skip_rows :]
         usual = self.separator(path)
         sniffed = [] if self.sep else _sniffed(lines)
-        for sep in [usual, *sniffed] if self.header else [*sniffed, usual]:
+        for sep in [usual, *sniffed] if self.header and wanted else [*sniffed, usual]:
             rows = _rows(lines, sep)
             if (top := _header_row(rows, wanted) if self.header else 0) is not None and rows:
                 break

@@ -105,9 +105,10 @@ def folded(text: str) -> str:
 def lookalikes(names: np.ndarray) -> list[str]:
     groups = defaultdict(list)
     for name in names.tolist():
-        groups[folded(str(name))].append(repr(name))
+        groups[folded(str(name)).rstrip(".")].append(repr(name))
     return [
-        f"the labels {' and '.join(group)} differ only in case or width, and are kept apart"
+        f"the labels {' and '.join(group)} differ only in case, width or a final full stop, and "
+        "count as different classes"
         for group in groups.values()
         if len(group) > 1
     ]

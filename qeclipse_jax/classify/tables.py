@@ -213,7 +213,8 @@ def read_table(
         if (labels == table.names[text[-1]]).any():
             raise table.is_data()
         table.notes.append(
-            f"the first row of {path} is taken as its header, though it holds numbers"
+            f"the first row of {path} is taken as its header, though it holds numbers; give "
+            "--no-header if it is data"
         )
     points = table.points(frame, table.features(frame, text), labels)
     table.note_dropped()

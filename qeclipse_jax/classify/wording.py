@@ -12,7 +12,7 @@ def _setting(cert: Any) -> str:
     if cert.scale is not None:
         setting += " on scaled columns"
     if cert.delta is not None:
-        setting += f", delta = {cert.delta:.6g}, {cert.bits:,} bits a signature"
+        setting += f", delta = {cert.delta:.6g}, {_counted(cert.bits, 'bit')} a signature"
     return setting
 
 
@@ -34,14 +34,14 @@ def _failures(cert: Any) -> list[str]:
         rest = f"; and {len(pairs) - _MOST_PAIRS} more pairs" * (len(pairs) > _MOST_PAIRS)
         lines += [f"{text}: {'; '.join(pairs[:_MOST_PAIRS])}{rest}."] * bool(pairs)
     if cert.needed:
-        lines.append(f"Leaving out {_points(cert.needed)} would do; raise outliers to allow that.")
+        lines.append(f"Leaving out {_counted(cert.needed)} would do; raise outliers to allow that.")
     elif not cert.outliers and any(f.more_rows_help is False for f in cert.failures):
         lines.append("The outliers option leaves a few points out, and certifies the rest.")
     return lines
 
 
-def _points(count: int) -> str:
-    return f"{count:,} point{'s' * (count != 1)}"
+def _counted(count: int, thing: str = "point") -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
 def in_words(cert: Any) -> str:
@@ -57,7 +57,7 @@ def in_words(cert: Any) -> str:
         lines = [f"Not certified: {len(cert.failures)} of {pairs} pairs fail at {_setting(cert)}."]
     if cert.outliers:
         lines.append(
-            f"Left out of the {cert.model}s as outliers: {_points(len(cert.left_out))}, where "
+            f"Left out of the {cert.model}s as outliers: {_counted(len(cert.left_out))}, where "
             f"{100 * cert.outliers:g}% of the points may be."
         )
     lines += _failures(cert)

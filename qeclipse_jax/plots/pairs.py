@@ -44,8 +44,10 @@ def margins(cert: Certificate, ax: Axes | None = None) -> Axes:
         range(count), names, parse_math=False, usetex=False, fontsize=size, rotation=turned
     )
     ax.set_yticks(range(count), names, parse_math=False, usetex=False, fontsize=size)
+    bits = f"{cert.bits or 0:,} bit{'s' * (cert.bits != 1)}"
     verdict = "Certified" if cert.certified else "Not certified"
-    resolution = "" if cert.delta is None else rf", $\delta$ = {cert.delta:.3g}, {cert.bits:,} bits"
+    resolution = "" if cert.delta is None else rf", $\delta$ = {cert.delta:.3g}, {bits}"
+    resolution += f", {len(cert.left_out):,} left out" * bool(cert.outliers)
     ax.set_title(f"{verdict}: $m$ = {cert.m}{resolution}", fontsize=10)
     keys = {r"red: $\tau \leq \delta$": failed, "×: the classes overlap": crossed}
     ax.set_xlabel(";  ".join(key for key, cells in keys.items() if cells.any()), fontsize=9)

@@ -92,7 +92,7 @@ def test_a_table_with_no_header():
         assert read(saved(content), "3", header=False) == (POINTS, LABELS)
     for label in ("3", "kind", "café"):
         with pytest.raises(ValueError, match="--no-header"):
-            read(saved(body), label)
+            read(saved(2 * body), label)
 
 
 def test_dropped_rows_are_counted_and_leave_other_labels_in_step():
