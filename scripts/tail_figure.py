@@ -11,7 +11,7 @@ N, SIGMA = 256, 4
 
 def tail():
     pair, results = (qe.Ball((SIGMA + 2) * np.eye(N)[0], 1), qe.Ball(np.zeros(N), 1)), []
-    for delta in (0, 0.5, 1, 2):
+    for delta in (0, 0.5, 1):
         curve = [qe.failure_probability(*pair, 24, delta)]
         while curve[-1].estimate > 1e-11:
             curve.append(qe.failure_probability(*pair, curve[-1].m + 8, delta))

@@ -13,6 +13,7 @@ from stored.cases import CERTIFICATES, LABELS, POINTS, SWEEPS, UNFINISHED
 
 import qeclipse_jax as qe
 from qeclipse_jax.store.bench import write_report
+from qeclipse_jax.store.signatures import read_signatures
 
 STORED = Path(__file__).parent / "stored"
 
@@ -76,6 +77,13 @@ def test_pickles_open_and_every_released_call_remains():
         assert all(parameter in now[call] for parameter in released), call
         by_position = [p for p in released if p[1] in ("POSITIONAL_OR_KEYWORD", "argument")]
         assert now[call][: len(by_position)] == by_position, call
+
+
+@pytest.mark.parametrize("name", ["signatures-1.csv", "signatures-1.sig"])
+def test_signatures_1(name):
+    cert = qe.load(STORED / "certificate-2.npz")
+    (packed,) = read_signatures(STORED / name, cert)
+    assert cert.classify(cert.unpack(packed)).tolist() == LABELS
 
 
 def test_certificate_1():

@@ -1,4 +1,4 @@
-"""What each stored file was made from, by the release at commit 12dd79d."""
+"""What each stored file was made from, in the format version that its name gives."""
 
 import numpy as np
 
@@ -19,10 +19,13 @@ SWEEPS = {
     "sweep-1-dense": GRID,
     "sweep-1-reduced": GRID | {"sampler": "reduced", "dtype": "float64"},
     "sweep-1-counts": GRID | {"keep": "counts"},
+    "sweep-2": GRID | {"ensemble": "sparse:0.5", "direction": "flat", "bits": 2, "dither": False},
     "sweep-1-sets": GRID | {"sets": boxes},
 }
 UNFINISHED = {"unfinished-1": GRID, "unfinished-1-sets": GRID | {"sets": boxes}}
 CERTIFICATES = {
     "certificate-1-learned": {"m": 2, "learn": True, "model": "ball"},
     "certificate-1-ellipsoid": {"m": 3, "model": "ellipsoid"},
+    "certificate-2": {"bits": 4, "outliers": 0.2, "scale": True},
+    "certificate-2-signs": {"m": 3, "ensemble": "signs"},
 }
