@@ -18,7 +18,9 @@ def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
     start()
     seconds = medians({None: case()} | {d: case(delta=d, eclipse=True) for d in DELTAS}, 3)
-    undecided = case(delta=DELTAS, eclipse=True)(0).count_undecided.mean(["m", "sigma"]) / 128
+    counts = case(delta=DELTAS, eclipse=True)(0).count_undecided
+    undecided, hardest = counts.mean(["m", "sigma"]) / 128, {"m": 256, "sigma": 1, "delta": 1}
+    print(f"{counts.sel(hardest).item()} of 128 undecided at {hardest}")
     print(f"margin sweep {seconds[None]:.3f} s; {undecided.mean().item():.3%} undecided in all")
     print("| δ | undecided | seconds | times the margin sweep |")
     for delta in DELTAS:
