@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .bodies import Body
+from .bodies import Body, enclose
 from .outliers import Kept, bodies_of, count_out, fewest
 from .rule import Rule
 from .splits import separator
+from .survey import solved
 from .training import hyperplanes, shared_rows
 
 MOST_WIDTH = 24  # bits of one row
@@ -71,6 +72,18 @@ def _bent(normal: np.ndarray, a: Body, b: Body, largest: int) -> np.ndarray:
     return blends[np.argmax(found >= min(found.max(), 1e-2) / 4)]
 
 
+def _retested(rule: Rule, bodies: list[Body], largest: int) -> Rule:
+    """With the solver's test for each pair that has no sure one, where that has room enough."""
+    duals, thresholds = rule.duals.copy(), rule.thresholds.copy()
+    images = [body.under(rule.phi) for body in bodies]
+    for a, b in np.argwhere(np.triu(rule.margins(bodies) == 0)):
+        test = solved(rule.phi, [bodies[a], bodies[b]], [images[a], images[b]], largest)
+        if test.margin > rule.delta:
+            duals[a, b], duals[b, a] = test.dual, -test.dual
+            thresholds[a, b], thresholds[b, a] = test.threshold, -test.threshold
+    return rule._replace(duals=duals, thresholds=thresholds)
+
+
 def _kept(rule: Rule, classes: Sequence[np.ndarray], model: str) -> Kept | None:
     """The points that this rule can certify."""
     kept = [rule.covers(own, points) for own, points in enumerate(classes)]
@@ -100,7 +113,11 @@ def spend(
 
     def rules() -> Iterator[Rule]:
         if not signs:
-            yield from shared_rows(classes, _widths(bits, m, classes[0].shape[1], most_rows), seed)
+            widths, shared = _widths(bits, m, classes[0].shape[1], most_rows), []
+            for rule in shared_rows(classes, widths, seed):
+                shared.append(rule)
+                yield rule
+            yield _retested(shared[0], [enclose(points, model) for points in classes], largest)
             return
         fits, hulls = [], list(map(Body, classes))
         for fit in hyperplanes(classes):

@@ -74,7 +74,7 @@ class Certificate:
         ensemble: the law from which `phi` was drawn, unless it was `learned`.
         budget: the `bits` that were asked for, or None.
         outliers, left_out: the share of the points that could be left out, and the rows that were.
-        needed: where that share is too small, a number of points that was found to be enough.
+        needed: where that share is too small, a number of points that is enough, if one was found.
     """
 
     labels: np.ndarray
@@ -132,7 +132,7 @@ class Certificate:
         return in_words(self)
 
     def _points(self, x: Any) -> np.ndarray:
-        if self.columns and column_names(x):
+        if self.columns and (column_names(x) or set(self.columns) & set(getattr(x, "columns", ()))):
             for name in self.columns:
                 if name not in x.columns:
                     raise ValueError(f"x lacks the column {name!r}")

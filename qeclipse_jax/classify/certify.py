@@ -20,6 +20,7 @@ from . import inputs
 from .bodies import MODELS, stacked_axes
 from .certificate import Certificate, Holdout
 from .designs import Request, design
+from .outliers import wild_rows
 from .verify import scores
 
 MAX_ROWS = 4096
@@ -79,11 +80,15 @@ def certify(
     points = inputs.checked_points(x)
     labels = inputs.checked_labels(labels, len(points))
     names = inputs.class_names(labels)
-    for warning in inputs.lookalikes(names):
+    for warning in inputs.label_warnings(names):
         warnings.warn(warning, inputs.LabelWarning, stacklevel=2)
     members, held = _divide([np.flatnonzero(labels == name) for name in names], holdout, seed)
     m, max_m = _checked_rows(m, max_m, points.shape[1], members)
     law = law.checked([m or max_m], points.shape[1])
+
+    allowed = math.floor(outliers * sum(map(len, members)) + 1e-9)
+    wild = wild_rows(points, members, allowed)
+    members, allowed = [np.setdiff1d(rows, wild) for rows in members], allowed - len(wild)
 
     # The middle of the range is exact where a column is constant, which a mean is not.
     ends = [(points[rows].min(axis=0), points[rows].max(axis=0)) for rows in members]
@@ -101,9 +106,10 @@ def certify(
     if (model != "hull" or bits or outliers) and 0 < span.max() < 1 / inputs.LARGEST:
         raise ValueError(f"the data span less than {1 / inputs.LARGEST:g}; scale them up")
 
-    allowed = math.floor(outliers * sum(map(len, members)) + 1e-9)
     request = Request(model, law, bool(learn), seed, m, max_m, delta, bits, allowed, progress)
     kept, bodies, fields = design(classes, names.tolist(), request)
+    out = [rows[~own] for rows, own in zip(members, kept, strict=True)]
+    fields["needed"] = fields["needed"] and fields["needed"] + len(wild)
     cert = Certificate(
         labels=names,
         model=model,
@@ -114,9 +120,7 @@ def certify(
         learned=bool(learn or bits),
         budget=bits,
         outliers=outliers,
-        left_out=np.sort(
-            np.concatenate([rows[~own] for rows, own in zip(members, kept, strict=True)])
-        ),
+        left_out=np.sort(np.concatenate([wild, *out])),
         seed=seed,
         ensemble=str(law),
         fingerprint=inputs.fingerprint(points),

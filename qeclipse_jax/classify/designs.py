@@ -18,6 +18,8 @@ from .splits import separator
 from .survey import SLACK, Survey, solved
 from .training import hyperplanes
 
+_FEW = 12  # classes, for which a search over learned rows takes under a minute
+
 
 class Request(NamedTuple):
     """`certify`'s options, checked."""
@@ -131,7 +133,7 @@ def _for_budget(classes: Sequence[np.ndarray], names: list, asked: Request) -> D
         for a, b in combinations(range(len(names)), 2)
         if margins[a, b] == 0
     )
-    if failures and all(failure.more_rows_help for failure in failures):
+    if failures and len(names) <= _FEW and all(failure.more_rows_help for failure in failures):
         # Rows that are learned for the worst point alone may still fit the budget.
         rows = min(asked.max_m, asked.bits)
         other = _for_margins(classes, names, asked._replace(learn=True, max_m=rows, allowed=0))

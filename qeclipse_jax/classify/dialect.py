@@ -111,10 +111,13 @@ class Dialect:
                     return
                 yield frame
 
-    def settled(self, path: Path, wanted: Sequence[str]) -> tuple["Dialect", list[str]]:
+    def settled(
+        self, path: Path, wanted: Sequence[str], numeric: bool
+    ) -> tuple["Dialect", list[str]]:
         """With the separator, the title and the decimal mark found, and a note for each.
 
-        `wanted` are names that the header has. A table that fits the flags as they are is read so.
+        `wanted` are names that the header has: the `numeric` columns, or else all the others. A
+        table that fits the flags as they are is read so.
         """
         with self._explained(path), path.open(encoding=self.encoding) as file:
             lines = file.readlines(_HEAD)[self.skip_rows :]
@@ -133,7 +136,11 @@ class Dialect:
             found = replace(found, skip_rows=self.skip_rows + rows[top][0])
             notes.append(f"the header of {path} is on line {found.skip_rows + 1}, below a title")
         if self.decimal is None and sep != ",":
-            cells = [cell for _, row in rows[top + self.header :] for cell in row]
+            first, keys = rows[top][1], set(map(folded, wanted))
+            names = header_names(first) if self.header else map(str, range(1, len(first) + 1))
+            used = {k for k, name in enumerate(names) if (folded(name) in keys) == numeric}
+            body = (enumerate(row) for _, row in rows[top + self.header :])
+            cells = [cell for row in body for k, cell in row if k in used]
             if _decimal_commas(path, cells, doubt_points=sep == ";" and not self.sep):
                 found = replace(found, decimal=",")
                 notes.append(f"the numbers of {path} have decimal commas")

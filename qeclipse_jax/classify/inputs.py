@@ -1,6 +1,7 @@
 """A user's points and labels, checked and turned into plain arrays."""
 
 import hashlib
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
@@ -94,7 +95,7 @@ def class_names(labels: np.ndarray) -> np.ndarray:
 
 
 class LabelWarning(UserWarning):
-    """Two labels may be meant as one."""
+    """A label may not be what was meant."""
 
 
 def folded(text: str) -> str:
@@ -102,13 +103,16 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
-def lookalikes(names: np.ndarray) -> list[str]:
-    groups = defaultdict(list)
+def label_warnings(names: np.ndarray) -> list[str]:
+    groups, found = defaultdict(list), []
     for name in names.tolist():
-        groups[folded(str(name)).rstrip(".")].append(repr(name))
-    return [
-        f"the labels {' and '.join(group)} differ only in case, width or a final full stop, and "
-        "count as different classes"
+        # A final full stop goes, and so do the zeros of 1.0.
+        groups[re.sub(r"\.0*$", "", folded(str(name)))].append(repr(name))
+        if "\n" in str(name):
+            found.append(f"the label {name!r:.60} spans lines; a stray quote may have joined rows")
+    return found + [
+        f"the labels {' and '.join(group)} differ only in case, width or a final point, and count "
+        "as different classes"
         for group in groups.values()
         if len(group) > 1
     ]

@@ -14,6 +14,7 @@ from .training import hyperplanes
 
 Kept = list[np.ndarray]  # for each class, a mask of its points
 Apart = Callable[[tuple[int, int], Body, Body], bool]
+_WILD = 1000  # times the span of a column's middle 90%, from its class's median
 _TRIES = 2**12  # divided by the rows of a solve: how many points it tries to put back
 
 
@@ -24,6 +25,19 @@ def count_out(kept: Kept) -> int:
 def bodies_of(classes: Sequence[np.ndarray], kept: Kept, model: str) -> list[Body]:
     parts = zip(classes, kept, strict=True)
     return [enclose(points if mask.all() else points[mask], model) for points, mask in parts]
+
+
+def wild_rows(points: np.ndarray, members: list[np.ndarray], allowed: int) -> np.ndarray:
+    """Those with a cell such as a fill value, which would swamp every scale, if they are few."""
+    found = [np.zeros(0, np.int64)]
+    if allowed:
+        sample = np.concatenate([rows[:: -(-len(rows) // 1000)] for rows in members])
+        spread = np.ptp(np.quantile(points[sample], [0.05, 0.95], axis=0, method="nearest"), axis=0)
+        for rows in (rows for rows in members if len(rows) > 2):
+            far = np.abs(points[rows] - np.median(points[rows], axis=0)) > _WILD * spread
+            wild = far[:, spread > 0].any(axis=1)
+            found.append(rows[wild & ~wild.all()])
+    return np.concatenate(found) if sum(map(len, found)) <= (allowed + 1) // 2 else found[0]
 
 
 def _on_their_sides(a: np.ndarray, b: np.ndarray, delta: float) -> Kept:

@@ -79,6 +79,10 @@ def read_data(
     elif labels_path is not None:
         labels, more = read_labels(labels_path, label, dialect)
         notes += more
+    if (rows := getattr(points, "index", None)) is not None and len(rows):
+        # A label may stand for a row of empty cells too.
+        spans = len(kept) < np.size(labels) == rows[-1]
+        kept = np.isin(np.arange(1, rows[-1] + 1), rows) if spans else kept
     if not kept.ndim:
         return points, labels, notes
     if np.shape(labels)[:1] != kept.shape:

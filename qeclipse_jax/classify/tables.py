@@ -1,6 +1,7 @@
 """Delimited text: which columns are which, and their cells as numbers and labels."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,10 @@ _CHUNK = 2**19  # numbers held at once
 class Table:
     """A file whose header has been found. Columns are numbered from 0, and data rows from 1."""
 
-    def __init__(self, path: Path, dialect: Dialect, wanted: Sequence[str]) -> None:
-        self.path, (self.dialect, self.notes) = path, dialect.settled(path, wanted)
+    def __init__(
+        self, path: Path, dialect: Dialect, wanted: Sequence[str], numeric: bool = False
+    ) -> None:
+        self.path, (self.dialect, self.notes) = path, dialect.settled(path, wanted, numeric)
         cells = self.dialect.read(path, header=None, nrows=1, dtype=str).iloc[0].fillna("")
         numbers = [str(k + 1) for k in range(len(cells))]
         self.names = header_names(cells) if dialect.header else numbers
@@ -65,7 +68,9 @@ class Table:
 
     def has_numbers_for_names(self, columns: Sequence[int]) -> bool:
         counted = self.names == list(map(str, range(len(self.names))))  # as pandas writes them
-        numeric = bool(columns) and all(is_number(self.names[k]) for k in columns)
+        names = {self.names[k].lower() for k in columns if self.names[k] != f"Unnamed: {k}"}
+        names -= {*_NO_NUMBER, "true", "false"}
+        numeric = bool(names) and all(map(is_number, names))
         return numeric and self.dialect.header and not counted
 
     def is_data(self) -> ValueError:
@@ -86,14 +91,19 @@ class Table:
             if rows
             else [self.dialect.read(self.path, **options)]
         )
-        empty = True
+        count = last = 0
         for frame in frames:
             frame.index += 1
             if not (blank := frame.isna().all(axis=1)).all():
-                empty = False
-                yield frame[~blank] if blank.any() else frame
-        if empty:
+                frame = frame[~blank] if blank.any() else frame
+                count, last = count + len(frame), frame.index[-1]
+                yield frame
+        if not count:
             raise ValueError(f"{self.path} has no rows below its header")
+        if last > count:
+            self.notes.append(
+                f"skipped {last - count:,} of the rows of {self.path}, whose cells are all empty"
+            )
 
     def points(
         self, frame: pd.DataFrame, columns: Sequence[int], labels: Any = None
@@ -172,8 +182,10 @@ def read_labels(path: Path, label: str | None, dialect: Dialect) -> tuple[np.nda
         if frame.shape[1] > 1:
             raise ValueError(f"{path} has {frame.shape[1]} columns; name one with --label")
         frame.index += 1
-        return _labels(path, _trimmed(frame[0])), []
-    table = Table(path, dialect, [label])
+        labels = _labels(path, _trimmed(frame[0]))
+        note = f"the first line of {path} is a class of one point; if it is a header, give --label"
+        return labels, [note] * bool((labels == labels[0]).sum() == 1)
+    table = Table(path, replace(dialect, decimal="."), [label])
     (place,) = table.places([label])
     (frame,) = table.frames(range(len(table.names)))
     return _labels(path, _trimmed(frame[place])), table.notes
@@ -216,6 +228,10 @@ def read_table(
             f"the first row of {path} is taken as its header, though it holds numbers; give "
             "--no-header if it is data"
         )
+    if labels is not None and dialect.drop_empty:
+        missing = labels.str.lower().isin(_NO_NUMBER)
+        if labels[~missing].map(is_number).all():  # among words, NA may be a label
+            labels = labels.mask(missing, "")
     points = table.points(frame, table.features(frame, text), labels)
     table.note_dropped()
     found = None if labels is None else _labels(path, labels[points.index])
@@ -232,7 +248,7 @@ def stream_table(
 ) -> Iterator[pd.DataFrame]:
     """These `columns`, or without names `count` of them in order, a few rows at a time."""
     named = list(columns or []) if dialect.header else []
-    table = Table(path, dialect, named or ignore)
+    table = Table(path, dialect, named or ignore, bool(named))
     notes += table.notes
     table.notes = notes
     places = table.places(named)

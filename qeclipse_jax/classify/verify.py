@@ -48,6 +48,7 @@ def _tests_hold(cert: Any, bodies: list[Body]) -> bool:
         np.array_equal(cert.duals, -cert.duals.swapaxes(0, 1))
         and np.array_equal(cert.thresholds, -cert.thresholds.T)
         and np.array_equal(cert.margins, cert.margins.T, equal_nan=True)
+        and bool(np.isnan(np.diagonal(cert.margins)).all())
     )
     for a, (body, duals) in enumerate(zip(bodies, cert.duals, strict=True)):
         clearance = body.extent(duals @ cert.phi)[0] - cert.thresholds[a]

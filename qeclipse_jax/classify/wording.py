@@ -6,7 +6,7 @@ _MOST_PAIRS = 45
 
 
 def _setting(cert: Any) -> str:
-    setting = f"m = {cert.m} {'learned' if cert.learned else 'random'} rows"
+    setting = "m = " + _counted(cert.m, "learned row" if cert.learned else "random row")
     if cert.ensemble != "gaussian":
         setting += f" ({cert.ensemble})"
     if cert.scale is not None:

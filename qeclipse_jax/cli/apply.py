@@ -25,7 +25,10 @@ Chunks = Iterator[tuple[np.ndarray, np.ndarray]]  # the rows' numbers, and their
 
 _CODES = 2**19  # held at once
 # What a spreadsheet would take for a formula, a number or a date.
-_NOT_TEXT = re.compile(r"\s*[-=+@'].*|[\t\r].*|[\d.][-+\d.,:/eE% ]*", re.DOTALL)
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_NOT_TEXT = re.compile(
+    rf"(?is)\s*[-=+@'].*|[\t\r].*|(?!e)(?=.*\d)[-\d.,/($€£ ]*({_MONTH})?[-+\d.,:/e%) ]*"
+)
 
 
 def encode(

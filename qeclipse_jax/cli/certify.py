@@ -73,7 +73,7 @@ def certify(
     """
     prepare_jax()
     from ..classify.certify import certify as run
-    from ..classify.inputs import LabelWarning, lookalikes
+    from ..classify.inputs import LabelWarning, label_warnings
     from ..classify.reading import read_data
     from ..ensembles import named
     from ..store.certificate import FILE_NAME
@@ -90,7 +90,7 @@ def certify(
     options |= {"bits": bits, "outliers": outliers, "scale": scale}
     with warnings.catch_warnings(action="ignore", category=LabelWarning):
         cert = run(points, names, m, delta, max_m=max_m, ensemble=ensemble_law, **options)
-    for warning in lookalikes(cert.labels):
+    for warning in label_warnings(cert.labels):
         print("warning:", warning, file=sys.stderr)
         notes.append(warning)
     if out is not None:
@@ -107,7 +107,8 @@ def certify(
         shape["left_out_rows"] = numbers[cert.left_out].tolist()
         print(dumps({**_summary(cert), **shape, "notes": notes}, indent=2, default=str))
     else:
-        print(f"{count:,} points, {features:,} features, {len(cert.labels)} classes\n")
+        columns = f"{features:,} feature{'s' * (features > 1)}"
+        print(f"{count:,} points, {columns}, {len(cert.labels)} classes\n")
         _report(cert)
         if len(cert.left_out):
             rows = [str(row) for row in numbers[cert.left_out[:_MOST_LISTED]]]

@@ -91,6 +91,22 @@ def test_overlapping_classes_under_rows_that_clip():
         assert not replace(cert, **{name: value}).verify(x, y), name
 
 
+@pytest.mark.parametrize("options", [{"bits": 8}, {"bits": 8, "scale": True}, {"m": 8}], ids=str)
+@pytest.mark.parametrize("fill", [-9999, 1e12, 9.97e36])
+def test_a_fill_value_costs_only_its_own_row(fill, options):
+    x, y = load_iris(return_X_y=True)
+    x[0, 2] = fill
+    cert, rest = (qe.certify(x[k:], y[k:], outliers=0.1, **options) for k in (0, 1))
+    assert cert.verify(x, y) and cert.left_out.tolist() == [0, *(rest.left_out + 1)]
+    np.testing.assert_array_equal(cert.encode(x), rest.encode(x))
+
+
+def test_many_small_classes():
+    rng, y = np.random.default_rng(0), np.arange(60) // 2
+    x = 30 * rng.standard_normal((30, 5))[y] + rng.standard_normal((60, 5))
+    check_guarantee(qe.certify(x, y, bits=64, outliers=0.1), x, y)
+
+
 def test_one_threshold_takes_one_bit():
     x, y = np.r_[np.linspace(0, 3, 200), 3.001, 3.5, 9][:, None] + 1e6, np.repeat([0, 1], [200, 3])
     cert = qe.certify(x, y, bits=8)
@@ -175,6 +191,9 @@ def test_saved_whole(tmp_path):
 def test_labels_that_look_alike():
     with pytest.warns(UserWarning, match="'ALDER' and 'alder' and 'ａｌｄｅｒ'"):
         qe.certify(X[:90], np.array(["ALDER", "alder", "ａｌｄｅｒ"])[Y[:90]], bits=8)
+    for labels, message in ((["1", "1.0"], "'1' and '1.0'"), (["a", "b\n1,c"], "stray quote")):
+        with pytest.warns(UserWarning, match=message):
+            qe.certify([[0], [1]], labels, bits=1)
 
 
 @pytest.mark.parametrize(

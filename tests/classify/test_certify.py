@@ -83,6 +83,7 @@ def test_verify_fails_on_other_data_and_on_an_altered_certificate():
     }
     for name, value in changes.items():
         assert not replace(cert, **{name: value}).verify(X, Y), name
+    assert not replace(cert, margins=np.nan_to_num(cert.margins, nan=99)).verify(X, Y)
 
 
 def test_verify_checks_the_holdout_and_the_models():
@@ -174,6 +175,8 @@ def test_other_containers():
     for x, y in ((csr_array(X), Y), (X.tolist(), Y.tolist()), (frame, pd.Categorical(Y))):
         np.testing.assert_array_equal((other := qe.certify(x, y, m=8)).margins, cert.margins)
     np.testing.assert_array_equal(other.encode(frame.iloc[:, ::-1]), cert.encode(X))
+    with pytest.raises(ValueError, match="lacks the column 'u'"):
+        other.encode(frame.rename(columns={"u": 0}))
     assert cert.classify(cert.encode(X[20])) == "b"
 
 

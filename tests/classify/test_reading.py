@@ -104,6 +104,20 @@ def test_dropped_rows_are_counted_and_leave_other_labels_in_step():
     assert (x.to_numpy().tolist(), y.tolist()) == (POINTS, LABELS) and "dropped 1 row " in notes[0]
 
 
+def test_rows_of_empty_cells_and_labels_apart():
+    saved("u,v\n1.5,-2\n,\n0.25,1000\n7,0.03\n")
+    for lines in (LABELS, [LABELS[0], "gone", *LABELS[1:]]):
+        x, y, notes = read_data(
+            Path("data.csv"), None, Path(saved("\n".join(lines), "y.txt")), [], Dialect()
+        )
+        assert (x.to_numpy().tolist(), y.tolist()) == (POINTS, LABELS)
+        assert "skipped 1 " in notes[0] and "if it is a header" in notes[1]
+
+
+def test_a_missing_number_is_no_label():
+    assert read(saved("u,kind\n1,0\n2,NA\n3,1\n"), drop_empty=True) == ([[1], [3]], [0, 1])
+
+
 @pytest.mark.parametrize(
     ("content", "flags"),
     [
@@ -135,6 +149,8 @@ def test_each_missing_flag_is_named(content, flags):
         (CLEAN.replace("1000", "many"), {}, "row 2, column 'v', holds 'many'"),
         ("u;kind\n1,500;a\n12,250;b\n", {}, "may group thousands. Give --decimal ,"),
         ("u;kind\n1.500;a\n12.250;b\n", {}, "may group thousands. Give --decimal ."),
+        ("u\tlot\tkind\n1,500\t1,2\ta\n900\t\tb\n", {"ignore": ["lot"]}, "may group thousands"),
+        ("1,?,a\n7,8,b\n3,3,a\n", {"label": "a"}, "--no-header"),
         ("Kind,u,KIND\na,1,b\n", {}, "2 columns named 'kind'"),
         (CLEAN.replace("NA", ""), {}, "row 2, has no label"),
         (CLEAN.replace(".", ","), {}, "do not fit its header"),

@@ -11,6 +11,7 @@ import pytest
 
 import qeclipse_jax as qe
 from qeclipse_jax.classify import tables
+from qeclipse_jax.cli.apply import _spelled
 
 LABELS = ["=1+1", "007", "é;=2", 'plain, "quoted"']
 WRITTEN = ["'=1+1", "'007", *LABELS[2:]]
@@ -38,6 +39,13 @@ def test_columns_are_matched_by_name_and_labels_stay_text(command):
     ]
     assert command("classify cert new.csv --out named.csv")[0] == 0
     assert Path("named.csv").read_text("utf-8") == "\ufeff" + out
+
+
+def test_what_a_spreadsheet_would_change():
+    for label in ("-1", "@a", " =a", "1e5", "1-Mar", "SEPT2", "$5", "(5)", "1/2", "'a"):
+        assert _spelled(label, False, False) == f"'{label}"
+    for label in ("may", "E5", "3 oaks", "a=b", "class 1", -1):
+        assert _spelled(label, False, False) == str(label)
 
 
 def test_every_form_of_points_and_signatures(command):
