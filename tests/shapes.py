@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from oracles import solve, wide
-from scipy.optimize import minimize_scalar
 
 import qeclipse_jax as qe
 
@@ -124,6 +123,16 @@ def conic_pair(phi, a, b):
     return solve(cp.Problem(cp.Minimize(cp.norm(wide(phi)[0] @ (x1 - x2), "inf")), first + second))
 
 
+def conic_floor(phi, a, b):
+    """What the conic solver's multipliers prove. Its own value can be 5e-8 too high near zero."""
+    (x1, first), (x2, second), top = conic_point(a), conic_point(b), cp.Variable()
+    sides = [phi @ (x1 - x2) <= top, phi @ (x2 - x1) <= top]
+    value = solve(cp.Problem(cp.Minimize(top), sides + first + second))
+    dual = sides[0].dual_value - sides[1].dual_value
+    floor = max(-support(a, -dual @ phi) - support(b, dual @ phi), 0) / max(np.abs(dual).sum(), 1)
+    return floor, value
+
+
 def distance_to(point, a, b=None):
     """From `point` to a, or to a − b, in the largest coordinate."""
     (x1, first), (x2, second) = conic_point(a), (0, []) if b is None else conic_point(b)
@@ -149,6 +158,9 @@ def support(one, d):
     def bound(level):
         return level * count**0.5 + np.linalg.norm(np.maximum(sizes - level, 0))
 
-    top = sizes.max()
-    level = minimize_scalar(bound, bounds=(0, top), options={"xatol": 1e-14}).x
-    return d @ one.center + one.radius * min(bound(level), bound(0), bound(top))
+    # SciPy's bounded search stops 1e-8 short of a kink, which shows beside a float64 bracket.
+    low, high = 0, sizes.max()
+    for _ in range(90):
+        left, right = (2 * low + high) / 3, (low + 2 * high) / 3
+        low, high = (low, right) if bound(left) <= bound(right) else (left, high)
+    return d @ one.center + one.radius * min(bound(low), bound(high))

@@ -101,6 +101,7 @@ def test_a_sweep_replays_resumes_and_is_the_grid(ensemble, tmp_path):
         qe.sweep(**grid | {"ensemble": lambda *shape: -uniform(*shape)}, out=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_users_function_is_not_taken_to_nest():
     def fickle(key, m, n):
         return (m != 4) * uniform(key, m, n)

@@ -62,6 +62,7 @@ def test_docstring_examples():
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
 )
+@pytest.mark.slow
 def test_manual(page, tmp_path, monkeypatch):
     """Its Python examples run, with their assertions, and its links lead somewhere."""
     text = page.read_text("utf-8")

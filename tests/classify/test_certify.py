@@ -120,6 +120,7 @@ def test_fewest_bits():
         assert (delta, bits) == (pytest.approx(every[m - 1].delta), every[m - 1].bits)
 
 
+@pytest.mark.slow
 def test_learned_rows_take_at_most_half_the_bits_on_the_digits():
     x, y = load_digits(return_X_y=True)
     drawn, learned = qe.certify(x, y), qe.certify(x, y, learn=True)

@@ -61,6 +61,7 @@ def test_a_stopped_sweep_resumes(stop, status, start, tmp_path):
     assert resumed.drop_vars("tau_min").equals(unbroken.drop_vars("tau_min"))
 
 
+@pytest.mark.slow
 def test_a_second_run_compiles_nothing(start, tmp_path):
     cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"), "JAX_EXPLAIN_CACHE_MISSES": "1"}
     miss = "PERSISTENT COMPILATION CACHE MISS"
@@ -73,6 +74,7 @@ def test_a_second_run_compiles_nothing(start, tmp_path):
     assert miss not in finish(start("--trials=4", "--out", tmp_path / "d", **cache))
 
 
+@pytest.mark.slow
 def test_a_stored_program_that_calls_lapack_runs_again(start, tmp_path):
     options = "--eclipse", "--delta=6", "--trials=30"
     for name in "ab":
@@ -81,6 +83,7 @@ def test_a_stored_program_that_calls_lapack_runs_again(start, tmp_path):
 
 
 @pytest.mark.parametrize("launcher", ["hand", "slurm"])
+@pytest.mark.slow
 def test_two_hosts(launcher, start, tmp_path):
     port = free_port()
 

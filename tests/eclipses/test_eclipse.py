@@ -159,7 +159,7 @@ def test_a_box_is_ruled_out_only_if_it_is_out_of_reach(x64):
     nodes = jax.vmap(lambda *own: Node(jnp.zeros(2), jnp.zeros(2), jnp.zeros(2), *own))(w, balance)
     for start, beyond in ((1.99, False), (2.0, False), (2.01, True)):
         position, guard = jnp.array([[start, 0.5], [0.5, 0.5]]), jnp.full((2, 2), 1e-15)
-        lattice = Lattice(position, jnp.ones((2, 2)), guard, guard)
+        lattice = Lattice(position, jnp.ones((2, 2)), guard, guard, None)
         assert jax.vmap(partial(rules_out, lattice, coupling))(nodes).any() == beyond
 
 

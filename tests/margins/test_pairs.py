@@ -11,6 +11,7 @@ from shapes import (
     ROUNDS,
     center_of,
     centred,
+    conic_floor,
     conic_pair,
     distance_to,
     hostile_problem,
@@ -78,7 +79,8 @@ def test_every_pair_far_out_at_any_scale(kinds, dtype):
                 np.abs(dual).sum(), 1
             )
             assert lower <= max(proved + 1e-13, 0) and lower <= upper
-            assert conic_pair(phi, a, b) <= upper * (1 + 1e-8) + 1e-8
+            floor, value = conic_floor(phi, a, b)
+            assert floor <= upper + 1e-13 and value <= floor + 1e-5
             converged.append(result.converged)
     # Far out, a user's own code rounds by more than float64's tolerance.
     assert np.mean(converged) > (0.1 if "cube" in kinds else 0.75)
@@ -207,6 +209,7 @@ def test_shard_map_with_a_bad_entry(kinds):
     np.testing.assert_array_equal(mixed.tau[::3], good.tau[::3])
 
 
+@pytest.mark.slow
 def test_large_problems_under_nested_transforms():
     """A CPU solves these in turn, and any other device together."""
     rng = np.random.default_rng(7)
@@ -234,6 +237,7 @@ def test_large_problems_under_nested_transforms():
     assert "tensor<2x3x32x32xf32>" in text
 
 
+@pytest.mark.slow
 def test_large_problems_together_as_on_an_accelerator(monkeypatch):
     taken = []
 

@@ -99,6 +99,7 @@ def grid(key, sigma=(1.0, 6.0), radii=(1.0, 0.5), **options):
 
 
 @pytest.mark.parametrize("vectorize", [False, True])
+@pytest.mark.slow
 def test_grid_under_vmap_and_shard_map(vectorize):
     keys = jax.random.split(jax.random.key(0), 2)
     result = sharded(jax.vmap(lambda key: grid(key, vectorize=vectorize).tau))(keys)
@@ -117,6 +118,7 @@ def verdict(phi):
     ).reason
 
 
+@pytest.mark.slow
 def test_eclipse_under_shard_map():
     reasons = sharded(jax.vmap(verdict))(PHIS)
     assert (reasons != qe.Reason.UNDECIDED).all() and len(set(reasons.tolist())) > 1

@@ -27,5 +27,5 @@ CERTIFICATES = {
     "certificate-1-learned": {"m": 2, "learn": True, "model": "ball"},
     "certificate-1-ellipsoid": {"m": 3, "model": "ellipsoid"},
     "certificate-2": {"bits": 4, "outliers": 0.2, "scale": True},
-    "certificate-2-signs": {"m": 3, "ensemble": "signs"},
+    "certificate-2-signs": {"m": 8, "ensemble": "signs"},
 }

@@ -34,6 +34,7 @@ def test_undecided_trials_are_kept_apart_from_sampling_error():
     assert (ds.p_delta_low <= ds.p_delta_min).all() and (ds.p_delta_max <= ds.p_delta_high).all()
 
 
+@pytest.mark.slow
 def test_each_replayed_entry_agrees(ds):
     """Each m is decided on its own here, so more rows never undoing a separation is a finding."""
     verdicts = []
@@ -63,6 +64,7 @@ def test_shards_resuming_and_counts(ds, tmp_path):
     assert qe.sweep(**GRID, keep="counts").equals(ds.drop_dims("trial"))
 
 
+@pytest.mark.slow
 def test_vectorised_trials_agree(ds):
     other = qe.sweep(**GRID | {"trials": 6}, vectorize=True)
     assert not (other.separated & ds.collided).any() and not (other.collided & ds.separated).any()

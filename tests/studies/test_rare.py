@@ -34,6 +34,7 @@ def test_balls_follow_the_beta_law(sigma, m):
     assert found == qe.failure_probability(*balls(256, sigma), m, 0)
 
 
+@pytest.mark.slow
 def test_intervals_cover_and_are_not_wider_than_needed():
     pair, truth = balls(256, 16), beta_law(256, 16, 27)
     runs = [qe.failure_probability(*pair, 27, 0, seed=k, confidence=0.6) for k in range(30)]
@@ -46,6 +47,7 @@ def test_a_common_failure_costs_what_plain_trials_do():
     assert agrees(found, truth) and found.solves < 1.5 * (1 - truth) / (truth * 0.01)
 
 
+@pytest.mark.slow
 def test_two_points_follow_their_laws():
     pair = balls(1, 1, radius=0)
     assert agrees(qe.failure_probability(*pair, 8, 0.04), math.erf(0.04 / 2**0.5) ** 8)

@@ -16,6 +16,7 @@ def round_ellipsoids(sigma):
     return qe.Ellipsoid(AXIS * (sigma + 2), np.eye(8)), qe.Ball(0 * AXIS, 1)
 
 
+@pytest.mark.slow
 def test_sweep_resumes_and_replays(tmp_path):
     options = {**GRID, "sets": boxes, "delta": [1, 8], "eclipse": True, "out": tmp_path}
     qe.sweep(**options | {"trials": 5})
@@ -57,6 +58,7 @@ def test_bad_families(options, cause):
         qe.sweep(**GRID, **options)
 
 
+@pytest.mark.slow
 def test_sizing_agrees_with_the_exact_law():
     exact = qe.theory.linear_measurements(n=8, sigma=2, radii=(1, 1), eta=0.2)
     assert qe.min_measurements(*round_ellipsoids(2), delta=0, eta=0.2).estimate == exact

@@ -39,6 +39,7 @@ def test_more_rows_than_columns_agree_with_a_sweep():
     assert m > 8 and shares[0] < 0.8 < shares[1]
 
 
+@pytest.mark.slow
 def test_the_true_eclipse_needs_fewer_rows():
     pair, options = balls(32, 16), {"eta": 0.2}
     linear, margin = (qe.min_measurements(*pair, delta=delta, **options).m for delta in (0, 32))
