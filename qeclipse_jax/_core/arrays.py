@@ -145,10 +145,13 @@ def bisect(too_low: Callable[[Array], Array], low: Array, high: Array) -> Array:
     return lax.fori_loop(0, jnp.finfo(high.dtype).nmant + 3, halve, (low + zero, high + zero))[1]
 
 
-def when(needed: Array, compute: Callable[[], Tree], otherwise: Tree, inputs: Any) -> Tree:
-    """`lax.cond`, but under vmap too it is skipped unless some entry needs it."""
+def when(needed: Array, compute: Callable[[Array], Tree], otherwise: Tree, inputs: Any) -> Tree:
+    """`lax.cond`, but under vmap too it is skipped unless some entry needs it.
+
+    `compute` is given `needed`, and must use it, or XLA lifts its work out and always does it.
+    """
     start = varying((needed, otherwise), inputs)
-    return lax.while_loop(lambda s: s[0], lambda s: (~s[0], compute()), start)[1]
+    return lax.while_loop(lambda s: s[0], lambda s: (~s[0], compute(s[0])), start)[1]
 
 
 def varying(state: Tree, inputs: Any) -> Tree:

@@ -52,10 +52,10 @@ def settle(scene: Scene, lattice: Lattice, apart: Array, effort: Array) -> tuple
     budget = step_budget(effort, len(scene.phi), lattice.ends is not None)
     budget = jnp.where(settled == Reason.UNDECIDED.value, budget, 0)
 
-    def look() -> tuple[Array, Array]:
+    def look(needed: Array) -> tuple[Array, Array]:
         coupling = Coupling.of(scene.phi, jnp.linalg.norm(scene.phi, axis=1))
         remoteness = length(scene.origin[None] + centers) / radii
-        reason, unit = decide(lattice, coupling, remoteness, budget, effort.dtype)
+        reason, unit = decide(lattice, coupling, remoteness, budget * needed, effort.dtype)
         return reason, centers + radii[:, None] * unit
 
     return when(budget > 0, look, (settled, centers), (scene, lattice, budget))

@@ -5,7 +5,6 @@ Each is slower than the last and damped differently, and so ends in another loca
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -66,7 +65,8 @@ def search(
         anew = root, Plan(restart, _RESTART_STEPS * turn, damping)
         onward = s.node, Plan(s.dive, steps, jnp.asarray(_STIFFNESS, room.dtype))
         run = relax(lattice, coupling, room, *select(restart, anew, onward))
-        run = run._replace(pruned=when(run.pruned, partial(rules_out, run.node), run.pruned, run))
+        closed = when(run.pruned, lambda on: rules_out(select(on, run.node, root)), run.pruned, run)
+        run = run._replace(pruned=closed)
         node = select((restart | s.dive & ~leaf) & ~run.found, s.node, run.node)
 
         row = jnp.argmax(jnp.where(node.first < node.last, run.doubt, -1))

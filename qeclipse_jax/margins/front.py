@@ -82,8 +82,9 @@ def prove(solver: Solver, scene: Scene, limits: Limits) -> Solved:
     if not solver.retries or tol.dtype == jnp.float64:
         return first
 
-    def again() -> Solved:
-        second = attempt(Limits(tol.astype(float), limits.max_steps - first.steps, threshold))
+    def again(needed: Array) -> Solved:
+        left = jnp.where(needed, limits.max_steps - first.steps, 0)
+        second = attempt(Limits(tol.astype(float), left, threshold))
         gaps = [one.proof.upper - one.proof.lower for one in (first, second)]
         return select(gaps[1] < gaps[0], second, first)._replace(steps=first.steps + second.steps)
 

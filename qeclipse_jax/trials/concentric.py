@@ -122,7 +122,7 @@ class Concentric(NamedTuple):
         budget = step_budget(effort, m, cells.half is not None) * finite
         is_open = (reasons == Reason.UNDECIDED.value) & (budget > 0)
 
-        def search() -> Array:
+        def search(needed: Array) -> Array:
             coupling = Coupling.of(view.phi, view.norms)
 
             def search_next(state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -135,6 +135,7 @@ class Concentric(NamedTuple):
                 reason, _ = decide(lattice(sigma, delta), coupling, away, allowed, dtype)
                 return reasons.at[index].set(reason), is_open.at[index].set(False)
 
-            return lax.while_loop(lambda state: state[1].any(), search_next, (reasons, is_open))[0]
+            start = reasons, is_open & needed
+            return lax.while_loop(lambda state: state[1].any(), search_next, start)[0]
 
         return when(is_open.any(), search, reasons, is_open).reshape(apart.shape)

@@ -44,9 +44,12 @@ class Pairs(NamedTuple):
         phi = self._leading(size, m)
 
         def decide(sets: Any, case: tuple[Array, Array]) -> Array:
-            own = Quantiser(cells.dither * case[1] * self.dither[:size], case[1], cells.half)
-            known = jnp.int32(Reason.MARGIN.value)
-            return when(~case[0], lambda: any_eclipse(phi, own, sets, effort).reason, known, case)
+            def search(needed: Array) -> Array:
+                delta = jnp.where(needed, case[1], jnp.nan)  # which ends at once
+                own = Quantiser(cells.dither * delta * self.dither[:size], delta, cells.half)
+                return any_eclipse(phi, own, sets, effort).reason
+
+            return when(~case[0], search, jnp.int32(Reason.MARGIN.value), case)
 
         return self._each(
             lambda own: lax.map(partial(decide, own[0]), (own[1], cells.delta)), (self.sets, apart)

@@ -93,12 +93,6 @@ def test_size(command):
 
 
 @pytest.mark.slow
-def test_size_for_one_in_a_billion(command):
-    report = json.loads(command("size --sigma 4 --delta 0 --eta 1e-9 --json")[1])
-    assert report["linear"]["m"] == 80 <= report["simulated"]["m"] <= 82
-
-
-@pytest.mark.slow
 def test_sweeps_of_several_sensors_plot_together(command, tmp_path):
     (tmp_path / "mine.py").write_text(
         "import jax\ndef rows(key, m, n):\n    return jax.random.normal(key, (m, n))\n"

@@ -68,7 +68,8 @@ def estimates(oracle: Oracle) -> Iterator[Estimate]:
             fair, least = populations.fair, 0.004
             if tilting.serves(oracle.pair):
                 fair = partial(oracle.ask, steer=tilting.tilt(oracle, 0))
-                yield from plain.estimates(oracle, fair, 0.04)
+                if not oracle.surely_rare:
+                    yield from plain.estimates(oracle, fair, 0.04)
                 yield from tilting.estimates(oracle)
             yield from plain.estimates(oracle, fair, least)
             yield from splitting.estimates(populations)

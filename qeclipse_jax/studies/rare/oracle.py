@@ -50,6 +50,8 @@ class Oracle:
     budget: int
     floor: float  # a probability below this need only be bounded
     advance: Callable[[int], None]
+    surely_rare: bool = False  # so that no fair trials need come first
+    haste: int = 1  # divides the pilot trials, for an estimate that only steers
     solves: int = 0
     unresolved: int = 0
 

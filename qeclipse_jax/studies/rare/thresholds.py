@@ -44,15 +44,18 @@ class _Search:
         self.pair, self.goal, self.run, self.advance = pair, goal, run, advance
         self.oracles: list[Oracle] = []
 
-    def _oracle(self, m: int, delta: float, rel_error: float, confidence: float) -> Oracle:
+    def _oracle(
+        self, m: int, delta: float, rel_error: float, confidence: float, haste: int = 1
+    ) -> Oracle:
         seed = np.random.SeedSequence([self.run.seed, len(self.oracles)]).generate_state(1, "u8")
         run, floor = self.run._replace(seed=int(seed[0] >> 1)), self.goal.eta / 100
         limits = rel_error, confidence, MAX_SOLVES, floor
-        self.oracles.append(Oracle(self.pair.at(delta), m, delta, run, *limits, self.advance))
+        oracle = Oracle(self.pair.at(delta), m, delta, run, *limits, self.advance, True, haste)
+        self.oracles.append(oracle)
         return self.oracles[-1]
 
     def rough(self, m: int, delta: float) -> Estimate:
-        for found in estimates(self._oracle(m, delta, 0.3, 0.5)):
+        for found in estimates(self._oracle(m, delta, 0.3, 0.5, haste=2)):
             if found.method != "plain trials" or found.rel_error <= 0.3:
                 break
         return found._replace(value=max(found.value, self.goal.eta * 1e-30))
@@ -63,7 +66,7 @@ class _Search:
 
         def excess(x: float) -> float:
             known[x] = known.get(x) or self.rough(*axis.setting(x))
-            room = 0.5 if known[x].method == "subset simulation" else 0.85
+            room = 0.5 if known[x].method == "subset simulation" else 0.7
             return math.log(known[x].value / (room * self.goal.eta))
 
         bad = good = axis.start
@@ -93,13 +96,13 @@ class _Search:
         for test in range(_TESTS):
             # One side of an interval at this confidence errs with half of the rest.
             level = 1 - (1 - confidence) / 2**test
-            found = best_estimate(self._oracle(*axis.setting(x), 0.05 if cheap else 0.15, level))
+            found = best_estimate(self._oracle(*axis.setting(x), 0.1 if cheap else 0.15, level))
             if found.high <= eta:
                 spare = math.log(eta / found.value) / slope if found.value else 0
                 return x, max(x - spare // axis.grain * axis.grain, axis.boldest)
             if x == axis.safest:
                 break
-            step = min(math.log(found.high / (0.8 * eta)), 3) / slope
+            step = min(math.log(found.high / (0.7 * eta)), 3) / slope
             x = min(x + math.ceil(step / axis.grain) * axis.grain, axis.safest)
         return None, None
 

@@ -39,7 +39,7 @@ def _calibrated(oracle: Oracle) -> Tilt:
     low, high = 0.01, 80.0  # log(1 + strength)
     for _ in range(_ROUNDS):
         middle = math.sqrt(low * high)
-        found = oracle.ask(_SCOUTS, tilt(oracle, math.expm1(middle)), search=False)
+        found = oracle.ask(_SCOUTS // oracle.haste, tilt(oracle, math.expm1(middle)), search=False)
         low, high = (middle, high) if found.narrow.mean() < 0.5 else (low, middle)
     return tilt(oracle, math.expm1(math.sqrt(low * high)))
 
@@ -60,7 +60,7 @@ def _weights(found: Verdicts, which: np.ndarray) -> np.ndarray:
 def estimates(oracle: Oracle) -> Iterator[Estimate]:
     """None, if the tilt does not suit the event."""
     steer = _calibrated(oracle)
-    found = oracle.ask(_PILOT, steer)
+    found = oracle.ask(_PILOT // oracle.haste, steer)
     failed, narrow = (_weights(found, which) for which in (found.failed, found.narrow))
     if (blur := _blur(found)) > _MOST_BLUR or failed.sum() <= _LEAST_SHARE * narrow.sum():
         return
