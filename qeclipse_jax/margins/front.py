@@ -14,7 +14,7 @@ from .._core.wide import as_given, rounded, shifted
 from ..matrices import dense
 from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import check_set, lifted
-from .certify import Evidence, Proof, certify, set_evidence
+from .certify import Evidence, Proof, View, certify, set_evidence
 from .derivative import with_derivative
 from .result import Limits, Margin, voided
 from .scene import Scene
@@ -73,18 +73,19 @@ def prove(solver: Solver, scene: Scene, limits: Limits) -> Solved:
     threshold = None if threshold is None else scene.measured(threshold)
     limits = Limits(tol, jnp.where(scene.valid, steps, 0), threshold)
 
-    def attempt(limits: Limits) -> Solved:
+    def attempt(view: View, limits: Limits) -> Solved:
         weights, points, steps = solver.propose(view, lifts, limits)
         evidence, points = set_evidence(view, lifts, weights, points, tol.dtype)
         return Solved(certify(view, True, evidence, tol.dtype), evidence, points, steps)
 
-    first = attempt(limits)
+    first = attempt(view, limits)
     if not solver.retries or tol.dtype == jnp.float64:
         return first
 
     def again(needed: Array) -> Solved:
         left = jnp.where(needed, limits.max_steps - first.steps, 0)
-        second = attempt(Limits(tol.astype(float), left, threshold))
+        own = view._replace(phi=jnp.where(needed, view.phi, 0))
+        second = attempt(own, Limits(tol.astype(float), left, threshold))
         gaps = [one.proof.upper - one.proof.lower for one in (first, second)]
         return select(gaps[1] < gaps[0], second, first)._replace(steps=first.steps + second.steps)
 
