@@ -3,7 +3,7 @@
 import csv
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -100,8 +100,19 @@ class Dialect:
         with self._explained(path):
             return self._open(path, **options)
 
+    def _check_widths(self, path: Path, width: int) -> None:
+        """Before 3.1, pandas silently cuts a long row that starts a chunk."""
+        with path.open(encoding=self.encoding, newline="") as file:
+            rows = enumerate(_split(file, self.separator(path)), 1)
+            with suppress(csv.Error):
+                for number, row in islice(rows, self.skip_rows, None):
+                    if "".join(row[width:]).strip():
+                        raise pd.errors.ParserError(f"line {number} has {len(row)} fields")
+
     def chunks(self, path: Path, rows: int, **options: Any) -> Iterator[pd.DataFrame]:
         with self._explained(path):
+            if _OLDER:
+                self._check_widths(path, len(options["names"]))
             reader = self._open(path, chunksize=rows, **options)
         with reader:
             while True:
@@ -157,16 +168,17 @@ def _sniffed(lines: list[str]) -> list[str]:
     return []
 
 
+def _split(lines: Iterable[str], sep: str) -> Iterator[list[str]]:
+    if len(sep) > 1:
+        return map(str.split, lines)
+    return csv.reader(lines, delimiter=sep, skipinitialspace=True)
+
+
 def _rows(lines: list[str], sep: str) -> list[Row]:
     """Those that are not blank. No more are read after one that cannot be."""
     rows = []
     with suppress(csv.Error):
-        split = (
-            map(str.split, lines)
-            if len(sep) > 1
-            else csv.reader(lines, delimiter=sep, skipinitialspace=True)
-        )
-        for number, row in enumerate(split):
+        for number, row in enumerate(_split(lines, sep)):
             if len(row) > 1 or "".join(row).strip():
                 rows.append((number, [cell.strip() for cell in row]))
     return rows
