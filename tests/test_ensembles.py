@@ -85,6 +85,7 @@ def test_the_direction_matters_as_the_exact_law_says():
 
 
 @pytest.mark.parametrize("ensemble", ["circulant", uniform])
+@pytest.mark.slow
 def test_a_sweep_replays_resumes_and_is_the_grid(ensemble, tmp_path):
     grid = {"n": 6, "m": [3, 9], "sigma": [2, 8], "trials": 5, "ensemble": ensemble}
     ds, own = qe.sweep(**grid, out=tmp_path), ensemble if callable(ensemble) else None

@@ -26,6 +26,7 @@ def test_sweep_then_plot(command, tmp_path):
     assert "<svg" in (tmp_path / "there/sweep_fig2a_quantile0.1.svg").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_shards_then_assembly(command):
     assert [command(f"{SMALL} --shard {i}/2")[0] for i in (1, 0)] == [0, 0]
     assert "unfinished" in command("plot")[2]
@@ -68,6 +69,7 @@ def test_lists():
     assert numbers("", "2:7:x1.5", whole=True) == [2, 3, 4, 7]
 
 
+@pytest.mark.slow
 def test_bench(command, tmp_path):
     line = "bench --n 16 --m 4,8 --batch 2 --method dual --dtype float32 --seconds 0.01"
     status, out, _ = command(f"{line} --json")

@@ -103,6 +103,7 @@ def test_two_hosts(launcher, start, tmp_path):
     assert abs(qe.load(tmp_path / "0").tau - qe.sweep(**SETTINGS, trials=21).tau).max() < 2e-4
 
 
+@pytest.mark.slow
 def test_reference_grid_against_float64(start, tmp_path):
     grid = ["--n=256", "--m=2:256:x2", "--sigma=1:512:x2", "--seed=1"]
     for dtype in ("float32", "float64"):

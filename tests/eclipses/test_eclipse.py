@@ -90,6 +90,7 @@ def check_witness(emb, a, b, out):
         (7, 9, "float32"),
     ],
 )
+@pytest.mark.slow
 def test_against_brute_force(m, n, precision):
     tie = 2e-4 if precision == "float32" else 1e-6  # of a cell
     cases = draw_cases(3000, m, n, precision)

@@ -61,6 +61,7 @@ def test_against_brute_force(kinds):
 @pytest.mark.parametrize(
     "kinds", PAIRS if ROUNDS == 1 else list(combinations_with_replacement((*KINDS, "cube"), 2))
 )
+@pytest.mark.slow
 def test_verdicts_far_out_at_any_scale(kinds, dtype):
     if dtype == "float64" and kinds != ("ball", "ball") and ROUNDS == 1:
         pytest.skip("each pair takes seconds to compile; more rounds run them all")

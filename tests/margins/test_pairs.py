@@ -195,6 +195,7 @@ def test_subgradient(kinds):
 
 
 @pytest.mark.parametrize("kinds", [("box", "sparse"), ("cube", "hull")])
+@pytest.mark.slow
 def test_shard_map_with_a_bad_entry(kinds):
     rng = np.random.default_rng(6)
     phi, a, b = stack([pair_problem(kinds, rng, 12, 24, 6) for _ in range(4)])

@@ -27,6 +27,7 @@ def sharded(function):
 
 
 @pytest.mark.parametrize("method", ["dual", "subgradient"])
+@pytest.mark.slow
 def test_vmap_scan_and_shard_map(method, dtype):
     def tau(phi, ball=BALL):
         return qe.margin(phi, ball, method=method).tau
@@ -106,6 +107,7 @@ def test_grid_under_vmap_and_shard_map(vectorize):
     np.testing.assert_allclose(result, [grid(key).tau for key in keys], atol=2e-4)
 
 
+@pytest.mark.slow
 def test_grid_derivatives(x64):
     total = jax.jit(lambda *sizes: grid(jax.random.key(0), *sizes, tol=1e-13).tau.sum())
     sizes = jnp.array([1.0, 6.0]), jnp.array([1.0, 0.5])

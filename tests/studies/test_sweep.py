@@ -47,6 +47,7 @@ def test_statistics_follow_from_the_entries():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_layout_changes_nothing(small, change):
     with jax.default_prng_impl("rbg"), jax.threefry_partitionable(False):
         other = qe.sweep(**SMALL | change)
@@ -81,6 +82,7 @@ def test_subgradient(small):
     [{}, {"sampler": "reduced"}, {"sampler": "reduced", "n": 10**9, "sigma": [1e5, 8]}],
     ids=str,
 )
+@pytest.mark.slow
 def test_replay(options, dtype):
     ds = qe.sweep(**SMALL | options, radii=(0.5, 1), dtype=dtype)
     for m, trial in ((8, 7), (20, 0)):
