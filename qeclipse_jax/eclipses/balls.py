@@ -1,7 +1,5 @@
 """One eclipse of two balls. The search steers in the result's dtype, and float64 checks it."""
 
-from functools import partial
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -9,7 +7,7 @@ from jax import Array
 from .._core.arrays import dot, when
 from ..margins.certify import length, rounding
 from ..margins.scene import Scene
-from .bound import Coupling, rules_out
+from .bound import Coupling
 from .lattice import Lattice
 from .tree import search
 from .verdict import Reason, first_reason
@@ -31,8 +29,7 @@ def decide(
     cells = jnp.stack(lattice.common_cells())
     # The search numbers the cells in its own dtype, which must tell neighbours apart.
     budget = jnp.where((jnp.abs(cells) < 1 / eps).all(), budget, 0)
-    steering = lattice.narrowed(dtype), coupling.narrowed(dtype), room.astype(dtype)
-    outcome = search(*steering, cells.astype(dtype), budget, partial(rules_out, lattice, coupling))
+    outcome = search(lattice, coupling, room.astype(dtype), cells.astype(dtype), budget)
 
     unit = dot(outcome.w.astype(float), phi)
     unit *= jnp.fmin(room / length(unit), 1)[:, None]

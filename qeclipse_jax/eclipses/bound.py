@@ -1,9 +1,9 @@
 """The proof, in float64, that two balls share no cell of a box of cells.
 
 Class i sits at its centre plus rᵢuᵢ. Let e = Φ̂u be the shift along the unit rows Φ̂, and C = Φ̂Φ̂ᵀ.
-If ρ·λ_max(C) <= 1, then |u|² − ρ|e|² is convex, and its tangent at u = Φ̂ᵀw gives, for any w,
+If diag(1/ρ) ⪰ C, then |u|² − Σⱼ ρⱼeⱼ² is convex, and its tangent at u = Φ̂ᵀw gives, for any w,
 
-    |u|² >= wᵀCw − |w|²/ρ + ρ·Σⱼ (eⱼ − aⱼ)²,      where a = Cw − w/ρ.
+    |u|² >= wᵀCw − Σⱼ wⱼ²/ρⱼ + Σⱼ ρⱼ(eⱼ − aⱼ)²,      where a = Cw − w/ρ.
 
 The sum splits by rows, so its least value over all the cells of the box is found row by row. If the
 right side, averaged over the classes with any weights θ, then exceeds 1, no cell is shared.
@@ -34,34 +34,44 @@ class Node(NamedTuple):
 
 class Coupling(NamedTuple):
     rows: Rows  # Φ̂ and C
-    bound: Array  # 1/ρ
+    bound: Array  # 1/ρ for each row, at least 1
 
     @classmethod
     def of(cls, phi: Array, norms: Array) -> "Coupling":
-        """Raise an estimate of λ_max until a Cholesky factor of λI − C proves it."""
         rows = Rows.of(phi * jnp.where(norms > 0, 1 / norms, 0)[:, None])
-        # For a tall Φ, the small Gram matrix has the same norm.
-        matrix = dot(rows.phi.T, rows.phi) if rows.gram is None else rows.gram
-
-        def power_step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            image = dot(state[0], matrix)
-            growth = jnp.sqrt(jnp.sum(image * image))
-            return image / growth, growth
-
-        def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            bound = 1.05 * state[0]
-            factor = lax.linalg.cholesky(bound * jnp.eye(len(matrix)) - matrix)
-            return bound, jnp.isfinite(factor).all() | ~jnp.isfinite(bound)
-
-        start = jnp.diagonal(matrix) * jnp.cos(jnp.arange(len(matrix), dtype=float))
-        _, estimate = lax.fori_loop(0, 20, power_step, (start, 0 * start[0]))
-        first = jnp.fmax(estimate, 1), estimate < 0
-        bound, _ = lax.while_loop(lambda state: ~state[1], attempt, first)
-        # The factor is exact for a matrix that differs by a share θ of the diagonal in each entry.
-        return cls(rows, bound * (1 + 2 * len(phi) * rounding(phi.shape)))
+        return cls(rows, least_bound(rows, jnp.ones_like(norms)))
 
     def narrowed(self, dtype: np.dtype) -> "Coupling":
         return jax.tree.map(lambda x: x.astype(dtype), self)
+
+
+def least_bound(rows: Rows, scale: Array) -> Array:
+    """1/ρ for ρ in proportion to `scale`², which lies in (0, 1].
+
+    An estimate of the largest eigenvalue is raised until a Cholesky factor proves it.
+    """
+    if rows.gram is None:  # for a tall Φ, the small Gram matrix has the same norm
+        scaled = scale[:, None] * rows.phi
+        matrix = dot(scaled.T, scaled)
+    else:
+        matrix = scale[:, None] * rows.gram * scale[None]
+
+    def power_step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        image = dot(state[0], matrix)
+        growth = jnp.sqrt(jnp.sum(image * image))
+        return image / growth, growth
+
+    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        bound = 1.05 * state[0]
+        factor = lax.linalg.cholesky(bound * jnp.eye(len(matrix)) - matrix)
+        return bound, jnp.isfinite(factor).all() | ~jnp.isfinite(bound)
+
+    start = jnp.diagonal(matrix) * jnp.cos(jnp.arange(len(matrix), dtype=float))
+    _, estimate = lax.fori_loop(0, 20, power_step, (start, 0 * start[0]))
+    first = jnp.fmax(estimate, 1), estimate < 0
+    bound, _ = lax.while_loop(lambda state: ~state[1], attempt, first)
+    # The factor is exact for a matrix that differs by a share θ of the diagonal in each entry.
+    return bound * (1 + 2 * len(scale) * rounding(rows.phi.shape)) / scale**2
 
 
 def cheapest_cell(point: Array, pull: Array) -> Array:
@@ -71,11 +81,12 @@ def cheapest_cell(point: Array, pull: Array) -> Array:
 
 def rules_out(lattice: Lattice, coupling: Coupling, node: Node) -> Array:
     first, last, _, w, balance = (x.astype(float) for x in node)
-    bound, error = coupling.bound, rounding(coupling.rows.phi.shape)
+    bound, error = coupling.bound[None], rounding(coupling.rows.phi.shape)
     theta = jax.nn.sigmoid(jnp.stack([balance, -balance]))[:, None]
     theta /= jnp.sum(theta)
     image, total = coupling.rows.gram_product(w), jnp.sum(jnp.abs(w), axis=1, keepdims=True)
-    tangent = jnp.sum(w * (image - w * bound), axis=1, keepdims=True) - 2 * error * bound * total**2
+    tangent = jnp.sum(w * (image - w * bound), axis=1, keepdims=True)
+    tangent -= 2 * error * bound.max() * total**2
 
     # A reach that is one guard longer is never zero, and moves a point by at most one more guard.
     reach = lattice.reach + lattice.guard
@@ -91,5 +102,5 @@ def rules_out(lattice: Lattice, coupling: Coupling, node: Node) -> Array:
     under, over = jnp.where(no_floor, 0, -within), jnp.where(no_roof, 0, within - 1)
     distance = jnp.maximum(jnp.maximum(under, over) - slack[None], 0)
     cost = jnp.min(jnp.sum(price[None] * distance**2, axis=1), axis=0)
-    cost = jnp.sum(jnp.where((slack < 0.25).all(axis=0), cost, 0))
-    return jnp.sum(theta * tangent) + (1 - 4 * error) * cost / bound > 1 + 4 * error
+    cost = jnp.sum(jnp.where((slack < 0.25).all(axis=0), cost / coupling.bound, 0))
+    return jnp.sum(theta * tangent) + (1 - 4 * error) * cost > 1 + 4 * error

@@ -1,7 +1,9 @@
 """One iteration that both raises the bound of `bound.py` on a box of cells, and looks for a cell.
 
 The bound holds for any w and θ, and the iteration ascends in both. A row that is torn between two
-cells takes a blend of them, and is the one to branch on. It only proposes, so it may round freely.
+cells takes a blend of them, and is the one to branch on. Each blend starts from an anchor that
+trails it, without which the blends and w would circle each other and the bound would not rise. The
+iteration only proposes, so it may round freely.
 
 A dive runs the same steps with ρ rising until a row can hardly change its cell. The blends
 then settle on whole cells at a local optimum, and aiming a little inside them gives a witness.
@@ -17,8 +19,10 @@ from .bound import Coupling, Node, cheapest_cell
 from .lattice import Lattice
 
 # Measured on Gaussian rows. They change how soon an answer comes, never whether it is right.
-_FLIP_COST = 9.0  # ρ at the end of a dive
-_TILT = 0.3  # the step in log(θ₁/θ₂)
+_FLIP_COST = 7.0  # ρ at the end of a dive
+_TILT = 0.2  # the step in log(θ₁/θ₂)
+_ANCHOR = 0.5  # the share of a blend's move that outlasts the step
+_MOST_MOMENTUM = 0.8
 
 
 class Run(NamedTuple):
@@ -91,7 +95,7 @@ def relax(lattice: Lattice, coupling: Coupling, room: Array, node: Node, plan: P
         inset = jnp.where(dive, inset, -lattice.guard)
 
         # The cost is convex in the cell, so the best is one of two around its continuous minimum.
-        aim = image - w / rho
+        aim = image - w / rho[None]
         point = lattice.position + reach * aim
         pull = 1 / (1 + theta[1] / (theta[0] * share))
         middle = cheapest_cell(point, pull)
@@ -103,7 +107,7 @@ def relax(lattice: Lattice, coupling: Coupling, room: Array, node: Node, plan: P
             floor = jnp.where(no_floor, aim, (edge + inset) * per_cell)
             roof = jnp.where(no_roof, jnp.inf, (edge + 1 - inset) * per_cell)
             move = jnp.clip(aim, floor, roof) - image
-            cost = move * (2 * w + rho * move)
+            cost = move * (2 * w + rho[None] * move)
             return move, theta[0] * cost[0] + theta[1] * cost[1]
 
         options = [(cell, *enter(cell)) for cell in (below, above)]
@@ -114,9 +118,10 @@ def relax(lattice: Lattice, coupling: Coupling, room: Array, node: Node, plan: P
         span = jnp.maximum(above - below, 1)
         jump = theta[0] * (up[0] - down[0]) ** 2 + theta[1] * (up[1] - down[1]) ** 2
         drift = (down_cost - up_cost) / (stiffness * rho * jump + jnp.finfo(dtype).tiny)
-        blend = jnp.clip((s.run.node.cell - below) / span, 0, 1)
-        blend = jnp.clip(blend + drift, 0, (above - below) / span)
-        ascent = safe * (down + blend[None] * (up - down))
+        anchor = jnp.clip((s.run.node.cell - below) / span, 0, (above - below) / span)
+        blend = jnp.clip(anchor + drift, 0, (above - below) / span)
+        anchor += _ANCHOR * (blend - anchor)
+        ascent = safe[None] * (down + blend[None] * (up - down))
 
         best = jnp.abs(jnp.where((down_cost < up_cost)[None], down, up))
         own = w * image
@@ -127,11 +132,11 @@ def relax(lattice: Lattice, coupling: Coupling, room: Array, node: Node, plan: P
             jnp.abs(w[0]),
             jnp.abs(w[1]),
             jnp.minimum(down_cost, up_cost),
-            jnp.sqrt(theta[0]) * best[0] + jnp.sqrt(theta[1]) * best[1],
+            rho * (jnp.sqrt(theta[0]) * best[0] + jnp.sqrt(theta[1]) * best[1]),
             onward[0] + onward[1],
         )
         size, weight = jnp.stack([size0, size1]), jnp.stack([weight0, weight1])
-        rounding = 8 * eps * (1 + (jnp.sum(jnp.sqrt(theta) * weight) + rho * strain) ** 2)
+        rounding = 8 * eps * (1 + (jnp.sum(jnp.sqrt(theta) * weight) + strain) ** 2)
         pruned = ~dive & (jnp.sum(theta * size) + cost - rounding > 1)
 
         fit = jnp.minimum(1, room * lax.rsqrt(jnp.maximum(size, 0) + 2 * eps * weight**2))
@@ -140,14 +145,15 @@ def relax(lattice: Lattice, coupling: Coupling, room: Array, node: Node, plan: P
         found = lattice.share_a_cell(fit * image * lattice.reach, slack)
 
         streak = jnp.where(onward_sum < 0, 0, s.streak + 1)
-        ahead = w + ascent + streak / (streak + 3) * (w + ascent - s.previous)
+        momentum = jnp.minimum(streak / (streak + 3), _MOST_MOMENTUM)
+        ahead = w + ascent + momentum * (w + ascent - s.previous)
         tilt = _TILT * (size[0] - size[1]) / jnp.maximum(jnp.max(size), 0.1)
         balance = jnp.clip(s.run.node.balance + tilt, -16, 16)
         # Spend about half of the unused radius on depth: |u|² grows by 2|w|₁ for each unit of it.
         wanted = s.inset / 2 + (1 - size) / (4 * weight + 1) + eps * weight
         kept = select(pruned, (w, s.run.node.balance), (jnp.where(found, fit * w, ahead), balance))
-        after = Node(first, last, below + blend * span, *kept)
-        doubt = (blend * (1 - blend)) * jump
+        after = Node(first, last, below + anchor * span, *kept)
+        doubt = anchor * (1 - anchor) * jump
         cut = below + jnp.floor((span - 1) / 2)
         run = Run(after, pruned, found, jnp.max(size), cut, doubt, s.run.steps + 1)
         return _State(run, w + ascent, streak, jnp.clip(wanted, 0, deepest))

@@ -2,9 +2,12 @@
 
 A witness may lie far from the branch in hand, so a third of the steps go to dives from the root.
 Each is slower than the last and damped differently, and so ends in another local optimum.
+
+The bound gains only on rows that are torn between cells, and ρ can be larger on those if it is
+smaller on the others. So the search runs in stages of doubling length, and reweighs between them.
 """
 
-from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,15 +15,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import select, varying, when
-from .bound import Coupling, Node
+from .bound import Coupling, Node, least_bound, rules_out
 from .lattice import Lattice
 from .relax import Plan, relax
 
 _DEPTH = 96
 _ROOT_STEPS, _NODE_STEPS, _DIVE_STEPS = 24, 6, 40
 _DIVE_EVERY = 16  # branchings
-_RESTART_STEPS = 160  # more in each dive from the root than in the last
-_STIFFNESS = 4.0
+_RESTART_STEPS = 120  # more in each dive from the root than in the last
+_STIFFNESS, _DIVE_STIFFNESS = 2.0, 1.0
+_STAGE_STEPS = 100
+_TORN = 0.2  # rows with this share of the greatest doubt get the greatest ρ,
+_LEAST_RHO = 0.15  # and no row gets less than this share of it
 _LEAF_ROUNDS = 8  # of doubling length, after which a single cell counts as a tie
 
 
@@ -43,29 +49,40 @@ class _State(NamedTuple):
     branchings: Array
     steps: Array
     restarts: Array
+    doubt: Array  # summed over the boxes so far
+
+
+def _reweighed(coupling: Coupling, doubt: Array, needed: Array) -> Array:
+    share = jnp.fmin(jnp.sqrt(doubt / (_TORN * doubt.max())), 1)
+    share = jnp.where(needed, jnp.maximum(share, _LEAST_RHO), 1)
+    return least_bound(coupling.rows, jnp.sqrt(share).astype(float))
 
 
 def search(
-    lattice: Lattice,
-    coupling: Coupling,
-    room: Array,
-    cells: Array,
-    budget: Array,
-    rules_out: Callable[[Node], Array],
+    lattice: Lattice, coupling: Coupling, room: Array, cells: Array, budget: Array
 ) -> Outcome:
-    """Search the box from `cells[0]` to `cells[1]`. A part closes only if `rules_out` agrees."""
+    """Search the box from `cells[0]` to `cells[1]`, steering in their dtype.
 
-    def advance(s: _State) -> _State:
+    A part closes only if `rules_out` agrees, in float64.
+    """
+    steering, narrow = lattice.narrowed(room.dtype), coupling.narrowed(room.dtype)
+
+    def advance(coupling: Coupling, s: _State) -> _State:
         steps = jnp.where(s.dive, _DIVE_STEPS, jnp.where(s.steps == 0, _ROOT_STEPS, _NODE_STEPS))
         leaf = (s.node.first == s.node.last).all()
         steps = jnp.where(leaf, _DIVE_STEPS << s.rounds, steps)
         turn = s.restarts + 1
-        restart = s.steps >= _RESTART_STEPS * (3 * turn * s.restarts + 1) // 2
-        damping = _STIFFNESS * 2 ** (1 + 1.5 * jnp.sin(2.4 * turn.astype(room.dtype)))
+        restart = s.steps >= _RESTART_STEPS * (3 * turn * s.restarts + 2) // 2
+        damping = _DIVE_STIFFNESS * 2 ** (1 + jnp.sin(2.4 * turn.astype(room.dtype)))
         anew = root, Plan(restart, _RESTART_STEPS * turn, damping)
-        onward = s.node, Plan(s.dive, steps, jnp.asarray(_STIFFNESS, room.dtype))
-        run = relax(lattice, coupling, room, *select(restart, anew, onward))
-        closed = when(run.pruned, lambda on: rules_out(select(on, run.node, root)), run.pruned, run)
+        onward = (
+            s.node,
+            Plan(s.dive, steps, jnp.where(s.dive, _DIVE_STIFFNESS, _STIFFNESS).astype(room.dtype)),
+        )
+        guide = narrow._replace(bound=coupling.bound.astype(room.dtype))
+        run = relax(steering, guide, room, *select(restart, anew, onward))
+        check = partial(rules_out, lattice, coupling)
+        closed = when(run.pruned, lambda on: check(select(on, run.node, root)), run.pruned, run)
         run = run._replace(pruned=closed)
         node = select((restart | s.dive & ~leaf) & ~run.found, s.node, run.node)
 
@@ -96,15 +113,24 @@ def search(
             branchings=s.branchings + branch,
             steps=s.steps + run.steps,
             restarts=s.restarts + restart,
+            doubt=s.doubt + jnp.where(restart | s.dive, 0, run.doubt),
         )
 
     def running(s: _State) -> Array:
         return (s.depth >= 0) & ~s.found & (s.steps < budget)
 
+    def stage(state: tuple[Array, _State]) -> tuple[Array, _State]:
+        bound, s = state
+        begun, length = s.steps, jnp.where(s.steps > 0, s.steps + _STAGE_STEPS, 1)
+        onward = partial(advance, coupling._replace(bound=bound))
+        s = lax.while_loop(lambda s: running(s) & (s.steps - begun < length), onward, s)
+        return when(running(s), partial(_reweighed, coupling, s.doubt), bound, s), s
+
     zero, count, no = jnp.zeros((), room.dtype), jnp.int32(0), jnp.array(False)
-    middle = lattice.position.mean(axis=0) - 0.5
-    root = Node(cells[0], cells[1], middle, jnp.zeros_like(lattice.position), zero)
+    middle = steering.position.mean(axis=0) - 0.5
+    root = Node(cells[0], cells[1], middle, jnp.zeros_like(steering.position), zero)
     waiting = jax.tree.map(lambda x: jnp.broadcast_to(x, (_DEPTH + 1, *x.shape)), root)
-    start = _State(root, waiting, count, no, count, no, no, count, count, count)
-    end = lax.while_loop(running, advance, varying(start, (lattice, coupling, room, budget)))
+    start = _State(root, waiting, count, no, count, no, no, count, count, count, 0 * middle)
+    first = varying((coupling.bound, start), (lattice, coupling, room, budget))
+    _, end = lax.while_loop(lambda state: running(state[1]), stage, first)
     return Outcome((end.depth < 0) & ~end.dropped, end.found, end.node.w, end.branchings, end.steps)
