@@ -13,10 +13,10 @@ from .tree import search
 from .verdict import Reason, first_reason
 
 
-def step_budget(effort: Array, m: Array | int, finite_range: bool) -> Array:
-    """Steps cost more as m grows, so fewer are allowed. End cells leave more to branch on."""
-    effort *= 8 if finite_range else 4
-    return jnp.minimum(effort * jnp.maximum(2**18 / (m + 8), 1000), 2**30).astype(jnp.int32)
+def step_budget(effort: Array, m: Array | int) -> Array:
+    """A step costs about m², beyond a fixed part, so fewer are allowed as m grows."""
+    steps = jnp.maximum(2**28 / (jnp.square(1.0 * m) + 2**12), 4000)
+    return jnp.minimum(effort * steps, 2**30).astype(jnp.int32)
 
 
 def decide(
@@ -46,7 +46,7 @@ def settle(scene: Scene, lattice: Lattice, apart: Array, effort: Array) -> tuple
     centers = jnp.stack([lift.center for lift in scene.lifts])
     radii = jnp.stack([lift.axes[0] for lift in scene.lifts])
     settled = lattice.screen(apart, lattice.share_a_cell())
-    budget = step_budget(effort, len(scene.phi), lattice.ends is not None)
+    budget = step_budget(effort, len(scene.phi))
     budget = jnp.where(settled == Reason.UNDECIDED.value, budget, 0)
 
     def look(needed: Array) -> tuple[Array, Array]:

@@ -75,10 +75,8 @@ def search(
         restart = s.steps >= _RESTART_STEPS * (3 * turn * s.restarts + 2) // 2
         damping = _DIVE_STIFFNESS * 2 ** (1 + jnp.sin(2.4 * turn.astype(room.dtype)))
         anew = root, Plan(restart, _RESTART_STEPS * turn, damping)
-        onward = (
-            s.node,
-            Plan(s.dive, steps, jnp.where(s.dive, _DIVE_STIFFNESS, _STIFFNESS).astype(room.dtype)),
-        )
+        stiffness = jnp.where(s.dive, _DIVE_STIFFNESS, _STIFFNESS).astype(room.dtype)
+        onward = s.node, Plan(s.dive, steps, stiffness)
         guide = narrow._replace(bound=coupling.bound.astype(room.dtype))
         run = relax(steering, guide, room, *select(restart, anew, onward))
         check = partial(rules_out, lattice, coupling)

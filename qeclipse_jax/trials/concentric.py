@@ -119,7 +119,7 @@ class Concentric(NamedTuple):
 
         reasons = lax.map(screen, (*cases, apart.ravel()), batch_size=min(apart.size, 64))
         reasons = jnp.where(finite, reasons, Reason.UNDECIDED.value)
-        budget = step_budget(effort, m, cells.half is not None) * finite
+        budget = step_budget(effort, m) * finite
         is_open = (reasons == Reason.UNDECIDED.value) & (budget > 0)
 
         def search(needed: Array) -> Array:

@@ -10,7 +10,7 @@ from oracles import exact_codes, wide
 from scipy import sparse, stats
 
 import qeclipse_jax as qe
-from qeclipse_jax.eclipses.bound import Coupling, Node, rules_out
+from qeclipse_jax.eclipses.bound import Coupling, Node, least_bound, rules_out
 from qeclipse_jax.eclipses.lattice import Lattice
 
 OPTIMISED = True
@@ -151,9 +151,11 @@ def test_rounding_only_ever_gives_undecided():
     assert qe.eclipse(flat, qe.Ball([3.0], 1.0), qe.Ball([9.0], 1.0)).collided
 
 
-def test_a_box_is_ruled_out_only_if_it_is_out_of_reach(x64):
+@pytest.mark.parametrize("scale", [(1.0, 1.0), (0.4, 1.0), (1.0, 0.4)])
+def test_a_box_is_ruled_out_only_if_it_is_out_of_reach(x64, scale):
     """Whatever the search proposes. A radius of one cell reaches cell 0 from 2, not from 2.01."""
     rng, coupling = np.random.default_rng(0), Coupling.of(jnp.eye(2), jnp.ones(2))
+    coupling = coupling._replace(bound=least_bound(coupling.rows, jnp.array(scale)))
     w = rng.standard_normal((4000, 2, 2)) * 10 ** rng.uniform(-3, 1, (4000, 2, 2))
     w[:8, 0, 0], w[-1] = (-1, -1, -1, -1, np.inf, np.nan, 1e200, -1e200), [[-1, 0], [0, 0]]
     balance = np.r_[rng.uniform(-20, 20, 3999), 16]
@@ -162,6 +164,24 @@ def test_a_box_is_ruled_out_only_if_it_is_out_of_reach(x64):
         position, guard = jnp.array([[start, 0.5], [0.5, 0.5]]), jnp.full((2, 2), 1e-15)
         lattice = Lattice(position, jnp.ones((2, 2)), guard, guard, None)
         assert jax.vmap(partial(rules_out, lattice, coupling))(nodes).any() == beyond
+
+
+@pytest.mark.parametrize("n", [3, 40])
+def test_the_weighted_bound_dominates_the_rows(x64, n):
+    """And is nearly the least that does, for a tall Φ too, and for rows that nearly agree."""
+    rng, least = np.random.default_rng(0), jax.jit(least_bound)
+    for shift in (0, 0, 0, 1, 100):
+        phi, scale = rng.standard_normal((24, n)) + shift, np.r_[1, rng.uniform(0.3, 1, 23)]
+        rows = Coupling.of(phi, np.linalg.norm(phi, axis=1)).rows
+        weighted = np.array(rows.phi) / np.sqrt(least(rows, scale))[:, None]
+        assert 0.9 < np.linalg.norm(weighted, 2) ** 2 < 1
+
+
+def test_a_bound_that_needs_many_torn_rows_is_found():
+    """These margins are just under δ, and only the lattice keeps the classes apart."""
+    ds = qe.sweep(m=106, sigma=2, delta=1, eclipse=True, trials=200, seed=3)
+    near = (ds.tau > 0.955) & (ds.upper < 1)
+    assert near.sum() >= 5 and (ds.separated | ~near).all()
 
 
 def test_effort_only_adds_verdicts():
