@@ -239,7 +239,25 @@ def test_large_problems_under_nested_transforms():
 
 
 @pytest.mark.slow
-def test_large_problems_together_as_on_an_accelerator(monkeypatch):
+@pytest.mark.parametrize("matrices_first", [False, True])
+def test_large_balls_over_matrices_and_radii(matrices_first):
+    """A CPU takes the matrices in turn, and the balls under each one together."""
+    phi, a, b = pair_problem(("ball", "ball"), np.random.default_rng(9), 32, LARGE // 32, 9)
+    phis, radii = np.stack([phi, phi[::-1] / 2]), np.array([0, 0.5, 1], "float32")
+    axes = ((0, None), (None, 0)) if matrices_first else ((None, 0), (0, None))
+    inner = jax.vmap(lambda phi, radius: qe.margin(phi, qe.Ball(a.center, radius), b), axes[1])
+    results = jax.device_get(
+        jax.jit(jax.vmap(inner, axes[0], int(not matrices_first)))(phis, radii)
+    )
+    assert results.converged.all() and results.tau.all()
+    for i, j in np.ndindex(2, 3):
+        result = jax.tree.map(lambda x, at=(i, j): x[at], results)
+        check(phis[i], qe.Ball(a.center, radii[j]), b, result)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["ball", "box"])
+def test_large_problems_together_as_on_an_accelerator(monkeypatch, kind):
     taken = []
 
     def other_platform(*, cpu, default):
@@ -247,7 +265,7 @@ def test_large_problems_together_as_on_an_accelerator(monkeypatch):
         return default()
 
     monkeypatch.setattr(jax.lax, "platform_dependent", other_platform)
-    phi, a, b = pair_problem(("box", "box"), np.random.default_rng(8), 33, LARGE // 32, 9)
+    phi, a, b = pair_problem((kind, kind), np.random.default_rng(8), 33, LARGE // 32, 9)
     phis = np.stack([phi, phi[::-1] / 2, 3 * phi])
     results = jax.device_get(jax.jit(jax.vmap(qe.margin, (0, None, None)))(phis, a, b))
     assert taken and results.converged.all() and results.tau.all()

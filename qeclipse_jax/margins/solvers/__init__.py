@@ -25,7 +25,7 @@ class Solver(NamedTuple):
     method: Callable[[View, Sequence[Lift], Limits], Proposal]  # in float64, inside `wide`
     takes: Callable[[type[LiftedSet]], bool] = lambda kind: True
     max_steps: int = 20_000  # unless the caller says
-    batches_itself: bool = False  # under vmap
+    shares_phi: bool = False  # under vmap, problems with one Φ gain by stepping together
     retries: bool = False  # in float64, where float32 leaves the gap open, as it does for thin sets
 
     def limits(self, dtype: np.dtype, tol: Any = None, max_steps: Any = None) -> Limits:
@@ -40,8 +40,7 @@ class Solver(NamedTuple):
 
     def kernel(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
         """`function(solver, ...)` inside `wide`, batched as suits this solver."""
-        function = partial(function, self)
-        return wide(function if self.batches_itself else in_turn_on_cpu(function))
+        return wide(in_turn_on_cpu(partial(function, self), self.shares_phi))
 
     def propose(self, view: View, lifts: Sequence[Lift], limits: Limits) -> Proposal:
         """Two sets of one shape, such as balls, go to the method as their one sum."""
@@ -56,7 +55,7 @@ class Solver(NamedTuple):
 
 # "auto" is the first that takes the sets.
 SOLVERS = {
-    "dual": Solver(balls.propose, lambda kind: kind is Ball, batches_itself=True),
+    "dual": Solver(balls.propose, lambda kind: kind is Ball, shares_phi=True),
     "interior": Solver(
         in_working_precision(interior.solve), lambda kind: kind.BARRIER, retries=True
     ),
