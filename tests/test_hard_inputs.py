@@ -86,6 +86,7 @@ def test_a_centre_that_phi_does_not_see():
         (qe.Ball([1e4 + 5e-4], 3e-4), qe.Ball([1e4 + 4.8e-4], 3e-4)),
     ],
 )
+@pytest.mark.slow
 def test_classes_that_meet_far_out_are_never_separated(a, b):
     assert not qe.eclipse(qe.Embedding([[1]], [0], 1e-4), a, b).separated
 

@@ -101,6 +101,7 @@ def test_a_fill_value_costs_only_its_own_row(fill, options):
     np.testing.assert_array_equal(cert.encode(x), rest.encode(x))
 
 
+@pytest.mark.slow
 def test_many_small_classes():
     rng, y = np.random.default_rng(0), np.arange(60) // 2
     x = 30 * rng.standard_normal((30, 5))[y] + rng.standard_normal((60, 5))

@@ -13,6 +13,7 @@ from qeclipse_jax.sklearn import NotCertifiedWarning, SignatureClassifier
 
 @pytest.mark.filterwarnings("ignore::qeclipse_jax.sklearn.NotCertifiedWarning")
 @parametrize_with_checks([SignatureClassifier()])
+@pytest.mark.slow
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -20,7 +21,7 @@ def test_estimator_checks(estimator, check):
 @pytest.mark.parametrize(
     ("name", "bits", "least"),
     [
-        ("digits", 32, 0.96),
+        pytest.param("digits", 32, 0.96, marks=pytest.mark.slow),
         ("digits", 64, 0.97),
         ("wine", 8, 0.96),
         ("iris", 8, 0.94),
@@ -48,6 +49,7 @@ def test_frames_pipelines_searches_and_pickles():
     assert search.fit(x, y).best_params_["pca__n_components"] == 13
 
 
+@pytest.mark.slow
 def test_where_it_cannot_certify_it_warns_and_predicts():
     y = np.arange(400) % 2
     x = np.random.default_rng(0).standard_normal((400, 2)) + y[:, None]

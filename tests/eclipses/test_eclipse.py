@@ -114,6 +114,7 @@ def test_against_brute_force(m, n, precision):
         assert {qe.Reason.ROW, qe.Reason.BOUND, qe.Reason.BRANCHING} <= set(outs.reason.tolist())
 
 
+@pytest.mark.slow
 def test_two_points_follow_the_product_formula():
     rng = np.random.default_rng(0)
     phi, c, delta = rng.standard_normal((5, 3)), np.array([0.3, -0.2, 0.1]), 2.0
@@ -177,6 +178,7 @@ def test_the_weighted_bound_dominates_the_rows(x64, n):
         assert 0.9 < np.linalg.norm(weighted, 2) ** 2 < 1
 
 
+@pytest.mark.slow
 def test_a_bound_that_needs_many_torn_rows_is_found():
     """These margins are just under δ, and only the lattice keeps the classes apart."""
     ds = qe.sweep(m=106, sigma=2, delta=1, eclipse=True, trials=200, seed=3)

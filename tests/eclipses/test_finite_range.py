@@ -31,7 +31,11 @@ def depth_in_best_cell(emb, a, b):
 
 @pytest.mark.parametrize(
     ("kind", "bits", "m", "most_undecided"),
-    [("ball", 1, 4, 0), ("ball", 2, 3, 0), pytest.param("box", 2, 3, 6, marks=pytest.mark.slow)],
+    [
+        ("ball", 1, 4, 0),
+        pytest.param("ball", 2, 3, 0, marks=pytest.mark.slow),
+        pytest.param("box", 2, 3, 6, marks=pytest.mark.slow),
+    ],
 )
 def test_verdicts_agree_with_brute_force(kind, bits, m, most_undecided):
     rng, verdicts = np.random.default_rng(bits), []
@@ -63,6 +67,7 @@ def test_a_wide_margin_does_not_separate_beyond_the_range():
     assert len(jax.tree.leaves(emb)) == 3
 
 
+@pytest.mark.slow
 def test_one_undithered_bit_follows_the_law_of_the_angle():
     def points(angle):
         return qe.Ball([1, 0], 0), qe.Ball([3 * np.cos(angle), 3 * np.sin(angle)], 0)
@@ -72,6 +77,7 @@ def test_one_undithered_bit_follows_the_law_of_the_angle():
     assert abs(ds.p_delta_min - exact).max() < 0.03 and not ds.count_undecided.any()
 
 
+@pytest.mark.slow
 def test_two_points_follow_the_exact_laws_as_the_range_widens():
     options = {"n": 4, "m": [1, 4], "sigma": 1, "radii": (0, 0), "delta": 2, "trials": 4000}
     share = 2 * quad(lambda g: (1 - g / 2) * norm.pdf(g), 0, 2)[0]

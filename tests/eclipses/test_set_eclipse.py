@@ -40,7 +40,7 @@ def depth_of_best_cell(emb, a, b):
     return best
 
 
-@pytest.mark.parametrize("kinds", PAIRS[:2])
+@pytest.mark.parametrize("kinds", [PAIRS[0], pytest.param(PAIRS[1], marks=pytest.mark.slow)])
 def test_against_brute_force(kinds):
     rng, cases = np.random.default_rng(0), []
     for _ in range(120):

@@ -42,6 +42,7 @@ def test_reference_regimes(m, sigmas, dtype):
 
 
 @pytest.mark.parametrize(("m", "n"), [(1, 6), (5, 1), (12, 8), (60, 8)])
+@pytest.mark.slow
 def test_odd_shapes(m, n, dtype):
     for seed in range(4):
         agrees_with_clarabel(
@@ -132,6 +133,7 @@ def nearly_parallel(rng, distance):
     ],
     ids=["rows 1e-3 apart", "rows 3e-4 apart", "overlap 1e-4", "sigma 1e-3", "any size"],
 )
+@pytest.mark.slow
 def test_brackets_stay_true_when_ill_conditioned(draw):
     rng = np.random.default_rng(0)
     problems = [np.array(x, "float32") for x in zip(*(draw(rng) for _ in range(2000)), strict=True)]

@@ -86,6 +86,7 @@ def test_every_pair_far_out_at_any_scale(kinds, dtype):
     assert np.mean(converged) > (0.1 if "cube" in kinds else 0.75)
 
 
+@pytest.mark.slow
 def test_thin_ellipsoids_and_equal_centres_converge():
     rng = np.random.default_rng(0)
     problems = [

@@ -81,6 +81,7 @@ def test_certain_outcomes_end_promptly():
     assert not signs.converged and "only an upper bound" in signs.message
 
 
+@pytest.mark.slow
 def test_the_budget_is_kept_and_said():
     found = qe.failure_probability(*balls(256, 16), 27, 0, rel_error=0.001, max_solves=3000)
     assert found.solves <= 3000 and not found.converged and "budget" in found.message

@@ -33,6 +33,7 @@ def test_order_statistic_has_its_confidence(eta, confidence):
     assert sum(chances[:-1]) <= 1 - confidence < sum(chances)
 
 
+@pytest.mark.slow
 def test_more_rows_than_columns_agree_with_a_sweep():
     m = qe.min_measurements(*balls(8, 1), 1.5, 0.2).m
     shares = qe.sweep(n=8, m=[int(0.7 * m), m], sigma=1, delta=1.5, trials=2000, seed=9).p_bar
