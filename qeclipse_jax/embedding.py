@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from ._core.arrays import Leaf, Numbers, cast, float_dtype, is_traced, pairwise_sum, shape_of
 from ._core.checks import check_count, check_positive, check_rank
+from ._core.sharding import axes_of, left_to_xla
 from ._core.wide import as_given, wide, widened
 from .ensembles import ENSEMBLES, Ensemble, Law, named
 from .matrices import Dense, Matrix, dense
@@ -140,7 +141,8 @@ def _cells(phi: Matrix, quantiser: Quantiser, x: Any, dtype: np.dtype) -> Array:
         found = jnp.where(resolved & (quantiser.delta > 0), found, math.nan)
         return found.astype(dtype).reshape(*x.shape[:-1], m)
 
-    return cells(phi, quantiser, x)
+    leading = axes_of(x)[: -1 if isinstance(x, Array) else -2]  # or else it is pairs of words
+    return left_to_xla(cells, *leading, axes_of(quantiser)[0])(phi, quantiser, x)
 
 
 def draw_embedding(

@@ -15,6 +15,8 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 from .arrays import Tree, doubles, is_sequence, is_traced
@@ -30,6 +32,15 @@ def _evaluate(*leaves: Array, jaxpr: ClosedJaxpr) -> list[Array]:
 
 def _lower(context: Any, *leaves: Any, jaxpr: ClosedJaxpr) -> Any:
     with jax.enable_x64(True):
+        if sizes := context.dim_var_values:
+            # `jax.export` passes its symbolic sizes to every function, as integers of the default
+            # width. So they are widened, and no function is shared with the program outside.
+            long = ir.RankedTensorType.get((), ir.IntegerType.get_signless(64))
+            module = context.module_context.replace(
+                lowering_cache={}, cached_primitive_lowerings={}
+            )
+            sizes = [stablehlo.convert(long, size) for size in sizes]
+            context = context.replace(module_context=module, dim_var_values=sizes)
         return mlir.lower_fun(_evaluate)(context, *leaves, jaxpr=jaxpr)
 
 
@@ -60,7 +71,10 @@ def wide(function: Callable[..., Tree]) -> Callable[..., Tree]:
         @run.def_vmap
         def _(size: int, batched: list[Any], *arguments: Any) -> tuple[Tree, Any]:
             axes = jax.tree.map(lambda own: 0 if own else None, tuple(batched))
-            results = wide(jax.vmap(function, axes))(*arguments)
+            if size == 0:
+                results = jax.tree.map(lambda x: jnp.zeros((0, *x.shape), x.dtype), shapes)
+            else:
+                results = wide(jax.vmap(function, axes))(*arguments)
             return results, jax.tree.map(lambda _: True, results)
 
         return run(*arguments)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.export import is_symbolic_dim
 
 from .._core.arrays import Leaf, dot
 
@@ -33,7 +34,8 @@ class Matrix:
         raise NotImplementedError
 
     def _in_batches(self, image: Callable[[Array], Array], points: Array) -> Array:
-        size = min(_BATCH // max(self.shape), len(points))
+        count = points.shape[0]
+        size = 1 if is_symbolic_dim(count) else min(_BATCH // max(self.shape), count)
         return lax.map(image, points, batch_size=size if size > 1 else None)
 
     def todense(self) -> Array:

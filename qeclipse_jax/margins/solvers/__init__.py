@@ -10,6 +10,7 @@ import numpy as np
 from ..._core.arrays import Tree, is_traced
 from ..._core.batching import in_turn_on_cpu
 from ..._core.checks import check_choice, check_count, check_positive, check_rank
+from ..._core.sharding import left_to_xla
 from ..._core.wide import wide
 from ...sets import Ball
 from ...sets.base import Lift, LiftedSet
@@ -40,7 +41,7 @@ class Solver(NamedTuple):
 
     def kernel(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
         """`function(solver, ...)` inside `wide`, batched as suits this solver."""
-        return wide(in_turn_on_cpu(partial(function, self), self.shares_phi))
+        return left_to_xla(wide(in_turn_on_cpu(partial(function, self), self.shares_phi)))
 
     def propose(self, view: View, lifts: Sequence[Lift], limits: Limits) -> Proposal:
         """Two sets of one shape, such as balls, go to the method as their one sum."""

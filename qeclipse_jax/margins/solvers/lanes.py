@@ -54,6 +54,8 @@ class Lane(NamedTuple):
 
 def _stages(trials: int, lanes: int) -> list[tuple[int, int]]:
     """The shapes of the batch, from the widest to the narrowest."""
+    if not isinstance(trials, int):  # symbolic, under `jax.export`: no share of it is known
+        return [(trials, lanes)]
     widths = sorted({-(-lanes // share) for share in (1, 2, 5)}, reverse=True)
     fewer = [trials // share for share in (4, 32) if trials >= 8 * share]
     return [(trials, width) for width in widths] + [(count, widths[-1]) for count in fewer]
