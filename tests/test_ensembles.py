@@ -54,6 +54,7 @@ def test_a_structured_embedding_never_forms_its_matrix():
         assert program.memory_analysis().temp_size_in_bytes < 200 * 4096
 
 
+@pytest.mark.slow
 def test_kernels_take_structured_and_sparse_matrices():
     emb, balls = qe.draw_embedding(KEY, 6, 8, 1.0, "hadamard"), qe.Ball(np.arange(8.0), 1)
     phi, origin = np.asarray(emb.phi), qe.Ball(np.zeros(8), 1)
@@ -74,6 +75,7 @@ def test_distance_holds_or_is_refused():
             qe.draw_embedding(KEY, 2, 3, 1.0, **options).distance([0, 0], [1, 1])
 
 
+@pytest.mark.slow
 def test_the_direction_matters_as_the_exact_law_says():
     """Two points along an axis stay apart if some row has an entry there."""
     options = {"n": 8, "m": [2, 8], "sigma": 1, "radii": (0, 0), "trials": 3000}

@@ -52,6 +52,7 @@ class Liar(Slab):
         return (direction @ self.center + super().support(direction)) / 2
 
 
+@pytest.mark.slow
 def test_long_sums_of_one_sign():
     x = np.full(4096, 0.23, "f4")
     sets = qe.Hull(np.stack([x, 2 * x, 3 * x])), qe.Box(x, 2 * x), Slab((x, np.float32(0)))
@@ -100,6 +101,7 @@ def test_equal_codes_behind_a_long_sum():
     assert not qe.eclipse(emb, *(qe.Ball(x, 0) for x in points)).separated
 
 
+@pytest.mark.slow
 def test_sweeps_and_sizing_keep_float64_classes_whole():
     def pair(sigma):
         return qe.Ball([1e8 + 4.1 + 8 * (sigma > 1)], 3), qe.Ball([1e8 + 3.9], 3)
@@ -141,6 +143,7 @@ def test_a_second_derivative_raises():
                 jax.eval_shape(second(function), jnp.array([3.0, 3.0]))
 
 
+@pytest.mark.slow
 def test_a_folder_tells_sets_apart_by_every_part(tmp_path, monkeypatch):
     def slabs(half=0.5, stretch=1.0):
         return lambda sigma: (Slab((np.full(3, sigma), half), stretch), qe.Ball(np.zeros(3), 1.0))

@@ -52,6 +52,7 @@ def test_imports_run_down_the_layout():
                 assert not set(imported) & set(above), (file, name)
 
 
+@pytest.mark.slow
 def test_docstring_examples():
     names = [found.name for found in pkgutil.walk_packages(qe.__path__, "qeclipse_jax.")]
     modules = [importlib.import_module(name) for name in names if "__main__" not in name]

@@ -19,10 +19,16 @@ STORED = Path(__file__).parent / "stored"
 
 
 @pytest.mark.parametrize("name", SWEEPS)
-def test_a_sweep_opens_replays_and_grows(name, tmp_path):
+def test_a_sweep_opens_whole(name):
+    ds = qe.load(STORED / f"{name}.nc")
+    assert ds.identical(xr.load_dataset(STORED / f"{name}.nc")) and ds.tau_min.max() > 1
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+@pytest.mark.slow
+def test_a_sweep_replays_and_grows(name, tmp_path):
     file, options = shutil.copy(STORED / f"{name}.nc", tmp_path / "sweep.nc"), SWEEPS[name]
     ds, fresh = qe.load(file), qe.sweep(**options, trials=4)
-    assert ds.identical(xr.load_dataset(file)) and ds.tau_min.max() > 1
     assert set(ds) == set(fresh) and set(ds.attrs) <= set(fresh.attrs)
     xr.testing.assert_allclose(
         *(x.drop_vars("steps", errors="ignore") for x in (ds, fresh)), atol=1e-3

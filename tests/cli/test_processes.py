@@ -48,6 +48,7 @@ def free_port():
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.slow
 def test_a_stopped_sweep_resumes(stop, status, start, tmp_path):
     process = start("--trials=1000000000", "--keep=counts", "--chunk=1", "--out", tmp_path)
     while not list(tmp_path.glob("parts/*.npz")):

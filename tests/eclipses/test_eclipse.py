@@ -127,6 +127,7 @@ def test_two_points_follow_the_product_formula():
     assert stats.binomtest(int(out.separated.sum()), 4000, law).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_scale_batching_and_invalid_entries():
     emb, a, b = draw_cases(40, 4, 4, "float32")
     clean = batched(emb, a, b)
@@ -186,6 +187,7 @@ def test_a_bound_that_needs_many_torn_rows_is_found():
     assert near.sum() >= 5 and (ds.separated | ~near).all()
 
 
+@pytest.mark.slow
 def test_effort_only_adds_verdicts():
     cases = draw_cases(40, 4, 4, "float32")
     none, full = jax.vmap(lambda *case: qe.eclipse(*case, effort=0))(*cases), batched(*cases)

@@ -50,6 +50,7 @@ def test_against_a_conic_solver_and_finite_differences(kinds, x64):
 
 
 @pytest.mark.parametrize("kinds", PAIRS[:2], ids="-".join)
+@pytest.mark.slow
 def test_far_out_at_any_scale(kinds):
     rng, run, seen = np.random.default_rng(0), jax.jit(value), 0
     for _ in range(24):

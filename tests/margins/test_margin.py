@@ -32,7 +32,13 @@ def agrees_with_clarabel(phi, center, radius, converged=True, **options):
 
 
 @pytest.mark.parametrize(
-    ("m", "sigmas"), [(2, [1, 16, 512]), (32, [1, 4, 64]), (128, [1, 2]), (256, [1])]
+    ("m", "sigmas"),
+    [
+        (2, [1, 16, 512]),
+        (32, [1, 4, 64]),
+        pytest.param(128, [1, 2], marks=pytest.mark.slow),
+        pytest.param(256, [1], marks=pytest.mark.slow),
+    ],
 )
 def test_reference_regimes(m, sigmas, dtype):
     for sigma in sigmas:

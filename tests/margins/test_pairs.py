@@ -26,7 +26,7 @@ from qeclipse_jax._core.batching import LARGE
 
 OPTIMISED = True
 PAIRS = list(combinations_with_replacement((*KINDS, "cube"), 2))
-QUICK = [("ball", "box"), ("hull", "sparse"), ("ellipsoid", "cube"), ("lowrank", "lowrank")]
+QUICK = [("ball", "box"), ("hull", "sparse")]
 EVERY_PAIR = [pytest.param(pair, marks=[pytest.mark.slow] * (pair not in QUICK)) for pair in PAIRS]
 batched = jax.jit(jax.vmap(qe.margin))
 
@@ -101,6 +101,7 @@ def test_thin_ellipsoids_and_equal_centres_converge():
 
 
 @pytest.mark.parametrize("kinds", [("hull", "ellipsoid"), ("box", "sparse"), ("cube", "ball")])
+@pytest.mark.slow
 def test_float64_with_more_rows_than_columns(kinds, x64):
     rng = np.random.default_rng(1)
     for distance in (0.5, 3, 5, 20):
@@ -111,7 +112,14 @@ def test_float64_with_more_rows_than_columns(kinds, x64):
 
 
 @pytest.mark.parametrize(
-    "kinds", [("hull", "ellipsoid"), ("box", "sparse"), ("box", "box"), ("cube", "ball")]
+    "kinds",
+    [
+        ("hull", "ellipsoid"),
+        *(
+            pytest.param(kinds, marks=pytest.mark.slow)
+            for kinds in [("box", "sparse"), ("box", "box"), ("cube", "ball")]
+        ),
+    ],
 )
 def test_derivatives(kinds, x64):
     """Along random directions in Φ and in every field of both sets."""
@@ -151,6 +159,7 @@ def test_support(kind):
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1.0, 1e12])
+@pytest.mark.slow
 def test_known_answers_at_any_scale(scale):
     s = np.float32(scale)
     shapes = [
@@ -176,6 +185,7 @@ def test_degenerate_boxes():
     assert all(r.converged and np.isfinite(r.z).all() for r in results)
 
 
+@pytest.mark.slow
 def test_far_from_the_origin_and_cut_short():
     phi, a, b = pair_problem(("hull", "box"), np.random.default_rng(4), 12, 24, 6, "float64")
     near = qe.margin(phi, a, b)
@@ -188,6 +198,7 @@ def test_far_from_the_origin_and_cut_short():
 
 
 @pytest.mark.parametrize("kinds", [("hull", "sparse"), ("cube", "ellipsoid")])
+@pytest.mark.slow
 def test_subgradient(kinds):
     problem = pair_problem(kinds, np.random.default_rng(5), 6, 12, 6)
     result = qe.margin(*problem, method="subgradient")

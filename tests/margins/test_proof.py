@@ -107,6 +107,7 @@ def test_any_proposal_gives_a_true_bracket(x64):
 
 
 @pytest.mark.parametrize("vectorize", [False, True])
+@pytest.mark.slow
 def test_a_sweep_brackets_the_problems_that_it_replays(vectorize):
     ds = qe.sweep(n=3000, m=[1, 3], sigma=[1e-9, 60, 1e4 / 3], trials=3, vectorize=vectorize)
     for sigma in ds.sigma.values:

@@ -103,6 +103,7 @@ def test_undecided_trials_widen_the_interval():
     assert idle.low < full.low / 2 and idle.high > full.estimate
 
 
+@pytest.mark.slow
 def test_sizing_at_one_in_a_billion(capsys):
     exact = qe.theory.linear_measurements(n=256, sigma=16, radii=(1, 1), eta=1e-9)
     assert run(["size", "--sigma=16", "--delta=0", "--eta=1e-9", "--json"]) == 0

@@ -49,12 +49,14 @@ def test_the_true_eclipse_needs_fewer_rows():
     assert linear < true < margin / 2 and true <= idle.m and idle.unresolved > 0
 
 
+@pytest.mark.slow
 def test_critical_is_near_the_median():
     median = qe.min_measurements(*balls(256, 2), delta=1, eta=0.5, trials=1000).estimate
     predicted = qe.theory.critical_measurements(n=256, sigma=2, radii=(1, 1), delta=1)
     assert predicted == pytest.approx(median, rel=0.05)
 
 
+@pytest.mark.slow
 def test_no_answer_is_said():
     capped = qe.min_measurements(*balls(256, 4), delta=1, max_m=20)
     assert capped.m is None and capped.estimate is None and "max_m = 20" in capped.message

@@ -71,6 +71,7 @@ def test_counts_alone(small):
     assert counts.equals(small.drop_dims("trial"))
 
 
+@pytest.mark.slow
 def test_subgradient(small):
     slow = qe.sweep(**SMALL, method="subgradient")
     assert (slow.lower <= small.upper).all() and (small.lower <= slow.upper).all()
