@@ -13,7 +13,11 @@ def wide(*arrays):
 def solve(problem):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        problem.solve(solver="CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
+        try:
+            problem.solve(solver="CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
+        except cp.SolverError:  # it can break down for a point on the rim of a low-rank ball
+            problem.solve(solver="SCS", eps=1e-10)
+            assert problem.status == cp.OPTIMAL
     return problem.value
 
 
