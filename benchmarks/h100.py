@@ -3,7 +3,7 @@
 XLA compiles the chunk for the card. The same program runs on the CPU to count the trips of each
 loop, and every kernel is then charged by the constants below. The time is an estimate.
 
-Needs jax-cuda13-plugin and jax-cuda13-pjrt of jaxlib's version, and nvidia-cuda-nvcc.
+It needs the `rehearsal` extra.
 """
 
 import argparse
@@ -15,9 +15,9 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 
 import jax
 import numpy as np
+from card import compiled_for_h100
 from hlo import kernels
 from jax import lax
-from jax.experimental import topologies
 from jax.extend.core import jaxprs_in_params
 
 from qeclipse_jax.trials.runner import run_chunk
@@ -27,28 +27,6 @@ BYTES_PER_SECOND = 3.0e12  # 90% of the card's peak; no hit in a cache is credit
 OPERATIONS_PER_SECOND = 3.0e13  # about half its peak in float32, and its peak in plain float64
 LAUNCH_SECONDS = 3e-6
 READ_BACK_SECONDS = 20e-6
-
-# NVIDIA's published figures for the H100 SXM, as XLA's GpuTargetConfigProto.
-CARD = {
-    "cuda_compute_capability": "{ major: 9 }",
-    "core_count": 132,
-    "fpus_per_core": 128,
-    "clock_rate_ghz": 1.98,
-    "device_memory_size": 84929347584,
-    "memory_bandwidth": 3352320000000,
-    "l2_cache_size": 50 * 2**20,
-    "shared_memory_per_core": 228 * 2**10,
-    "shared_memory_per_block": 48 * 2**10,
-    "shared_memory_per_block_optin": 227 * 2**10,
-    "threads_per_warp": 32,
-    "threads_per_block_limit": 1024,
-    "threads_per_core_limit": 2048,
-    "registers_per_core_limit": 2**16,
-    "registers_per_block_limit": 2**16,
-    "block_dim_limit_x": 2**31 - 1,
-    "block_dim_limit_y": 2**16 - 1,
-    "block_dim_limit_z": 2**16 - 1,
-}
 
 
 def has_while(eqn):
@@ -108,19 +86,6 @@ def enter(eqn, note, path, values):
         return [*end, *stacked]
     (callee,) = (value for value in params.values() if hasattr(value, "consts"))
     return watched(callee, note, path, *values)
-
-
-def compiled_for_h100(function, arguments):
-    fields = " ".join(f"{name}: {value}" for name, value in CARD.items())
-    target = (
-        'platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3" '
-        "runtime_version { major: 13 } dnn_version_info { major: 9 } "
-        f"gpu_device_info {{ {fields} }}"
-    )
-    card = topologies.get_topology_desc("h100", "cuda", target_config=target, topology="1x1x1")
-    there = jax.sharding.SingleDeviceSharding(card.devices[0])
-    shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there) for x in arguments]
-    return jax.jit(function).lower(*shapes).compile()
 
 
 def seconds(kernel):

@@ -19,6 +19,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
+from .._jax.rounding import as_stored
 from .arrays import Tree, doubles, is_sequence, is_traced
 
 _FAINT = 2.0**-400  # above this, no product of two differences of entries underflows
@@ -27,7 +28,8 @@ _NO_EXPONENT = -1100  # of zero, below that of any number
 
 def _evaluate(*leaves: Array, jaxpr: ClosedJaxpr) -> list[Array]:
     with jax.enable_x64(True):
-        return jaxpr_as_fun(jaxpr)(*leaves)
+        # Every proof runs inside `wide`, so this is the one way in and out for its numbers.
+        return as_stored(jaxpr_as_fun(jaxpr)(*as_stored(leaves)))
 
 
 def _lower(context: Any, *leaves: Any, jaxpr: ClosedJaxpr) -> Any:

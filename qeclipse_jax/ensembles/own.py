@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._jax.rounding import as_stored
 from ..matrices import dense
 from .base import Ensemble
 
@@ -37,7 +38,7 @@ class Own(Ensemble):
                 f"the ensemble {self._title} must return real numbers of shape {(m, n)}, got "
                 f"{phi.dtype} of shape {phi.shape}"
             )
-        phi = phi.astype(jnp.float32)
+        phi = as_stored(phi.astype(jnp.float32))
         return jnp.where(jnp.abs(phi) < np.finfo(np.float32).tiny, 0, phi)  # as some devices would
 
     def checked(self, rows: Sequence[int], n: int) -> Self:

@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from .._core.arrays import dot, select, sums
 from .._core.wide import rounded_down, rounded_up, shifted
+from .._jax.rounding import as_stored
 from ..sets.base import Lift
 from .result import Bracket
 
@@ -85,7 +86,7 @@ class Proof(NamedTuple):
         """Scale by 2^exponent, and round outward to `tol`'s dtype."""
         lower = rounded_down(self.lower, exponent, tol.dtype)
         upper = rounded_up(self.upper, exponent, tol.dtype)
-        low, high = (shifted(x.astype(jnp.float64), -exponent) for x in (lower, upper))
+        low, high = (shifted(x.astype(jnp.float64), -exponent) for x in as_stored((lower, upper)))
         return Bracket(lower, lower, upper, steps, (high - low <= tol * self.scale) | self.vanishes)
 
 
