@@ -20,6 +20,7 @@ from hlo import kernels
 from jax import lax
 from jax.extend.core import jaxprs_in_params
 
+import qeclipse_jax as qe
 from qeclipse_jax.trials.runner import run_chunk
 from qeclipse_jax.trials.settings import Settings
 
@@ -97,10 +98,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=4096)
     parser.add_argument("--kernels", type=int, default=0, help="list this many of the dearest")
+    parser.add_argument("--keep", choices=["all", "counts"], default="all")
+    parser.add_argument(
+        "--first", action="store_true", help="with counts: a first chunk, which knows no least margin"
+    )
     options = parser.parse_args()
-    trials, settings = options.trials, Settings.checked()
+    trials, settings = options.trials, Settings.checked(keep=options.keep)
     job = settings.job(trials=trials, device="cpu", vectorize=True)
-    inputs = job.question, np.zeros(2, np.uint32), np.array([0, trials], np.uint32)
+    question, start = job.question, 0
+    if options.keep == "counts" and not options.first:
+        earlier = qe.sweep(keep="counts", trials=trials, progress=False)
+        question, start = question._replace(least=earlier.tau_min.values), trials
+    inputs = question, np.zeros(2, np.uint32), np.array([start, trials], np.uint32)
     closed = jax.make_jaxpr(partial(run_chunk, job.trial, job.measure, trials))(*inputs)
     arguments, trips = jax.tree.leaves(inputs), Counter()
 

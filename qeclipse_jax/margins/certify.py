@@ -111,7 +111,8 @@ def certify(view: View, used: Array | bool, evidence: Evidence, dtype: np.dtype)
     return Proof(lower, upper, view.scale(used), vanishes & ~crossed)
 
 
-def _direction(weights: Array) -> tuple[Array, Array]:
+def unit_dual(weights: Array) -> tuple[Array, Array]:
+    """The weights scaled to a 1-norm of 1, and the 1-norm that they had."""
     weight = jnp.sum(jnp.abs(weights))
     return weights / jnp.where(weight > 0, weight, 1), weight
 
@@ -129,7 +130,7 @@ def set_evidence(
 ) -> tuple[Evidence, list[Array]]:
     """For a sum of sets, from any multipliers and any u for each. Also each u, repaired."""
     info = jnp.finfo(dtype)
-    dual = lax.reduce_precision(_direction(weights.astype(float))[0], info.nexp, info.nmant)
+    dual = lax.reduce_precision(unit_dual(weights.astype(float))[0], info.nexp, info.nmant)
     normal = dot(dual, view.phi)
     points = [
         lift.domain.repair(jnp.where(jnp.abs(u) < 2.0**100, u, 0).astype(float))
@@ -141,22 +142,36 @@ def set_evidence(
     return Evidence(dual, support, *set_error(view, lifts), move, *moved), points
 
 
-def ball_evidence(view: View, used: Array | bool, radius: Array, weights: Array) -> Evidence:
-    """For a ball, from one vector w. z lies from c towards c − Φᵀw, or else towards the origin."""
-    b, phi = view.image, view.phi.astype(float)
-    dual, weight = _direction(jnp.where(used, weights, 0))
-    normal = dot(dual, phi)
-    size = length(normal)
-    # Folded into the product, a later transposition would triple its time on a CPU.
-    pulled = lax.optimization_barrier(dot(phi, normal))
-    apart = jnp.sum(dual * b) > radius * size
-    step = jnp.where(apart, radius / size, jnp.minimum(radius / size, weight))
+class Normal(NamedTuple):
+    """What a ball of any radius needs of one vector w = weight·λ."""
+
+    dual: Array  # λ
+    weight: Array
+    vector: Array  # Φᵀλ
+    image: Array  # ΦΦᵀλ, or NaN if only a lower bound is needed
+
+    @classmethod
+    def of(cls, view: View, used: Array | bool, weights: Array) -> "Normal":
+        phi = view.phi.astype(float)
+        dual, weight = unit_dual(jnp.where(used, weights, 0))
+        vector = dot(dual, phi)
+        # Folded into the product, a later transposition would triple its time on a CPU.
+        return cls(dual, weight, vector, lax.optimization_barrier(dot(phi, vector)))
+
+
+def ball_evidence(view: View, used: Array | bool, radius: Array, normal: Normal) -> Evidence:
+    """For a ball. z lies from c towards c − Φᵀw, or else towards the origin."""
+    b = view.image
+    size = length(normal.vector)
+    apart = jnp.sum(normal.dual * b) > radius * size
+    step = jnp.where(apart, radius / size, jnp.minimum(radius / size, normal.weight))
     share = jnp.minimum(radius / length(view.center), 1)
-    excess = jnp.abs(b - step * pulled) - (1 - share) * jnp.max(jnp.where(used, jnp.abs(b), 0))
+    towards_origin = (1 - share) * jnp.max(jnp.where(used, jnp.abs(b), 0))
+    better = (jnp.abs(b - step * normal.image) < towards_origin) | ~jnp.asarray(used)
     move = select(
-        ((excess < 0) | ~jnp.asarray(used)).all(),
-        (-step * normal, -step * pulled, step * size * view.norms),
+        better.all(),
+        (-step * normal.vector, -step * normal.image, step * size * view.norms),
         (-share * view.center, -share * b, share * view.spread),
     )
     extent = radius * view.norms
-    return Evidence(dual, radius * size, extent, view.error(extent), *move)
+    return Evidence(normal.dual, radius * size, extent, view.error(extent), *move)

@@ -69,9 +69,10 @@ class Solved(NamedTuple):
 
 
 def prove(solver: Solver, scene: Scene, limits: Limits) -> Solved:
-    (view, lifts), (tol, steps, threshold) = scene.difference(), limits
-    threshold = None if threshold is None else scene.measured(threshold)
-    limits = Limits(tol, jnp.where(scene.valid, steps, 0), threshold)
+    view, lifts = scene.difference()
+    tol = limits.tol
+    limits = limits._replace(max_steps=jnp.where(scene.valid, limits.max_steps, 0))
+    limits = limits.mapped(lambda x: shifted(x.astype(float), -scene.image_exponent))
 
     def attempt(view: View, limits: Limits) -> Solved:
         weights, points, steps = solver.propose(view, lifts, limits)
@@ -85,16 +86,13 @@ def prove(solver: Solver, scene: Scene, limits: Limits) -> Solved:
     def again(needed: Array) -> Solved:
         left = jnp.where(needed, limits.max_steps - first.steps, 0)
         own = view._replace(phi=jnp.where(needed, view.phi, 0))
-        second = attempt(own, Limits(tol.astype(float), left, threshold))
+        second = attempt(own, Limits(tol.astype(float), left, limits.wanted))
         gaps = [one.proof.upper - one.proof.lower for one in (first, second)]
         return select(gaps[1] < gaps[0], second, first)._replace(steps=first.steps + second.steps)
 
-    proof, (below, above) = first.proof, limits.window(first.proof.scale)
-    short = (
-        ~proof.bracket(first.steps, tol, 0).converged
-        & (proof.upper > below)
-        & (proof.lower < above)
-    )
+    short = ~first.proof.bracket(first.steps, tol, 0).converged
+    if limits.wanted is not None:
+        short &= ~limits.wanted.is_told_by(first.proof.lower, first.proof.upper)
     hopeful = (first.steps < limits.max_steps) & (tol > 8 * jnp.finfo(tol.dtype).eps)
     return when(short & hopeful, again, first, (scene, limits))
 
@@ -103,7 +101,7 @@ def _margin(solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits) -> 
     """Also each set's u at the upper bound, and its point there."""
     scene, dtype = Scene.of(phi, sets), limits.tol.dtype
     proof, evidence, points, steps = prove(solver, scene, limits)
-    bracket = proof.bracket(steps, limits.tol, scene.matrix_exponent + scene.exponent)
+    bracket = proof.bracket(steps, limits.tol, scene.image_exponent)
     z = shifted(scene.difference()[0].center + evidence.move, scene.exponent).astype(dtype)
     dual = jnp.where(bracket.lower > 0, evidence.dual, 0).astype(dtype)
     places = [

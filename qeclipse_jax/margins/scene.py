@@ -45,6 +45,11 @@ class Scene(NamedTuple):
         exponents, faint = (matrix.exponent, lengths.exponent), matrix.faint | lengths.faint
         return cls(matrix.value, origin, list(map(lift, sets)), *exponents, valid, faint)
 
+    @property
+    def image_exponent(self) -> Array:
+        """That of the unit in which images under Φ, and so τ and δ, are measured."""
+        return self.matrix_exponent + self.exponent
+
     def difference(self) -> tuple[View, list[Lift]]:
         """Φ at the centre of a − b, and lifts whose moves add up to the rest of that set."""
         first, *others = self.lifts
@@ -59,4 +64,4 @@ class Scene(NamedTuple):
     def measured(self, size: Any) -> Array:
         """A length of the caller's among the images, such as δ, in the scene's unit."""
         own = normalised(size)
-        return shifted(own.value, own.exponent - self.matrix_exponent - self.exponent)
+        return shifted(own.value, own.exponent - self.image_exponent)

@@ -145,14 +145,24 @@ class Subject:
     def sensed(self, **changes: Any) -> "Subject":
         return replace(self, sensor=self.sensor._replace(**changes))
 
-    def job(self, measure: Measure, m: Sequence[int], delta: Any, trials: int, run: Run) -> Job:
-        """For ascending m."""
+    def job(
+        self,
+        measure: Measure,
+        m: Sequence[int],
+        delta: Any,
+        trials: int,
+        run: Run,
+        lowest: int | None = None,
+    ) -> Job:
+        """For ascending m. `lowest` is that of a `Job`."""
         ensemble, bits, dither, effort = self.sensor
         limits = default_tol(run.dtype), SOLVERS[self.method].max_steps
         quantiser = Quantiser.of(dither, np.divide(delta, self.unit), bits)
         question = on_host(self.classes, m, *limits, quantiser, effort, run.dtype)
         trial = Trial.of(self.n, m, self.method, self.sampler, ensemble.checked(m, self.n))
-        return Job.of(trial.padded(), measure, question, run.seed, trials=trials, device=run.device)
+        return Job.of(
+            trial.padded(), measure, question, run.seed, lowest, trials=trials, device=run.device
+        )
 
     def results(
         self,
@@ -162,9 +172,10 @@ class Subject:
         trials: range,
         run: Run,
         enough: int = 0,
+        lowest: int | None = None,
     ) -> Iterator[dict[str, np.ndarray]]:
         """Chunk by chunk."""
-        job = self.job(measure, m, delta, len(trials), run)
+        job = self.job(measure, m, delta, len(trials), run, lowest)
         job = replace(job, question=job.question._replace(enough=np.array(enough, np.int32)))
         bar = progress_bar(f"m up to {m[-1]}", len(trials), run.progress)
         with bar as advance, closing(job.run([trials], lambda *chunk: chunk)) as results:

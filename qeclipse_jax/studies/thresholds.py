@@ -62,7 +62,7 @@ def fewest_rows(pair: Subject, delta: float, max_m: int, test: Test, run: Run) -
 def _count(pair: Subject, m: list[int], delta: Any, trials: range, run: Run) -> tuple:
     """The failures and the unresolved among them, over m or over δ."""
     failures = unresolved = np.zeros((), int)
-    for found in pair.results(every_cell, m, delta, trials, run):
+    for found in pair.results(every_cell, m, delta, trials, run, lowest=0):
         if pair.sensor.effort is None:
             apart, met = found["lower"] > np.divide(delta, pair.unit), found["converged"]
         else:
@@ -88,7 +88,11 @@ def coarsest(pair: Subject, m: int, test: Test, run: Run) -> Found:
     if pair.sensor.effort is not None:
         deltas = (pair.distance or 1) * 2.0 ** np.arange(-12, 12)
         return boldest([deltas], lambda own, trials: _count(pair, [m], own, trials, run), test)
-    chunks = list(pair.results(every_cell, [m], 0, test.trials, run))
+    chunks = list(
+        pair.results(
+            every_cell, [m], 0, test.trials, run, lowest=max(test.allowed, test.typical) + 1
+        )
+    )
     tau = np.sort(np.nan_to_num(np.concatenate([chunk["lower"] for chunk in chunks])), axis=None)
     delta, estimate = (float(tau[k]) * pair.unit or None for k in (test.allowed, test.typical))
     unresolved = sum(int((~chunk["converged"]).sum()) for chunk in chunks)

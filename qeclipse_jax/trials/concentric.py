@@ -5,65 +5,50 @@ matrix and one Φc in all.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.arrays import concatenate, dot, when
+from .._core.arrays import concatenate, when
 from .._core.wide import normalised, shifted, wide
 from ..eclipses.balls import decide, step_budget
 from ..eclipses.bound import Coupling
 from ..eclipses.lattice import Lattice
 from ..eclipses.verdict import Reason
-from ..margins.certify import View, certify, length, rounding
+from ..margins.certify import View, length, rounding
+from ..margins.concentric import MOST_LANES, Cells, solve_all, solve_open
 from ..margins.derivative import with_derivative
 from ..margins.result import Bracket, Limits, voided
-from ..margins.solvers.balls import concentric
 from ..margins.solvers.rows import Rows
 from ..quantisers import Quantiser
 from .balls import Balls
 
-_MOST_LANES = 64  # pairs (m, σ) that are solved together, unless there are more σ
 
-
-def _unit_margins(view: View, rows: Rows, m: Array, ratio: Array, limits: Limits) -> Any:
-    """Over one size's (m, σ): the proofs, the steps, and τ's slopes in |c| and in r."""
-
-    def solve(m: Array) -> Any:
-        # Warm starts run from the largest σ, which is the easiest.
-        radii, threshold = jax.tree.map(
-            lambda x: jnp.tile(x[::-1], len(m)), (ratio, limits.threshold)
-        )
-        counts, own = jnp.repeat(m, len(ratio)), limits._replace(threshold=threshold)
-        evidence, steps = concentric(view, rows, counts, radii, own)
-        used = jnp.arange(len(view.image))[None] < counts[:, None]
-        proof = jax.vmap(partial(certify, view, dtype=limits.tol.dtype))(used, evidence)
-        dual = jnp.where(proof.lower[:, None] > 0, evidence.dual, 0)
-        slopes = dot(dual, view.image), -length(dot(dual, view.phi.astype(float)))
-        return jax.tree.map(lambda x: x.reshape(len(m), -1)[:, ::-1], (proof, steps, slopes))
-
-    batches = -(-len(m) // max(1, _MOST_LANES // len(ratio)))
-    if batches == 1:
-        return solve(m)
-    padded = jnp.pad(m, (0, -len(m) % batches), constant_values=1).reshape(batches, -1)
-    return jax.tree.map(lambda x: x.reshape(padded.size, -1)[: len(m)], lax.map(solve, padded))
-
-
-class Concentric(NamedTuple):
-    """A `Problem`."""
+@partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["phi", "direction", "dither", "balls"],
+    meta_fields=["vectorize", "pooled"],
+)
+@dataclass(frozen=True)
+class Concentric:
+    """A `Problem`. `vectorize` and `pooled` are those of its `Trial`."""
 
     phi: Array
     direction: Array
     dither: Array
     balls: Balls
+    vectorize: bool
+    pooled: bool
 
     def margins(self, groups: Sequence[tuple[int, Array]], limits: Limits) -> Bracket:
         sizes, m = zip(*groups, strict=True)
         result, slopes = wide(partial(Concentric._margins, sizes=sizes))(self, m, limits)
+        if slopes is None:
+            return result
         radius = self.balls.radii.sum()
         surrogate = slopes[0] * (self.balls.sigma + radius)[None] + slopes[1] * radius
         return replace(result, tau=with_derivative(result.tau, surrogate))
@@ -74,23 +59,33 @@ class Concentric(NamedTuple):
         valid = lengths.finite & (sigma >= 0) & (radii >= 0).all(axis=1)
         distance = sigma + radii.sum(axis=1)
         ratio = jnp.where(valid & (distance > 0), radii.sum(axis=1) / distance, 2)
-        if limits.threshold is not None:
-            threshold = shifted(limits.threshold.astype(float), -exponent) / distance
-            limits = limits._replace(threshold=threshold)
 
-        view, rows = View.of(self.phi, self.direction.astype(float)), Rows.of(self.phi)
-        proof, steps, slopes = concatenate(
-            _unit_margins(view.leading(size), rows.leading(size), own, ratio, limits)
-            for size, own in zip(sizes, m, strict=True)
+        def per_distance(x: Array, exponent: Array, distance: Array) -> Array:
+            return shifted(x.astype(float), -exponent) / distance
+
+        limits = limits.mapped(
+            lambda x: jax.vmap(per_distance, (1, 0, 0), 1)(x, exponent, distance)
         )
+        view = View.of(self.phi, self.direction.astype(float))
+        rows = Rows.of(self.phi)
+        pooled = self.pooled and limits.wanted is not None
+        # Each solve in turn updates every σ, so with many σ a solve for each is cheaper.
+        in_turn = limits.wanted is not None and not self.vectorize and len(ratio) <= MOST_LANES
+
+        def solve(size: int, m: Array, limits: Limits) -> Cells:
+            if in_turn:
+                return solve_open(view.leading(size), m, ratio, limits)
+            return solve_all(view.leading(size), rows.leading(size), m, ratio, limits, pooled)
+
+        proof, steps, slopes = concatenate(map(solve, sizes, m, limits.split(map(len, m))))
         valid &= jnp.isfinite(view.norms).all()
         lower, upper, scale = (distance[None] * x for x in proof[:3])
         proof = proof._replace(lower=lower, upper=upper, scale=scale)
         result = voided(proof.bracket(steps, limits.tol, exponent[None]), valid[None])
-        return result, [slope.astype(limits.tol.dtype) for slope in slopes]
+        return result, jax.tree.map(lambda slope: slope.astype(limits.tol.dtype), slopes)
 
     def reasons(self, size: int, m: Array, apart: Array, cells: Quantiser, effort: Array) -> Array:
-        leading = self._replace(phi=self.phi[:size], dither=self.dither[:size])
+        leading = replace(self, phi=self.phi[:size], dither=self.dither[:size])
         return wide(Concentric._reasons)(leading, m, apart, cells, effort)
 
     def _reasons(self, m: Array, apart: Array, cells: Quantiser, effort: Array) -> Array:

@@ -9,10 +9,12 @@ from jax import Array, lax
 
 from .._core.arrays import select
 from ..eclipses.verdict import Reason
+from ..margins.result import Limits, Wanted
 from ..quantisers import Quantiser
 from .trial import Problem, Question, Trial, Weighted
 
 Measure = Callable[[Trial, Any, Question], dict[str, Array]]
+_MOST_THRESHOLDS = 32  # every step looks at each δ, so with more of them a full solve is cheaper
 
 
 def _apart(lower: Array, cells: Quantiser) -> Array:
@@ -20,9 +22,18 @@ def _apart(lower: Array, cells: Quantiser) -> Array:
     return cells._replace(delta=cells.delta[None]).separates(lower[:, None])
 
 
+def _limits(question: Question, least: Array | None) -> Limits:
+    """Over (m, σ), these want τ's side of each δ, and its value unless it exceeds `least`."""
+    deltas = question.cells.delta
+    if least is None or len(deltas) > _MOST_THRESHOLDS:
+        return question.limits
+    thresholds = jnp.broadcast_to(deltas, (*least.shape, len(deltas)))
+    return question.limits._replace(wanted=Wanted(thresholds, least))
+
+
 def every_cell(trial: Trial, problem: Problem, question: Question) -> dict[str, Array]:
     """The brackets over (m, σ), and with an effort the verdicts over (m, σ, δ)."""
-    result = problem.margins(trial.split(question.m), question.limits)
+    result = problem.margins(trial.split(question.m), _limits(question, question.least))
     entries = {name: getattr(result, name) for name in ("lower", "upper", "steps", "converged")}
     if question.effort is None:
         return entries
@@ -52,7 +63,8 @@ def _probe(trial: Trial, problem: Problem, question: Question, m: Array) -> dict
     ((size, _),), (delta,) = trial.groups, question.cells.delta
     apart = jnp.zeros((1, 1), bool)
     if question.cells.half is None:  # or else the margin shows nothing
-        result = problem.margins([(size, m[None])], question.limits._replace(threshold=delta))
+        limits = _limits(question, jnp.full((1, 1), -jnp.inf, delta.dtype))
+        result = problem.margins([(size, m[None])], limits)
         apart = _apart(result.lower[0], question.cells)
     if question.effort is not None:
         reason = problem.reasons(size, m, apart, question.cells, question.effort)

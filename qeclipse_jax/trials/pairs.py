@@ -12,9 +12,23 @@ from .._core.arrays import concatenate, when
 from ..eclipses.front import any_eclipse
 from ..eclipses.verdict import Reason
 from ..margins.front import any_margin
-from ..margins.result import Bracket, Limits
+from ..margins.result import Bracket, Limits, Wanted
 from ..margins.solvers import Solver
 from ..quantisers import Quantiser
+
+
+def for_each_m(
+    solve: Callable[[int, Array, Wanted | None], Bracket],
+    groups: Sequence[tuple[int, Array]],
+    limits: Limits,
+) -> Bracket:
+    """Stack `solve(size, m, wanted)` over every m. It is traced once for each size."""
+
+    def solve_group(group: tuple[int, Array], limits: Limits) -> Bracket:
+        size, m = group
+        return lax.map(lambda own: solve(size, *own), (m, limits.wanted))
+
+    return concatenate(map(solve_group, groups, limits.split(len(m) for _, m in groups)))
 
 
 class Pairs(NamedTuple):
@@ -34,11 +48,16 @@ class Pairs(NamedTuple):
         return jax.vmap(function)(items) if self.vectorize else lax.map(function, items)
 
     def margins(self, groups: Sequence[tuple[int, Array]], limits: Limits) -> Bracket:
-        def solve(size: int, m: Array) -> Bracket:
-            margin = partial(any_margin, self.solver, self._leading(size, m), limits=limits)
-            return self._each(lambda sets: margin(sets).bracket(), self.sets)
+        def solve(size: int, m: Array, wanted: Wanted | None) -> Bracket:
+            phi = self._leading(size, m)
 
-        return concatenate(lax.map(partial(solve, size), m) for size, m in groups)
+            def margin(case: tuple[Any, Wanted | None]) -> Bracket:
+                sets, wanted = case
+                return any_margin(self.solver, phi, sets, limits._replace(wanted=wanted)).bracket()
+
+            return self._each(margin, (self.sets, wanted))
+
+        return for_each_m(solve, groups, limits)
 
     def reasons(self, size: int, m: Array, apart: Array, cells: Quantiser, effort: Array) -> Array:
         phi = self._leading(size, m)

@@ -25,6 +25,7 @@ from ..ensembles import ENSEMBLES
 from ..random import draws
 from .compiled import compiled
 from .devices import Placement, place
+from .lowest import Lowest
 from .measures import Measure
 from .trial import Question, Trial
 
@@ -39,7 +40,10 @@ def run_chunk(
     """Trials `span[0]` onwards, stacked. Entries from `span[1]` on are padding."""
     solve = jax.jit(lambda number: measure(trial, trial.pose(question, words, number), question))
     if trial.vectorize:
-        return jax.vmap(solve)(span[0] + jnp.arange(size, dtype=span.dtype))
+        # The padding repeats the last trial, since a later one could hold a pooled least margin.
+        return jax.vmap(solve)(
+            span[0] + jnp.minimum(jnp.arange(size, dtype=span.dtype), span[1] - 1)
+        )
 
     def record(index: Array, results: Any) -> Any:
         return jax.tree.map(
@@ -95,19 +99,28 @@ class Job:
     question: Question  # of NumPy arrays
     seed: int
     placement: Placement
+    lowest: int | None = None  # how many of each cell's least margins are needed; None for all
 
     @classmethod
     def of(
-        cls, trial: Trial, measure: Measure, question: Question, seed: int, **where: Any
+        cls,
+        trial: Trial,
+        measure: Measure,
+        question: Question,
+        seed: int,
+        lowest: int | None = None,
+        **where: Any,
     ) -> "Job":
         """`where` holds the arguments of `place`."""
         placement = place(trial_bytes=_trial_bytes(trial, question), **where)
-        return cls(
-            replace(trial, vectorize=placement.vectorize), measure, question, seed, placement
-        )
+        vectorize = placement.vectorize
+        trial = replace(trial, vectorize=vectorize, pooled=vectorize and lowest == 1)
+        if lowest is not None:
+            question = question._replace(least=Lowest(lowest, question).least(0))
+        return cls(trial, measure, question, seed, placement, lowest)
 
-    def compile(self, device: Any) -> Callable[[int, int], Any]:
-        """A function from (first trial, count) to results on the host."""
+    def compile(self, device: Any) -> Callable[..., Any]:
+        """A function from the first trial, their count and `Question.least` to host arrays."""
         x64 = self.question.limits.tol.dtype == np.float64
         with _compiling, jax.enable_x64(x64):
             shared = jax.device_put((self.question, draws.seed_words(self.seed)), device)
@@ -115,9 +128,11 @@ class Job:
             avals = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
             chunk = _compiled(self.trial, self.measure, self.placement.chunk, device, tree, avals)
 
-        def run(start: int, count: int) -> Any:
+        def run(start: int, count: int, least: Any = self.question.least) -> Any:
+            question, words = shared
+            span = np.array([start, count], np.uint32)
             with jax.enable_x64(x64):  # the setting belongs to the thread
-                results = chunk(*shared, np.array([start, count], np.uint32))
+                results = chunk(question._replace(least=least), words, span)
             return jax.tree.map(lambda x: x[:count].copy(), jax.device_get(results))
 
         return run
@@ -131,11 +146,15 @@ class Job:
             return
         runners = cycle([self.compile(device) for device in plan.devices])
         pace = _CHUNK_SECONDS  # seconds a trial, as last measured
+        lowest = None if self.lowest is None else Lowest(self.lowest, self.question)
 
-        def work(runner: Callable[[int, int], Any], trials: range) -> T:
+        def work(runner: Callable[..., Any], trials: range) -> T:
             nonlocal pace
             began = time.perf_counter()
-            results = runner(trials.start, len(trials))
+            least = None if lowest is None else lowest.least(trials.start)
+            results = runner(trials.start, len(trials), least)
+            if lowest is not None:
+                results = lowest.add(trials, results, least)
             pace = (time.perf_counter() - began) / len(trials)
             return digest(trials, results)
 
@@ -144,6 +163,8 @@ class Job:
                 return plan.chunk
             # Chunks shrink towards the end, so that the workers finish together.
             wanted = min(plan.chunk, _CHUNK_SECONDS / pace, left / (2 * plan.workers) + 1)
+            if lowest is not None:  # a chunk learns nothing from its own trials, so start small
+                wanted = min(wanted, lowest.trials / plan.workers)
             return max(1, int(wanted))
 
         flying: deque[Future[T]] = deque()

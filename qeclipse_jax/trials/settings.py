@@ -153,7 +153,8 @@ class Settings:
         cells = Quantiser.of(self.dither, self.delta, self.bits)
         effort = self.effort if self.eclipse else None
         question = on_host(classes, self.m, self.tol, self.max_steps, cells, effort, self.dtype)
-        return Job.of(self.trial, every_cell, question, self.seed, **where)
+        lowest = 1 if self.keep == "counts" else None
+        return Job.of(self.trial, every_cell, question, self.seed, lowest, **where)
 
     def differences(self, stored: "Settings") -> list[str]:
         names = [own.name for own in fields(self) if own.compare]

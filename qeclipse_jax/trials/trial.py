@@ -3,6 +3,7 @@
 Row counts are padded to a few sizes, so that a fine grid compiles no more than a coarse one.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,10 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import Leaf, concatenate, padded_rows
+from .._core.arrays import Leaf, padded_rows
 from .._core.checks import check_choice
 from ..ensembles import Ensemble, Gaussian
-from ..margins.result import Bracket, Limits
+from ..margins.result import Bracket, Limits, Wanted
 from ..margins.solvers import SOLVERS
 from ..matrices import dense
 from ..quantisers import Quantiser
@@ -25,10 +26,11 @@ from ..random import draws
 from ..random.reduced import draw_reduced
 from .balls import Balls
 from .concentric import Concentric
-from .pairs import Pairs
+from .pairs import Pairs, for_each_m
 from .steering import Drawn
 
 SAMPLERS = ("dense", "reduced")
+_GRAIN = 64  # rows; a size is a multiple of this, unless it is the last
 
 
 class Question(NamedTuple):
@@ -39,6 +41,7 @@ class Question(NamedTuple):
     limits: Limits
     cells: Any = None  # a `Quantiser` with several δ, and with 1 or 0 for a dither or none
     effort: Leaf = None  # of the search for true eclipses; None asks for margins only
+    least: Leaf = None  # over (m, σ): `every_cell` needs no value of a margin above this
     enough: Leaf = None  # rows below which `first_rows` need not look
     steer: Any = None  # a `Tilt` or `Genes`, in place of fair draws
 
@@ -47,7 +50,7 @@ class Problem(Protocol):
     """The classes under one matrix. `size` is the padded number of rows."""
 
     def margins(self, groups: Sequence[tuple[int, Array]], limits: Limits) -> Bracket:
-        """Over (m, σ), for each size with its m."""
+        """Over (m, σ), for each size with its m. What `limits` wants has those axes in front."""
 
     def reasons(self, size: int, m: Array, apart: Array, cells: Quantiser, effort: Array) -> Array:
         """A `Reason` over (σ, δ). Those that are known to be `apart` are not searched."""
@@ -59,11 +62,12 @@ class Redrawn(NamedTuple):
     pose: Callable[[int, Array], Problem]
 
     def margins(self, groups: Sequence[tuple[int, Array]], limits: Limits) -> Bracket:
-        def solve(size: int, m: Array) -> Bracket:
-            result = self.pose(size, m).margins([(size, m[None])], limits)
+        def solve(size: int, m: Array, wanted: Wanted | None) -> Bracket:
+            own = limits._replace(wanted=wanted).mapped(lambda x: x[None])
+            result = self.pose(size, m).margins([(size, m[None])], own)
             return jax.tree.map(lambda x: x[0], result)
 
-        return concatenate(lax.map(partial(solve, size), m) for size, m in groups)
+        return for_each_m(solve, groups, limits)
 
     def reasons(self, size: int, m: Array, apart: Array, cells: Quantiser, effort: Array) -> Array:
         return self.pose(size, m).reasons(size, m, apart, cells, effort)
@@ -101,8 +105,9 @@ def check_sampler(sampler: str, ensemble: Ensemble) -> None:
 
 def group_rows(m: Sequence[int]) -> tuple[tuple[int, int], ...]:
     """For ascending m: each padded size, and how many of the m it holds."""
-    sizes = [min(padded_rows(rows), m[-1]) for rows in m]
-    return tuple((size, len(list(members))) for size, members in groupby(sizes))
+    groups = [list(members) for _, members in groupby(m, padded_rows)]
+    sizes = [min(_GRAIN * math.ceil(group[-1] / _GRAIN), m[-1]) for group in groups]
+    return tuple(zip(sizes, map(len, groups), strict=True))
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,8 @@ class Trial:
     sampler: str
     ensemble: Ensemble
     rows: tuple[int, ...]  # each m, where rows do not nest
-    vectorize: bool = False
+    vectorize: bool = False  # whether a `vmap` runs over trials
+    pooled: bool = False  # and only each cell's least margin over those trials is wanted
 
     @classmethod
     def of(cls, n: int, m: Sequence[int], method: str, sampler: str, ensemble: Ensemble) -> "Trial":
@@ -183,7 +189,7 @@ class Trial:
         if isinstance(classes, Balls) and classes.direction is not None:
             direction = classes.direction
         if self.is_concentric(question):
-            return Concentric(phi, direction, dither, classes)
+            return Concentric(phi, direction, dither, classes, self.vectorize, self.pooled)
         sets = classes.along(direction) if isinstance(classes, Balls) else classes
         return Pairs(phi, dither, sets, SOLVERS[self.method], self.vectorize)
 

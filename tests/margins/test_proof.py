@@ -9,7 +9,7 @@ from exact import holds, proved_by, rational, root
 
 import qeclipse_jax as qe
 from qeclipse_jax._core.wide import as_given, normalised, rounded_down, rounded_up
-from qeclipse_jax.margins.certify import View, ball_evidence, certify
+from qeclipse_jax.margins.certify import Normal, View, ball_evidence, certify
 
 OPTIMISED = True
 
@@ -102,7 +102,7 @@ def test_any_proposal_gives_a_true_bracket(x64):
     low, high = (1 - x for x in reversed(root(Fraction(1, 8))))
     values = [0, 1, -1, 1e-300, 1e300, 1e308, np.inf, np.nan]
     for weights in np.array([[x, y] for x in values for y in values]):
-        evidence = ball_evidence(view, used, 0.5, jax.numpy.array(weights))
+        evidence = ball_evidence(view, used, 0.5, Normal.of(view, used, jax.numpy.array(weights)))
         assert holds(certify(view, used, evidence, "float64"), low, high), weights
 
 

@@ -17,7 +17,6 @@ import jax.numpy as jnp
 import numpy as np
 from card import compiled_for_h100
 from jaxlib import _hlo, _jax
-
 from rehearsal.libraries import stand_in
 
 _INSTRUCTION = re.compile(r"\s+(ROOT )?%(\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)((?:, .*)?)$")

@@ -9,7 +9,7 @@ from jax import Array
 
 from ..._core.arrays import binary_scale
 from ...sets.base import Lift
-from ..certify import Evidence, View, ball_evidence, length
+from ..certify import Normal, View, ball_evidence, length
 from ..result import Limits, Proposal
 from . import dual
 from .lanes import Lane, Shared
@@ -20,32 +20,43 @@ _SOLVER_SHARE = 0.6  # of the tolerance. The rest is kept for rounding, the solv
 
 def _lane(view: View, unit: Array, limits: Limits, m: Array, radius: Array) -> Lane:
     """The solver's problem: in the working precision, and in a `unit` that suits it."""
-    dtype, used = limits.tol.dtype, jnp.arange(len(view.image)) < m
-    scale, top = view.scale(used), jnp.max(jnp.where(used, jnp.abs(view.image), 0))
+    dtype = limits.tol.dtype
+    used = jnp.arange(len(view.image)) < m
+    scale = view.scale(used)
     target = jnp.maximum(_SOLVER_SHARE * limits.tol, 2 * jnp.finfo(dtype).eps) * scale
+    top = jnp.max(jnp.where(used, jnp.abs(view.image), 0))
     ceiling = jnp.maximum(1 - radius / length(view.center), 0) * top
-    sizes = radius, ceiling, target, *limits.window(scale)
-    radius, ceiling, target, below, above = ((x / unit).astype(dtype) for x in sizes)
-    return Lane(m, radius, ceiling, target, below, above, limits.max_steps.astype(dtype))
+    lengths = ((x / unit).astype(dtype) for x in (radius, ceiling, target, scale))
+    return Lane(m, *lengths, unit.astype(dtype), limits.mapped(lambda x: x.astype(dtype)))
 
 
-def concentric(
-    view: View, rows: Rows, m: Array, radii: Array, limits: Limits
-) -> tuple[Evidence, Array]:
-    """The evidence and the steps, for each number of rows with its radius and its threshold."""
+def multipliers(
+    view: View, rows: Rows, m: Array, radii: Array, limits: Limits, pooled: bool = False
+) -> tuple[Array, Array]:
+    """The w of a `Normal` and the steps, for each number of rows with its radius.
+
+    What `limits` wants has a first axis of that length too.
+    """
     unit = binary_scale(view.center)
-    radii = jnp.minimum(radii, 2 * length(view.center))  # every ball that holds the origin gives 0
     inverse = jnp.where(rows.norms > 0, 1 / rows.norms**2, 0)
     shared = Shared(rows, (view.image / unit).astype(limits.tol.dtype), inverse)
-    lanes = jax.vmap(partial(_lane, view, unit), (Limits._make([None, None, 0]), 0, 0))
-    limits = limits._replace(threshold=jax.tree.map(jnp.ravel, limits.threshold))
-    weights, steps = dual.propose(shared, lanes(limits, m, radii))
-    used = jnp.arange(len(inverse))[None] < m[:, None]
-    return jax.vmap(partial(ball_evidence, view))(used, radii, weights * unit), steps
+    each = Limits._make([None, None, 0])
+    lanes = jax.vmap(partial(_lane, view, unit), (each, 0, 0))(limits, m, capped(view, radii))
+    weights, steps = dual.propose(shared, lanes, pooled)
+    return weights * unit, steps
+
+
+def capped(view: View, radii: Array) -> Array:
+    """Every ball that holds the origin has a margin of 0, so none need be much larger."""
+    return jnp.minimum(radii, 2 * length(view.center))
 
 
 def propose(view: View, lifts: Sequence[Lift], limits: Limits) -> Proposal:
     (ball,) = lifts
-    radius, m = jnp.abs(ball.gain * ball.axes[:1]), jnp.full(1, len(view.image), jnp.int32)
-    found, steps = concentric(view, Rows.of(view.phi.astype(limits.tol.dtype)), m, radius, limits)
-    return Proposal(found.dual[0], [found.move[0] / (ball.gain * ball.axes)], steps[0])
+    axes = ball.gain * ball.axes
+    radii = jnp.abs(axes[:1])
+    m = jnp.full(1, len(view.image), jnp.int32)
+    rows = Rows.of(view.phi.astype(limits.tol.dtype))
+    weights, steps = multipliers(view, rows, m, radii, limits.mapped(lambda x: x[None]))
+    found = ball_evidence(view, True, capped(view, radii[0]), Normal.of(view, True, weights[0]))
+    return Proposal(found.dual, [found.move / axes], steps[0])

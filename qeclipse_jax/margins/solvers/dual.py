@@ -29,6 +29,7 @@ class _Scalars(NamedTuple):
 
     backlog: Array  # the gap of the last iterate, or zero once the run has ended
     level: Array  # t
+    upper: Array  # the least so far
     carried: Array  # pᵀGp
     curvature: Array  # what the step length allows for, relative to G's diagonal
     credit: Array  # how far the objective may rise
@@ -80,7 +81,18 @@ def _start(shared: Shared, lane: Lane, last: _State | None, related: Array | boo
         w, gw, answer, level = select(useful, warm, (w, gw, answer, level))
         backlog = jnp.where(useful, lane.backlog(lower, upper, 0), backlog)
     zero = jnp.zeros_like(level)
-    s = _Scalars(backlog, level, zero, zero + 1, zero, zero - 1, backlog, zero + _PATIENCE, zero)
+    s = _Scalars(
+        backlog=backlog,
+        level=level,
+        upper=lane.ceiling,
+        carried=zero,
+        curvature=zero + 1,
+        credit=zero,
+        streak=zero - 1,
+        milestone=backlog,
+        deadline=zero + _PATIENCE,
+        steps=zero,
+    )
     return _State(_next(shared, lane, s, w, gw, answer), w, gw, origin, origin, jnp.stack(s))
 
 
@@ -130,6 +142,7 @@ def _step(shared: Shared, lane: Lane, state: _State) -> _State:
     s = _Scalars(
         backlog=jnp.where(live & ~stalled, lane.backlog(lower, upper, s.steps + 1), 0),
         level=jnp.maximum(lower, s.level),
+        upper=jnp.where(live, jnp.fmin(upper, s.upper), s.upper),
         carried=onward**2 * bent + 2 * onward * back * cross + back**2 * s.carried,
         curvature=jnp.where((bent > 0) & ~conjugate, curvature, s.curvature),
         credit=0.9 * (s.credit - rise) + jnp.fmax(lower - s.level, 0) * totals[2],
@@ -146,4 +159,10 @@ def _answer(state: _State) -> tuple[Array, Array]:
     return state.x, _Scalars(*state.scalars).steps.astype(jnp.int32)
 
 
-propose = Method(_start, _step, lambda state: _Scalars(*state.scalars).backlog, _answer).solve
+propose = Method(
+    start=_start,
+    step=_step,
+    backlog=lambda state: _Scalars(*state.scalars).backlog,
+    upper=lambda state: _Scalars(*state.scalars).upper,
+    answer=_answer,
+).solve

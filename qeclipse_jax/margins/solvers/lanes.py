@@ -18,6 +18,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from ..._core.arrays import varying
+from ..result import Limits
 from .rows import Rows
 
 State = TypeVar("State")
@@ -34,31 +35,50 @@ class Shared(NamedTuple):
 
 
 class Lane(NamedTuple):
+    """One ball under some rows. Its lengths are in `unit`, but those of `limits` are not."""
+
     m: Array  # the rows in use
     radius: Array
     ceiling: Array  # the upper bound that needs no solver
     target: Array  # the gap at which to stop
-    below: Array  # or stop with an upper bound under this,
-    above: Array  # or a lower bound over this
-    max_steps: Array
+    scale: Array  # what the tolerance is relative to
+    unit: Array
+    limits: Limits
 
     def used(self, size: int) -> Array:
         return jnp.arange(size, dtype=jnp.int32) < self.m
 
     def backlog(self, lower: Array, upper: Array, steps: Array | int) -> Array:
         """The gap between these bounds, or zero if they end the run."""
-        undecided = (upper > self.below) & (lower < self.above)
-        running = (upper - lower > self.target) & undecided & (steps < self.max_steps)
+        told = self.limits.may_stop(*(self.unit * x for x in (lower, upper, self.scale)))
+        running = (upper - lower > self.target) & ~told & (steps < self.limits.max_steps)
         return jnp.where(running, upper - lower, 0)
 
+    def below(self, upper: Array) -> "Lane":
+        """Of lanes over (trials, lanes): each now wants only the least margin of its column."""
+        wanted = self.limits.wanted
+        assert wanted is not None
+        least = jnp.fmin(wanted.least, jnp.nanmin(self.unit * upper, axis=0, keepdims=True))
+        return self._replace(limits=self.limits._replace(wanted=wanted._replace(least=least)))
 
-def _stages(trials: int, lanes: int) -> list[tuple[int, int]]:
-    """The shapes of the batch, from the widest to the narrowest."""
+
+class _Stage(NamedTuple):
+    """A shape of the batch, and the steps in each of its blocks."""
+
+    trials: int
+    width: int  # lanes of each trial
+    steps: int
+
+
+def _stages(trials: int, lanes: int, stop_early: bool) -> list[_Stage]:
+    """From the widest to the narrowest. Lanes that may stop early mostly do in a step or two."""
     if not isinstance(trials, int):  # symbolic, under `jax.export`: no share of it is known
-        return [(trials, lanes)]
-    widths = sorted({-(-lanes // share) for share in (1, 2, 5)}, reverse=True)
+        return [_Stage(trials, lanes, _BLOCK)]
+    shares = (1, 5) if stop_early else (1, 2, 5)
+    widths = sorted({-(-lanes // share) for share in shares}, reverse=True)
+    first = [_Stage(trials, width, _BLOCK // 2 if stop_early else _BLOCK) for width in widths]
     fewer = [trials // share for share in (4, 32) if trials >= 8 * share]
-    return [(trials, width) for width in widths] + [(count, widths[-1]) for count in fewer]
+    return first + [_Stage(count, widths[-1], _BLOCK) for count in fewer]
 
 
 class Method(NamedTuple, Generic[State]):
@@ -67,10 +87,14 @@ class Method(NamedTuple, Generic[State]):
     start: Callable[[Shared, Lane, State | None, Array | bool], State]  # after another, if related
     step: Callable[[Shared, Lane, State], State]  # leaves the answer of a run that has ended
     backlog: Callable[[State], Array]  # positive while it runs, and larger the more is left
+    upper: Callable[[State], Array]  # the least upper bound so far
     answer: Callable[[State], tuple[Array, Array]]
 
-    def solve(self, shared: Shared, lanes: Lane) -> tuple[Array, Array]:
-        """Each lane's answer. Lanes with the same rows should come in order of rising radius."""
+    def solve(self, shared: Shared, lanes: Lane, pooled: bool = False) -> tuple[Array, Array]:
+        """Each lane's answer. Lanes with the same rows should come in order of rising radius.
+
+        `pooled` says that a `vmap` runs over trials, of which only the least margin is wanted.
+        """
         run = custom_vmap(self._in_turn)
 
         @run.def_vmap
@@ -78,51 +102,67 @@ class Method(NamedTuple, Generic[State]):
             lanes = jax.tree.map(
                 lambda x, own: x if own else lax.broadcast(x, [size]), lanes, batched[1]
             )
-            return self._together(shared, batched[0], lanes), (True, True)
+            return self._together(shared, batched[0], lanes, pooled), (True, True)
 
         return run(shared, lanes)
 
     def _in_turn(self, shared: Shared, lanes: Lane) -> tuple[Array, Array]:
+        def finish(lane: Lane, start: State) -> State:
+            step = partial(self.step, shared, lane)
+            return lax.while_loop(lambda state: self.backlog(state) > 0, step, start)
+
         def advance(last: State, entry: tuple[Lane, Array]) -> tuple[State, Any]:
-            end = lax.while_loop(
-                lambda state: self.backlog(state) > 0,
-                partial(self.step, shared, entry[0]),
-                self.start(shared, entry[0], last, entry[1]),
-            )
+            lane, related = entry
+            end = finish(lane, self.start(shared, lane, last, related))
             return end, self.answer(end)
 
+        first = jax.tree.map(itemgetter(0), lanes)
+        if len(lanes.m) == 1:
+            start = varying(self.start(shared, first, None, False), (shared, lanes))
+            return jax.tree.map(lambda x: x[None], self.answer(finish(first, start)))
+
         related = jnp.diff(lanes.m, prepend=jnp.zeros(1, lanes.m.dtype)) == 0
-        shapes = jax.eval_shape(self.start, shared, jax.tree.map(itemgetter(0), lanes), None, False)
+        shapes = jax.eval_shape(self.start, shared, first, None, False)
         blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
         return lax.scan(advance, varying(blank, (shared, lanes)), (lanes, related))[1]
 
-    def _together(self, shared: Shared, batched: Shared, lanes: Lane) -> tuple[Array, Array]:
+    def _together(
+        self, shared: Shared, batched: Shared, lanes: Lane, pooled: bool
+    ) -> tuple[Array, Array]:
         """`lanes` is (trials, lanes), and `batched` says which of `shared` vary with the trial."""
         axes = jax.tree.map(lambda own: 0 if own else None, batched)
         backlog = jax.vmap(jax.vmap(self.backlog))
         step = jax.vmap(jax.vmap(jax.jit(self.step), (None, 0, 0)), (axes, 0, 0))
 
-        def steps(shared: Shared, lanes: Lane, state: State) -> State:
-            return lax.scan(lambda s, _: (step(shared, lanes, s), None), state, length=_BLOCK)[0]
+        if pooled:
+            lanes = lanes.below(lanes.ceiling)
 
-        def block(trials: int, width: int, state: State) -> State:
+        def steps(shared: Shared, lanes: Lane, state: State, length: int) -> State:
+            return lax.scan(lambda s, _: (step(shared, lanes, s), None), state, length=length)[0]
+
+        def block(stage: _Stage, state: State) -> State:
+            trials, width, length = stage
+            now = lanes.below(jax.vmap(jax.vmap(self.upper))(state)) if pooled else lanes
             if (trials, width) == lanes.m.shape:
-                return steps(shared, lanes, state)
+                return steps(shared, now, state, length)
             left, own, which = backlog(state), shared, lax.iota(jnp.int32, trials)
             if trials < len(left):
                 which = lax.top_k(left.max(axis=1), trials)[1]
                 own = jax.tree.map(lambda x, varies: x[which] if varies else x, shared, batched)
             index = which[:, None], lax.top_k(left[which], width)[1]
-            after = steps(own, *jax.tree.map(itemgetter(index), (lanes, state)))
+            after = steps(own, *jax.tree.map(itemgetter(index), (now, state)), length)
             return jax.tree.map(lambda x, y: x.at[index].set(y, unique_indices=True), state, after)
 
-        def crowded(room: int, state: State) -> Array:
-            return jnp.sum(backlog(state) > 0, dtype=jnp.int32) > _OVERFLOW * room
+        def crowded(following: _Stage, state: State) -> Array:
+            """Whether too much is left for the following stage, in lanes or in trials."""
+            left = backlog(state) > 0
+            room = _OVERFLOW * following.trials
+            too_many = jnp.sum(left, dtype=jnp.int32) > room * following.width
+            return too_many | (jnp.sum(left.any(axis=1), dtype=jnp.int32) > room)
 
         cold = jax.vmap(lambda shared, lane: self.start(shared, lane, None, False), (None, 0))
         state = varying(jax.vmap(cold, (axes, 0))(shared, lanes), (shared, lanes))
-        stages = _stages(*lanes.m.shape)
-        for shape, following in zip(stages, [*stages[1:], (0, 0)], strict=True):
-            room = following[0] * following[1]
-            state = lax.while_loop(partial(crowded, room), partial(block, *shape), state)
+        stages = _stages(*lanes.m.shape, stop_early=lanes.limits.wanted is not None)
+        for stage, following in zip(stages, [*stages[1:], _Stage(0, 0, 0)], strict=True):
+            state = lax.while_loop(partial(crowded, following), partial(block, stage), state)
         return jax.vmap(jax.vmap(self.answer))(state)

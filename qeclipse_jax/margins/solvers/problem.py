@@ -32,8 +32,7 @@ class Problem(NamedTuple):
         center, offset, scale = (
             (x / unit).astype(dtype) for x in (view.center, view.image, view.scale())
         )
-        if limits.threshold is not None:
-            limits = limits._replace(threshold=(limits.threshold / unit).astype(dtype))
+        limits = limits.mapped(lambda x: (x / unit).astype(dtype))
         lifts = [
             Lift(center, (lift.axes / unit).astype(dtype), lift.domain.narrowed(dtype), lift.gain)
             for lift in lifts
@@ -118,8 +117,8 @@ class Best(NamedTuple):
         return self.upper - self.lower
 
     def unfinished(self, problem: Problem) -> Array:
-        below, above = problem.limits.window(problem.scale)
-        undecided = (self.upper > below) & (self.lower < above) & (problem.scale > 0)
+        told = problem.limits.may_stop(self.lower, self.upper, problem.scale)
+        undecided = ~told & (problem.scale > 0)
         return (self.gap > problem.target) & undecided & (self.steps < problem.limits.max_steps)
 
 
