@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from ..trials.devices import DEVICES, check_device
 from ..trials.settings import DECLARED
 
 _MOST_VALUES = 10**6
@@ -21,7 +22,11 @@ LISTS = (
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
 Format = Annotated[Literal["png", "pdf", "svg"], typer.Option(help="Format of the figures.")]
-Device = Annotated[Literal["auto", "cpu", "gpu"], typer.Option(help="Where to run.")]
+# Not a Literal, so that whoever asks for a TPU is told why there is none.
+Device = Annotated[
+    str,
+    typer.Option(metavar=f"<{'|'.join(DEVICES)}>", callback=check_device, help="Where to run."),
+]
 Quantile = Annotated[float | None, typer.Option(help="Plot this quantile of tau, not its minimum.")]
 
 Ignore = Annotated[

@@ -1,6 +1,9 @@
 """Which devices run the trials, and how many trials each takes at a time."""
 
 import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,18 +16,61 @@ _HOST_BYTES = 2**32  # working memory of all CPU workers together
 _CACHE_BYTES = 2**24  # a vectorised chunk that outgrows a CPU's cache takes three times as long
 _CPU_CHUNK = 32
 _WIDE_CHUNK = 8192
+_NO_TPU = "a TPU cannot run the float64 arithmetic that proves a margin"
+
+
+class DeviceWarning(UserWarning):
+    """The trials run on another device than JAX's default."""
+
+
+def check_device(device: str) -> str:
+    if device == "tpu":
+        raise ValueError(f"{_NO_TPU}; choose the CPU (--device cpu) or a GPU")
+    check_choice("device", device, DEVICES)
+    return device
 
 
 def local_devices(device: str) -> list[Any]:
-    check_choice("device", device, DEVICES)
-    if device != "gpu":
-        return jax.local_devices(backend=None if device == "auto" else device)
+    check_device(device)
+    if device == "gpu":
+        return _gpus()
+    if device == "cpu":
+        return _cpus()
+    default = jax.local_devices()
+    if default[0].platform != "tpu":
+        return default
+    cpus = _cpus()
+    warnings.warn(f"{_NO_TPU}, so the CPU is used", DeviceWarning, stacklevel=1)
+    return cpus
+
+
+@contextmanager
+def avoiding_tpu() -> Iterator[None]:
+    """Keep a study's preparations, which run on JAX's default device, off a TPU. Also decorates."""
+    if jax.local_devices()[0].platform != "tpu":
+        yield
+        return
+    with jax.default_device(_cpus()[0]):
+        yield
+
+
+def _gpus() -> list[Any]:
     try:
         return jax.local_devices(backend="gpu")
     except RuntimeError:
         raise ValueError(
             "there is no GPU that JAX can use; on a machine with one, install the cuda12 or "
             "cuda13 extra, or else choose the CPU (--device cpu)"
+        ) from None
+
+
+def _cpus() -> list[Any]:
+    try:
+        return jax.local_devices(backend="cpu")
+    except RuntimeError:
+        reason = f"{_NO_TPU}, and " if jax.local_devices()[0].platform == "tpu" else ""
+        raise ValueError(
+            f"{reason}JAX was started without the CPU; add cpu to JAX_PLATFORMS, or unset it"
         ) from None
 
 
