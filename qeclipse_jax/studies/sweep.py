@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable
+from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,15 +16,18 @@ from .._core.progress import progress_bar
 from ..ensembles import Law, named
 from ..store.folder import Folder
 from ..store.sweep import to_dataset
+from ..trials.devices import avoiding_tpu
 from ..trials.families import Family, Sets
 from ..trials.runner import Job
 from ..trials.settings import DECLARED, REFERENCE_M, REFERENCE_SIGMA, Settings, checked_trials
 from ..trials.tally import Ledger, Tally, join
 from . import hosts
+from .rounds import Collective, Rounds
 
 SAVE_SECONDS = 2.0
 
 
+@avoiding_tpu()
 def sweep(
     *,
     n: int | None = None,
@@ -57,6 +61,8 @@ def sweep(
     """Bracket the margin of two classes in `trials` random embeddings for each m and σ.
 
     The defaults are the paper's experiment. A trial depends on the seed and its number alone.
+    Under `jax.distributed`, every process makes the same call and gets the whole result. If one
+    stops, the others save their trials and raise `ConnectionError`.
 
     >>> ds = sweep(n=16, m=[2, 16], sigma=8, delta=[1, 4], trials=10)
     >>> ds.tau.dims, ds.p_bar.dims
@@ -97,53 +103,86 @@ def sweep(
     distributed = jax.process_count() > 1
     if shard is not None and (out is None or distributed):
         raise ValueError("a shard needs a folder (out), and cannot run under jax.distributed")
-    index, count = (jax.process_index(), jax.process_count())
-    if shard is not None:
-        index, count = hosts.checked_shard(shard, trials)
-    job = settings.job(
-        family, trials=-(-trials // count), device=device, chunk=chunk, vectorize=vectorize
-    )
+    index, count = (0, 1) if shard is None else hosts.checked_shard(shard, trials)
+    trials_each = -(-trials // (count * jax.process_count()))
 
-    folder = None if out is None else Folder(Path(out).expanduser(), accepted, trials, overwrite)
-    previous = None if folder is None else folder.finished
-    finished = 0 if previous is None else int(previous.attrs["trials"])
-    if distributed:
-        finished = hosts.agree(settings, trials, finished)
-    mine = hosts.share(trials, finished, index, count)
-    tally = _run(settings, job, mine, folder, progress) if mine else None
-    if distributed:
-        tally = hosts.gather(settings, tally)
+    # The hosts meet first, so that all hear of it if one has no GPU or is refused its folder.
+    with Rounds(Collective()) if distributed else nullcontext() as rounds:
+        if rounds is not None:
+            hosts.agree(rounds, settings, trials)
+        job = settings.job(
+            family, trials=trials_each, device=device, chunk=chunk, vectorize=vectorize
+        )
+        folder = None
+        if out is not None:
+            folder = Folder(Path(out).expanduser(), accepted, trials, overwrite)
+        previous = None if folder is None else folder.finished
+        finished = 0 if previous is None else int(previous.attrs["trials"])
+        tally: Tally | None
+        if rounds is not None:
+            tally = _run_together(rounds, settings, job, trials, folder, progress)
+        else:
+            mine = hosts.share(trials, finished, index, count)
+            tally = _run_alone(settings, job, mine, folder, progress) if mine else None
 
-    if previous is not None and (tally is None or finished == trials):
-        ds = previous
-    else:
-        assert tally is not None, "a share is empty only when the folder has finished trials"
-        ds = to_dataset(settings, tally, job.placement.describe())
-    if folder is not None and shard is None and index == 0:
-        folder.publish(ds)
+        if previous is not None and (tally is None or finished == trials):
+            ds = previous
+        else:
+            assert tally is not None, "a share is empty only when the folder has finished trials"
+            ds = to_dataset(settings, tally, job.placement.describe())
+        if folder is not None and shard is None and jax.process_index() == 0:
+            folder.publish(ds)
     return ds
 
 
-def _run(settings: Settings, job: Job, wanted: range, folder: Folder | None, show: bool) -> Tally:
+def _run_alone(
+    settings: Settings, job: Job, wanted: range, folder: Folder | None, show: bool
+) -> Tally:
     ledger = Ledger(() if folder is None else folder.saved(wanted))
     missing = ledger.missing(wanted)
-    with progress_bar("trials", sum(map(len, missing)), show) as advance:
-        tallies = job.run(missing, partial(Tally.of, settings))
-        for tally in tallies if folder is None else _saving(tallies, folder):
+    if not missing:
+        return ledger.total()
+    bar = progress_bar("trials", sum(map(len, missing)), show)
+    with bar as advance, closing(_tallies(settings, job, missing, folder)) as tallies:
+        for tally in tallies:
             ledger.add(tally)
             advance(len(tally.trials))
     return ledger.total()
 
 
-def _saving(tallies: Iterator[Tally], folder: Folder) -> Iterator[Tally]:
-    """Pass the tallies on, and save them every few seconds and on the way out."""
+def _run_together(
+    rounds: Rounds, settings: Settings, job: Job, trials: int, folder: Folder | None, show: bool
+) -> Tally:
+    ledger, missing = hosts.resume(rounds, folder, trials)
+    if not missing:
+        return hosts.gather(rounds, settings, ledger)
+    spans = hosts.portions(rounds, missing, job.placement)
+    bar = progress_bar("trials on this host", None, show)  # its share is not known beforehand
+    with bar as advance, closing(_tallies(settings, job, spans, folder)) as tallies:
+        for tally in tallies:
+            ledger.add(tally)
+            advance(len(tally.trials))
+            rounds.check()
+    return hosts.gather(rounds, settings, ledger)
+
+
+def _tallies(
+    settings: Settings, job: Job, spans: Iterable[range], folder: Folder | None
+) -> Generator[Tally, None, None]:
+    """Run the spans, and save their tallies every few seconds and on the way out."""
+    with closing(job.run(spans, partial(Tally.of, settings))) as tallies:
+        yield from tallies if folder is None else _saving(tallies, folder)
+
+
+def _saving(tallies: Iterable[Tally], folder: Folder) -> Generator[Tally, None, None]:
     unsaved: list[Tally] = []
     saved_at = time.monotonic()
 
     def save() -> None:
-        nonlocal unsaved, saved_at
-        batch, unsaved, saved_at = unsaved, [], time.monotonic()
-        folder.save(join(batch))
+        nonlocal saved_at
+        saved_at = time.monotonic()
+        folder.save(join(unsaved))
+        unsaved.clear()  # only now, so that a save that a signal cuts short is made again
 
     try:
         for tally in tallies:

@@ -141,7 +141,7 @@ class Job:
         self, spans: Iterable[range], digest: Callable[[range, Any], T]
     ) -> Generator[T, None, None]:
         """Yield `digest(trials, results)` for consecutive chunks of each span."""
-        plan, spans = self.placement, [span for span in spans if span]
+        plan = self.placement
         if not spans:
             return
         runners = cycle([self.compile(device) for device in plan.devices])
