@@ -3,22 +3,34 @@
 import gc
 import sys
 import traceback
-from typing import Annotated
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
 
 import typer
 
 from .._version import __version__
+from ..studies.rounds import HostLost
+from ..trials.devices import DeviceWarning
+from . import supervisor
 from .apply import classify, encode
 from .bench import bench
 from .certify import certify
 from .options import LISTS
 from .plot import plot
 from .size import size
+from .stopping import HOST_LOST, INTERRUPTED, TERMINATED, Terminated
 from .sweep import sweep
 
 BAD_INPUT = 2
 CRASHED = 70  # Python would exit with 1, which `certify` gives a meaning
-INTERRUPTED = 130
+_LAST_WORDS = {
+    INTERRUPTED: "interrupted",
+    TERMINATED: "terminated; to resume from the saved trials, run the same command again",
+    HOST_LOST: "error: another process of this job has stopped or cannot be reached; to resume "
+    "from the saved trials, start the whole job again with the same command",
+}
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (sweep, plot, bench, size, certify, encode, classify):
@@ -36,9 +48,41 @@ def qeclipse(
         raise typer.Exit
 
 
+@contextmanager
+def _plain_notes() -> Iterator[None]:
+    """Print a warning about the device once, as a line without Python's file and source."""
+    show_as_usual = warnings.showwarning
+    noted = set()
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **named: Any) -> None:
+        if category is not DeviceWarning:
+            show_as_usual(message, category, *where, **named)
+        elif str(message) not in noted:
+            noted.add(str(message))
+            print("note:", message, file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", DeviceWarning)
+        warnings.showwarning = show
+        yield
+
+
 def run(arguments: list[str]) -> int:
+    status = _status_of(arguments)
+    # A worker may be ended by JAX at any moment, so its supervisor speaks for it.
+    if status in _LAST_WORDS and not supervisor.is_worker():
+        print(_LAST_WORDS[status], file=sys.stderr)
+    return status
+
+
+def _status_of(arguments: list[str]) -> int:
     try:
-        status = app(arguments, prog_name="qeclipse", standalone_mode=False) or 0
+        with _plain_notes():
+            return app(arguments, prog_name="qeclipse", standalone_mode=False, obj=arguments) or 0
+    except Terminated:
+        return TERMINATED
+    except HostLost:
+        return HOST_LOST
     except typer.TyperException as error:
         message = getattr(error, "format_message", error.__str__)()
     except OSError as error:
@@ -48,10 +92,6 @@ def run(arguments: list[str]) -> int:
     except Exception:
         traceback.print_exc()
         return CRASHED
-    else:
-        if status == INTERRUPTED:
-            print("interrupted", file=sys.stderr)
-        return status
     print("error:", *message.split(), file=sys.stderr)
     return BAD_INPUT
 
@@ -62,5 +102,7 @@ def main() -> None:
     # Imports and tracing make many objects and little garbage, and exit need not collect at all.
     gc.set_threshold(200_000)
     status = run(sys.argv[1:])
+    if status != 0 and supervisor.is_worker():
+        supervisor.abandon_job(status)
     gc.freeze()
     sys.exit(status)

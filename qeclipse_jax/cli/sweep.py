@@ -10,7 +10,8 @@ import numpy as np
 import typer
 
 from ..trials.settings import DECLARED
-from .cluster import join
+from . import supervisor
+from .cluster import join, membership
 from .options import (
     Device,
     Format,
@@ -22,6 +23,7 @@ from .options import (
     with_settings,
 )
 from .runtime import prepare_jax
+from .stopping import unwinding_on_sigterm
 from .tables import print_table
 
 if TYPE_CHECKING:
@@ -54,6 +56,8 @@ def sweep(
     process: Annotated[
         str | None, typer.Option(metavar="I/N", help="With --coordinator: this is process I of N.")
     ] = None,
+    *,
+    context: typer.Context,
     **settings: Any,
 ) -> None:
     """Run a Monte Carlo sweep. With no options, it is the paper's experiment.
@@ -69,26 +73,36 @@ def sweep(
             whole = own.type == tuple[int, ...]
             settings[own.name] = numbers(f"--{own.name}", settings[own.name], whole=whole)
     share = None if shard is None else fraction("--shard", shard)
+    joins = distributed or coordinator or process
     prepare_jax()
-    if distributed or coordinator or process:
-        join(coordinator, process)
+    if joins:
+        member = membership(coordinator, process)
+        if not supervisor.is_worker():
+            raise typer.Exit(supervisor.supervise(context.obj))
+        supervisor.attach()
+        join(member)
     settings |= {"ensemble": law(settings["ensemble"]), "direction": line(settings["direction"])}
     from ..studies.sweep import sweep as run
 
     began = time.perf_counter()
-    ds = run(
-        **settings,
-        trials=trials,
-        out=out,
-        overwrite=overwrite,
-        shard=share,
-        device=device,
-        chunk=chunk,
-    )
+    with unwinding_on_sigterm():
+        ds = run(
+            **settings,
+            trials=trials,
+            out=out,
+            overwrite=overwrite,
+            shard=share,
+            device=device,
+            chunk=chunk,
+        )
     seconds = time.perf_counter() - began
+    is_first = jax.process_index() == 0
+    if joins:
+        # At exit, the others would wait for the first's figures, and that wait has a deadline.
+        jax.distributed.shutdown()
     if share is not None:
         print(f"Shard {shard} is saved in {out}. Run the command without --shard to assemble.")
-    elif jax.process_index() == 0:
+    elif is_first:
         _report(ds, seconds)
         from ..plots.report import write_figures
 

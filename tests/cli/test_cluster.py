@@ -1,9 +1,16 @@
 """What the command asks of `jax.distributed`."""
 
-import jax
 import pytest
 
-from qeclipse_jax.cli.cluster import join
+from qeclipse_jax.cli.cluster import Membership, membership
+
+OPEN_MPI_5 = {
+    "OMPI_COMM_WORLD_SIZE": "4",
+    "OMPI_COMM_WORLD_RANK": "3",
+    "OMPI_COMM_WORLD_LOCAL_SIZE": "2",
+    "OMPI_COMM_WORLD_LOCAL_RANK": "1",
+    "PMIX_NAMESPACE": "prterun-node1-3401@1",
+}
 
 
 @pytest.mark.parametrize(
@@ -20,11 +27,30 @@ from qeclipse_jax.cli.cluster import join
 )
 def test_a_task_asks_only_for_gpus_that_it_sees(environment, gpus, monkeypatch):
     """With None, JAX takes the one that is numbered by the local rank."""
-    asked = {}
     monkeypatch.setattr("os.environ", environment | {"SLURM_LOCALID": "1"})
-    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **named: asked.update(named))
-    join(None, None)
-    assert asked == {"local_device_ids": gpus}
+    assert membership(None, None) == Membership(None, None, None, gpus)
+
+
+def test_open_mpi_5_on_one_machine_meets_over_loopback(monkeypatch):
+    monkeypatch.setattr("os.environ", OPEN_MPI_5 | {"OMPI_COMM_WORLD_LOCAL_SIZE": "4"})
+    member = membership(None, None)
+    address = member.coordinator_address
+    assert address.startswith("127.0.0.1:")
+    assert member == Membership(address, 4, 3, [1], address)
+
+
+def test_open_mpi_5_on_several_machines_needs_only_a_coordinator(monkeypatch, command):
+    for name, value in OPEN_MPI_5.items():
+        monkeypatch.setenv(name, value)
+    status, _, error = command("sweep --distributed")
+    assert status == 2 and "add --coordinator HOST:PORT" in error
+    assert membership("127.0.0.1:4321", None)[:3] == ("127.0.0.1:4321", 4, 3)
+
+
+def test_open_mpi_4_is_left_to_jax(monkeypatch):
+    uri = {"OMPI_MCA_orte_hnp_uri": "1531576320.0;tcp://127.0.0.1:34911"}
+    monkeypatch.setattr("os.environ", OPEN_MPI_5 | uri)
+    assert membership(None, None) == Membership(None, None, None, None)
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "127.0.0.1:", "127.0.0.1:x", "[::1]", "::1"])
