@@ -21,7 +21,7 @@ from jax import lax
 from jax.extend.core import jaxprs_in_params
 
 import qeclipse_jax as qe
-from qeclipse_jax.trials.runner import run_chunk
+from qeclipse_jax.trials.runner import chunk_of, run_chunk
 from qeclipse_jax.trials.settings import Settings
 
 BYTES_PER_SECOND = 3.0e12  # 90% of the card's peak; no hit in a cache is credited
@@ -100,7 +100,9 @@ def main():
     parser.add_argument("--kernels", type=int, default=0, help="list this many of the dearest")
     parser.add_argument("--keep", choices=["all", "counts"], default="all")
     parser.add_argument(
-        "--first", action="store_true", help="with counts: a first chunk, which knows no least margin"
+        "--first",
+        action="store_true",
+        help="with counts: a first chunk, which knows no least margin",
     )
     options = parser.parse_args()
     trials, settings = options.trials, Settings.checked(keep=options.keep)
@@ -109,8 +111,8 @@ def main():
     if options.keep == "counts" and not options.first:
         earlier = qe.sweep(keep="counts", trials=trials, progress=False)
         question, start = question._replace(least=earlier.tau_min.values), trials
-    inputs = question, np.zeros(2, np.uint32), np.array([start, trials], np.uint32)
-    closed = jax.make_jaxpr(partial(run_chunk, job.trial, job.measure, trials))(*inputs)
+    inputs = question, np.zeros(2, np.uint32), *chunk_of(range(start, start + trials), trials)
+    closed = jax.make_jaxpr(partial(run_chunk, job.trial, job.measure))(*inputs)
     arguments, trips = jax.tree.leaves(inputs), Counter()
 
     def count(path):

@@ -115,6 +115,51 @@ def lars(phi, u, m, sigma, radius, stop):
     return tau
 
 
+def _path_bounds(gram, image, distance, radius, stop):
+    """The penalty at each knot of the Lasso path, and its bounds on τ over (knot, σ)."""
+    t, _, w = lars_path_gram(
+        image, gram, n_samples=1, alpha_min=stop, method="lasso", max_iter=9999
+    )
+    gain, weight = image @ w, np.abs(w).sum(axis=0)
+    length = np.sqrt(np.maximum(gain - t * weight, 0))[:, None]  # |Φᵀw|
+    lower = (np.outer(gain, distance) - radius * length) / np.maximum(weight, 1e-300)[:, None]
+    upper = np.where(length * distance <= radius, np.outer(t, distance), np.inf)
+    return t, np.maximum(lower, 0), upper
+
+
+def lars_stops(phi, u, m, sigma, radius, delta, least):
+    """For each m, the first penalty by which its path has told all that `keep="counts"` asks.
+
+    That is τ's side of δ, and its value unless it exceeds `least`. A bound that a path under fewer
+    rows has shown counts too, and a path that is not needed has an infinite stop.
+    """
+    distance, gram, image = np.add(sigma, radius), phi @ phi.T, phi @ u
+    known, stops = np.zeros(len(sigma)), []
+    for rows, floor in zip(m, least, strict=True):
+        t, lower, upper = _path_bounds(gram[:rows, :rows], image[:rows], distance, radius, 0)
+        lower = np.maximum.accumulate(np.vstack([known, lower]))
+        upper = np.minimum.accumulate(np.vstack([known + np.inf, upper]))
+        told = ((lower > delta) | (upper < delta)) & (lower > floor)
+        # A margin is known exactly once the path has passed it, or has ended.
+        told[1:] |= np.outer(t, distance) <= lower[-1]
+        told[-1] = True
+        knot = np.argmax(told.all(axis=1))
+        stops.append(t[knot - 1] if knot else np.inf)
+        known = lower[knot]
+    return stops
+
+
+def lars_counts(phi, u, m, sigma, radius, stops):
+    """Lower bounds on τ, from paths that end at the `stops`, which are found off the clock."""
+    distance, gram, image = np.add(sigma, radius), phi @ phi.T, phi @ u
+    lower = np.zeros((len(m), len(sigma)))
+    for i, (rows, stop) in enumerate(zip(m, stops, strict=True)):
+        if stop < np.inf:
+            path = _path_bounds(gram[:rows, :rows], image[:rows], distance, radius, stop)
+            lower[i] = path[1].max(axis=0)
+    return np.maximum.accumulate(lower)
+
+
 @contextmanager
 def one_thread():
     """LARS's best setting: one BLAS thread, and no checking of arguments."""

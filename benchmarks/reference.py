@@ -16,6 +16,7 @@ from qeclipse_jax._core.arrays import dot
 from qeclipse_jax.trials.settings import Settings
 
 TRIALS = 128
+LONG = 10_000  # trials of the sweep that keeps only counts
 
 
 def draw_and_gram(trial, problem, question):
@@ -27,11 +28,37 @@ def problem(ds, trial):
     return emb.phi.astype(float), a.center.astype(float) / 3, ds.m.values, ds.sigma.values, 2.0
 
 
+def counts(peer_trials):
+    """Beside LARS, both as it solves every margin and with the same early stop."""
+    sweep = partial(qe.sweep, trials=LONG, keep="counts", progress=False)
+    ds, whole = sweep(), qe.sweep(trials=peer_trials, progress=False)
+    ours, full, early, wrong = [], [], [], 0
+    for trial in range(peer_trials):
+        arguments, tau = problem(ds, trial), whole.tau.values[..., trial].astype(float)
+        with peers.one_thread():
+            stops = peers.lars_stops(*arguments, 1.0, ds.tau_min.values)
+            full.append(timed(peers.lars, *arguments, tau[:, 0])[0])
+            seconds, lower = timed(peers.lars_counts, *arguments, stops)
+        early.append(seconds)
+        wrong += int(((lower > 1) != (tau > 1)).sum())
+        if trial % 8 == 0:
+            ours.append(timed(sweep, seed=trial + 1)[0])
+    warm = np.median(ours)
+    print(f"{LONG:,} trials keeping counts: {warm:.2f} s; LARS differs in {wrong} counts")
+    for name, times in (("every margin", full), ("the same early stop", early)):
+        seconds = LONG * np.mean(times)
+        print(f"LARS, {name}: {seconds:.0f} s scaled up from {peer_trials}, {seconds / warm:.0f}×")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-trials", type=int, default=3)
     parser.add_argument("--library", action="store_true", help="leave XLA_FLAGS as they are")
+    parser.add_argument("--counts", action="store_true", help="time the long sweep instead")
     options = parser.parse_args()
+    if options.counts:
+        start(as_command=not options.library)
+        return counts(16 * options.peer_trials)
     cold, cached = command_seconds(sys.executable).values()
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6  # kB on Linux
     start(as_command=not options.library)

@@ -37,12 +37,15 @@ def kernel_seconds():
     cases = {
         "sweep": lambda k: qe.sweep(seed=k),
         "sweep, vectorize=True": lambda k: qe.sweep(seed=k, vectorize=True),
+        "10,000 trials, counts": lambda k: qe.sweep(seed=k, trials=10_000, keep="counts"),
         "margin_grid": lambda k: np.array(grids[0](jax.random.key(k)).tau),
         "margin_grid, vectorize=True": lambda k: np.array(grids[1](jax.random.key(k)).tau),
         "vmap(margin) over matrices": lambda _: np.array(own(phi, ball).tau),
         "vmap(margin) over balls": lambda _: np.array(shared(phi[0], ball).tau),
     }
-    return medians(cases, 9)
+    large = {"n": 2560, "m": 10 * sizes["m"], "trials": 128, "keep": "counts"}
+    qe.sweep(**large | {"trials": 1})
+    return medians(cases, 5) | {"n = 2,560, counts": timed(qe.sweep, **large)[0]}
 
 
 def measure(python):

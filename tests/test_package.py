@@ -12,7 +12,7 @@ import qeclipse_jax as qe
 
 ROOT = Path(__file__).parents[1]
 LAYERS = """
-_core random matrices ensembles quantisers sets embedding margins eclipses theory trials store
+_jax _core random matrices ensembles quantisers sets embedding margins eclipses theory trials store
 classify studies loading plots sklearn cli
 """.split()  # noqa: SIM905
 PUBLIC = """
@@ -41,7 +41,7 @@ assert not {"xarray", "pandas", "matplotlib", "typer"} & set(sys.modules)
 
 def test_imports_run_down_the_layout():
     present = {path.stem for path in (ROOT / "qeclipse_jax").glob("[a-z]*")}
-    assert present == {"py", *LAYERS[1:]}
+    assert present == {"py", *LAYERS[2:]}
     for height, layer in enumerate(LAYERS):
         home = ROOT / "qeclipse_jax" / layer
         for file in home.rglob("*.py") if home.is_dir() else [home.with_suffix(".py")]:

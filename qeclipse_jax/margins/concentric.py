@@ -20,8 +20,14 @@ from .solvers.balls import capped, multipliers
 from .solvers.rows import Rows
 
 MOST_LANES = 64  # cells that are solved together, unless there are more radii
-# Forming G costs as much as one step without it for every 6 rows, and an m takes some 15 steps.
-_ROWS_THAT_REPAY_G = 90
+
+
+def repays_gram(rows: int, counts: int) -> bool:
+    """Whether G is worth forming for this many values of m, when their solves stop early.
+
+    It costs as much as one step without it for every 6 rows, and each m takes some 15 steps.
+    """
+    return rows / 6 <= 15 * counts
 
 
 class Cells(NamedTuple):
@@ -80,14 +86,15 @@ def solve_open(view: View, m: Array, radii: Array, limits: Limits) -> Cells:
     dtype = limits.tol.dtype
     shape = len(m), len(radii)
     radii = capped(view, radii)
-    if len(view.image) <= _ROWS_THAT_REPAY_G * len(m):
+    if repays_gram(len(view.image), len(m)):
         rows = Rows.of(view.phi.astype(dtype))
     else:
         rows = Rows(view.phi.astype(dtype), None, view.norms.astype(dtype))
     phi = products.prepared(view.phi)
     used = jnp.arange(len(view.image))[None] < m[:, None]
     scale = jnp.broadcast_to(jax.vmap(view.scale)(used)[:, None], shape)
-    is_told = jax.vmap(jax.vmap(Wanted.is_told_by))
+    assert limits.wanted is not None
+    is_told = partial(jax.vmap(jax.vmap(Wanted.is_told_by)), limits.wanted)
     # Rounding to the result's dtype moves a bound by less than this share of it.
     spare = 4 * float(jnp.finfo(dtype).eps)
 
@@ -125,7 +132,7 @@ def solve_open(view: View, m: Array, radii: Array, limits: Limits) -> Cells:
         return _Progress(
             Proof(lower, upper, scale, vanishes),
             jnp.where(solved, steps[0], known.steps),
-            known.is_open & ~solved & ~converged & ~is_told(limits.wanted, low, high),
+            known.is_open & ~solved & ~converged & ~is_told(low, high),
         )
 
     nothing = Proof(jnp.zeros(shape), jnp.full(shape, jnp.inf), scale, jnp.zeros(shape, bool))

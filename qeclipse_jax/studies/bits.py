@@ -15,6 +15,7 @@ from .._core.progress import progress_bar
 from ..ensembles import Law, named
 from ..quantisers import MOST_BITS
 from ..sets import ConvexSet
+from ..trials.devices import avoiding_tpu
 from ..trials.settings import MAX_ROWS
 from .confidence import Test
 from .subject import OVERLAP, Run, Sensor, Subject
@@ -53,6 +54,7 @@ class Bits:
         return best.drop_duplicates("bits").astype({"m": int, "total": int})
 
 
+@avoiding_tpu()
 def min_bits(
     a: ConvexSet,
     b: ConvexSet,

@@ -7,6 +7,7 @@ from .._core.checks import check_count, check_positive
 from ..ensembles import Law, named
 from ..quantisers import checked_bits
 from ..sets import ConvexSet
+from ..trials.devices import avoiding_tpu
 from ..trials.settings import MAX_ROWS
 from .confidence import Goal, Test
 from .rare import thresholds as rare
@@ -60,6 +61,7 @@ class Resolution:
     kind: str = "exact"
 
 
+@avoiding_tpu()
 def min_measurements(
     a: ConvexSet,
     b: ConvexSet,
@@ -118,6 +120,7 @@ def measurements_for(pair: Subject, delta: float, max_m: int, goal: Goal, run: R
     return Measurements(m, estimate, goal.confidence, found.trials, max_m, *rest)
 
 
+@avoiding_tpu()
 def max_resolution(
     a: ConvexSet,
     b: ConvexSet,

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import padded_rows
+from .._core.progress import progress_bar
 from ..trials.measures import every_cell, first_rows
 from .confidence import Found, Test
 from .ladder import boldest
+from .quantile import QuantileSearch
 from .subject import Run, Subject
 
 
@@ -41,6 +43,9 @@ def fewest_rows(pair: Subject, delta: float, max_m: int, test: Test, run: Run) -
     pair = pair.at(delta)
     if not pair.sensor.ensemble.nests:
         return _fewest_redrawn(pair, delta, max_m, test, run)
+    if pair.sensor.effort is not None:
+        with progress_bar("solves", None, run.progress) as advance:
+            return QuantileSearch(pair, delta, max_m, test, run, advance).search()
     for _, most in _stages(max_m):
         values, unresolved, beyond = [], 0, 0
         for found in _first_rows(pair, most, delta, test, run):
@@ -88,11 +93,8 @@ def coarsest(pair: Subject, m: int, test: Test, run: Run) -> Found:
     if pair.sensor.effort is not None:
         deltas = (pair.distance or 1) * 2.0 ** np.arange(-12, 12)
         return boldest([deltas], lambda own, trials: _count(pair, [m], own, trials, run), test)
-    chunks = list(
-        pair.results(
-            every_cell, [m], 0, test.trials, run, lowest=max(test.allowed, test.typical) + 1
-        )
-    )
+    lowest = max(test.allowed, test.typical) + 1
+    chunks = list(pair.results(every_cell, [m], 0, test.trials, run, lowest=lowest))
     tau = np.sort(np.nan_to_num(np.concatenate([chunk["lower"] for chunk in chunks])), axis=None)
     delta, estimate = (float(tau[k]) * pair.unit or None for k in (test.allowed, test.typical))
     unresolved = sum(int((~chunk["converged"]).sum()) for chunk in chunks)

@@ -48,7 +48,7 @@ def measure(
     began = time.perf_counter()
     runners = [job.compile(one) for one in plan.devices]
     compiled = time.perf_counter()
-    runners[0](0, 1)
+    runners[0]([0])
 
     chunks: list[dict[str, np.ndarray]] = []
     trials, done, elapsed = plan.chunk * plan.workers, 0, 0.0

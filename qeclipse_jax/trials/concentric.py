@@ -20,7 +20,7 @@ from ..eclipses.bound import Coupling
 from ..eclipses.lattice import Lattice
 from ..eclipses.verdict import Reason
 from ..margins.certify import View, length, rounding
-from ..margins.concentric import MOST_LANES, Cells, solve_all, solve_open
+from ..margins.concentric import MOST_LANES, Cells, repays_gram, solve_all, solve_open
 from ..margins.derivative import with_derivative
 from ..margins.result import Bracket, Limits, voided
 from ..margins.solvers.rows import Rows
@@ -73,7 +73,8 @@ class Concentric:
         in_turn = limits.wanted is not None and not self.vectorize and len(ratio) <= MOST_LANES
 
         def solve(size: int, m: Array, limits: Limits) -> Cells:
-            if in_turn:
+            alone = len(m) == len(ratio) == 1 and repays_gram(size, 1)  # so no work can be shared
+            if in_turn and not alone:
                 return solve_open(view.leading(size), m, ratio, limits)
             return solve_all(view.leading(size), rows.leading(size), m, ratio, limits, pooled)
 

@@ -1,6 +1,7 @@
 """The least margins of each cell so far. A later trial need only show that it lies above them."""
 
 import threading
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -30,13 +31,13 @@ class Lowest:
             overtaken = self.count > 0 and start < self._next_trial
             return np.full_like(level, np.inf) if overtaken else level
 
-    def add(self, trials: range, results: dict[str, np.ndarray], least: np.ndarray) -> dict:
+    def add(self, trials: Sequence[int], results: dict[str, np.ndarray], least: np.ndarray) -> dict:
         """The results, in which a bracket counts as converged if it tells all that was asked."""
         lower = results["lower"]
         upper = results["upper"]
         with self._lock:
             self._bounds = np.sort(np.concatenate([self._bounds, lower]), axis=0)[: self.count]
-            self._next_trial = max(self._next_trial, trials.stop)
+            self._next_trial = max(self._next_trial, trials[-1] + 1)
             self.trials += len(trials)
         if self.count == 1:  # the trials of a vectorised chunk also stop above one another
             least = np.minimum(least, upper.min(axis=0))

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -30,29 +30,35 @@ from .measures import Measure
 from .trial import Question, Trial
 
 T = TypeVar("T")
+Span = TypeVar("Span", range, list[int])  # the numbers of some trials
 _CHUNK_SECONDS = 0.2  # short enough for a lively progress bar and a prompt Ctrl-C
+_LEAST_SECONDS = 2e-3  # of work in a chunk, or handing it to a worker would cost as much
 _compiling = threading.Lock()
 
 
 def run_chunk(
-    trial: Trial, measure: Measure, size: int, question: Question, words: Array, span: Array
+    trial: Trial, measure: Measure, question: Question, words: Array, numbers: Array, count: Array
 ) -> Any:
-    """Trials `span[0]` onwards, stacked. Entries from `span[1]` on are padding."""
+    """The trials with these `numbers`, stacked. Entries from `count` on are padding."""
     solve = jax.jit(lambda number: measure(trial, trial.pose(question, words, number), question))
     if trial.vectorize:
-        # The padding repeats the last trial, since a later one could hold a pooled least margin.
-        return jax.vmap(solve)(
-            span[0] + jnp.minimum(jnp.arange(size, dtype=span.dtype), span[1] - 1)
-        )
+        return jax.vmap(solve)(numbers)
 
     def record(index: Array, results: Any) -> Any:
-        return jax.tree.map(
-            lambda all_, one: all_.at[index].set(one), results, solve(span[0] + index)
-        )
+        found = solve(numbers[index])
+        return jax.tree.map(lambda all_, one: all_.at[index].set(one), results, found)
 
-    shapes = jax.eval_shape(solve, span[0])
-    blank = jax.tree.map(lambda one: jnp.zeros((size, *one.shape), one.dtype), shapes)
-    return lax.fori_loop(jnp.zeros_like(span[1]), span[1], record, blank)
+    shapes = jax.eval_shape(solve, numbers[0])
+    blank = jax.tree.map(lambda one: jnp.zeros((len(numbers), *one.shape), one.dtype), shapes)
+    return lax.fori_loop(jnp.zeros_like(count), count, record, blank)
+
+
+def chunk_of(trials: Sequence[int], size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `numbers` and the `count` of a chunk that has room for `size` trials."""
+    # The padding repeats the last trial, since any other could hold a pooled least margin.
+    numbers = np.full(size, trials[-1], np.uint32)
+    numbers[: len(trials)] = trials
+    return numbers, np.array(len(trials), np.int32)
 
 
 def _is_ours(tree: Any) -> bool:
@@ -61,14 +67,14 @@ def _is_ours(tree: Any) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _compiled(trial: Trial, measure: Measure, size: int, device: Any, tree: Any, avals: Any) -> Any:
+def _compiled(trial: Trial, measure: Measure, device: Any, tree: Any, avals: Any) -> Any:
     home = jax.sharding.make_single_device_sharding(device)
     arguments = [jax.ShapeDtypeStruct(shape, dtype, sharding=home) for shape, dtype in avals]
-    chunk = partial(run_chunk, trial, measure, size)
+    chunk = partial(run_chunk, trial, measure)
     # A user's set or ensemble brings code that may have changed since the last process.
     ours = _is_ours(tree) and measure.__module__.startswith("qeclipse_jax.")
     ours &= type(trial.ensemble) in ENSEMBLES.values()
-    name = repr((trial, measure.__name__, size)) if ours else None
+    name = repr((trial, measure.__name__)) if ours else None
     return compiled(chunk, jax.tree.unflatten(tree, arguments), device, name)
 
 
@@ -120,41 +126,43 @@ class Job:
         return cls(trial, measure, question, seed, placement, lowest)
 
     def compile(self, device: Any) -> Callable[..., Any]:
-        """A function from the first trial, their count and `Question.least` to host arrays."""
+        """A function from the numbers of some trials, and `Question.least` to host arrays."""
         x64 = self.question.limits.tol.dtype == np.float64
+        size = self.placement.chunk
         with _compiling, jax.enable_x64(x64):
             shared = jax.device_put((self.question, draws.seed_words(self.seed)), device)
-            leaves, tree = jax.tree.flatten((*shared, np.zeros(2, np.uint32)))
+            leaves, tree = jax.tree.flatten((*shared, *chunk_of([0], size)))
             avals = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-            chunk = _compiled(self.trial, self.measure, self.placement.chunk, device, tree, avals)
+            chunk = _compiled(self.trial, self.measure, device, tree, avals)
 
-        def run(start: int, count: int, least: Any = self.question.least) -> Any:
+        def run(trials: Sequence[int], least: Any = self.question.least) -> Any:
             question, words = shared
-            span = np.array([start, count], np.uint32)
             with jax.enable_x64(x64):  # the setting belongs to the thread
-                results = chunk(question._replace(least=least), words, span)
-            return jax.tree.map(lambda x: x[:count].copy(), jax.device_get(results))
+                results = chunk(question._replace(least=least), words, *chunk_of(trials, size))
+            return jax.tree.map(lambda x: x[: len(trials)].copy(), jax.device_get(results))
 
         return run
 
     def run(
-        self, spans: Iterable[range], digest: Callable[[range, Any], T]
+        self, spans: Iterable[Span], digest: Callable[[Span, Any], T]
     ) -> Generator[T, None, None]:
-        """Yield `digest(trials, results)` for consecutive chunks of each span."""
+        """Yield `digest(trials, results)` for consecutive chunks of each span.
+
+        The spans are read only as they are needed, and their numbers must rise.
+        """
         plan = self.placement
-        if not spans:
-            return
         runners = cycle([self.compile(device) for device in plan.devices])
         pace = _CHUNK_SECONDS  # seconds a trial, as last measured
         lowest = None if self.lowest is None else Lowest(self.lowest, self.question)
 
-        def work(runner: Callable[..., Any], trials: range) -> T:
+        def work(runner: Callable[..., Any], trials: Span) -> T:
             nonlocal pace
             began = time.perf_counter()
-            least = None if lowest is None else lowest.least(trials.start)
-            results = runner(trials.start, len(trials), least)
-            if lowest is not None:
-                results = lowest.add(trials, results, least)
+            if lowest is None:
+                results = runner(trials)
+            else:
+                least = lowest.least(trials[0])
+                results = lowest.add(trials, runner(trials, least), least)
             pace = (time.perf_counter() - began) / len(trials)
             return digest(trials, results)
 
@@ -162,7 +170,8 @@ class Job:
             if plan.vectorize:
                 return plan.chunk
             # Chunks shrink towards the end, so that the workers finish together.
-            wanted = min(plan.chunk, _CHUNK_SECONDS / pace, left / (2 * plan.workers) + 1)
+            share = max(left / (2 * plan.workers) + 1, _LEAST_SECONDS / pace)
+            wanted = min(plan.chunk, _CHUNK_SECONDS / pace, share)
             if lowest is not None:  # a chunk learns nothing from its own trials, so start small
                 wanted = min(wanted, lowest.trials / plan.workers)
             return max(1, int(wanted))

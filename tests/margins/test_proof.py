@@ -81,15 +81,22 @@ def test_float64_input_with_x64_off():
     assert result.converged and holds(result, tau, tau)
 
 
+def margin_by(method):
+    return lambda phi, *ball: qe.margin(phi, qe.Ball(*ball), method=method)
+
+
 @pytest.mark.parametrize("method", ["dual", "subgradient"])
 def test_certificates_prove_their_brackets(method, dtype):
+    check_certificates(jax.vmap(margin_by(method)), dtype)
+
+
+def check_certificates(solve, dtype):
     rng = np.random.default_rng(1)
     phis = rng.random((60, 5, 24)) - rng.choice([0, 0.5], (60, 1, 1))
     phis[::3, 1] = phis[::3, 0] + 1e-4 * phis[::3, 1]
     centers = rng.random((60, 24)) * 10 ** rng.uniform(-12, 12, (60, 1))
     radii = np.linalg.norm(centers, axis=1) * rng.uniform(0.05, 1.1, 60)
     problems = [x.astype(dtype) for x in (phis, centers, radii)]
-    solve = jax.vmap(lambda phi, *ball: qe.margin(phi, qe.Ball(*ball), method=method))
     results = jax.device_get(solve(*problems))
     for i, problem in enumerate(zip(*problems, strict=True)):
         result = jax.tree.map(lambda x, i=i: x[i], results)

@@ -23,7 +23,7 @@ _INSTRUCTION = re.compile(r"\s+(ROOT )?%(\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)((?:
 _ARRAY = re.compile(r"(pred|[a-z]+\d+)\[([\d,]*)\](?:\{([\d,]*)[^}]*\})?")
 # These say how to run an instruction, and not what it computes. They come after all the others.
 _HINTS = re.compile(
-    r", (control-predecessors|metadata|backend_config|frontend_attributes|sharding"
+    r", (control-predecessors|backend_config|frontend_attributes|sharding"
     r"|output_to_operand_aliasing)=.*"
 )
 _KINDS = {"f": "float", "s": "int", "u": "uint", "bf": "bfloat", "c": "complex"}
@@ -99,10 +99,18 @@ def _library_computations(name, attributes, operands, results):
     function = jax.jit(partial(stand_in(attributes), attributes, results), keep_unused=True)
     with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
         module = function.lower(*shapes).compiler_ir("hlo").as_hlo_module()
-    computations = _computations(module.to_string())
+    computations = _computations(_text(module))
     computations = re.sub(r"%([\w.-]+)", rf"%{name}.\1", computations)
-    computations = re.sub(r", metadata=\{.*?\}(?=,|$)", "", computations, flags=re.MULTILINE)
     return re.sub(r"ENTRY %\S+", f"%{name}", computations)
+
+
+def _text(module):
+    """The usual text leaves out every constant of over ten entries, and reads back as noise."""
+    options = _hlo.HloPrintOptions()
+    options.print_large_constants = True
+    options.print_operand_shape = False
+    options.print_metadata = False
+    return module.to_string(options)
 
 
 def _computations(module):
@@ -146,7 +154,8 @@ def rehearsed(function):
     @cache
     def load(tree, shapes, x64):
         program = compiled_for_h100(function, jax.tree.unflatten(tree, shapes))
-        module = _hlo.hlo_module_from_text(translated(program.as_text()))
+        (optimised,) = program.runtime_executable().hlo_modules()
+        module = _hlo.hlo_module_from_text(translated(_text(optimised)))
         code = _jax.mlir.hlo_to_stablehlo(module.as_serialized_hlo_module_proto())
         return cpu.client.compile_and_load(code, _jax.DeviceList((cpu,))), program.out_tree
 

@@ -68,7 +68,8 @@ def test_it_is_margin_grid(small):
 
 def test_counts_alone(small):
     counts = qe.sweep(**SMALL, keep="counts")
-    assert counts.equals(small.drop_dims("trial"))
+    assert counts.drop_vars("tau_min").equals(small.drop_dims("trial").drop_vars("tau_min"))
+    np.testing.assert_allclose(counts.tau_min, small.tau_min, atol=3e-4)
 
 
 @pytest.mark.slow

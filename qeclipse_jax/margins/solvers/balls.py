@@ -26,8 +26,13 @@ def _lane(view: View, unit: Array, limits: Limits, m: Array, radius: Array) -> L
     target = jnp.maximum(_SOLVER_SHARE * limits.tol, 2 * jnp.finfo(dtype).eps) * scale
     top = jnp.max(jnp.where(used, jnp.abs(view.image), 0))
     ceiling = jnp.maximum(1 - radius / length(view.center), 0) * top
-    lengths = ((x / unit).astype(dtype) for x in (radius, ceiling, target, scale))
-    return Lane(m, *lengths, unit.astype(dtype), limits.mapped(lambda x: x.astype(dtype)))
+    lengths = {"radius": radius, "ceiling": ceiling, "target": target, "scale": scale}
+    return Lane(
+        m=m,
+        unit=unit.astype(dtype),
+        limits=limits.mapped(lambda x: x.astype(dtype)),
+        **{name: (x / unit).astype(dtype) for name, x in lengths.items()},
+    )
 
 
 def multipliers(

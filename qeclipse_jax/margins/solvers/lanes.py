@@ -70,8 +70,9 @@ class _Stage(NamedTuple):
     steps: int
 
 
-def _stages(trials: int, lanes: int, stop_early: bool) -> list[_Stage]:
+def _stages(shape: tuple[int, ...], stop_early: bool) -> list[_Stage]:
     """From the widest to the narrowest. Lanes that may stop early mostly do in a step or two."""
+    trials, lanes = shape
     if not isinstance(trials, int):  # symbolic, under `jax.export`: no share of it is known
         return [_Stage(trials, lanes, _BLOCK)]
     shares = (1, 5) if stop_early else (1, 2, 5)
@@ -150,7 +151,8 @@ class Method(NamedTuple, Generic[State]):
                 which = lax.top_k(left.max(axis=1), trials)[1]
                 own = jax.tree.map(lambda x, varies: x[which] if varies else x, shared, batched)
             index = which[:, None], lax.top_k(left[which], width)[1]
-            after = steps(own, *jax.tree.map(itemgetter(index), (now, state)), length)
+            chosen, before = jax.tree.map(itemgetter(index), (now, state))
+            after = steps(own, chosen, before, length)
             return jax.tree.map(lambda x, y: x.at[index].set(y, unique_indices=True), state, after)
 
         def crowded(following: _Stage, state: State) -> Array:
@@ -162,7 +164,7 @@ class Method(NamedTuple, Generic[State]):
 
         cold = jax.vmap(lambda shared, lane: self.start(shared, lane, None, False), (None, 0))
         state = varying(jax.vmap(cold, (axes, 0))(shared, lanes), (shared, lanes))
-        stages = _stages(*lanes.m.shape, stop_early=lanes.limits.wanted is not None)
+        stages = _stages(lanes.m.shape, stop_early=lanes.limits.wanted is not None)
         for stage, following in zip(stages, [*stages[1:], _Stage(0, 0, 0)], strict=True):
             state = lax.while_loop(partial(crowded, following), partial(block, stage), state)
         return jax.vmap(jax.vmap(self.answer))(state)

@@ -12,6 +12,7 @@ from ..._core.progress import progress_bar
 from ...ensembles import Law, named
 from ...quantisers import checked_bits
 from ...sets import ConvexSet
+from ...trials.devices import avoiding_tpu
 from ..subject import OVERLAP, Run, Sensor, Subject
 from . import plain, splitting, tilting
 from .oracle import Estimate, Oracle, OutOfBudget
@@ -86,6 +87,7 @@ def best_estimate(oracle: Oracle) -> Estimate:
     return best
 
 
+@avoiding_tpu()
 def failure_probability(
     a: ConvexSet,
     b: ConvexSet,

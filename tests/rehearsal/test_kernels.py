@@ -1,0 +1,95 @@
+"""The kernels' own tests, with their programs compiled for the card."""
+
+from functools import cache, partial
+
+import jax
+import numpy as np
+import pytest
+from eclipses import test_eclipse, test_set_eclipse
+from exact import rational
+from margins import test_clearance, test_pairs, test_proof
+from rehearsal.translation import rehearsed
+from shapes import pair_problem
+
+import qeclipse_jax as qe
+from qeclipse_jax.margins import front
+
+OPTIMISED = True
+
+
+@cache
+def margin_on_the_card(solver, original=front.any_margin):
+    return rehearsed(partial(original, solver))
+
+
+@pytest.fixture
+def every_margin(monkeypatch):
+    """Below the conversion of its arguments, so that `margin` still takes them as given."""
+    calls = []
+
+    def margin(solver, *arguments):
+        calls.append(solver)
+        return margin_on_the_card(solver)(*arguments)
+
+    monkeypatch.setattr(front, "any_margin", margin)
+    yield
+    assert calls
+
+
+@pytest.mark.parametrize("terms", ["one_sign", "pixels", "cancelling", "swallowed", "graded"])
+def test_hostile_sums(terms, dtype, every_margin):
+    test_proof.test_hostile_sums(getattr(test_proof, terms), 4096, 4, dtype)
+
+
+def test_every_scale(dtype, every_margin):
+    test_proof.test_every_scale(dtype)
+
+
+def test_float64_input_with_x64_off(every_margin):
+    test_proof.test_float64_input_with_x64_off()
+
+
+def test_certificates_prove_their_brackets(dtype):
+    test_proof.check_certificates(rehearsed(jax.vmap(test_proof.margin_by("dual"))), dtype)
+
+
+def test_margins_of_a_hull_and_a_sparse_ball(monkeypatch):
+    monkeypatch.setattr(test_pairs, "batched", rehearsed(jax.vmap(qe.margin)))
+    test_pairs.test_every_pair_against_clarabel(("hull", "sparse"))
+    test_pairs.test_every_pair_far_out_at_any_scale(("hull", "sparse"), "float32")
+
+
+def test_eclipses_of_balls():
+    cases = test_eclipse.draw_cases(400, 4, 4, "float32")
+    verdicts = rehearsed(jax.vmap(qe.eclipse))(*cases)
+    for case, verdict in test_eclipse.each((cases, verdicts)):
+        if verdict.collided:
+            test_eclipse.check_witness(*case, verdict)
+        elif verdict.separated:
+            assert test_eclipse.brute_force(*case, enough=2e-4) < 0
+    assert (verdicts.separated | verdicts.collided).mean() > 0.99
+    assert set(verdicts.reason.tolist()) >= set(qe.Reason) - {qe.Reason.UNDECIDED}
+
+
+def test_eclipses_of_a_hull_and_an_ellipsoid(monkeypatch):
+    monkeypatch.setattr(test_set_eclipse, "batched", rehearsed(jax.vmap(qe.eclipse)))
+    test_set_eclipse.test_against_brute_force(("hull", "ellipsoid"))
+
+
+def test_clearances():
+    rng, clearance = np.random.default_rng(0), rehearsed(test_clearance.value)
+    for distance, delta in ((1, 0.0), (1, 0.3), (6, 0.3)):
+        problem = pair_problem(("ball", "ball"), rng, 6, 12, distance)
+        found = clearance(*problem, np.float32(delta))[1]
+        assert found.converged
+        assert test_clearance.grown_margin(*problem, float(found.lower) * (1 - 1e-5)) > delta
+        assert test_clearance.grown_margin(*problem, float(found.upper)) <= delta + 1e-7
+
+
+@pytest.mark.parametrize("ensemble", ["gaussian", "hadamard", "circulant"])
+def test_codes(ensemble):
+    """Cells this narrow are far below the rounding of a product in float32."""
+    emb = qe.draw_embedding(jax.random.key(0), 12, 40, 2.0**-16, ensemble)
+    x = np.random.default_rng(0).random((50, 40), "f4")
+    positions = (rational(x) @ rational(emb.phi).T + rational(emb.dither)) * 2**16
+    assert rehearsed(qe.Embedding.codes)(emb, x).tolist() == (positions // 1).tolist()

@@ -1,0 +1,64 @@
+"""A sweep's own chunk, as it is compiled for the card, beside the CPU's sweep in float64."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from rehearsal.translation import rehearsed
+
+import qeclipse_jax as qe
+from qeclipse_jax.ensembles import ENSEMBLES
+from qeclipse_jax.trials import runner
+
+OPTIMISED = True
+GRID = {"n": 16, "m": [4, 12], "sigma": [1, 8], "delta": [1, 8], "trials": 32, "seed": 2}
+
+
+def on_the_card(monkeypatch, **options):
+    def compiled(trial, measure, *_):
+        chunks.append(trial)
+        return rehearsed(partial(runner.run_chunk, trial, measure))
+
+    chunks = []
+    with monkeypatch.context() as patch:
+        patch.setattr(runner, "_compiled", compiled)
+        ds = qe.sweep(**options, vectorize=True)
+    assert chunks and all(trial.vectorize for trial in chunks)
+    return ds
+
+
+def assert_brackets_meet(card, cpu):
+    assert card.converged.mean() > 0.97
+    assert (card.lower <= cpu.upper).all() and (cpu.lower <= card.upper).all()
+
+
+@pytest.mark.parametrize("ensemble", ENSEMBLES)
+def test_each_ensemble_with_and_without_eclipse(ensemble, monkeypatch):
+    options = GRID | {"ensemble": ensemble}
+    cpu = qe.sweep(**options, eclipse=True, dtype="float64")
+    assert_brackets_meet(on_the_card(monkeypatch, **options), cpu)
+
+    card = on_the_card(monkeypatch, **options, eclipse=True)
+    assert_brackets_meet(card, cpu)
+    assert not (card.separated & cpu.collided).any() and not (card.collided & cpu.separated).any()
+    assert (card.separated | card.collided).mean() > 0.98
+    assert card.collided.any() and (card.separated & (card.upper < card.delta)).any()
+
+
+def test_the_reference_grid_and_its_counts(monkeypatch):
+    cpu = qe.sweep(trials=32, dtype="float64")
+    assert_brackets_meet(on_the_card(monkeypatch, trials=32, chunk=32), cpu)
+    counts = on_the_card(monkeypatch, trials=32, chunk=32, keep="counts")
+    assert counts.count_above.equals(cpu.count_above) and not counts.count_unconverged.any()
+    assert counts.count_positive.equals(cpu.count_positive)
+    assert (abs(counts.tau_min - cpu.tau_min) < 4e-5 * (cpu.sigma + 2)).all()
+
+
+def test_a_float64_sweep_brackets_the_orthogonal_rows_that_it_replays(monkeypatch, x64):
+    options = GRID | {"ensemble": "orthogonal", "dtype": "float64", "direction": "axis"}
+    card = on_the_card(monkeypatch, **options).sel(m=12, sigma=8)
+    for trial in range(8):
+        emb, a, b = qe.replay(card, m=12, sigma=8, trial=trial)
+        replayed = qe.margin(emb.phi, a, b, tol=1e-12)
+        assert card.lower[trial] <= np.array(replayed.upper)
+        assert card.upper[trial] >= np.array(replayed.lower)
