@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -10,14 +9,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ._core.arrays import Leaf, Numbers, cast, float_dtype, is_traced, pairwise_sum, shape_of
+from ._core.arrays import (
+    Leaf,
+    Numbers,
+    cast,
+    float_dtype,
+    is_traced,
+    padded_rows,
+    pairwise_sum,
+    shape_of,
+)
 from ._core.checks import check_count, check_positive, check_rank
 from ._core.sharding import axes_of, left_to_xla
 from ._core.wide import as_given, wide, widened
+from ._jax.programs import SMALL_PROGRAMS, eager_device
 from .ensembles import ENSEMBLES, Ensemble, Law, named
 from .matrices import Dense, Matrix, dense
 from .quantisers import Quantiser, checked_bits
 from .random import draws
+
+_MOST_SHARED = 2**16  # entries of a Φ that is drawn with more rows, and cut on the host
 
 
 @jax.tree_util.register_dataclass
@@ -100,7 +111,9 @@ class Embedding:
             raise ValueError(f"x has shape {shape_of(x)}, but phi has {n} columns")
         dtype = float_dtype(self, x)
         phi = self.phi if isinstance(self.phi, Matrix) else Dense(dense(self.phi))
-        cells = _cells(*map(as_given, (phi, self._quantiser, x)), dtype)
+        cells = SMALL_PROGRAMS.run(
+            _cells, (dtype,), tuple(map(as_given, (phi, self._quantiser, x)))
+        )
         if not is_traced(cells) and jnp.isnan(cells).any():
             raise ValueError(
                 f"x is not finite, or lies more than 2^{jnp.finfo(dtype).nmant} cells of "
@@ -115,8 +128,7 @@ def _known(codes: Array, dtype: np.dtype) -> Array:
     return jnp.where(sentinel, math.nan, codes.astype(dtype))
 
 
-@partial(jax.jit, static_argnums=3)
-def _cells(phi: Matrix, quantiser: Quantiser, x: Any, dtype: np.dtype) -> Array:
+def _cells(dtype: np.dtype, phi: Matrix, quantiser: Quantiser, x: Any) -> Array:
     """Computed in float64, and the same for a point whatever else is in its batch.
 
     A fast product sums in an order that depends on its shape. That can matter only on a row with an
@@ -165,11 +177,17 @@ def draw_embedding(
     check_rank("delta", delta, 0)
     check_positive("delta", delta)
     words, law = draws.key_words(key), named(ensemble).checked([m], n)
-    drawn = _draw(law, m, n, bool(dither), words, cast(delta, float_dtype(delta)))
+    arguments = words, cast(delta, float_dtype(delta))
+    # Leading rows of a larger draw are the same rows, so that a loop over m compiles once.
+    shares = law.entrywise and m * n <= _MOST_SHARED and eager_device(arguments)
+    rows = padded_rows(m) if shares else m
+    drawn = SMALL_PROGRAMS.run(_draw, (law, rows, n, bool(dither)), arguments)
+    if rows > m:
+        phi, shift = jax.device_put([np.asarray(x)[:m] for x in (drawn.phi, drawn.dither)])
+        drawn = replace(drawn, phi=phi, dither=shift)
     return replace(drawn, bits=bits, ensemble=law.name)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _draw(law: Ensemble, m: int, n: int, dither: bool, words: Array, delta: Array) -> Embedding:
     phi, shares = jax.tree.map(
         lambda x: x.astype(delta.dtype) if x.dtype == jnp.float32 else x,

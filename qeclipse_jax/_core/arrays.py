@@ -8,6 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .._jax.kernels import largest, total
+from .._jax.loops import varying
+
 Numbers: TypeAlias = Array | np.ndarray | np.number | float | Sequence[Any]
 # A field of a pytree holds what was put there: an array, a list, a tracer, or an axis for vmap.
 Leaf: TypeAlias = Any
@@ -57,6 +60,11 @@ def cast(tree: Any, dtype: np.dtype) -> Any:
     return jax.tree.map(lambda x: jnp.asarray(x, dtype), tree, is_leaf=is_sequence)
 
 
+def as_array(x: Any, dtype: np.dtype) -> Any:
+    """A number stays on the host unless it is traced, since even a cast is a program to compile."""
+    return jnp.asarray(x, dtype) if is_traced(x) else np.asarray(x, dtype)
+
+
 def shape_of(value: Any) -> tuple[int, ...]:
     """The shape of an array or of a nested list, which may hold tracers."""
     listed = is_traced(value) and not hasattr(value, "shape")
@@ -74,7 +82,7 @@ def dot(x: Array, y: Array) -> Array:
 
 def peak(x: Array) -> Array:
     """The largest magnitude in `x`."""
-    return jnp.max(jnp.abs(x))
+    return largest(jnp.abs(x))
 
 
 def binary_scale(x: Array) -> Array:
@@ -89,7 +97,7 @@ def binary_scale(x: Array) -> Array:
 def norm(x: Array) -> Array:
     """The Euclidean norm, without overflow or underflow, and with a zero gradient at zero."""
     scale = binary_scale(x)
-    square = jnp.sum(jnp.square(x / scale))
+    square = total(jnp.square(x / scale))
     return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)) * scale)
 
 
@@ -97,14 +105,6 @@ def shorten(x: Array, length: Array | float) -> Array:
     """The projection of `x` on the ball of radius `length` about the origin."""
     size = norm(x)
     return x * jnp.where(size > length, length / size, 1)
-
-
-def sums(*terms: Array) -> list[Array]:
-    """Sums along the last axis, all in one pass: each pass has a fixed cost."""
-    zeros = [np.zeros((), term.dtype) for term in terms]
-    return lax.reduce(
-        list(terms), zeros, lambda a, b: list(map(lax.add, a, b)), [terms[0].ndim - 1]
-    )
 
 
 def pairwise_sum(x: Array) -> Array:
@@ -141,20 +141,5 @@ def bisect(too_low: Callable[[Array], Array], low: Array, high: Array) -> Array:
         middle = (ends[0] + ends[1]) / 2
         return select(too_low(middle), (middle, ends[1]), (ends[0], middle))
 
-    zero = 0 * (low + high) * too_low(low)  # under shard_map the state must vary as its inputs do
-    return lax.fori_loop(0, jnp.finfo(high.dtype).nmant + 3, halve, (low + zero, high + zero))[1]
-
-
-def when(needed: Array, compute: Callable[[Array], Tree], otherwise: Tree, inputs: Any) -> Tree:
-    """`lax.cond`, but under vmap too it is skipped unless some entry needs it.
-
-    `compute` is given `needed`, and must use it, or XLA lifts its work out and always does it.
-    """
-    start = varying((needed, otherwise), inputs)
-    return lax.while_loop(lambda s: s[0], lambda s: (~s[0], compute(s[0])), start)[1]
-
-
-def varying(state: Tree, inputs: Any) -> Tree:
-    """`state`, made to depend on `inputs`. Under shard_map a loop's state must, from the start."""
-    never = jnp.stack([jnp.isnan(jnp.ravel(x)[0]) for x in jax.tree.leaves(inputs)]).sum() < 0
-    return jax.tree.map(lambda x: jnp.where(never, jnp.zeros_like(x), x), state)
+    ends = varying((low, high), (low, high, too_low(low)))
+    return lax.fori_loop(0, jnp.finfo(high.dtype).nmant + 3, halve, ends)[1]

@@ -4,9 +4,10 @@ Numbers are taken apart and scaled through their bits, because a device may flus
 in any floating-point operation, a conversion included.
 """
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Generic, NamedTuple
 
 import jax
@@ -19,10 +20,12 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
+from .._jax.kernels import computed_once, largest, some
 from .._jax.rounding import as_stored
 from .arrays import Tree, doubles, is_sequence, is_traced
 
 _FAINT = 2.0**-400  # above this, no product of two differences of entries underflows
+_NOT_FINITE = 1100  # above the exponent of any number
 _NO_EXPONENT = -1100  # of zero, below that of any number
 
 
@@ -143,6 +146,7 @@ def rounded(tree: Any, dtype: np.dtype) -> Any:
     )
 
 
+@jax.jit
 def shifted(x: Array, exponent: Array | int) -> Array:
     """x·2^exponent for a float64 x: exact, or else zero or infinite."""
     bits = lax.bitcast_convert_type(x, jnp.int64)
@@ -152,24 +156,34 @@ def shifted(x: Array, exponent: Array | int) -> Array:
     return jnp.where(field == 0x7FF, x, jnp.where((field > 0) & (field + exponent > 0), moved, 0))
 
 
+@jax.jit
 def _exponent(x: Array) -> Array:
-    """That of the largest entry, or one above the dtype's greatest if an entry is not finite."""
+    """That of the largest entry, or `_NOT_FINITE` if an entry is not finite."""
     info = jnp.finfo(x.dtype)
-    top = jnp.max(lax.bitcast_convert_type(x, f"int{info.bits}") & 2 ** (info.bits - 1) - 1)
+    top = largest(lax.bitcast_convert_type(x, f"int{info.bits}") & 2 ** (info.bits - 1) - 1)
     exponent = jnp.maximum(top >> info.nmant, 1).astype(jnp.int32) + info.minexp - 1
+    exponent = jnp.where(exponent < info.maxexp, exponent, _NOT_FINITE)
     return jnp.where(top == 0, _NO_EXPONENT, exponent)
 
 
+def _power_of_two(exponent: Array) -> Array:
+    """For an exponent from −1022 to 1023."""
+    return lax.bitcast_convert_type((exponent + 1023).astype(jnp.int64) << 52, jnp.float64)
+
+
+@jax.jit  # so that leaves of one shape are traced once
 def _scaled(x: Array, exponent: Array) -> tuple[Array, Array]:
-    """x·2^exponent in float64, and whether an entry became faint."""
+    """x·2^exponent in float64, and whether an entry became faint. Zero if x is not finite."""
+    finite = exponent != -_NOT_FINITE
     if x.dtype == jnp.float32:
-        power = shifted(jnp.ones((), jnp.float64), jnp.clip(exponent, -1022, 1022))
-        return _widened(x) * power, (exponent < -250) & (_exponent(x) > _NO_EXPONENT)
+        value = _widened(x) * _power_of_two(jnp.clip(exponent, -1022, 1022))
+        return jnp.where(finite, value, 0), (exponent < -250) & (_exponent(x) > _NO_EXPONENT)
     bits = lax.bitcast_convert_type(x, jnp.int64)
-    subnormal, digits = bits >> 52 & 0x7FF == 0, jnp.sign(bits) * (bits & 2**52 - 1)
+    subnormal = bits >> 52 & 0x7FF == 0
+    digits = jnp.sign(bits) * (bits & 2**52 - 1)
     whole = jnp.where(subnormal, digits.astype(jnp.float64), x)
     value = shifted(whole, jnp.where(subnormal, exponent - 1074, exponent))
-    return value, ((jnp.abs(value) < _FAINT) & (whole != 0)).any()
+    return jnp.where(finite, value, 0), some((jnp.abs(value) < _FAINT) & (whole != 0))
 
 
 class Normalised(NamedTuple, Generic[Tree]):
@@ -184,11 +198,10 @@ class Normalised(NamedTuple, Generic[Tree]):
 def normalised(tree: Tree) -> Normalised[Tree]:
     leaves, structure = jax.tree.flatten(tree, is_leaf=_is_double)
     leaves = list(map(_opened, leaves))
-    exponents = jnp.stack(list(map(_exponent, leaves)))
-    finite = (exponents < np.array([jnp.finfo(x.dtype).maxexp for x in leaves])).all()
-    values, faint = zip(*(_scaled(x, -exponents.max()) for x in leaves), strict=True)
-    value = jax.tree.unflatten(structure, [jnp.where(finite, x, 0) for x in values])
-    return Normalised(value, exponents.max(), finite, jnp.stack(faint).any())
+    exponent = computed_once(reduce(jnp.maximum, map(_exponent, leaves)))
+    values, faint = zip(*(_scaled(x, -exponent) for x in leaves), strict=True)
+    value = jax.tree.unflatten(structure, [x if x.ndim > 1 else computed_once(x) for x in values])
+    return Normalised(value, exponent, exponent != _NOT_FINITE, reduce(operator.or_, faint))
 
 
 def rounded_down(x: Array, exponent: Array | int, dtype: np.dtype) -> Array:

@@ -4,7 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.arrays import dot, when
+from .._core.arrays import dot
+from .._jax.kernels import every, sums, total
+from .._jax.loops import when
 from ..margins.certify import length, rounding
 from ..margins.scene import Scene
 from .bound import Coupling
@@ -28,7 +30,7 @@ def decide(
     room = jnp.fmax(1 - rounding(phi.shape) - eps * (16 + remoteness), 0)
     cells = jnp.stack(lattice.common_cells())
     # The search numbers the cells in its own dtype, which must tell neighbours apart.
-    budget = jnp.where((jnp.abs(cells) < 1 / eps).all(), budget, 0)
+    budget = jnp.where(every(jnp.abs(cells) < 1 / eps), budget, 0)
     outcome = search(lattice, coupling, room.astype(dtype), cells.astype(dtype), budget)
 
     unit = dot(outcome.w.astype(float), phi)
@@ -41,16 +43,21 @@ def decide(
     return reason, unit
 
 
-def settle(scene: Scene, lattice: Lattice, apart: Array, effort: Array) -> tuple[Array, Array]:
+def settle(
+    scene: Scene, lattice: Lattice, apart: Array, effort: Array, searching: bool
+) -> tuple[Array, Array]:
     """The reason and two points of the scene. Before the search, the centres are the witness."""
     centers = jnp.stack([lift.center for lift in scene.lifts])
     radii = jnp.stack([lift.axes[0] for lift in scene.lifts])
     settled = lattice.screen(apart, lattice.share_a_cell())
-    budget = step_budget(effort, len(scene.phi))
+    if not searching:
+        return settled, centers
+    norms = jnp.sqrt(*sums(scene.phi**2))
+    budget = step_budget(effort, total(jnp.sign(norms)))  # rows of zeros may be padding
     budget = jnp.where(settled == Reason.UNDECIDED.value, budget, 0)
 
     def look(needed: Array) -> tuple[Array, Array]:
-        coupling = Coupling.of(scene.phi, jnp.linalg.norm(scene.phi, axis=1))
+        coupling = Coupling.of(scene.phi, norms)
         remoteness = length(scene.origin[None] + centers) / radii
         reason, unit = decide(lattice, coupling, remoteness, budget * needed, effort.dtype)
         return reason, centers + radii[:, None] * unit

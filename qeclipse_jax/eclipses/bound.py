@@ -17,6 +17,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._core.arrays import dot
+from .._jax.kernels import every, largest, total
 from ..margins.certify import rounding
 from ..margins.solvers.rows import Rows
 from .lattice import Lattice
@@ -58,13 +59,13 @@ def least_bound(rows: Rows, scale: Array) -> Array:
 
     def power_step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         image = dot(state[0], matrix)
-        growth = jnp.sqrt(jnp.sum(image * image))
+        growth = jnp.sqrt(total(image * image))
         return image / growth, growth
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         bound = 1.05 * state[0]
         factor = lax.linalg.cholesky(bound * jnp.eye(len(matrix)) - matrix)
-        return bound, jnp.isfinite(factor).all() | ~jnp.isfinite(bound)
+        return bound, every(jnp.isfinite(factor)) | ~jnp.isfinite(bound)
 
     start = jnp.diagonal(matrix) * jnp.cos(jnp.arange(len(matrix), dtype=float))
     _, estimate = lax.fori_loop(0, 20, power_step, (start, 0 * start[0]))
@@ -83,15 +84,15 @@ def rules_out(lattice: Lattice, coupling: Coupling, node: Node) -> Array:
     first, last, _, w, balance = (x.astype(float) for x in node)
     bound, error = coupling.bound[None], rounding(coupling.rows.phi.shape)
     theta = jax.nn.sigmoid(jnp.stack([balance, -balance]))[:, None]
-    theta /= jnp.sum(theta)
-    image, total = coupling.rows.gram_product(w), jnp.sum(jnp.abs(w), axis=1, keepdims=True)
+    theta /= total(theta)
+    image, weight = coupling.rows.gram_product(w), jnp.sum(jnp.abs(w), axis=1, keepdims=True)
     tangent = jnp.sum(w * (image - w * bound), axis=1, keepdims=True)
-    tangent -= 2 * error * bound.max() * total**2
+    tangent -= 2 * error * largest(bound) * weight**2
 
     # A reach that is one guard longer is never zero, and moves a point by at most one more guard.
     reach = lattice.reach + lattice.guard
     point = lattice.position + reach * (image - w * bound)
-    slack = 2 * lattice.guard + 2 * error * (jnp.abs(lattice.position) + reach * bound * total + 1)
+    slack = 2 * lattice.guard + 2 * error * (jnp.abs(lattice.position) + reach * bound * weight + 1)
     price = theta / reach**2
     # The cost is convex in the cell, and least within one cell of this while slack is small.
     near = jnp.floor(cheapest_cell(point, price[0] / price.sum(axis=0)))
@@ -102,5 +103,5 @@ def rules_out(lattice: Lattice, coupling: Coupling, node: Node) -> Array:
     under, over = jnp.where(no_floor, 0, -within), jnp.where(no_roof, 0, within - 1)
     distance = jnp.maximum(jnp.maximum(under, over) - slack[None], 0)
     cost = jnp.min(jnp.sum(price[None] * distance**2, axis=1), axis=0)
-    cost = jnp.sum(jnp.where((slack < 0.25).all(axis=0), cost / coupling.bound, 0))
-    return jnp.sum(theta * tangent) + (1 - 4 * error) * cost > 1 + 4 * error
+    cost = total(jnp.where((slack < 0.25).all(axis=0), cost / coupling.bound, 0))
+    return total(theta * tangent) + (1 - 4 * error) * cost > 1 + 4 * error

@@ -1,23 +1,30 @@
 """The true quantised eclipse: do two classes share a signature under this very embedding?"""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.arrays import Numbers, cast, float_dtype
+from .._core.arrays import Numbers, Tree, as_array, float_dtype
 from .._core.checks import check_positive, check_rank
 from .._core.wide import as_given, normalised, shifted, widened
+from .._jax.kernels import every, largest
 from ..embedding import Embedding
-from ..margins.front import checked_sets, prove
+from ..margins.calls import calling
+from ..margins.front import check_sets, prove, solver_for
+from ..margins.result import default_tol
 from ..margins.scene import Scene
-from ..margins.solvers import SOLVERS, Solver, chosen
+from ..margins.solvers import Solver
 from ..matrices import dense
 from ..quantisers import Quantiser
+from ..sets import Ball
 from ..sets.base import ConvexSet, LiftedSet
 from . import balls, general
+from .lattice import Lattice
 from .verdict import Eclipse, Reason
 
 
@@ -36,44 +43,108 @@ def eclipse(embedding: Embedding, a: ConvexSet, b: ConvexSet, *, effort: Numbers
     finite, are undecided. Sets other than two balls get fewer arguments, and stay undecided more
     often.
     """
-    sets = checked_sets(embedding.check()[1], a, b)
+    sets = [a, b]
+    check_sets(embedding.check()[1], sets)
     check_rank("effort", effort, 0)
     check_positive("effort", effort, or_zero=True)
-    phi, quantiser = dense(embedding.phi), embedding._quantiser
-    dtype = float_dtype(phi, quantiser, a, b)
-    return any_eclipse(as_given(phi), as_given(quantiser), sets, cast(effort, dtype))
+    phi = dense(embedding.phi)
+    quantiser = embedding._quantiser
+    dtype = float_dtype(phi, quantiser, sets)
+    scaled_effort = as_array(effort, dtype)
+    solver = solver_for("auto", sets)
+    with calling("eclipse", solver, phi, sets, default_tol(dtype), (quantiser, effort)) as call:
+        quantiser = as_given(quantiser._replace(dither=call.for_each_row(quantiser.dither)))
+        if not call.is_eager:
+            return call.run(any_eclipse, quantiser, scaled_effort)
+        # The search is most of the program and is seldom needed, so it is compiled only if it is.
+        verdict, nearest = call.run(_staged, quantiser, scaled_effort, static=(_screened,))
+        if np.asarray(verdict.reason) == Reason.UNDECIDED and scaled_effort > 0:
+            verdict = call.run(_staged, quantiser, scaled_effort, nearest, static=(_searched,))
+        return replace(verdict, x1=call.cut(verdict.x1, 1), x2=call.cut(verdict.x2, 1))
 
 
-@jax.jit
-def any_eclipse(phi: Any, quantiser: Quantiser, sets: list[LiftedSet], effort: Array) -> Eclipse:
+def any_eclipse(
+    solver: Solver, phi: Any, sets: list[LiftedSet], quantiser: Quantiser, effort: Array
+) -> Eclipse:
     """`eclipse`, for what `as_given` returns, with points of `effort`'s dtype."""
-    solver = SOLVERS[chosen("auto", list(map(type, sets)))]
-    return solver.kernel(_eclipse)(phi, quantiser, sets, effort)
+    return _staged(solver, _whole, phi, sets, quantiser, effort)
 
 
-def _eclipse(solver: Solver, phi: Any, given: Quantiser, sets: Any, effort: Array) -> Eclipse:
-    scene, cells, dtype = Scene.of(phi, sets), normalised(given[:2]), effort.dtype
-    # Beyond that many times the images' size, a wider cell looks no different.
-    exponent = jnp.minimum(cells.exponent - scene.matrix_exponent - scene.exponent, 400)
-    dither, delta = (shifted(x, exponent) for x in cells.value)
-    # In cells that are narrower, or below 2⁻⁹⁰⁰ as given, underflow could move a point or its code.
-    wide_enough = (delta > 2.0**-400) & (normalised(given.delta).exponent > -900)
-    moderate = (exponent < 400) & (scene.matrix_exponent + scene.exponent > -600)
-    quantiser = Quantiser(dither, delta, widened(given.half))
-    quantiser = quantiser.in_unit(jnp.where(moderate, general.image_size(scene), delta))
-    valid = scene.valid & cells.finite & wide_enough
+def _staged(solver: Solver, stage: Callable[..., Tree], *arguments: Any) -> Tree:
+    """`stage`, as a kernel of Φ, the sets, the quantiser, the effort and whatever else it takes."""
 
-    proof, _, nearest, _ = prove(solver, scene, solver.limits(dtype))
-    lattice = general.seen(scene, quantiser, dtype)
-    # With the guards to spare, not even the rounding in `codes` can give two points one signature.
-    apart = quantiser.separates(proof.lower / (1 + jnp.max(lattice.guard.sum(axis=0))))
-    effort = jnp.where(valid, effort, 0)
-    if solver is SOLVERS["dual"]:
-        reason, points = balls.settle(scene, lattice, apart, effort)
-    else:
-        reason, points = general.settle(scene, lattice, apart, effort, solver, quantiser, nearest)
-    placed, info = jax.vmap(scene.placed)(points), np.finfo(dtype)
-    size = jnp.abs(placed)
-    held = ((size <= info.max) & ((size >= info.tiny) | (scene.origin[None] + points == 0))).all()
-    valid &= held | (reason != Reason.WITNESS.value)
-    return Eclipse.of(jnp.where(valid, reason, Reason.UNDECIDED.value), placed.astype(dtype))
+    def kernel(
+        solver: Solver, phi: Any, sets: Any, quantiser: Any, effort: Array, *rest: Any
+    ) -> Tree:
+        return stage(_Case.of(solver, phi, sets, quantiser, effort), *rest)
+
+    return solver.kernel(kernel)(*arguments)
+
+
+class _Case(NamedTuple):
+    """The classes on the lattice. Only if it is `valid` does a verdict on it mean anything."""
+
+    solver: Solver
+    scene: Scene
+    quantiser: Quantiser
+    lattice: Lattice
+    valid: Array
+    effort: Array
+    are_balls: bool
+
+    @classmethod
+    def of(cls, solver: Solver, phi: Any, sets: Any, given: Quantiser, effort: Array) -> "_Case":
+        scene = Scene.of(phi, sets)
+        cells = normalised(given[:2])
+        # Beyond that many times the images' size, a wider cell looks no different.
+        exponent = jnp.minimum(cells.exponent - scene.image_exponent, 400)
+        dither, delta = (shifted(x, exponent) for x in cells.value)
+        # In narrower cells, or below 2⁻⁹⁰⁰ as given, underflow could move a point or its code.
+        wide_enough = (delta > 2.0**-400) & (normalised(given.delta).exponent > -900)
+        moderate = (exponent < 400) & (scene.image_exponent > -600)
+        quantiser = Quantiser(dither, delta, widened(given.half))
+        quantiser = quantiser.in_unit(jnp.where(moderate, general.image_size(scene), delta))
+        valid = scene.valid & cells.finite & wide_enough
+        lattice = general.seen(scene, quantiser, effort.dtype)
+        are_balls = all(type(one) is Ball for one in sets)
+        return cls(solver, scene, quantiser, lattice, valid, jnp.where(valid, effort, 0), are_balls)
+
+    def margin(self) -> tuple[Array, list[Array]]:
+        """Whether the margin keeps the classes apart, and each set's u at which it is attained."""
+        proof, _, nearest, _ = prove(self.solver, self.scene, self.solver.limits(self.effort.dtype))
+        # With the guards to spare, not even the rounding in `codes` can give two points one code.
+        guard = largest(self.lattice.guard.sum(axis=0))
+        return self.quantiser.separates(proof.lower / (1 + guard)), nearest
+
+    def verdict(self, apart: Array, nearest: list[Array], search: bool) -> Eclipse:
+        solver, scene, quantiser, lattice, valid, effort, are_balls = self
+        if are_balls:
+            reason, points = balls.settle(scene, lattice, apart, effort, search)
+        else:
+            reason, points = general.settle(
+                scene, lattice, apart, effort, solver, quantiser, nearest, search
+            )
+        placed = jax.vmap(scene.placed)(points)
+        info = np.finfo(effort.dtype)
+        size = jnp.abs(placed)
+        is_normal = (size >= info.tiny) | (scene.origin[None] + points == 0)
+        valid &= every((size <= info.max) & is_normal) | (reason != Reason.WITNESS.value)
+        reason = jnp.where(valid, reason, Reason.UNDECIDED.value)
+        return Eclipse.of(reason, placed.astype(effort.dtype))
+
+
+def _whole(case: _Case) -> Eclipse:
+    return case.verdict(*case.margin(), search=True)
+
+
+def _screened(case: _Case) -> tuple[Eclipse, list[Array]]:
+    apart, nearest = case.margin()
+    verdict = case.verdict(apart, nearest, search=False)
+    return verdict, [u.astype(case.effort.dtype) for u in nearest]
+
+
+def _searched(case: _Case, nearest: list[Array]) -> Eclipse:
+    """After `_screened`, whose points have since been rounded, perhaps out of their sets."""
+    pairs = zip(case.scene.lifts, nearest, strict=True)
+    nearest = [lift.domain.repair(u.astype(float)) for lift, u in pairs]
+    return case.verdict(jnp.array(False), nearest, search=True)

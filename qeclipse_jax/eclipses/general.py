@@ -5,19 +5,26 @@ cells? Asked of the box that holds every common cell, it proposes a direction al
 misses the box. Asked of one cell, it proposes a witness, and those two points choose the next cell.
 """
 
+from collections.abc import Callable
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import binary_scale, dot, peak, varying
-from ..margins.certify import View, certify, length, set_error, set_evidence
+from .._core.arrays import binary_scale, dot, peak
+from .._jax.loops import varying
+from .._jax.programs import signature
+from ..margins.certify import View, certify, evidence_for, length, set_error
 from ..margins.scene import Scene
 from ..margins.solvers import Solver
 from ..quantisers import Quantiser
 from ..sets.base import Lift
+from ..sets.domain import Domain
 from .lattice import Lattice
 from .verdict import Reason, first_reason
 
+_MOST_PADDED = 256  # axes
 _CELLS = 8  # tried for a witness, at an effort of 1
 
 
@@ -27,6 +34,23 @@ def image_size(scene: Scene) -> Array:
     sizes = first.center - second.center, first.axes, second.axes
     size = binary_scale(jnp.stack(list(map(peak, sizes)))) * binary_scale(length(scene.phi))
     return jnp.maximum(size, 2.0**-200)
+
+
+def _stacked(lifts: list[Lift]) -> tuple[Array, Array, Domain] | None:
+    """The centres, axes and domains of two lifts of one kind, so that they can share their code."""
+    first, second = lifts
+    widths = [lift.axes.shape[-1] for lift in lifts]
+    # Padding a much smaller set would cost more in every step than it saves once.
+    fit = widths[0] == widths[1] or (first.domain.extends and max(widths) <= _MOST_PADDED)
+    alike = signature(first.domain) == signature(second.domain)
+    if not (fit and alike and first.axes.ndim == second.axes.ndim):
+        return None
+
+    def padded(lift: Lift) -> tuple[Array, Array, Domain]:
+        more = [(0, 0)] * (lift.axes.ndim - 1) + [(0, max(widths) - lift.axes.shape[-1])]
+        return lift.center, jnp.pad(lift.axes, more), lift.domain
+
+    return jax.tree.map(lambda *own: jnp.stack(own), *map(padded, lifts))
 
 
 def seen(
@@ -42,13 +66,29 @@ def seen(
         if point is not None:
             point += scene.origin
             return jnp.stack([dot(phi, point), 0 * extent, error, dot(size, jnp.abs(point))])
-        up, down = (jnp.vectorize(lift.reach, signature="(n)->()")(side) for side in (phi, -phi))
+        up = jax.vmap(lift.reach)(phi)
+        down = up if lift.domain.symmetric else jax.vmap(lift.reach)(-phi)
         middle = dot(phi, scene.origin + lift.center) + (up - down) / 2
         return jnp.stack([middle, jnp.abs(up + down) / 2, error, view.spread + extent])
 
-    lines = map(line, scene.lifts, [None, None] if points is None else points)
-    image, reach, error, terms = jnp.stack(list(lines), axis=1)
+    both = _stacked(scene.lifts)
+    if both is None:
+        lines = jnp.stack(list(map(line, scene.lifts, [None, None] if points is None else points)))
+    else:
+        lines = jax.vmap(lambda own, point: line(Lift(*own), point))(both, points)
+    image, reach, error, terms = lines.swapaxes(0, 1)
     return Lattice.of(image, reach, error, terms, quantiser, dtype)
+
+
+def _for_both(
+    approach: Callable[[Lift, Array, Array], tuple[Array, Array]], lifts: list[Lift], *lines: Array
+) -> list[tuple[Array, Array]]:
+    """`approach` for each class. Two of one kind go through a loop, which compiles one solver."""
+    both = _stacked(lifts)
+    if both is None:
+        return list(map(approach, lifts, *lines))
+    misses, us = lax.map(lambda own: approach(Lift(*own[0]), *own[1:]), (both, *lines))
+    return [(misses[k], us[k, : lift.axes.shape[-1]]) for k, lift in enumerate(lifts)]
 
 
 def settle(
@@ -59,13 +99,14 @@ def settle(
     solver: Solver,
     quantiser: Quantiser,
     nearest: list[Array],
+    searching: bool,
 ) -> tuple[Array, Array]:
     """The reason and two points of the scene, given each set's u at the margin."""
     phi, dtype, eps = scene.phi / quantiser.delta, effort.dtype, jnp.finfo(effort.dtype).eps
     centers = jnp.stack([lift.center for lift in scene.lifts])
     first, last = lattice.common_cells()
     # Where the centres are on the lattice, whose cells are numbered from the second middle's.
-    reaches = [jnp.vectorize(lift.reach, signature="(n)->()")(scene.phi) for lift in scene.lifts]
+    reaches = [jax.vmap(lift.reach)(scene.phi) for lift in scene.lifts]
     homes = lattice.position + lattice.reach - jnp.stack(reaches) / quantiser.delta
 
     def witness(us: list[Array]) -> tuple[Array, Array]:
@@ -82,8 +123,8 @@ def settle(
         view = view._replace(
             image=offset / (unit * half), spread=(jnp.abs(offset) / half + 1) / unit
         )
-        weights, points, _ = solver.propose(view, [lift], solver.limits(dtype))
-        evidence, (u,) = set_evidence(view, [lift], weights, points, dtype)
+        proposal = solver.method(view, [lift], solver.limits(dtype))
+        evidence, (u,) = evidence_for(view, [lift], proposal, dtype)
         return certify(view, True, evidence, dtype).lower * unit > 1, u
 
     def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -97,7 +138,7 @@ def settle(
         low = jnp.minimum(low[None], jnp.where(no_floor, lattice.position - 2 * extent, np.inf))
         high = jnp.maximum(high[None], jnp.where(no_roof, lattice.position + 2 * extent, -np.inf))
         half = (high - low) / 2 + 2 * lattice.guard.sum(axis=0, keepdims=True)
-        found = list(map(approach, scene.lifts, homes - (low + high) / 2, half))
+        found = _for_both(approach, scene.lifts, homes - (low + high) / 2, half)
         collided, proposed = witness([u for _, u in found])
         beyond = (turn == 0) & (found[0][0] | found[1][0])
         reason = first_reason((beyond, Reason.BOUND), (collided, Reason.WITNESS))
@@ -107,5 +148,8 @@ def settle(
         return (state[0] == Reason.UNDECIDED.value) & (effort > 0) & (state[2] <= _CELLS * effort)
 
     collided, points = witness(nearest)
-    start = lattice.screen(apart, collided), points, jnp.int32(0)
+    settled = lattice.screen(apart, collided)
+    if not searching:
+        return settled, points
+    start = settled, points, jnp.int32(0)
     return lax.while_loop(running, attempt, varying(start, (scene, lattice, effort)))[:2]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._jax.kernels import every, some
 from ..margins.certify import EPS
 from ..quantisers import Quantiser
 from .verdict import Reason, first_reason
@@ -78,10 +79,10 @@ class Lattice(NamedTuple):
         point, guard = self.position + shift, self.guard + self.blur + slack
         first, last = self.cell(point - guard), self.cell(point + guard)
         sure = (guard < 0.5) | (self.ends is not None)
-        return ((first[0] == last[1]) & (first[1] == last[0]) & sure.all(axis=0)).all()
+        return every((first[0] == last[1]) & (first[1] == last[0]) & sure.all(axis=0))
 
     def screen(self, apart: Array, met: Array) -> Array:
         """What is settled without a search, given whether the margin or a witness settles it."""
         first, last = self.common_cells()
-        on_a_row = (first > last).any()
+        on_a_row = some(first > last)
         return first_reason((apart, Reason.MARGIN), (on_a_row, Reason.ROW), (met, Reason.WITNESS))

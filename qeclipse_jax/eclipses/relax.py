@@ -14,7 +14,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.arrays import select, sums
+from .._core.arrays import select
+from .._jax.kernels import sums
 from .bound import Coupling, Node, cheapest_cell
 from .lattice import Lattice
 

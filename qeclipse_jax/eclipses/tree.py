@@ -14,7 +14,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.arrays import select, varying, when
+from .._core.arrays import select
+from .._jax.kernels import every, largest
+from .._jax.loops import varying, when
 from .bound import Coupling, Node, least_bound, rules_out
 from .lattice import Lattice
 from .relax import Plan, relax
@@ -53,7 +55,7 @@ class _State(NamedTuple):
 
 
 def _reweighed(coupling: Coupling, doubt: Array, needed: Array) -> Array:
-    share = jnp.fmin(jnp.sqrt(doubt / (_TORN * doubt.max())), 1)
+    share = jnp.fmin(jnp.sqrt(doubt / (_TORN * largest(doubt))), 1)
     share = jnp.where(needed, jnp.maximum(share, _LEAST_RHO), 1)
     return least_bound(coupling.rows, jnp.sqrt(share).astype(float))
 
@@ -69,7 +71,7 @@ def search(
 
     def advance(coupling: Coupling, s: _State) -> _State:
         steps = jnp.where(s.dive, _DIVE_STEPS, jnp.where(s.steps == 0, _ROOT_STEPS, _NODE_STEPS))
-        leaf = (s.node.first == s.node.last).all()
+        leaf = every(s.node.first == s.node.last)
         steps = jnp.where(leaf, _DIVE_STEPS << s.rounds, steps)
         turn = s.restarts + 1
         restart = s.steps >= _RESTART_STEPS * (3 * turn * s.restarts + 2) // 2

@@ -17,6 +17,7 @@ class Ensemble:
     nests: ClassVar[bool] = True  # whether a smaller m gives the leading rows of the same matrix
     rotation_invariant: ClassVar[bool] = False  # if not, it matters where the classes point
     by_columns: ClassVar[bool] = False  # whether its random numbers belong to columns, not to rows
+    entrywise: ClassVar[bool] = False  # whether it is an array whose rows nest to the last bit
 
     def draw(self, words: Array, m: int, n: int) -> Array | Matrix:
         """A float32 matrix, from the two words of a key."""

@@ -19,6 +19,7 @@ class Gaussian(Ensemble):
     """Standard normal entries, as in the paper."""
 
     name = "gaussian"
+    entrywise = True
     rotation_invariant = True
 
     def draw(self, words: Array, m: int, n: int) -> Array:
@@ -33,6 +34,7 @@ class Signs(Ensemble):
     """Entries of ±1."""
 
     name = "signs"
+    entrywise = True
 
     def draw(self, words: Array, m: int, n: int) -> Array:
         return draws.signs(draws.block(words, (m, n)))
@@ -44,6 +46,7 @@ class Sparse(Ensemble):
 
     density: float = 1 / 16
     name = "sparse"
+    entrywise = True
 
     def __post_init__(self) -> None:
         if not (isinstance(self.density, Real) and 0 < float(self.density) <= 1):

@@ -14,17 +14,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import Numbers, dot, float_dtype, varying
+from .._core.arrays import Numbers, dot, float_dtype
 from .._core.checks import check_positive, check_rank
 from .._core.wide import as_given, rounded, rounded_down, rounded_up, shifted, widened
+from .._jax.kernels import every, some, total
+from .._jax.loops import varying
 from ..matrices import dense
-from ..sets.base import ConvexSet, Lift, LiftedSet
-from .certify import Evidence, View, rounding, set_error, set_evidence
+from ..sets.base import ConvexSet, Lift, LiftedSet, Summands
+from .calls import calling
+from .certify import Evidence, View, evidence_for, rounding, set_error, set_evidence
 from .derivative import with_derivative
-from .front import checked_sets
+from .front import check_sets, solver_for
 from .result import Limits, voided
 from .scene import Scene
-from .solvers import SOLVERS, Solver, chosen
+from .solvers import Solver
 
 _ROUNDS = 24  # margins, at most
 _FARTHEST = 2.0**30  # the largest t at which one is solved
@@ -84,11 +87,16 @@ def _inradius(view: View, lifts: list[Lift], error: Array) -> Array:
 
 
 def _clearance(
-    solver: Solver, phi: Any, sets: list[LiftedSet], delta: Any, tol: Array
+    solver: Solver, phi: Any, sets: list[LiftedSet], delta: Any, tol: Array, tall: bool
 ) -> tuple[Clearance, Any]:
-    """Also the saddle point, in the caller's units: λ over τ's slope, z, and each set's point."""
+    """Also the saddle point, in the caller's units: λ over τ's slope, z, and each set's point.
+
+    `tall` says that Φ, less any padding, has no fewer rows than columns.
+    """
     scene, dtype, f64 = Scene.of(phi, sets), tol.dtype, np.dtype("float64")
     (view, lifts), size = scene.difference(), widened(delta)
+    summands = Summands.of(lifts)
+    lifts = summands.lifts
     valid = scene.valid & (size >= 0) & (size < np.inf)
     b, size, tol = view.image, scene.measured(delta), tol.astype(float)
     extent, error = set_error(view, lifts)
@@ -96,30 +104,34 @@ def _clearance(
     past = jnp.minimum(tol / 4, 1e-6)
 
     def bound(dual: Array, support: Array) -> Array:
-        slack = jnp.sum(jnp.abs(dual) * error)
-        gain = jnp.sum(dual * b - jnp.abs(dual) * size) - slack
+        slack = total(jnp.abs(dual) * error)
+        gain = total(dual * b - jnp.abs(dual) * size) - slack
         return jnp.where(gain > 0, gain / (jnp.maximum(support, 0) + slack), 0)
 
     # A point that misses by a little gets there if the sets grow by a little more. With no fewer
     # rows than columns the images are flat, and it is z itself that is brought to zero.
-    tall = view.phi.shape[0] >= view.phi.shape[1]
-    seen = View.of(jnp.eye(view.phi.shape[1]), view.center, view.faint) if tall else view
+    seen = view
+    if tall:
+        matters = (view.phi != 0).any(axis=0) | view.faint
+        seen = View.of(jnp.diag(matters.astype(float)), view.center, view.faint)
     seen_error = set_error(seen, lifts)[1]
     inradius = _inradius(seen, lifts, seen_error)
 
     def reached(t: Array, found: Evidence) -> Array:
         """An upper bound, from a point of the sets grown by t."""
         excess = jnp.abs(b + t * found.moved) + (1 + t) * error - size
-        missed = jnp.abs(view.center + t * found.move) + (1 + t) * seen_error if tall else excess
-        return t + jnp.where((excess <= 0).all(), 0, jnp.maximum(missed, 0).sum() / inradius)
+        missed = excess
+        if tall:
+            missed = jnp.abs(dot(seen.phi, view.center + t * found.move)) + (1 + t) * seen_error
+        return t + jnp.where(every(excess <= 0), 0, total(jnp.maximum(missed, 0)) / inradius)
 
     def step(state: _State) -> _State:
         t = state.lower * (1 + past)
         grown = [lift._replace(axes=t * lift.axes) for lift in lifts]
-        weights, points, _ = solver.propose(
-            view, grown, Limits(past / 1024, jnp.int32(solver.max_steps))
-        )
-        found, points = set_evidence(view, lifts, weights, points, f64)
+        proposal = solver.method(view, grown, Limits(past / 1024, jnp.int32(solver.max_steps)))
+        if proposal.points is None:
+            proposal = proposal._replace(points=evidence_for(view, grown, proposal, f64)[1])
+        found, points = evidence_for(view, lifts, proposal, f64)
         upper = reached(t, found)
         lower = bound(found.dual, found.support)
         dual = jnp.where(lower >= state.lower, found.dual, state.dual)
@@ -129,11 +141,10 @@ def _clearance(
         )
 
     top = jnp.where(jnp.arange(len(b)) == jnp.argmax(jnp.abs(b)), jnp.sign(b), 0)
-    first, points = set_evidence(
-        view, lifts, top, [0 * lift.pull(view.center) for lift in lifts], f64
-    )
+    points = [jnp.zeros(lift.axes.shape[-1]) for lift in lifts]
+    first, points = set_evidence(view, lifts, top, points, f64)
     lower = bound(top, first.support)
-    lower = jnp.where((lower > 0) & ~extent.any() & ~view.faint, np.inf, lower)
+    lower = jnp.where((lower > 0) & ~some(extent != 0) & ~view.faint, np.inf, lower)
     upper = jnp.fmin(reached(jnp.zeros(()), first), np.inf)
     found = lax.while_loop(
         lambda s: valid & (s.rounds < _ROUNDS) & (s.lower > 0) & (s.lower < _FARTHEST),
@@ -154,16 +165,20 @@ def _clearance(
     z = shifted(view.center + t * last.move, scene.exponent)
     places = [
         (u, scene.placed(lift.center + lift.move(u)))
-        for lift, u in zip(scene.lifts, points, strict=True)
+        for lift, u in zip(scene.lifts, summands.each(points), strict=True)
     ]
     return voided(result, valid), jax.tree.map(lambda x: x.astype(dtype), (t, dual, z, places))
 
 
-@partial(jax.jit, static_argnums=0)
+def _without_derivative(solver: Solver, tall: bool, *arguments: Any) -> Clearance:
+    return solver.kernel(lambda *own: _clearance(*own, tall=tall)[0])(*arguments)  # type: ignore[misc]
+
+
 def _any_clearance(
-    solver: Solver, phi: Any, sets: list[LiftedSet], delta: Any, tol: Array
+    solver: Solver, tall: bool, phi: Any, sets: list[LiftedSet], delta: Any, tol: Array
 ) -> Clearance:
-    result, (t, dual, z, places) = solver.kernel(_clearance)(phi, sets, delta, tol)
+    kernel = solver.kernel(partial(_clearance, tall=tall))
+    result, (t, dual, z, places) = kernel(phi, sets, delta, tol)
     # τ(t) = δ holds as everything varies, so t varies as τ − δ does, over τ's slope in t.
     phi, sets, delta = rounded((phi, sets, delta), tol.dtype)
     normal = lax.stop_gradient(dot(dual, phi))
@@ -195,12 +210,17 @@ def clearance(
         phi, a, b: as for `margin`.
         tol: the gap to reach, relative to max(value, 1): 1e-5 in float32 and 1e-6 in float64.
     """
-    sets = checked_sets(check_rank("phi", phi, 2)[1], *([a] if b is None else [a, b]))
+    sets = [a] if b is None else [a, b]
+    m, n = check_rank("phi", phi, 2)
+    check_sets(n, sets)
     check_rank("delta", delta, 0)
     check_positive("delta", delta, or_zero=True)
-    dtype, solver = (
-        float_dtype(phi := dense(phi), a, b, delta),
-        SOLVERS[chosen("auto", list(map(type, sets)))],
-    )
+    phi = dense(phi)
+    dtype = float_dtype(phi, sets, delta)
+    solver = solver_for("auto", sets)
     tol = solver.limits(dtype, 1e-6 if tol is None and dtype == np.float64 else tol).tol
-    return _any_clearance(solver, as_given(phi), sets, as_given(delta), tol)
+    delta = as_given(delta)
+    # The margins within are solved to a far smaller tolerance, which the padding must not spoil.
+    with calling("clearance", solver, phi, sets, tol / 4096, delta) as call:
+        kernel = _without_derivative if call.is_eager else _any_clearance
+        return call.run(kernel, delta, tol, static=(m >= n,))

@@ -14,9 +14,9 @@ from jax import Array, lax
 
 from .._core.arrays import dot
 from . import products
-from .certify import Normal, Proof, View, ball_evidence, certify, length, unit_dual
+from .certify import Normal, Proof, View, ball_evidence, capped, certify, length, unit_dual
 from .result import Limits, Wanted
-from .solvers.balls import capped, multipliers
+from .solvers.balls import multipliers
 from .solvers.rows import Rows
 
 MOST_LANES = 64  # cells that are solved together, unless there are more radii

@@ -1,31 +1,37 @@
 """The consistency margin: the front door, and its derivative."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.arrays import Numbers, dot, float_dtype, select, when
+from .._core.arrays import Numbers, dot, float_dtype, select
 from .._core.checks import check_rank
-from .._core.wide import as_given, rounded, shifted
+from .._core.wide import rounded, shifted
+from .._jax.loops import when
 from ..matrices import dense
-from ..sets.base import ConvexSet, LiftedSet
+from ..sets.base import ConvexSet, Lift, LiftedSet, Summands
 from ..sets.custom import check_set, lifted
-from .certify import Evidence, Proof, View, certify, set_evidence
+from .calls import calling
+from .certify import Evidence, Proof, View, certify, evidence_for
 from .derivative import with_derivative
 from .result import Limits, Margin, voided
 from .scene import Scene
 from .solvers import SOLVERS, Solver, chosen
 
+_SMALL = 2**12  # entries of Φ times a set's axes
 
-def checked_sets(n: int, *sets: ConvexSet) -> list[LiftedSet]:
+
+def check_sets(n: int, sets: Sequence[ConvexSet]) -> None:
     for name, one in zip("ab", sets, strict=False):
         if (size := check_set(name, one)) != n:
             raise ValueError(f"{name} has dimension {size}, but phi has {n} columns")
-    return [lifted(as_given(one)) for one in sets]
+
+
+def solver_for(method: str, sets: Sequence[ConvexSet]) -> Solver:
+    return SOLVERS[chosen(method, [type(lifted(one)) for one in sets])]
 
 
 def margin(
@@ -55,10 +61,16 @@ def margin(
 
     Only `tau` has a derivative, which is 0 where τ = 0. Asking for a second one raises an error.
     """
-    sets = checked_sets(check_rank("phi", phi, 2)[1], *([a] if b is None else [a, b]))
-    solver = SOLVERS[chosen(method, list(map(type, sets)))]
-    limits = solver.limits(float_dtype(phi := dense(phi), a, b), tol, max_steps)
-    return any_margin(solver, as_given(phi), sets, limits)
+    sets = [a] if b is None else [a, b]
+    check_sets(check_rank("phi", phi, 2)[1], sets)
+    phi = dense(phi)
+    solver = solver_for(method, sets)
+    limits = solver.limits(float_dtype(phi, sets), tol, max_steps)
+    with calling("margin", solver, phi, sets, limits.tol, limits) as call:
+        if not call.is_eager:
+            return call.run(any_margin, limits)
+        result = call.run(_without_derivative, limits)
+        return replace(result, z=call.cut(result.z, 1), dual=call.cut(result.dual, 0))
 
 
 class Solved(NamedTuple):
@@ -68,17 +80,27 @@ class Solved(NamedTuple):
     steps: Array
 
 
+def is_small(view: View, lifts: Sequence[Lift]) -> bool:
+    """Whether steps in float64 cost little more than in float32, so that one solver will do."""
+    columns = max(len(view.center), *(lift.terms for lift in lifts))
+    return len(view.image) * columns <= _SMALL
+
+
 def prove(solver: Solver, scene: Scene, limits: Limits) -> Solved:
     view, lifts = scene.difference()
+    summands = Summands.of(lifts)
     tol = limits.tol
     limits = limits._replace(max_steps=jnp.where(scene.valid, limits.max_steps, 0))
     limits = limits.mapped(lambda x: shifted(x.astype(float), -scene.image_exponent))
 
     def attempt(view: View, limits: Limits) -> Solved:
-        weights, points, steps = solver.propose(view, lifts, limits)
-        evidence, points = set_evidence(view, lifts, weights, points, tol.dtype)
-        return Solved(certify(view, True, evidence, tol.dtype), evidence, points, steps)
+        proposal = solver.method(view, summands.lifts, limits)
+        evidence, points = evidence_for(view, summands.lifts, proposal, tol.dtype)
+        proof = certify(view, True, evidence, tol.dtype)
+        return Solved(proof, evidence, summands.each(points), proposal.steps)
 
+    if solver.float64 or (solver.retries and is_small(view, lifts)):
+        return attempt(view, limits._replace(tol=tol.astype(float)))
     first = attempt(view, limits)
     if not solver.retries or tol.dtype == jnp.float64:
         return first
@@ -111,7 +133,10 @@ def _margin(solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits) -> 
     return voided(Margin(**vars(bracket), z=z, dual=dual), scene.valid), places
 
 
-@partial(jax.jit, static_argnums=0)
+def _without_derivative(solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits) -> Margin:
+    return solver.kernel(lambda *arguments: _margin(*arguments)[0])(phi, sets, limits)
+
+
 def any_margin(solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits) -> Margin:
     """`margin`, for what `as_given` returns."""
     result, places = solver.kernel(_margin)(phi, sets, limits)

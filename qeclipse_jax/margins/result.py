@@ -91,7 +91,7 @@ class Proposal(NamedTuple):
     """What a solver returns. Any values give a true bracket."""
 
     dual: Array  # its direction is λ
-    points: list[Array]  # a u for each set
+    points: list[Array] | None  # a u for each set; for one ball, None means towards c − Φᵀ·dual
     steps: Array
 
 

@@ -4,13 +4,16 @@ They are scaled by powers of two, which rounds nothing. Then a point of the last
 from the inputs themselves, so that no later error grows with the distance from the origin.
 """
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from .._core.wide import normalised, shifted, widened
+from .._jax.kernels import computed_once
 from ..sets.base import Lift, LiftedSet
 from .certify import View
 
@@ -34,7 +37,7 @@ class Scene(NamedTuple):
             [{name: x for name, x in vars(one).items() if name not in one.UNITLESS} for one in sets]
         )
         sets = [widened(one).replaced(**own) for one, own in zip(sets, lengths.value, strict=True)]
-        valid = jnp.stack([matrix.finite, lengths.finite, *(one.valid() for one in sets)]).all()
+        valid = reduce(operator.and_, [one.valid() for one in sets], matrix.finite & lengths.finite)
         origin = jnp.atleast_2d(getattr(sets[-1], sets[-1].POSITIONS[0]))[0] * (len(sets) > 1)
 
         def lift(one: LiftedSet) -> Lift:
@@ -42,8 +45,9 @@ class Scene(NamedTuple):
             moved = {name: x - jnp.broadcast_to(origin, x.shape) for name, x in places.items()}
             return one.replaced(**moved).lift()
 
-        exponents, faint = (matrix.exponent, lengths.exponent), matrix.faint | lengths.faint
-        return cls(matrix.value, origin, list(map(lift, sets)), *exponents, valid, faint)
+        valid, faint = computed_once((valid, matrix.faint | lengths.faint))
+        lifts = list(map(lift, sets))
+        return cls(matrix.value, origin, lifts, matrix.exponent, lengths.exponent, valid, faint)
 
     @property
     def image_exponent(self) -> Array:

@@ -16,6 +16,7 @@ from .domain import Cap, Domain
 @dataclass(frozen=True)
 class UnitBall(Domain):
     adds = True
+    symmetric = True
 
     def support(self, direction: Array) -> Array:
         return norm(direction)

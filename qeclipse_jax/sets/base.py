@@ -1,5 +1,6 @@
 """What a convex set offers its users, and the form in which the solvers see it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -55,6 +56,27 @@ class Lift(NamedTuple):
     def terms(self) -> int:
         """Of a sum over u, where that is not one over the coordinates."""
         return self.axes.shape[1] if self.axes.ndim == 2 else 0
+
+
+class Summands(NamedTuple):
+    """A sum of sets, in as few lifts as possible. Two of one shape, such as balls, make one."""
+
+    lifts: list[Lift]
+    given: list[Lift]
+
+    @classmethod
+    def of(cls, lifts: Sequence[Lift]) -> "Summands":
+        first, last = lifts[0], lifts[-1]
+        diagonal = first.axes.ndim == last.axes.ndim == 1
+        if len(lifts) == 2 and diagonal and first.domain.adds and first.domain == last.domain:
+            return cls([first._replace(axes=first.axes + last.axes, gain=1.0)], [*lifts])
+        return cls([*lifts], [*lifts])
+
+    def each(self, points: list[Array]) -> list[Array]:
+        """A u for each of the given sets, from one for each of `lifts`."""
+        if len(self.lifts) == len(self.given):
+            return points
+        return [lift.gain * points[0] for lift in self.given]
 
 
 class LiftedSet:

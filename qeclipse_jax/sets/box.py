@@ -10,6 +10,7 @@ from jax import Array
 
 from .._core.arrays import Leaf, cast, float_dtype, is_traced
 from .._core.checks import check_rank
+from .._jax.kernels import every, total
 from .base import Lift, LiftedSet
 from .domain import Domain, Wall
 
@@ -18,9 +19,10 @@ from .domain import Domain, Wall
 @dataclass(frozen=True)
 class Cube(Domain):
     adds = True
+    symmetric = True
 
     def support(self, direction: Array) -> Array:
-        return jnp.sum(jnp.abs(direction))
+        return total(jnp.abs(direction))
 
     def project(self, u: Array) -> Array:
         return jnp.clip(u, -1, 1)
@@ -59,7 +61,7 @@ class Box(LiftedSet):
         return shape[0]
 
     def valid(self) -> Array:
-        return (self.lower <= self.upper).all()
+        return every(self.lower <= self.upper)
 
     def lift(self) -> Lift:
         return Lift(self.center, self.upper / 2 - self.lower / 2, Cube())

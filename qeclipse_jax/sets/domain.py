@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from .._core.arrays import cast
+from .._jax.kernels import sums_and_maxima, total
 
 
 class Wall(NamedTuple):
@@ -29,15 +30,17 @@ class Cap(NamedTuple):
 
     @classmethod
     def on_sum(cls, x: Array, limit: Array | float) -> "Cap":
-        return cls(jnp.sum(x) - limit, jnp.ones_like(x), 0)
+        return cls(total(x) - limit, jnp.ones_like(x), 0)
 
     @classmethod
     def on_length(cls, x: Array) -> "Cap":
-        return cls((jnp.sum(x * x) - 1) / 2, x, 1)
+        return cls((total(x * x) - 1) / 2, x, 1)
 
 
 class Domain:
     adds = False  # whether two images with diagonal axes sum to one, whose axes are their sum
+    symmetric = False  # about the origin
+    extends = False  # whether more axes, all zero, may follow with no change to the domain
 
     def support(self, direction: Array) -> Array:
         raise NotImplementedError
@@ -51,7 +54,8 @@ class Domain:
 
     def extent(self, sizes: Array) -> Array:
         """For each row of numbers >= 0, a bound on its product with |u|. Here |u|₂ <= 1."""
-        return jnp.maximum(jnp.linalg.norm(sizes, axis=-1), sizes.max(axis=-1))  # squares underflow
+        squares, top = sums_and_maxima([sizes * sizes], [sizes])
+        return jnp.maximum(jnp.sqrt(squares), top)  # the squares may underflow
 
     def blur(self, sizes: Array) -> Array | float:
         """The error that a user's code may add along rows whose entries have these sizes."""

@@ -1,7 +1,7 @@
 """The convex hull of a cloud of points."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,32 +10,45 @@ from jax import Array
 
 from .._core.arrays import Leaf, bisect, cast, float_dtype
 from .._core.checks import check_rank
+from .._jax.kernels import largest, total
 from .base import Lift, LiftedSet
 from .domain import Cap, Domain, Wall
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Simplex(Domain):
-    """Weights on points whose mean is zero.
+    """Weights on `count` points whose mean is zero. Any further axes are zero, and get no weight.
 
     Weight that is missing from a total of 1 can be spread evenly without moving anything, so the
     variables need only sum to at most 1.
     """
 
+    count: Array
+    extends = True
+
+    def _is_point(self, u: Array) -> Array:
+        return jnp.arange(len(u), dtype=self.count.dtype) < self.count
+
     def support(self, direction: Array) -> Array:
-        return jnp.max(direction)
+        return largest(direction)
 
     def project(self, u: Array) -> Array:
-        top = jnp.max(u)
-        level = bisect(lambda level: jnp.sum(jnp.maximum(u - level, 0)) > 1, top - 1, top)
+        u = jnp.where(self._is_point(u), u, -jnp.inf)
+        top = largest(u)
+        level = bisect(lambda level: total(jnp.maximum(u - level, 0)) > 1, top - 1, top)
         kept = jnp.maximum(u - level, 0)
-        return kept / jnp.sum(kept)
+        return kept / total(kept)
 
     def repair(self, u: Array) -> Array:
-        u = jnp.maximum(u, 0)
-        total = jnp.sum(u)
-        return u / jnp.maximum(total, 1) + jnp.maximum(1 - total, 0) / u.size
+        is_point = self._is_point(u)
+        u = jnp.where(is_point, jnp.maximum(u, 0), 0)
+        weight = total(u)
+        missing = jnp.maximum(1 - weight, 0) / self.count.astype(u.dtype)
+        return u / jnp.maximum(weight, 1) + jnp.where(is_point, missing, 0)
+
+    def narrowed(self, dtype: np.dtype) -> Self:
+        return self
 
     def extent(self, sizes: Array) -> Array:
         return jnp.max(sizes, axis=-1)
@@ -68,4 +81,21 @@ class Hull(LiftedSet):
 
     def lift(self) -> Lift:
         center = self.center
-        return Lift(center, (self.points - center[None]).T, Simplex())
+        return Lift(center, (self.points - center[None]).T, Simplex(jnp.int32(len(self.points))))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class PaddedHull(LiftedSet):
+    """The hull of the first `count` points, with their centre. The others repeat the first."""
+
+    points: Leaf
+    count: Leaf
+    POSITIONS: ClassVar[tuple[str, ...]] = ("points",)
+    UNITLESS: ClassVar[tuple[str, ...]] = ("count",)
+
+    def lift(self) -> Lift:
+        center = self.points[0] + (self.points - self.points[:1]).sum(axis=0) / self.count
+        is_point = jnp.arange(len(self.points))[:, None] < self.count
+        axes = jnp.where(is_point, self.points - center[None], 0)
+        return Lift(center, axes.T, Simplex(self.count.astype(jnp.int32)))

@@ -42,6 +42,7 @@ class UnitLowRank(Domain):
     rank: int = field(metadata={"static": True})
     shape: tuple[int, int] = field(metadata={"static": True})
     adds = True
+    symmetric = True
 
     def _factors(self, x: Array) -> tuple[Array, Array, Array]:
         matrix = lax.stop_gradient(jnp.where(jnp.isfinite(x), x, 0)).reshape(self.shape)

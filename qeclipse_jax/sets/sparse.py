@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import Leaf, binary_scale, bisect, norm, peak, soft, sums
+from .._core.arrays import Leaf, binary_scale, bisect, norm, peak, soft
 from .._core.checks import check_positive, check_rank
+from .._jax.kernels import sums
 from .ball import Ball
 from .base import Lift, LiftedSet
 from .domain import Cap, Domain, Wall
@@ -21,6 +22,7 @@ class UnitSparse(Domain):
     """|u|₂ <= 1 and |u|₁ <= limit. The variables are u's positive and negative parts."""
 
     limit: Array
+    symmetric = True
 
     def _threshold(self, v: Array, shortest: float) -> Array:
         """The θ at which soft(v, θ)/max(its length, shortest) meets the ℓ₁ limit."""
@@ -28,8 +30,8 @@ class UnitSparse(Domain):
 
         def too_low(threshold: Array) -> Array:
             rest = jnp.maximum(jnp.abs(v) - threshold, 0)
-            total, square = sums(rest, rest * rest)
-            return total > limit * jnp.maximum(jnp.sqrt(square), shortest)
+            size, square = sums(rest, rest * rest)
+            return size > limit * jnp.maximum(jnp.sqrt(square), shortest)
 
         return bisect(too_low, 0 * peak(v), peak(v))
 
@@ -47,8 +49,8 @@ class UnitSparse(Domain):
         return self.repair(soft(u, self._threshold(u, 1)))
 
     def repair(self, u: Array) -> Array:
-        total, square = sums(jnp.abs(u), u * u)
-        return u / jnp.maximum(jnp.maximum(total / self.limit, jnp.sqrt(square)), 1)
+        size, square = sums(jnp.abs(u), u * u)
+        return u / jnp.maximum(jnp.maximum(size / self.limit, jnp.sqrt(square)), 1)
 
     def start(self, k: int, dtype: np.dtype) -> Array:
         return jnp.full((2, k), jnp.minimum(self.limit, k**0.5) / (2 * k + 1), dtype)

@@ -8,13 +8,13 @@ import numpy as np
 import xarray as xr
 
 from .._core.checks import check_count, check_positive
+from .._jax.programs import compiler_options
 from ..embedding import Embedding
 from ..ensembles import Law, named
 from ..ensembles.own import Own
 from ..random import draws
 from ..sets import Ball
 from ..store.sweep import settings_of
-from ..trials.compiled import compiler_options
 from ..trials.families import Family, Sets
 from ..trials.settings import MAX_TRIALS
 from ..trials.trial import Trial
@@ -92,6 +92,6 @@ def _on_axis(name: str, value: float, axis: tuple[float, ...]) -> float:
 @lru_cache(maxsize=16)
 def _drawer(trial: Trial, dtype: str) -> Any:
     """Compiled as the sweep was, since the options move the last bits of a draw."""
-    options = compiler_options(jax.local_devices()[0])
+    options = compiler_options(jax.local_devices()[0].platform)
     draw = partial(trial.draw, size=trial.groups[-1][0], dtype=np.dtype(dtype))
     return jax.jit(draw, compiler_options=options)

@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.arrays import concatenate, when
+from .._core.arrays import concatenate
 from .._core.wide import normalised, shifted, wide
+from .._jax.loops import when
 from ..eclipses.balls import decide, step_budget
 from ..eclipses.bound import Coupling
 from ..eclipses.lattice import Lattice

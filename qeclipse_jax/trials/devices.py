@@ -1,6 +1,5 @@
 """Which devices run the trials, and how many trials each takes at a time."""
 
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import Any
 import jax
 
 from .._core.checks import check_choice, check_count
+from .._jax.programs import core_count
 
 DEVICES = ("auto", "cpu", "gpu")
 _HOST_BYTES = 2**32  # working memory of all CPU workers together
@@ -72,11 +72,6 @@ def _cpus() -> list[Any]:
         raise ValueError(
             f"{reason}JAX was started without the CPU; add cpu to JAX_PLATFORMS, or unset it"
         ) from None
-
-
-def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.arrays import concatenate, when
+from .._core.arrays import concatenate
+from .._jax.loops import when
 from ..eclipses.front import any_eclipse
 from ..eclipses.verdict import Reason
-from ..margins.front import any_margin
+from ..margins.front import any_margin, solver_for
 from ..margins.result import Bracket, Limits, Wanted
 from ..margins.solvers import Solver
 from ..quantisers import Quantiser
+
+# So that each size of a sweep is traced once, though `vmap` and `when` ask again.
+_margin = jax.jit(any_margin, static_argnums=0)
+_eclipse = jax.jit(any_eclipse, static_argnums=0)
 
 
 def for_each_m(
@@ -53,7 +58,7 @@ class Pairs(NamedTuple):
 
             def margin(case: tuple[Any, Wanted | None]) -> Bracket:
                 sets, wanted = case
-                return any_margin(self.solver, phi, sets, limits._replace(wanted=wanted)).bracket()
+                return _margin(self.solver, phi, sets, limits._replace(wanted=wanted)).bracket()
 
             return self._each(margin, (self.sets, wanted))
 
@@ -66,7 +71,7 @@ class Pairs(NamedTuple):
             def search(needed: Array) -> Array:
                 delta = jnp.where(needed, case[1], jnp.nan)  # which ends at once
                 own = Quantiser(cells.dither * delta * self.dither[:size], delta, cells.half)
-                return any_eclipse(phi, own, sets, effort).reason
+                return _eclipse(solver_for("auto", sets), phi, sets, own, effort).reason
 
             return when(~case[0], search, jnp.int32(Reason.MARGIN.value), case)
 

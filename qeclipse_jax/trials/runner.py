@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import cycle
 from typing import Any, TypeVar
 
@@ -21,9 +21,10 @@ import numpy as np
 from jax import Array, lax
 from threadpoolctl import ThreadpoolController
 
+from .._jax.exported import traced_once
+from .._jax.programs import compiler_options, while_compiling
 from ..ensembles import ENSEMBLES
 from ..random import draws
-from .compiled import compiled
 from .devices import Placement, place
 from .lowest import Lowest
 from .measures import Measure
@@ -66,16 +67,22 @@ def _is_ours(tree: Any) -> bool:
     return module.startswith(("builtins", "qeclipse_jax.")) and all(map(_is_ours, tree.children()))
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=16)
 def _compiled(trial: Trial, measure: Measure, device: Any, tree: Any, avals: Any) -> Any:
     home = jax.sharding.make_single_device_sharding(device)
-    arguments = [jax.ShapeDtypeStruct(shape, dtype, sharding=home) for shape, dtype in avals]
-    chunk = partial(run_chunk, trial, measure)
+    shapes = [jax.ShapeDtypeStruct(shape, dtype, sharding=home) for shape, dtype in avals]
+
+    def chunk(*leaves: Array) -> Any:
+        return run_chunk(trial, measure, *jax.tree.unflatten(tree, leaves))
+
     # A user's set or ensemble brings code that may have changed since the last process.
     ours = _is_ours(tree) and measure.__module__.startswith("qeclipse_jax.")
     ours &= type(trial.ensemble) in ENSEMBLES.values()
-    name = repr((trial, measure.__name__)) if ours else None
-    return compiled(chunk, jax.tree.unflatten(tree, arguments), device, name)
+    with while_compiling.get()():
+        name = repr((trial, measure.__name__, tree))
+        traced = traced_once(chunk, shapes, device, name) if ours else chunk
+        program = jax.jit(traced).lower(*shapes).compile(compiler_options(device.platform))
+    return lambda *arguments: program(*jax.tree.leaves(arguments))
 
 
 @lru_cache

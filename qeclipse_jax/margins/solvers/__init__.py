@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
-from ..._core.arrays import Tree, is_traced
+from ..._core.arrays import Tree, as_array, is_traced
 from ..._core.batching import in_turn_on_cpu
 from ..._core.checks import check_choice, check_count, check_positive, check_rank
 from ..._core.sharding import left_to_xla
@@ -28,6 +27,7 @@ class Solver(NamedTuple):
     max_steps: int = 20_000  # unless the caller says
     shares_phi: bool = False  # under vmap, problems with one Φ gain by stepping together
     retries: bool = False  # in float64, where float32 leaves the gap open, as it does for thin sets
+    float64: bool = False  # whether it steps in float64 from the start
 
     def limits(self, dtype: np.dtype, tol: Any = None, max_steps: Any = None) -> Limits:
         """The caller's, checked, or else the defaults."""
@@ -37,21 +37,15 @@ class Solver(NamedTuple):
         check_positive("tol", tol)
         if not is_traced(max_steps):
             max_steps = check_count("max_steps", max_steps, least=0, most=10**7)
-        return Limits(jnp.asarray(tol, dtype), jnp.asarray(max_steps, jnp.int32))
+        return Limits(as_array(tol, dtype), as_array(max_steps, np.dtype("int32")))
+
+    def in_float64(self) -> "Solver":
+        """If it would retry: in float64 from the start, so that only one solver is compiled."""
+        return self._replace(retries=False, float64=True) if self.retries else self
 
     def kernel(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
         """`function(solver, ...)` inside `wide`, batched as suits this solver."""
         return left_to_xla(wide(in_turn_on_cpu(partial(function, self), self.shares_phi)))
-
-    def propose(self, view: View, lifts: Sequence[Lift], limits: Limits) -> Proposal:
-        """Two sets of one shape, such as balls, go to the method as their one sum."""
-        first, last = lifts[0], lifts[-1]
-        diagonal = first.axes.ndim == last.axes.ndim == 1
-        if not (diagonal and first.domain.adds and first.domain == last.domain):
-            return self.method(view, lifts, limits)
-        axes = jnp.stack([lift.axes for lift in lifts]).sum(axis=0)
-        found = self.method(view, [first._replace(axes=axes, gain=1.0)], limits)
-        return found._replace(points=[lift.gain * found.points[0] for lift in lifts])
 
 
 # "auto" is the first that takes the sets.

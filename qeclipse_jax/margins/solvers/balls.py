@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..._core.arrays import binary_scale
+from ..._jax.kernels import largest
 from ...sets.base import Lift
-from ..certify import Normal, View, ball_evidence, length
+from ..certify import View, capped, length
 from ..result import Limits, Proposal
 from . import dual
 from .lanes import Lane, Shared
@@ -24,7 +25,7 @@ def _lane(view: View, unit: Array, limits: Limits, m: Array, radius: Array) -> L
     used = jnp.arange(len(view.image)) < m
     scale = view.scale(used)
     target = jnp.maximum(_SOLVER_SHARE * limits.tol, 2 * jnp.finfo(dtype).eps) * scale
-    top = jnp.max(jnp.where(used, jnp.abs(view.image), 0))
+    top = largest(jnp.where(used, jnp.abs(view.image), 0))
     ceiling = jnp.maximum(1 - radius / length(view.center), 0) * top
     lengths = {"radius": radius, "ceiling": ceiling, "target": target, "scale": scale}
     return Lane(
@@ -51,17 +52,9 @@ def multipliers(
     return weights * unit, steps
 
 
-def capped(view: View, radii: Array) -> Array:
-    """Every ball that holds the origin has a margin of 0, so none need be much larger."""
-    return jnp.minimum(radii, 2 * length(view.center))
-
-
 def propose(view: View, lifts: Sequence[Lift], limits: Limits) -> Proposal:
     (ball,) = lifts
-    axes = ball.gain * ball.axes
-    radii = jnp.abs(axes[:1])
     m = jnp.full(1, len(view.image), jnp.int32)
     rows = Rows.of(view.phi.astype(limits.tol.dtype))
-    weights, steps = multipliers(view, rows, m, radii, limits.mapped(lambda x: x[None]))
-    found = ball_evidence(view, True, capped(view, radii[0]), Normal.of(view, True, weights[0]))
-    return Proposal(found.dual, [found.move / axes], steps[0])
+    weights, steps = multipliers(view, rows, m, ball.axes[:1], limits.mapped(lambda x: x[None]))
+    return Proposal(weights[0], None, steps[0])

@@ -17,7 +17,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ..._core.arrays import peak, select, soft, sums
+from ..._core.arrays import peak, select, soft
+from ..._jax.kernels import computed_once, largest, packed, sums
 from .lanes import Lane, Method, Shared
 
 _CONJUGATE_STEPS = 96
@@ -70,7 +71,7 @@ def _start(shared: Shared, lane: Lane, last: _State | None, related: Array | boo
     """From zero, or from a related lane's answer rescaled, unless one row alone will do."""
     b, origin = shared.image, jnp.zeros_like(shared.image)
     alone = jnp.where(lane.used(b.size), jnp.abs(b) - lane.radius * shared.rows.norms, 0)
-    level, row = jnp.maximum(jnp.max(alone), 0), jnp.argmax(alone)
+    level, row = jnp.maximum(largest(alone), 0), jnp.argmax(alone)
     answer = jnp.where((jnp.arange(b.size) == row) & (level > 0), jnp.sign(b), 0)
     backlog, w, gw = lane.backlog(level, lane.ceiling, 0), origin, origin
     if last is not None:
@@ -93,7 +94,7 @@ def _start(shared: Shared, lane: Lane, last: _State | None, related: Array | boo
         deadline=zero + _PATIENCE,
         steps=zero,
     )
-    return _State(_next(shared, lane, s, w, gw, answer), w, gw, origin, origin, jnp.stack(s))
+    return _State(_next(shared, lane, s, w, gw, answer), w, gw, origin, origin, packed(s))
 
 
 def _shares(s: _Scalars, moved: Array, along: Array, bent: Array, cross: Array) -> tuple:
@@ -130,6 +131,7 @@ def _step(shared: Shared, lane: Lane, state: _State) -> _State:
     undo = conjugate & (rise > s.credit) & (s.carried > 0)
     onward, back = select(undo, (0, -1), (onward, back))
     switch = conjugate & (undo | (s.steps >= _CONJUGATE_STEPS))
+    onward, back, switch = computed_once((onward, back, switch))
 
     def advance(w: Array, d: Array, p: Array) -> tuple[Array, Array]:
         move = onward * d + back * p
@@ -152,7 +154,7 @@ def _step(shared: Shared, lane: Lane, state: _State) -> _State:
         steps=jnp.where(live, s.steps + 1, s.steps),
     )
     (w, p), (gw, gp) = advance(w, d, p), advance(gw, gd, gp)
-    return _State(_next(shared, lane, s, w, gw, x), w, gw, p, gp, jnp.stack(s))
+    return _State(_next(shared, lane, s, w, gw, x), w, gw, p, gp, packed(s))
 
 
 def _answer(state: _State) -> tuple[Array, Array]:

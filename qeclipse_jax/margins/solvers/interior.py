@@ -11,7 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._core.arrays import dot, peak, select, varying
+from ..._core.arrays import dot, peak, select
+from ..._jax.kernels import largest, total
+from ..._jax.loops import varying
 from .newton import Constants, Constraints, Iterate, fold, linearize
 from .problem import Best, Problem
 
@@ -29,8 +31,14 @@ class _State(NamedTuple):
     ridge: Array  # added to the normal equations' unit diagonal; it grows when their factor fails
 
 
+class _Aim(NamedTuple):
+    change: Constraints  # that is wanted in each product of a slack and its price
+    squares: list[Array]  # the squared length that each set's step is expected to have
+    reached: Iterate  # by the step towards the last aim
+
+
 def _total(tree: Constraints) -> Array:
-    return jax.tree.reduce(operator.add, jax.tree.map(jnp.sum, tree))
+    return jax.tree.reduce(operator.add, jax.tree.map(total, tree))
 
 
 def _gap(point: Iterate) -> Array:
@@ -40,7 +48,7 @@ def _gap(point: Iterate) -> Array:
 
 def _longest(values: Constraints, changes: Constraints) -> Array:
     """The longest step, up to 1, that keeps the values positive."""
-    rates = jax.tree.map(lambda value, change: jnp.max(-change / value), values, changes)
+    rates = jax.tree.map(lambda value, change: largest(-change / value), values, changes)
     return _SHORT / jnp.maximum(jax.tree.reduce(jnp.maximum, rates), _SHORT)
 
 
@@ -65,7 +73,7 @@ def _start(problem: Problem) -> tuple[Iterate, Constraints]:
     )
     share, level = (
         Constraints(jnp.ones_like(slack.rows), walls, counts),
-        1 / jnp.sum(1 / slack.rows),
+        1 / total(1 / slack.rows),
     )
     return Iterate(x, t, slack, jax.tree.map(lambda w, s: level * w / s, share, slack)), share
 
@@ -74,6 +82,7 @@ def _advance(problem: Problem, state: _State, share: Constraints, constants: Con
     now = state.now
     step = linearize(problem, now, state.image, state.pulls, constants, state.ridge)
     products = jax.tree.map(operator.mul, now.slack, now.price)
+    gap = _total(products)
 
     def follow(move: Iterate) -> tuple[Iterate, Array]:
         primal, dual = _longest(now.slack, move.slack), _longest(now.price, move.price)
@@ -81,15 +90,21 @@ def _advance(problem: Problem, state: _State, share: Constraints, constants: Con
         price = jax.tree.map(lambda old, change: old + dual * change, now.price, move.price)
         return Iterate(x, t, slack, price), primal
 
-    guess = step(jax.tree.map(operator.neg, products), [0 * now.t for _ in now.x])
-    ahead, length = follow(guess)
-    level = (_gap(ahead) / _gap(now)) ** 3 * _gap(now)
-    level = jnp.maximum(level, problem.target / 10) / _total(share)
-    change = jax.tree.map(
-        lambda w, product, ds, dz: level * w - product - length * ds * dz,
-        *(share, products, guess.slack, guess.price),
-    )
-    return follow(step(change, [length**2 * jnp.sum(dx * dx) for dx in guess.x]))[0]
+    def take(aim: _Aim, _: None) -> tuple[_Aim, None]:
+        """Step towards one aim, and correct the aim for what that step leaves out."""
+        move = step(aim.change, aim.squares)
+        ahead, length = follow(move)
+        level = (_gap(ahead) / gap) ** 3 * gap
+        level = jnp.maximum(level, problem.target / 10) / _total(share)
+        change = jax.tree.map(
+            lambda w, product, ds, dz: level * w - product - length * ds * dz,
+            *(share, products, move.slack, move.price),
+        )
+        return _Aim(change, [length**2 * total(dx * dx) for dx in move.x], ahead), None
+
+    # The predictor and then the corrector. As a loop, they are compiled once.
+    predictor = _Aim(jax.tree.map(operator.neg, products), [0 * now.t for _ in now.x], now)
+    return lax.scan(take, predictor, length=2)[0].reached
 
 
 def solve(problem: Problem) -> Best:
@@ -107,7 +122,7 @@ def solve(problem: Problem) -> Best:
             domain.support_bound(-pull, prices)
             for domain, pull, prices in zip(problem.domains, pulls, now.price.caps, strict=True)
         )
-        bound = (dot(dual, problem.offset) - reach) / jnp.sum(jnp.abs(dual))
+        bound = (dot(dual, problem.offset) - reach) / total(jnp.abs(dual))
         image, value = (problem.offset + problem.forward(u) for u in (raw, points))
         best = state.best.updated(bound, dual, peak(value), points)
         closing = (_gap(now) < 0.9 * _gap(state.now)) & (_gap(now) > problem.target)

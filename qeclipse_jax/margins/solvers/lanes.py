@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from ..._core.arrays import varying
+from ..._jax.loops import varying
 from ..result import Limits
 from .rows import Rows
 

@@ -18,6 +18,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from ..._core.arrays import dot
+from ..._jax.kernels import total
 from .problem import Problem
 
 
@@ -55,7 +56,7 @@ def _factor(
     """
     unit = jax.lax.rsqrt(jnp.diagonal(matrix))
     edge = border * unit
-    share = 1 / jnp.maximum(jnp.sum(edge * edge), corner)
+    share = 1 / jnp.maximum(total(edge * edge), corner)
     scaled = matrix * jnp.outer(unit, unit) + share * jnp.outer(edge, edge)
     scaled += ridge * jnp.eye(len(unit), dtype=unit.dtype)
     factor = jax.lax.linalg.cholesky(scaled, symmetrize_input=False)
@@ -116,13 +117,13 @@ def linearize(
             hessian, residual = hessian + cap.curvature * price, residual + price * cap.gradient
         if not signs[i]:
             # A round cap's price ends at |Kᵀλ|. Where it has fallen far below, x would fly out.
-            hessian = jnp.maximum(hessian, 0.8 * jnp.linalg.norm(pulls[i]))
+            hessian = jnp.maximum(hessian, 0.8 * jnp.sqrt(total(pulls[i] ** 2)))
         weights.append(1 / hessian)
         residuals.append(residual)
 
     def constrained(moves: list[Array]) -> Array:
         """[K; R] times a change in x."""
-        along = [jnp.sum(caps[i][j].gradient * moves[i])[None] for i, j in owners]
+        along = [total(caps[i][j].gradient * moves[i])[None] for i, j in owners]
         return jnp.concatenate([problem.forward([fold(move) for move in moves]), *along])
 
     ratio = z.rows / s.rows
@@ -144,7 +145,7 @@ def linearize(
         [1 / both, *((s.caps[i][j] / z.caps[i][j])[None] for i, j in owners)]
     )
     tilt = jnp.pad((ratio[0] - ratio[1]) / both, (0, len(owners)))
-    solve = _factor(matrix + jnp.diag(diagonal), tilt, 4 * jnp.sum(series), ridge)
+    solve = _factor(matrix + jnp.diag(diagonal), tilt, 4 * total(series), ridge)
     excess = jnp.stack([image, -image]) - now.t + s.rows
 
     def step(change: Constraints, squares: list[Array]) -> Iterate:
@@ -164,7 +165,7 @@ def linearize(
         ]
         right = jnp.concatenate([(free[0] - free[1]) / both, *(o[None] for o in overshoots)])
         right += constrained([w * f for w, f in zip(weights, forces, strict=True)])
-        y, dt = solve(right, 1 - jnp.sum(z.rows) - 2 * jnp.sum(common))
+        y, dt = solve(right, 1 - total(z.rows) - 2 * total(common))
 
         dz_caps = [[y[m + owners.index((i, j))] for j in range(len(caps[i]))] for i in sets]
         dx = [

@@ -11,7 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._core.arrays import bisect, dot, norm, peak, select, soft, varying
+from ..._core.arrays import bisect, dot, norm, peak, select, soft
+from ..._jax.kernels import largest, total
+from ..._jax.loops import varying
 from .problem import Best, Problem
 
 _BLOCK = 16  # steps between looks at the bounds
@@ -38,7 +40,7 @@ def _step_lengths(problem: Problem) -> tuple[list[Array], Array]:
     columns = [jnp.where(size > 0, 1 / size, 1) for size in sizes]
     whole = jnp.concatenate([c * matrix for c, matrix in zip(columns, matrices, strict=True)], 1)
     squares = jnp.sum(whole * whole, axis=1)
-    rows = 1 / jnp.fmax(squares, 1e-8 * jnp.max(squares) + 1e-30)
+    rows = 1 / jnp.fmax(squares, 1e-8 * largest(squares) + 1e-30)
     scaled = whole * jnp.sqrt(rows)[:, None]
     small = dot(scaled, scaled.T) if len(rows) <= whole.shape[1] else dot(scaled.T, scaled)
     top = 1.01 * jnp.maximum(jnp.linalg.eigvalsh(small)[-1], 1)
@@ -54,13 +56,13 @@ def solve(problem: Problem) -> Best:
         beyond = [2 * new - old for new, old in zip(points, now.points, strict=True)]
         dual = now.dual + balance * rows * (problem.offset + problem.forward(beyond))
         top = peak(dual / rows)
-        level = bisect(lambda level: jnp.sum(jnp.abs(soft(dual, level * rows))) > 1, 0 * top, top)
+        level = bisect(lambda level: total(jnp.abs(soft(dual, level * rows))) > 1, 0 * top, top)
         return _Pair(points, soft(dual, level * rows))
 
     def travel(one: _Pair, other: _Pair) -> tuple[Array, Array]:
         parts = zip(one.points, other.points, primal, strict=True)
-        moved = sum(jnp.sum((u - v) ** 2) / size for u, v, size in parts)
-        return jnp.sqrt(moved), jnp.sqrt(jnp.sum((one.dual - other.dual) ** 2 / rows))
+        moved = sum(total((u - v) ** 2) / size for u, v, size in parts)
+        return jnp.sqrt(moved), jnp.sqrt(total((one.dual - other.dual) ** 2 / rows))
 
     def block(s: _State) -> _State:
         count = jnp.minimum(_BLOCK, problem.limits.max_steps - s.best.steps)
@@ -74,7 +76,7 @@ def solve(problem: Problem) -> Best:
 
         now = lax.fori_loop(0 * count, count - 1, halpern, s.now)
         new = chambolle_pock(now, s.balance)
-        bound = problem.dual_value(new.dual) / jnp.sum(jnp.abs(new.dual))
+        bound = problem.dual_value(new.dual) / total(jnp.abs(new.dual))
         value = peak(problem.offset + problem.forward(new.points))
         best = s.best.updated(bound, new.dual, value, new.points)
         best, age = best._replace(steps=best.steps + count), s.age + count - 1

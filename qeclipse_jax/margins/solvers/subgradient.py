@@ -10,7 +10,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._core.arrays import peak, varying
+from ..._core.arrays import peak
+from ..._jax.loops import varying
 from .problem import Best, Problem
 
 

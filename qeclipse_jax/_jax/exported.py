@@ -1,0 +1,64 @@
+"""Keep a traced program for the next process.
+
+JAX's own cache finds machine code by the lowered program, so it saves the compiling but not the
+second that tracing takes. A program that only this package's code defines can be found by name
+instead. What is stored is `jax.export`'s portable form. The machine code is left to JAX's cache,
+which tells one kind of CPU from another.
+"""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+import jaxlib
+from jax import export
+
+_CHECKSUM_BYTES = 32
+
+
+def _stored_at(name: str) -> Path | None:
+    """A file in JAX's cache folder, named by all that could change the trace."""
+    settings = jax.config.values
+    folder = settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"]
+    if not folder:
+        return None
+    key = name, jax.__version__, jaxlib.__version__, sorted(settings.items())
+    digest = hashlib.sha256(repr(key).encode())
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(source.read_bytes())
+    return Path(folder, f"qeclipse-{digest.hexdigest()[:32]}")
+
+
+def _read(path: Path) -> export.Exported | None:
+    """None if the file is missing or damaged, as it is while another process writes it."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    checksum, program = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    if hashlib.sha256(program).digest() != checksum:
+        return None
+    return export.deserialize(bytearray(program))
+
+
+def traced_once(
+    function: Callable[..., Any], shapes: Sequence[jax.ShapeDtypeStruct], device: Any, name: str
+) -> Callable[..., Any]:
+    """`function` of arrays of these shapes. `name` says all about it that the source does not."""
+    plain = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in shapes]
+    path = _stored_at(f"{name} {plain} {device.platform} {device.device_kind}")
+    if path is None:
+        return function
+    exported = _read(path)
+    if exported is None:
+        platforms = ["cpu"] if device.platform == "cpu" else None  # a GPU is JAX's default
+        program = export.export(jax.jit(function), platforms=platforms)(*plain).serialize()
+        with suppress(OSError):  # the cache only saves time
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(hashlib.sha256(program).digest() + program)
+        # Read back, so that JAX's cache sees the very program that the next process will have.
+        exported = export.deserialize(program)
+    return exported.call

@@ -1,0 +1,147 @@
+"""One call of a kernel: whether its problem is padded, and which program runs it.
+
+A small problem on concrete arrays is padded to one of a few shapes, so that it can share a draft
+(see `_jax/programs.py`). The padding changes no answer. A row of zeros has the same image for every
+point, a column of zeros ignores its coordinate, and a hull's further points repeat its first.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from .._core.arrays import doubles, is_sequence, shape_of
+from .._core.wide import as_given
+from .._jax.programs import DRAFTS, SOLVER_PROGRAMS, Effort, eager_device, signature
+from ..sets import Ball, Box, Ellipsoid, Hull, SparseBall
+from ..sets.base import ConvexSet, LiftedSet
+from ..sets.custom import lifted
+from ..sets.hull import PaddedHull
+from .certify import rounding
+from .solvers import Solver
+
+Result = TypeVar("Result")
+
+_ROWS = (64, 128, 256)
+_COLUMNS = (64, 256, 1024)
+_AXES = (256, 1024)  # of an ellipsoid, or the points of a hull
+_ROUNDINGS_IN_TOL = 1000  # the proof allows for the padding's sums too, which must not show
+
+
+def _size(length: int, sizes: Sequence[int]) -> int | None:
+    return next((size for size in sizes if size >= length), None)
+
+
+def _zeros_added(x: Any, *shape: int) -> np.ndarray:
+    """In float64, so that inputs of every dtype share a program."""
+    padded = np.zeros(shape)
+    padded[tuple(map(slice, np.shape(x)))] = doubles(x)
+    return padded
+
+
+def _padded_hull(hull: Hull, n: int, k: int) -> PaddedHull:
+    count = len(hull.points)
+    points = _zeros_added(hull.points, k, n)
+    points[count:] = points[0]
+    return PaddedHull(points, count)
+
+
+# For n coordinates and k axes. Any other set keeps its shape, and so do the columns of its Φ.
+_PADDED: dict[type, Callable[[Any, int, int], LiftedSet]] = {
+    Ball: lambda one, n, k: replace(one, center=_zeros_added(one.center, n)),
+    SparseBall: lambda one, n, k: replace(one, center=_zeros_added(one.center, n)),
+    Box: lambda one, n, k: Box(_zeros_added(one.lower, n), _zeros_added(one.upper, n)),
+    Ellipsoid: lambda one, n, k: Ellipsoid(
+        _zeros_added(one.center, n), _zeros_added(one.axes, n, k)
+    ),
+    Hull: _padded_hull,
+}
+
+
+def _axes(one: ConvexSet) -> int:
+    if type(one) is Hull:
+        return len(one.points)
+    return shape_of(one.axes)[1] if type(one) is Ellipsoid else 0
+
+
+@dataclass(frozen=True)
+class Call:
+    """Φ and the sets as the program takes them, and how to run it."""
+
+    solver: Solver
+    phi: Any
+    sets: list[LiftedSet]
+    shape: tuple[int, ...]  # of Φ as it was given
+    platform: str = ""  # of the device, unless the call is part of the caller's program
+    effort: Effort = Effort.USUAL
+
+    @property
+    def is_eager(self) -> bool:
+        """If so, no derivative can be asked of the result, and the host may look at it."""
+        return self.effort is not Effort.USUAL
+
+    def run(self, kernel: Callable[..., Result], *arguments: Any, static: tuple = ()) -> Result:
+        """`kernel(solver, *static, phi, sets, *arguments)`."""
+        given = self.phi, self.sets, *arguments
+        results = SOLVER_PROGRAMS.run(
+            kernel, (self.solver, *static), given, self.platform, self.effort
+        )
+        return jax.block_until_ready(results) if self.effort is Effort.DRAFT else results
+
+    def for_each_row(self, values: Any) -> Any:
+        """An argument such as the dither, with a zero for each row that was added."""
+        if self.effort is not Effort.DRAFT:
+            return values
+        return _zeros_added(values, len(self.phi.words))
+
+    def cut(self, vector: jax.Array, axis: int) -> jax.Array:
+        """A result over the rows (0) or the columns (1), without its padding."""
+        if len(vector) == self.shape[axis]:
+            return vector
+        return jax.device_put(np.asarray(vector)[: self.shape[axis]])  # slicing there would compile
+
+
+def _draft(exact: Call, phi: Any, sets: Sequence[ConvexSet], tol: float) -> Call | None:
+    """The padded call, unless the problem is too large for one."""
+    rows = _size(exact.shape[0], _ROWS)
+    columns = _size(exact.shape[1], _COLUMNS)
+    axes = _size(max(map(_axes, sets)), _AXES)
+    if rows is None or columns is None or axes is None:
+        return None
+    if tol < _ROUNDINGS_IN_TOL * rounding((rows, columns), axes):
+        return None
+    if all(type(one) in _PADDED for one in sets):
+        sets = [_PADDED[type(one)](one, columns, axes) for one in sets]
+        sets = jax.tree.map(doubles, sets, is_leaf=is_sequence)
+    else:
+        columns = exact.shape[1]
+    return replace(
+        exact,
+        solver=exact.solver.in_float64(),
+        phi=as_given(_zeros_added(phi, rows, columns)),
+        sets=[lifted(as_given(one)) for one in sets],
+        effort=Effort.DRAFT,
+    )
+
+
+@contextmanager
+def calling(
+    name: Hashable, solver: Solver, phi: Any, sets: Sequence[ConvexSet], tol: Any, others: Any
+) -> Iterator[Call]:
+    """For checked arguments. `name` tells the kernels apart, and `others` are all the rest."""
+    call = Call(solver, as_given(phi), [lifted(as_given(one)) for one in sets], shape_of(phi))
+    device = eager_device((call.phi, call.sets, tol, others))
+    if device is None:
+        yield call
+        return
+    call = replace(call, platform=device.platform, effort=Effort.BRISK)
+    key = name, solver, signature((call.phi, call.sets, tol))
+    draft = _draft(call, phi, sets, float(tol)) if DRAFTS.are_worthwhile(key) else None
+    if draft is None:
+        yield call
+        return
+    with DRAFTS.timing(key):
+        yield draft
