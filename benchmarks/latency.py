@@ -26,10 +26,10 @@ import qeclipse_jax as qe
 README = Path(__file__).parents[1] / "README.md"
 
 
-def problem(kind, seed=0, m=24, n=64, points=(40, 40)):
+def problem(kind, seed=0, m=24, n=64, points=(40, 40), distance=6):
     rng = np.random.default_rng(seed)
     center = rng.standard_normal(n)
-    center *= 6 / np.linalg.norm(center)
+    center *= distance / np.linalg.norm(center)
     if kind == "balls":
         sets = qe.Ball(center, 1.0), qe.Ball(0 * center, 1.0)
     else:
@@ -38,9 +38,9 @@ def problem(kind, seed=0, m=24, n=64, points=(40, 40)):
     return rng.standard_normal((m, n)), *sets
 
 
-def eclipse(phi, a, b, delta=1.0):
-    dither = np.linspace(0, delta, len(phi), endpoint=False)
-    return qe.eclipse(qe.Embedding(phi, dither, delta), a, b)
+def eclipse(phi, a, b, delta=1.0, effort=1.0):
+    dither = np.linspace(0.2 * delta, 0.8 * delta, len(phi))
+    return qe.eclipse(qe.Embedding(phi, dither, delta), a, b, effort=effort)
 
 
 def conic(phi, a, b):
@@ -65,10 +65,11 @@ def first(kernel, kind):
     return seconds_for(kernel, [problem(kind)])
 
 
-def first_search(kind, delta):
-    """At this δ the margin and the single rows leave the eclipse open."""
-    seconds, verdict = timed(lambda: jax.block_until_ready(eclipse(*problem(kind), delta)))
-    assert int(verdict.reason) not in (qe.Reason.MARGIN, qe.Reason.ROW)
+def first_search(kind):
+    """The margin and the single rows leave this eclipse open."""
+    near = problem(kind, distance=3 if kind == "balls" else 1.5)
+    seconds = seconds_for(partial(eclipse, delta=3.0), [near])
+    assert eclipse(*near, delta=3.0, effort=0).reason == qe.Reason.UNDECIDED
     return seconds
 
 
@@ -117,8 +118,8 @@ CASES = {
         for kind in KINDS
         for name in KERNELS
     },
-    "first eclipse with a search, balls": partial(first_search, "balls", 6.0),
-    "first eclipse with a search, hulls": partial(first_search, "hulls", 64.0),
+    "first eclipse with a search, balls": partial(first_search, "balls"),
+    "first eclipse with a search, hulls": partial(first_search, "hulls"),
     "every m to 64": partial(every_m, qe.margin),
     "40 pairs of hulls": partial(many_hulls, qe.margin),
     **{

@@ -71,3 +71,11 @@ def ball_points(rng, ball, count):
 def exact_codes(emb, x):
     phi, dither, delta, x = wide(emb.phi, emb.dither, emb.delta, x)
     return np.floor((x @ phi.T + dither) / delta)
+
+
+def same_sweep(first, second):
+    """Where only counts are kept, the least margin is reproducible only within the tolerance."""
+    if "trial" in first.dims:
+        return first.equals(second)
+    rest = [ds.drop_vars("tau_min") for ds in (first, second)]
+    return rest[0].equals(rest[1]) and np.allclose(first.tau_min, second.tau_min, 0, 3e-4)

@@ -29,6 +29,8 @@ Value = TypeVar("Value")
 # A progress display sets this, to say so while a program is compiled.
 while_compiling: ContextVar[Callable[[], AbstractContextManager[Any]]]
 while_compiling = ContextVar("while_compiling", default=nullcontext)
+# A command sets this: its process will end after one job, so only that job can repay compiling.
+one_job_only = ContextVar("one_job_only", default=False)
 
 
 class Effort(Enum):

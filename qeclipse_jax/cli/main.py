@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from .._jax.programs import one_job_only
 from .._version import __version__
 from ..studies.rounds import HostLost
 from ..trials.devices import DeviceWarning
@@ -101,6 +102,7 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Imports and tracing make many objects and little garbage, and exit need not collect at all.
     gc.set_threshold(200_000)
+    one_job_only.set(True)
     status = run(sys.argv[1:])
     if status != 0 and supervisor.is_worker():
         supervisor.abandon_job(status)

@@ -104,7 +104,7 @@ class Call:
         return jax.device_put(np.asarray(vector)[: self.shape[axis]])  # slicing there would compile
 
 
-def _draft(exact: Call, phi: Any, sets: Sequence[ConvexSet], tol: float) -> Call | None:
+def _draft(exact: Call, phi: Any, sets: Sequence[Any], tol: float) -> Call | None:
     """The padded call, unless the problem is too large for one."""
     rows = _size(exact.shape[0], _ROWS)
     columns = _size(exact.shape[1], _COLUMNS)

@@ -22,7 +22,7 @@ from jax import Array, lax
 from threadpoolctl import ThreadpoolController
 
 from .._jax.exported import traced_once
-from .._jax.programs import compiler_options, while_compiling
+from .._jax.programs import compiler_options, one_job_only, while_compiling
 from ..ensembles import ENSEMBLES
 from ..random import draws
 from .devices import Placement, place
@@ -34,6 +34,7 @@ T = TypeVar("T")
 Span = TypeVar("Span", range, list[int])  # the numbers of some trials
 _CHUNK_SECONDS = 0.2  # short enough for a lively progress bar and a prompt Ctrl-C
 _LEAST_SECONDS = 2e-3  # of work in a chunk, or handing it to a worker would cost as much
+_BRIEF = 2**32  # entries of Φ and G, over all margins; they take about half a second
 _compiling = threading.Lock()
 
 
@@ -105,6 +106,16 @@ def _trial_bytes(trial: Trial, question: Question) -> int:
     return (numbers + 8 * len(question.m) * sigmas) * question.limits.tol.dtype.itemsize
 
 
+def _is_brief(trial: Trial, question: Question, trials: int) -> bool:
+    """Whether padding every m to the largest would cost less than compiling the smaller sizes."""
+    if not trial.is_concentric(question) or question.effort is not None:
+        return False
+    rows = trial.groups[-1][0]
+    columns = trial.n if trial.sampler == "dense" else rows
+    margins = trials * len(question.m) * len(question.classes.sigma)
+    return margins * rows * (rows + columns) <= _BRIEF
+
+
 @dataclass(frozen=True)
 class Job:
     trial: Trial
@@ -126,6 +137,8 @@ class Job:
     ) -> "Job":
         """`where` holds the arguments of `place`."""
         placement = place(trial_bytes=_trial_bytes(trial, question), **where)
+        if one_job_only.get() and _is_brief(trial, question, where["trials"]):
+            trial = trial.in_one_size()
         vectorize = placement.vectorize
         trial = replace(trial, vectorize=vectorize, pooled=vectorize and lowest == 1)
         if lowest is not None:

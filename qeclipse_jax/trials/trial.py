@@ -132,6 +132,11 @@ class Trial:
         *others, (size, count) = self.groups
         return replace(self, groups=(*others, (padded_rows(size), count)))
 
+    def in_one_size(self) -> "Trial":
+        """With every m padded to the largest size. That runs longer, and is compiled sooner."""
+        sizes, counts = zip(*self.groups, strict=True)
+        return replace(self, groups=((sizes[-1], sum(counts)),))
+
     def draw(
         self, words: Array, number: Array, size: int, m: Array | int, dtype: np.dtype
     ) -> Drawn:

@@ -94,8 +94,15 @@ def test_a_second_run_compiles_nothing(start, tmp_path):
     # A damaged program is replaced by one that the next run can load.
     (stored,) = tmp_path.glob("cache/qeclipse-*")
     stored.write_bytes(stored.read_bytes()[:1000])
-    assert miss in finish(start("--trials=4", "--out", tmp_path / "c", **cache))
-    assert miss not in finish(start("--trials=4", "--out", tmp_path / "d", **cache))
+    finish(start("--trials=4", "--out", tmp_path / "c", **cache))
+    assert stored.stat().st_size > 1000
+    # With a hole in its machine code too, it is compiled again.
+    for file in [stored, *tmp_path.glob("cache/jit_*")]:
+        data = bytearray(file.read_bytes())
+        data[len(data) // 2 : len(data) // 2 + 512] = bytes(512)
+        file.write_bytes(data)
+    finish(start("--trials=4", "--out", tmp_path / "d", **cache))
+    assert qe.load(tmp_path / "a").equals(qe.load(tmp_path / "d"))
 
 
 @pytest.mark.slow

@@ -11,6 +11,8 @@ from jax.test_util import check_grads
 from oracles import ball_problem
 
 import qeclipse_jax as qe
+from qeclipse_jax._jax.programs import Drafts, Programs
+from qeclipse_jax.margins import calls
 
 PHI, CENTER, _ = ball_problem(np.random.default_rng(0), 6, 10, 5)
 PHIS = np.random.default_rng(1).standard_normal((4, 6, 10)).astype("float32")
@@ -86,7 +88,10 @@ def test_slow_lanes_in_a_narrowing_batch_spoil_no_other():
     np.testing.assert_allclose(mixed.tau[~slow], clean.tau[~slow], atol=1e-5)
 
 
-def test_new_values_compile_nothing(compilations):
+@pytest.mark.parametrize("draft_seconds", [0, np.inf])
+def test_new_values_compile_nothing(draft_seconds, compilations, monkeypatch):
+    monkeypatch.setattr(Drafts, "SECONDS", draft_seconds)
+    monkeypatch.setattr(calls, "SOLVER_PROGRAMS", Programs(1))
     rng = np.random.default_rng(0)
     qe.margin(rng.random((3, 7)), qe.Ball(rng.random(7), 0.5), tol=1e-4, max_steps=7)
     first = len(compilations)

@@ -1,7 +1,5 @@
 """The kernels' own tests, with their programs compiled for the card."""
 
-from functools import cache, partial
-
 import jax
 import numpy as np
 import pytest
@@ -12,28 +10,21 @@ from rehearsal.translation import rehearsed
 from shapes import pair_problem
 
 import qeclipse_jax as qe
-from qeclipse_jax.margins import front
+from qeclipse_jax._jax import programs
+from qeclipse_jax.margins import calls
 
 OPTIMISED = True
 
 
-@cache
-def margin_on_the_card(solver, original=front.any_margin):
-    return rehearsed(partial(original, solver))
+ON_THE_CARD = programs.Programs(32)
 
 
 @pytest.fixture
 def every_margin(monkeypatch):
     """Below the conversion of its arguments, so that `margin` still takes them as given."""
-    calls = []
-
-    def margin(solver, *arguments):
-        calls.append(solver)
-        return margin_on_the_card(solver)(*arguments)
-
-    monkeypatch.setattr(front, "any_margin", margin)
-    yield
-    assert calls
+    monkeypatch.setattr(programs, "compiled", lambda function, _: rehearsed(function))
+    monkeypatch.setattr(calls, "SOLVER_PROGRAMS", ON_THE_CARD)
+    monkeypatch.setattr(programs.Drafts, "SECONDS", np.inf)
 
 
 @pytest.mark.parametrize("terms", ["one_sign", "pixels", "cancelling", "swallowed", "graded"])

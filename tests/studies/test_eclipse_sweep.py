@@ -4,7 +4,7 @@ import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from oracles import exact_codes
+from oracles import exact_codes, same_sweep
 
 import qeclipse_jax as qe
 from qeclipse_jax.cli.main import run
@@ -61,7 +61,7 @@ def test_shards_resuming_and_counts(ds, tmp_path):
     qe.sweep(**GRID, out=tmp_path, shard=(1, 2))
     qe.sweep(**GRID, out=tmp_path)
     assert qe.load(tmp_path).equals(ds)
-    assert qe.sweep(**GRID, keep="counts").equals(ds.drop_dims("trial"))
+    assert same_sweep(qe.sweep(**GRID, keep="counts"), ds.drop_dims("trial"))
 
 
 @pytest.mark.slow

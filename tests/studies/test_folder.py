@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
+from oracles import same_sweep
 
 import qeclipse_jax as qe
 from qeclipse_jax.studies import sweep as driver
@@ -50,7 +51,7 @@ def test_more_trials_reuse_the_finished_ones(options, tmp_path, solved):
     qe.sweep(**options, out=tmp_path, shard=(0, 2))
     results = [qe.sweep(**options, out=tmp_path) for _ in range(2)]
     assert sorted(solved) == list(range(30))
-    assert all(ds.equals(qe.sweep(**options)) for ds in [*results, qe.load(tmp_path)])
+    assert all(same_sweep(ds, qe.sweep(**options)) for ds in [*results, qe.load(tmp_path)])
 
 
 def test_lost_damaged_and_overlapping_parts(options, tmp_path, solved):
@@ -66,7 +67,7 @@ def test_lost_damaged_and_overlapping_parts(options, tmp_path, solved):
     solved.clear()
     ds = qe.sweep(**options, out=tmp_path)
     assert sorted(solved) == [*range(6), *range(12, 18), *range(24, 30)]
-    assert ds.equals(qe.sweep(**options))
+    assert same_sweep(ds, qe.sweep(**options))
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,7 @@ def test_a_full_disk_loses_nothing_saved(options, tmp_path, monkeypatch, solved)
         qe.sweep(**options, out=tmp_path, chunk=1)
     solved.clear()
     ds = qe.sweep(**options, out=tmp_path)
-    assert sorted(solved) == list(range(3, 30)) and ds.equals(qe.sweep(**options))
+    assert sorted(solved) == list(range(3, 30)) and same_sweep(ds, qe.sweep(**options))
     assert not list(tmp_path.rglob("*.tmp"))
 
 
@@ -119,4 +120,4 @@ def test_runs_that_race_leave_one_whole_result(options, tmp_path, monkeypatch):
     monkeypatch.setattr(driver, "SAVE_SECONDS", -1)
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(lambda _: qe.sweep(**options, out=tmp_path), range(3)))
-    assert all(ds.equals(qe.sweep(**options)) for ds in [*results, qe.load(tmp_path)])
+    assert all(same_sweep(ds, qe.sweep(**options)) for ds in [*results, qe.load(tmp_path)])

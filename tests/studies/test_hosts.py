@@ -1,5 +1,6 @@
 """Several hosts, played by threads that meet at a barrier in place of a collective call."""
 
+import ast
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 import pytest
+from oracles import same_sweep
 
 import qeclipse_jax as qe
 from qeclipse_jax.studies import sweep as driver
@@ -40,6 +42,17 @@ class Link:
         rows = np.stack(self.network.rows)
         self.network.barrier.wait()
         return rows
+
+
+def one_at_a_time(function):
+    """NumPy parses each array's header, which Python 3.11.7 cannot do on two threads at once."""
+    lock = threading.RLock()
+
+    def locked(*arguments, **keywords):
+        with lock:
+            return function(*arguments, **keywords)
+
+    return locked
 
 
 class Cluster:
@@ -76,6 +89,7 @@ class Cluster:
             patch.setattr(jax, "process_index", lambda: here.index)
             patch.setattr(driver, "Collective", lambda: Link(self.network, here.index))
             patch.setattr(Job, "run", run)
+            patch.setattr(ast, "parse", one_at_a_time(ast.parse))
             return [pool.submit(host, index) for index in range(len(keywords))]
 
     def trials_run(self, host=None):
@@ -90,8 +104,9 @@ def cluster(monkeypatch):
 
 def assert_unbroken(futures, **options):
     unbroken = qe.sweep(**SETTINGS, **options)
+    assert [future.exception() for future in futures] == [None] * len(futures)
     for future in futures:
-        assert future.result().equals(unbroken)
+        assert same_sweep(future.result(), unbroken)
 
 
 def saved_trials(folders):

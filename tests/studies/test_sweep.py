@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from oracles import check_certificate, gap_scale
+from oracles import check_certificate, gap_scale, same_sweep
 from scipy import stats
 
 import qeclipse_jax as qe
@@ -68,8 +68,7 @@ def test_it_is_margin_grid(small):
 
 def test_counts_alone(small):
     counts = qe.sweep(**SMALL, keep="counts")
-    assert counts.drop_vars("tau_min").equals(small.drop_dims("trial").drop_vars("tau_min"))
-    np.testing.assert_allclose(counts.tau_min, small.tau_min, atol=3e-4)
+    assert same_sweep(counts, small.drop_dims("trial"))
 
 
 @pytest.mark.slow
