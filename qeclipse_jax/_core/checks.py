@@ -1,7 +1,14 @@
 """Checks of concrete arguments. Traced values pass: a kernel answers those with NaN."""
 
+import contextlib
+import inspect
 import operator
+import traceback
+import warnings
 from collections.abc import Sequence
+from itertools import takewhile
+from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -66,3 +73,24 @@ def check_radii(radii: Any) -> None:
     if shape_of(radii) != (2,):
         raise ValueError(f"radii must be two numbers, one for each ball, got {radii!r}")
     check_positive("radii", radii, or_zero=True)
+
+
+def check_flag(name: str, value: Any) -> bool:
+    """True or False, or 1 or 0. Python's own truth would read "none" and [False] as true."""
+    number = np.asarray(None if is_traced(value) else value, object)
+    if number.ndim or not isinstance(number.item(), Real | np.bool_) or number.item() not in (0, 1):
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return bool(number.item())
+
+
+class IgnoredSetting(UserWarning):
+    """An argument was given that has no effect on the answer."""
+
+
+def warn_ignored(name: str, reason: str) -> None:
+    """Point at the first line outside the package, which is the caller's."""
+    package = str(Path(__file__).parents[1])
+    frames = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    inside = (file.startswith(package) or file == contextlib.__file__ for file in frames)
+    level = 1 + sum(1 for _ in takewhile(bool, inside))
+    warnings.warn(f"{name} is ignored: {reason}", IgnoredSetting, stacklevel=level)
