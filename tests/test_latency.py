@@ -93,7 +93,7 @@ def test_padding_moves_no_centre_and_keeps_a_clearance_tight(kinds, m, drafts):
 @pytest.mark.slow
 def test_a_search_in_stages_agrees_with_the_whole_program(kinds, drafts):
     rng, whole, searched = np.random.default_rng(0), jax.jit(qe.eclipse), 0
-    for _ in range(60):
+    for _ in range(150):
         phi, a, b = pair_problem(kinds, rng, 3, 4, rng.uniform(1.5, 5))
         emb = qe.Embedding(phi, 4 * rng.random(3, "float32"), np.float32(4))
         staged, other = qe.eclipse(emb, a, b), whole(emb, a, b)
