@@ -1,6 +1,8 @@
 """Rare events: their cost beside the reference grid, and how often their intervals cover."""
 
 import math
+from functools import partial
+from itertools import product
 
 import numpy as np
 from scipy.special import betainc
@@ -9,6 +11,9 @@ from timing import medians, run_parts
 import qeclipse_jax as qe
 
 SEEDS = 200
+# Subset simulation has no part in an interval, so a budget that cuts it short loses nothing here.
+BRIEF = {"max_solves": 3000}
+COVERED = []
 
 
 def balls(n, sigma, radius=1):
@@ -40,44 +45,111 @@ def cost():
         print("   ", result.message)
 
 
+def two(difference):
+    difference = np.asarray(difference, float)
+    return qe.Ball(difference, 0), qe.Ball(0 * difference, 0)
+
+
 def cover(name, truth, *arguments, **options):
-    runs = [qe.failure_probability(*arguments, seed=k, **options) for k in range(SEEDS)]
+    """One line of the table. Its last figure says how far above the truth `high` usually is."""
+    solve = partial(qe.failure_probability, *arguments, **options, progress=False)
+    runs = [solve(seed=k) for k in range(SEEDS)]
     covered = np.mean([run.low <= truth <= run.high for run in runs])
-    mean, solves = np.mean([(run.estimate / truth, run.solves) for run in runs], axis=0)
-    methods = " or ".join(sorted({run.method for run in runs}))
-    print(
-        f"| {name} | {truth:.2g} | {methods} | {covered:.1%} | {mean:.3f} | {solves:,.0f} |",
-        flush=True,
+    COVERED.append(covered)
+    kinds = " or ".join(sorted({run.kind for run in runs}))
+    excess = np.median([run.high for run in runs]) / truth
+    print(f"| {name} | {truth:.2g} | {kinds} | {covered:.1%} | {excess:.3g} |", flush=True)
+
+
+def by_plain_trials(a, b, m, delta, trials, **law):
+    """A truth with no closed form. It is itself uncertain, by about the printed share."""
+    found = qe.failure_probability(a, b, m, delta, trials=trials, seed=10**6, **law)
+    print(f"  (truth from {trials:,} plain trials, ± {found.rel_error:.0%})")
+    return found.estimate
+
+
+def gaussian_balls():
+    """Importance sampling, and plain trials on both sides of where they give way to it."""
+    for n, sigma, m in ((256, 16, 8), (256, 16, 21), (256, 16, 33), (32, 100, 24)):
+        truth = betainc(m / 2, (n - m) / 2, (2 / (sigma + 2)) ** 2)
+        cover(f"Gaussian, n = {n}, σ = {sigma}, m = {m}, δ = 0", truth, *balls(n, sigma), m, 0)
+    cover("Gaussian, two points, m = 8, δ = 0.04", within(0.04) ** 8, *two([1]), 8, 0.04)
+
+
+def gaussian_balls_quantised():
+    unequal = qe.Ball(np.full(16, 1.5), 1.7), qe.Ball(np.zeros(16), 0.3)
+    truth = by_plain_trials(*unequal, 17, 1, 4 * 10**6)
+    cover("Gaussian, radii 1.7 and 0.3, δ = 1", truth, *unequal, 17, 1)
+    truth = by_plain_trials(*unequal, 13, 0.25, 2 * 10**6, eclipse=True)
+    cover("the same, a true eclipse, δ = 0.25", truth, *unequal, 13, 0.25, eclipse=True, **BRIEF)
+
+
+def within(size):
+    """The chance that a standard normal number is within this of zero."""
+    return math.erf(size / 2**0.5)
+
+
+def one_row(ensemble, difference, delta):
+    """The chance that a row of independent entries fails, by listing its values."""
+    density = {"signs": 1, "sparse:0.25": 0.25}[ensemble]
+    entries = {0: 1 - density, density**-0.5: density / 2, -(density**-0.5): density / 2}
+    return sum(
+        math.prod(map(entries.get, row))
+        for row in product(entries, repeat=len(difference))
+        if abs(np.dot(row, difference)) <= delta
     )
 
 
-def beta_law():
-    for sigma, m in ((16, 14), (16, 21), (16, 27), (16, 33), (4, 80)):
-        truth = betainc(m / 2, (256 - m) / 2, (2 / (sigma + 2)) ** 2)
-        cover(f"n = 256, σ = {sigma}, m = {m}, δ = 0", truth, *balls(256, sigma), m, 0)
+def exact_laws():
+    """Two points, whose interval comes from independent blocks of rows or from one matrix."""
+    spikes, axis, flat = np.r_[1, 1, np.zeros(6)], np.eye(8)[0], np.ones(8)
+    cases = [
+        ("signs", "flat", flat, 12, 1),
+        ("signs", "two spikes", spikes, 30, 1),
+        ("sparse:0.25", "axis", axis, 40, 1),
+        ("sparse:0.25", "two spikes", spikes, 48, 1),
+        ("sparse:0.25", "flat", flat, 12, 1),
+    ]
+    for ensemble, name, line, m, delta in cases:
+        truth = one_row(ensemble, line, delta) ** m
+        cover(f"{ensemble}, {name}", truth, *two(line), m, delta, ensemble=ensemble, **BRIEF)
 
+    spikes = two(np.r_[1, 1, np.zeros(30)])
+    for m in (7, 14):
+        truth = math.comb(16, m) / math.comb(32, m)
+        cover(f"Hadamard, two spikes, m = {m}", truth, *spikes, m, 1, ensemble="hadamard", **BRIEF)
+    # Along an axis, the rows of a circulant matrix hold distinct taps.
+    cover("circulant, axis", within(0.6) ** 24, *two(axis), 24, 0.6, ensemble="circulant", **BRIEF)
+    truth = betainc(5 / 2, 3 / 2, (2 / 20) ** 2)
+    cover(
+        "orthogonal, two balls, δ = 0", truth, *balls(8, 18), 5, 0, ensemble="orthogonal", **BRIEF
+    )
 
-def two_points():
-    """One unit apart."""
-    pair = balls(1, 1, radius=0)
-    for m, delta in ((3, 0.125), (6, 0.04), (8, 0.04), (36, 1)):
-        truth, options = math.erf(delta / 2**0.5) ** m, {"rel_error": 0.1 if m < 10 else 0.2}
-        cover(f"two points, m = {m}, δ = {delta}", truth, *pair, m, delta, **options)
-    share = math.erf(0.5**0.5) - (2 / math.pi) ** 0.5 * (1 - math.exp(-0.5))  # E(1 − |g|)₊
-    for m in (7, 28):
-        name = f"two points, a true eclipse, m = {m}, δ = 1"
-        cover(name, share**m, *pair, m, 1, eclipse=True, rel_error=0.2)
+    share = within(1) - (2 / math.pi) ** 0.5 * (1 - math.exp(-0.5))  # E(1 − |g|)₊
+    cover("Gaussian, a true eclipse", share**28, *two([1]), 28, 1, eclipse=True, **BRIEF)
+    right_angle = qe.Ball([1, 0], 0), qe.Ball([0, 1], 0)
+    cover(
+        "Gaussian, clipped to a sign", 0.5**20, *right_angle, 20, 1, bits=1, dither=False, **BRIEF
+    )
 
 
 def plain_trials():
-    """The truth is from 10⁷ trials, and is itself uncertain by about 3%."""
-    for m, ensemble, error in ((23, "gaussian", 0.1), (22, "signs", 0.2)):
-        law = {"ensemble": ensemble, "direction": "flat", "keep": "counts", "seed": 10**6}
-        ds = qe.sweep(n=16, m=m, sigma=4, delta=2, trials=10**7, **law)
-        pair = qe.Ball(np.full(16, 1.5), 1), qe.Ball(np.zeros(16), 1)
-        name, truth = f"{ensemble}, n = 16, σ = 4, m = {m}, δ = 2", 1 - ds.p_bar.item()
-        cover(name, truth, *pair, m, 2, ensemble=ensemble, rel_error=error)
+    """Problems with no closed form, near 10⁻⁵."""
+    flat = qe.Ball(np.ones(8), 0.4), qe.Ball(np.zeros(8), 0.1)
+    box = qe.Box(np.full(4, 1.0), np.full(4, 1.2)), qe.Ball(np.zeros(4), 0.2)
+    cases = [
+        ("Hadamard, flat, unequal radii", (*flat, 3, 0.5), "hadamard", 10**5),
+        ("circulant, flat, unequal radii", (*flat, 8, 0.05), "circulant", 10**6),
+        ("Gaussian, a box", (*box, 8, 0.25), "gaussian", 5 * 10**5),
+    ]
+    for name, problem, ensemble, trials in cases:
+        truth = by_plain_trials(*problem, trials, ensemble=ensemble)
+        cover(name, truth, *problem, ensemble=ensemble, **BRIEF)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, cost, beta_law, two_points, plain_trials)
+    run_parts(__doc__, cost, gaussian_balls, gaussian_balls_quantised, exact_laws, plain_trials)
+    if COVERED:
+        print(
+            f"{len(COVERED)} settings: {np.mean(COVERED):.1%} in all, {min(COVERED):.1%} at least"
+        )

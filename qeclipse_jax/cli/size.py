@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .._core.checks import check_count, check_positive, check_radii
+from .._core.checks import check_count, check_positive, check_radii, warn_ignored
 from ..ensembles import Gaussian, named
 from ..quantisers import checked_bits
 from ..trials.balls import checked_direction
@@ -58,6 +58,10 @@ def size(
     format: Format = "png",
     confidence: Annotated[float, typer.Option(help="Of the simulated answer.")] = 0.95,
     trials: Annotated[int | None, typer.Option(help="About 30/eta unless given.")] = None,
+    accept_estimate: Annotated[
+        bool,
+        typer.Option("--accept-estimate", help="For a tiny eta: fewer rows, with no confidence."),
+    ] = False,
     max_m: Annotated[int, typer.Option(help="Most rows to simulate.")] = 4096,
     effort: Effort = 1.0,
     seed: Seed = 0,
@@ -68,7 +72,7 @@ def size(
     pair = tuple(numbers("--radii", radii))
     check_radii(pair)
     prepare_jax()
-    from ..studies.confidence import Goal, Test, TooRare
+    from ..studies.confidence import APPROXIMATE, ESTIMATE, Goal, Test, TooRare
     from ..studies.sizing import measurements_for
     from ..studies.subject import Run, Sensor, Subject
     from ..trials.settings import MAX_REDUCED_N
@@ -76,11 +80,18 @@ def size(
     check_positive("sigma", sigma)
     balls = {"n": check_count("n", n, most=MAX_REDUCED_N), "sigma": sigma, "radii": pair}
     for name in ("delta", "bits") if min_bits else ():
-        if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":
+        if _is_given(context, name):
             raise ValueError(f"--min-bits chooses {name} itself, so it cannot go with --{name}")
+    if min_bits and accept_estimate:
+        warn_ignored("--accept-estimate", "--min-bits uses plain trials only")
+    for name in () if min_bits else ("out", "format"):
+        if _is_given(context, name):
+            warn_ignored(f"--{name}", "only --min-bits draws a figure")
     width = 1 if min_bits else checked_bits("bits", bits)
     sensor = Sensor.of(named(law(ensemble)), width, dither, eclipse, effort)
     along = checked_direction("direction", line(direction))
+    if along != "random" and sensor.ensemble.rotation_invariant:
+        warn_ignored("--direction", f"{ensemble} rows treat every direction alike")
     subject = Subject.of_balls(n, sigma + sum(pair), pair, sensor, along)
     run, eclipse = Run.of(seed, "float32", device, True), sensor.effort is not None
     asked = {**balls, "eta": eta, "ensemble": ensemble, "direction": along, "dither": dither}
@@ -95,22 +106,26 @@ def size(
 
     answers = _theory(balls, delta, eta, sensor)
     try:
-        goal = Goal.of(eta, confidence, trials)
+        goal = Goal.of(eta, confidence, trials, accept_estimate)
         simulated = asdict(measurements_for(subject, delta, max_m, goal, run))
     except TooRare as refusal:
         simulated = {"m": None, "estimate": None, "message": str(refusal)}
     event = "p_0" if delta == 0 else "p_delta" if eclipse else "P[tau > delta]"
     promise = f"{event} >= {1 - eta:.15g}, at confidence {confidence:g}"
-    promise += " (approximate: from a rare-event estimate)" * (
-        simulated.get("kind") == "approximate"
-    )
-    answers = {"simulated": simulated | {"guarantee": simulated["m"] and promise}, **answers}
+    if simulated.get("kind") == APPROXIMATE:
+        promise += " (approximate: from importance sampling)"
+    guaranteed = simulated["m"] and simulated["kind"] != ESTIMATE
+    answers = {"simulated": simulated | {"guarantee": promise if guaranteed else None}, **answers}
     if json:
         asked |= {"delta": delta, "bits": bits, "eclipse": eclipse}
         print(dumps(asked | answers, indent=2))
     else:
         print(f"{heading}, delta = {delta:g}" + f", {bits}-bit codes" * bool(bits) + "\n")
         _report(answers)
+
+
+def _is_given(context: typer.Context, name: str) -> bool:
+    return getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE"
 
 
 def _report_bits(found: "search.Bits", asked: dict[str, Any] | str, figure: Path) -> None:
@@ -184,6 +199,8 @@ def _report(answers: dict[str, dict[str, Any]]) -> None:
         shown = f"{m:.2e}" if m and m >= 1e12 else shown
         rows.append([name, shown, f"yes: {promise}" if promise else f"no: {caveat}"])
     print_table(["", "m", "a guarantee?"], rows, left=(0, 2))
+    if simulated["m"] and not simulated["estimate"]:
+        print(f"\n{simulated['message']}.")
     if simulated["estimate"]:
         print(
             f"\nThe point estimate is m = {simulated['estimate']:,}, from {simulated['trials']:,} "

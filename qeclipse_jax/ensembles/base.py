@@ -17,7 +17,7 @@ class Ensemble:
     nests: ClassVar[bool] = True  # whether a smaller m gives the leading rows of the same matrix
     rotation_invariant: ClassVar[bool] = False  # if not, it matters where the classes point
     by_columns: ClassVar[bool] = False  # whether its random numbers belong to columns, not to rows
-    entrywise: ClassVar[bool] = False  # whether it is an array whose rows nest to the last bit
+    entrywise: ClassVar[bool] = False  # whether it is an array of independent entries
 
     def draw(self, words: Array, m: int, n: int) -> Array | Matrix:
         """A float32 matrix, from the two words of a key."""
@@ -26,6 +26,10 @@ class Ensemble:
     def checked(self, rows: Sequence[int], n: int) -> Self:
         """The ensemble, once it is known to draw these numbers of rows."""
         return self
+
+    def period(self, n: int) -> int | None:
+        """The rows in each of its independent, equally distributed blocks, if it has such."""
+        return 1 if self.entrywise else None
 
     def mean_projection(self, n: int) -> float | None:
         """E|φ·u| for a row φ, if that is the same for every unit vector u."""

@@ -54,5 +54,8 @@ class Orthogonal(Ensemble):
         normal = draws.normal(words, (blocks * size, n)).reshape(blocks, size, n)
         return wide(jax.vmap(_haar_rows))(normal).reshape(-1, n)[:m]
 
+    def period(self, n: int) -> int:
+        return n
+
     def mean_projection(self, n: int) -> float:
         return math.sqrt(n / math.pi) * math.exp(math.lgamma(n / 2) - math.lgamma((n + 1) / 2))

@@ -32,7 +32,10 @@ class Hadamard(Ensemble):
     by_columns = True
 
     def draw(self, words: Array, m: int, n: int) -> HadamardMatrix:
-        return HadamardMatrix(*_signs_and_rows(words, m, n, 1 << (n - 1).bit_length()), n)
+        return HadamardMatrix(*_signs_and_rows(words, m, n, self.period(n)), n)
+
+    def period(self, n: int) -> int:
+        return 1 << (n - 1).bit_length()
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,9 @@ class Circulant(Ensemble):
     def draw(self, words: Array, m: int, n: int) -> CirculantMatrix:
         signs, rows = _signs_and_rows(words, m, n, n)
         return CirculantMatrix(draws.normal(words, (len(signs), n), _TAPS), signs, rows, n)
+
+    def period(self, n: int) -> int:
+        return n
 
     def mean_projection(self, n: int) -> float:
         return Gaussian().mean_projection(n)

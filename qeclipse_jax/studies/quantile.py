@@ -9,12 +9,12 @@ trials. A margin costs less than these returns to the host, so `first_rows` bise
 """
 
 import math
-from collections.abc import Callable
 from contextlib import closing
 
 import numpy as np
 
 from .._core.arrays import padded_rows
+from .._core.progress import Bar
 from ..trials.measures import one_cell
 from .confidence import Found, Test
 from .subject import Run, Subject
@@ -30,14 +30,14 @@ class QuantileSearch:
         max_m: int,
         test: Test,
         run: Run,
-        advance: Callable[[int], None],
+        bar: Bar,
     ) -> None:
         self.pair = pair
         self.delta = delta
         self.max_m = max_m
         self.test = test
         self.run = run
-        self.advance = advance
+        self.bar = bar
         count = len(test.trials)
         self.fails_at = np.zeros(count, int)  # the most rows that were not shown to separate
         self.works_at = np.full(count, max_m + 1)  # the fewest that were
@@ -87,11 +87,12 @@ class QuantileSearch:
         untried = np.flatnonzero((self.fails_at[:count] < m) & (self.works_at[:count] > m))
         if failures > allowed or (failures + len(untried) <= allowed and not exhaustive):
             return failures <= allowed
+        self.bar.expect(len(untried))
         first = self.test.trials.start
         job = self.pair.job(one_cell, [m], self.delta, len(self.test.trials), self.run)
         with closing(job.run([(first + untried).tolist()], lambda *chunk: chunk)) as chunks:
             for numbers, found in chunks:
-                self.advance(len(numbers))
+                self.bar(len(numbers))
                 failed = ~found["separated"]
                 # Trials past the deciding failure are dropped, so that no chunk's size shows.
                 needed = failures + np.cumsum(failed) - failed <= allowed

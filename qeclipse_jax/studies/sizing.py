@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .._core.checks import check_count, check_positive
+from .._core.checks import check_count, check_positive, check_rank
 from ..ensembles import Law, named
 from ..quantisers import checked_bits
 from ..sets import ConvexSet
 from ..trials.devices import avoiding_tpu
 from ..trials.settings import MAX_ROWS
-from .confidence import Goal, Test
-from .rare import thresholds as rare
+from . import methods
+from .confidence import ESTIMATE, Goal
 from .subject import OVERLAP, Run, Sensor, Subject
-from .thresholds import coarsest, fewest_rows
 
 
 @dataclass(frozen=True)
@@ -26,13 +25,15 @@ class Measurements:
         unresolved: trials whose count of rows may be too high, because a solve or a search was cut
             short. They count against `m`.
         message: the answer in words.
-        kind: of the confidence. "exact" is that of a binomial test. "approximate" rests on the
-            normal approximation to a rare-event estimate, and `trials` then counts all its solves.
+        kind: what the confidence rests on. "exact" is a binomial test of plain trials.
+            "approximate" is importance sampling, whose coverage has been measured, and `trials`
+            then counts all its solves. "estimate" has no confidence, so `confidence` is None. It
+            comes only with `accept_estimate=True`.
     """
 
     m: int | None
     estimate: int | None
-    confidence: float
+    confidence: float | None
     trials: int
     max_m: int
     unresolved: int
@@ -54,7 +55,7 @@ class Resolution:
 
     delta: float | None
     estimate: float | None
-    confidence: float
+    confidence: float | None
     trials: int
     unresolved: int
     message: str
@@ -74,6 +75,7 @@ def min_measurements(
     dither: bool = True,
     confidence: float = 0.95,
     trials: int | None = None,
+    accept_estimate: bool = False,
     max_m: int = 4096,
     effort: float = 1.0,
     seed: int = 0,
@@ -88,36 +90,38 @@ def min_measurements(
         eclipse: ask that no signature be shared, searching with this `effort`. The default asks
             for τ > δ, which takes more rows and holds for every dither.
         ensemble, bits, dither: as for `sweep`, but the classes stay where they are.
-        trials: about 30/η unless given. If none are given and that would be slow, the rare-event
-            methods of `failure_probability` take over.
+        trials: about 30/η unless given. If none are given and that would be slow, importance
+            sampling serves two balls under Gaussian rows. Other problems get a bound through
+            independent blocks of rows, which may ask for several times too many.
+        accept_estimate: in place of that bound, answer by subset simulation, with no confidence.
         max_m: the most rows to try.
     """
     sensor = Sensor.of(named(ensemble), checked_bits("bits", bits), dither, eclipse, effort)
-    goal, run = Goal.of(eta, confidence, trials), Run.of(seed, dtype, device, progress)
+    goal = Goal.of(eta, confidence, trials, accept_estimate)
+    run = Run.of(seed, dtype, device, progress)
     return measurements_for(Subject.of(a, b, sensor), delta, max_m, goal, run)
 
 
-def _kind(pair: Subject, goal: Goal) -> tuple[str, str]:
-    """Of the confidence, and the promise in words."""
-    if rare.is_faster(pair, goal):
-        return "approximate", f"{goal} (approximate: from a rare-event estimate)"
-    return "exact", str(goal)
-
-
 def measurements_for(pair: Subject, delta: float, max_m: int, goal: Goal, run: Run) -> Measurements:
+    check_rank("delta", delta, 0)
     check_positive("delta", delta, or_zero=pair.sensor.bits is None)
+    pair.sensor.check_at(delta)
     max_m = min(check_count("max_m", max_m, most=MAX_ROWS), pair.most_rows)
     if pair.overlap:
         return Measurements(None, None, goal.confidence, 0, max_m, 0, OVERLAP)
-    kind, promise = _kind(pair.at(delta), goal)
-    if kind == "exact":
-        found = fewest_rows(pair, delta, max_m, Test.of(*goal), run)
-    else:
-        found = rare.fewest_rows(pair, delta, max_m, goal, run)
+    found, promise = methods.fewest_rows(pair.at(delta), delta, max_m, goal, run)
     m, estimate = (None if rows is None else int(rows) for rows in found[:2])
     rows = f"{m} rows separate" if m else f"no m up to max_m = {max_m} is shown to separate"
-    rest = found.unresolved, f"{rows} the classes {promise}", kind
-    return Measurements(m, estimate, goal.confidence, found.trials, max_m, *rest)
+    return Measurements(
+        m=m,
+        estimate=estimate,
+        confidence=None if found.kind == ESTIMATE else goal.confidence,
+        trials=found.trials,
+        max_m=max_m,
+        unresolved=found.unresolved,
+        message=f"{rows} the classes {promise}",
+        kind=found.kind,
+    )
 
 
 @avoiding_tpu()
@@ -133,6 +137,7 @@ def max_resolution(
     dither: bool = True,
     confidence: float = 0.95,
     trials: int | None = None,
+    accept_estimate: bool = False,
     effort: float = 1.0,
     seed: int = 0,
     dtype: Any = "float32",
@@ -145,14 +150,19 @@ def max_resolution(
     2⁻¹² to 2¹¹ times the distance between the centres, and the answer is about that δ alone.
     """
     sensor = Sensor.of(named(ensemble), checked_bits("bits", bits), dither, eclipse, effort)
-    goal, run = Goal.of(eta, confidence, trials), Run.of(seed, dtype, device, progress)
-    kind, promise = _kind(pair := Subject.of(a, b, sensor), goal)
+    goal = Goal.of(eta, confidence, trials, accept_estimate)
+    run = Run.of(seed, dtype, device, progress)
+    pair = Subject.of(a, b, sensor)
     m = check_count("m", m, most=pair.most_rows)
-    delta, estimate, unresolved, count = (
-        coarsest(pair, m, Test.of(*goal), run)
-        if kind == "exact"
-        else rare.coarsest(pair, m, goal, run)
+    found, promise = methods.coarsest(pair, m, goal, run)
+    delta = found.value
+    subject = f"delta = {delta:.6g} separates" if delta else "no delta is shown to separate"
+    return Resolution(
+        delta=delta,
+        estimate=found.estimate,
+        confidence=None if found.kind == ESTIMATE else goal.confidence,
+        trials=found.trials,
+        unresolved=found.unresolved,
+        message=f"{subject} the classes at m = {m} {promise}",
+        kind=found.kind,
     )
-    found = f"delta = {delta:.6g} separates" if delta else "no delta is shown to separate"
-    message = f"{found} the classes at m = {m} {promise}"
-    return Resolution(delta, estimate, confidence, count, unresolved, message, kind)

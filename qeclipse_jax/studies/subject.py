@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .._core.checks import check_choice, check_count, check_positive
+from .._core.checks import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_positive,
+    check_rank,
+    warn_ignored,
+)
 from .._core.progress import progress_bar
 from ..ensembles import Ensemble, Gaussian
 from ..margins.front import margin
@@ -17,6 +24,7 @@ from ..margins.solvers import SOLVERS, chosen
 from ..quantisers import Quantiser
 from ..sets import ConvexSet
 from ..trials.balls import Balls, unit_direction
+from ..trials.devices import check_device
 from ..trials.families import Family
 from ..trials.measures import Measure
 from ..trials.runner import Job
@@ -39,9 +47,19 @@ class Sensor(NamedTuple):
     def of(
         cls, ensemble: Ensemble, bits: int | None, dither: bool, eclipse: bool, effort: float
     ) -> "Sensor":
+        check_rank("effort", effort, 0)
         check_positive("effort", effort, or_zero=True)
-        sensor = cls(ensemble, bits, bool(dither), None)
-        return sensor._replace(effort=effort) if eclipse or sensor.is_anchored else sensor
+        sensor = cls(ensemble, bits, check_flag("dither", dither), None)
+        if check_flag("eclipse", eclipse) or sensor.is_anchored:
+            return sensor._replace(effort=effort)
+        if effort != 1:
+            warn_ignored("effort", "only the true eclipse is searched for (eclipse=True)")
+        return sensor
+
+    def check_at(self, delta: float) -> None:
+        if delta == 0 and self.effort is not None:
+            name = "eclipse" if self.dither else "dither"
+            warn_ignored(name, "at delta = 0 there is no quantiser")
 
     @property
     def is_anchored(self) -> bool:
@@ -60,7 +78,12 @@ class Run(NamedTuple):
         name = check_choice(
             "dtype", dtype if isinstance(dtype, str) else np.dtype(dtype).name, DTYPES
         )
-        return cls(check_count("seed", seed, 0, 2**63 - 1), name, device, progress)
+        return cls(
+            check_count("seed", seed, 0, 2**63 - 1),
+            name,
+            check_device(device),
+            check_flag("progress", progress),
+        )
 
 
 @dataclass(frozen=True)
@@ -177,7 +200,7 @@ class Subject:
         """Chunk by chunk."""
         job = self.job(measure, m, delta, len(trials), run, lowest)
         job = replace(job, question=job.question._replace(enough=np.array(enough, np.int32)))
-        bar = progress_bar(f"m up to {m[-1]}", len(trials), run.progress)
+        bar = progress_bar(f"m up to {m[-1]}", len(trials), run.progress, announce=True)
         with bar as advance, closing(job.run([trials], lambda *chunk: chunk)) as results:
             for span, found in results:
                 advance(len(span))

@@ -44,8 +44,8 @@ def fewest_rows(pair: Subject, delta: float, max_m: int, test: Test, run: Run) -
     if not pair.sensor.ensemble.nests:
         return _fewest_redrawn(pair, delta, max_m, test, run)
     if pair.sensor.effort is not None:
-        with progress_bar("solves", None, run.progress) as advance:
-            return QuantileSearch(pair, delta, max_m, test, run, advance).search()
+        with progress_bar("solves", None, run.progress, announce=True) as bar:
+            return QuantileSearch(pair, delta, max_m, test, run, bar).search()
     for _, most in _stages(max_m):
         values, unresolved, beyond = [], 0, 0
         for found in _first_rows(pair, most, delta, test, run):

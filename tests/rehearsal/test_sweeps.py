@@ -22,7 +22,7 @@ def on_the_card(monkeypatch, **options):
     chunks = []
     with monkeypatch.context() as patch:
         patch.setattr(runner, "_compiled", compiled)
-        ds = qe.sweep(**options, vectorize=True)
+        ds = qe.sweep(**options, vectorize=True, chunk=options["trials"])  # so it is called once
     assert chunks and all(trial.vectorize for trial in chunks)
     return ds
 
@@ -47,8 +47,8 @@ def test_each_ensemble_with_and_without_eclipse(ensemble, monkeypatch):
 
 def test_the_reference_grid_and_its_counts(monkeypatch):
     cpu = qe.sweep(trials=32, dtype="float64")
-    assert_brackets_meet(on_the_card(monkeypatch, trials=32, chunk=32), cpu)
-    counts = on_the_card(monkeypatch, trials=32, chunk=32, keep="counts")
+    assert_brackets_meet(on_the_card(monkeypatch, trials=32), cpu)
+    counts = on_the_card(monkeypatch, trials=32, keep="counts")
     assert counts.count_above.equals(cpu.count_above) and not counts.count_unconverged.any()
     assert counts.count_positive.equals(cpu.count_positive)
     assert (abs(counts.tau_min - cpu.tau_min) < 4e-5 * (cpu.sigma + 2)).all()

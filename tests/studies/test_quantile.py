@@ -5,8 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from qeclipse_jax._core.progress import Bar
 from qeclipse_jax.studies import confidence
 from qeclipse_jax.studies.quantile import QuantileSearch
+
+QUIET = Bar("solves", None, show=False, announce=False)
 
 
 def planted(first_rows, chunk):
@@ -35,9 +38,7 @@ def test_it_finds_the_order_statistics(eta, max_m):
         first_rows = np.ceil(spread).astype(int)
         ranked = np.sort(first_rows)[[-1 - test.allowed, -1 - test.typical]]
         found = [
-            QuantileSearch(
-                planted(first_rows, chunk), 1, max_m, test, None, lambda _: None
-            ).search()
+            QuantileSearch(planted(first_rows, chunk), 1, max_m, test, None, QUIET).search()
             for chunk in (7, 64)
         ]
         assert list(found[0][:2]) == [m if m <= max_m else None for m in ranked]

@@ -77,7 +77,7 @@ def test_certain_outcomes_end_promptly():
     coarse = qe.failure_probability(*balls(256, 16), 4, 1e6)
     assert coarse.estimate == coarse.high == 1 > coarse.low > 0.9 and coarse.solves <= 64
     signs = qe.failure_probability(*balls(4, 1, 0), 9, 0.5, ensemble="signs")
-    assert signs.low == signs.estimate == 0 < signs.high < 0.01 and signs.solves < 10_000
+    assert signs.low == signs.estimate == 0 < signs.high < 1e-4 and signs.solves < 60_000
     assert not signs.converged and "only an upper bound" in signs.message
 
 

@@ -1,21 +1,34 @@
 """What the estimators share: trials on demand within a budget, and an estimate's interval."""
 
 import math
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
+from ..._core.progress import Bar
 from ...trials.measures import one_cell
 from ...trials.runner import Job
 from ...trials.steering import Genes
+from ..confidence import EXACT
 from ..subject import Run, Subject
 
 BLOCK = 2048  # trials whose genes a compiled program has room for
+
+# Weights are skewed, so Student's interval alone covers a little less often than it says.
+_WIDENING = 1.15
+
+
+class Fallback(Enum):
+    """What to do about a rare failure that importance sampling does not serve."""
+
+    BOUND = "bound it by plain trials, and add an estimate from subset simulation"
+    ESTIMATE = "take subset simulation's word for it"
+    NONE = "stop"
 
 
 class OutOfBudget(Exception):
@@ -37,6 +50,8 @@ class Estimate(NamedTuple):
     method: str
     trusted: bool = True  # or else there are too few samples for the interval to mean anything
     ending: str = ""  # why more trials would not help, if they would not
+    kind: str = EXACT
+    basis: str = ""  # of the interval, unless that is all the solves of the `method`
 
 
 @dataclass
@@ -49,7 +64,8 @@ class Oracle:
     confidence: float
     budget: int
     floor: float  # a probability below this need only be bounded
-    advance: Callable[[int], None]
+    bar: Bar
+    fallback: Fallback = Fallback.BOUND
     surely_rare: bool = False  # so that no fair trials need come first
     haste: int = 1  # divides the pilot trials, for an estimate that only steers
     solves: int = 0
@@ -71,7 +87,7 @@ class Oracle:
         with closing(job.run([range(first, first + count)], lambda _, found: found)) as results:
             for found in results:
                 chunks.append(found)
-                self.advance(len(found["separated"]))
+                self.bar(len(found["separated"]))
         found = {name: np.concatenate([own[name] for own in chunks]) for name in chunks[0]}
         failed, log_weight = ~found["separated"], found["log_weight"].astype(float)
         self.solves += count
@@ -85,16 +101,21 @@ class Oracle:
             min(math.ceil(max(wanted - done, done / 8)), (self.budget - self.solves) // cost), 1
         )
 
-    def mean(self, failed: np.ndarray, proved: np.ndarray, method: str) -> Estimate:
+    def expect(self, solves: int, rel_error: float) -> None:
+        """Tell the bar what is left, if that many solves of a method gave this relative error."""
+        more = solves * ((rel_error / self.rel_error) ** 2 - 1)
+        self.bar.expect(math.ceil(min(max(more, 0), self.budget - self.solves)))
+
+    def mean(self, failed: np.ndarray, proved: np.ndarray, method: str, kind: str) -> Estimate:
         """From independent, unbiased estimates. Student's interval is taken on a log scale."""
-        spread = stdtrit(len(failed) - 1, (1 + self.confidence) / 2)
+        spread = _WIDENING * stdtrit(len(failed) - 1, (1 + self.confidence) / 2)
         most, least = map(_relative_error, (failed, proved))
         low, high = (
             proved.mean() / math.exp(spread * least),
             failed.mean() * math.exp(spread * most),
         )
         value = (failed.mean() + proved.mean()) / 2
-        return Estimate(float(value), float(low), min(float(high), 1), most, method)
+        return Estimate(float(value), float(low), min(float(high), 1), most, method, kind=kind)
 
 
 def _relative_error(samples: np.ndarray) -> float:

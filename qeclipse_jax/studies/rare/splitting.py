@@ -6,7 +6,11 @@ survivors are multiplied by Markov chains, which draw a few genes again, and kee
 classes still eclipse. Every state of a chain joins the next population (Dau and Chopin, 2022).
 
 A pilot population picks the levels. With those fixed, the product is unbiased for a population of
-any size, so many small independent ones, the islands, give an interval.
+any size, so many small independent ones, the islands, show how much it varies.
+
+It earns no confidence. A way to fail that is rare under few rows can be the likeliest under many,
+as when all the signs of a circulant matrix agree. No population may ever hold it, and no chain
+reach it, and the islands then agree on a product that is far too small.
 """
 
 import math
@@ -16,14 +20,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.arrays import padded_rows
-from ...store.sweep import interval
 from ...trials.steering import Genes
+from ..confidence import ESTIMATE
 from .oracle import BLOCK, Estimate, Oracle, Verdicts
 
 _CHAIN = 5  # states; a level keeps about one matrix in this many
 _PILOT_CHAINS = 100
 _FIRST_ISLANDS, _LEAST_ISLANDS = 8, 24
-_NAME = "subset simulation"
+_USUAL_SOLVES = 100_000  # for each move of a chain, at a relative error of 0.1
+NAME = "subset simulation"
 
 
 class Level(NamedTuple):
@@ -56,9 +61,9 @@ class Populations:
             *(np.concatenate(x).reshape(genes.shape[:-1]) for x in zip(*parts, strict=True))
         )
 
-    def fair(self, count: int) -> Verdicts:
+    def fair(self, count: int, m: int) -> Verdicts:
         sizes = np.diff([*range(0, count, BLOCK), count])
-        parts = [self._ask(self._random(size, self.width), self.oracle.m) for size in sizes]
+        parts = [self._ask(self._random(size, self.width), m) for size in sizes]
         return Verdicts(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _multiplied(
@@ -127,34 +132,29 @@ class Populations:
 
 
 def estimates(populations: Populations) -> Iterator[Estimate]:
-    oracle, levels = populations.oracle, populations.pilot()
+    """Their intervals tell how much the islands vary, and nothing of what all of them miss."""
+    oracle = populations.oracle
+    usual = _USUAL_SOLVES * (1 + populations.moves) * (0.1 / oracle.rel_error) ** 2
+    oracle.bar.expect(math.ceil(min(usual, oracle.budget - oracle.solves)))
+    levels = populations.pilot()
     chance = math.prod(level.share for level in levels)
-    yield Estimate(chance, 0, 1, math.inf, _NAME, trusted=False)
+    yield Estimate(chance, 0, 1, math.inf, NAME, trusted=False, kind=ESTIMATE)
 
     # This many chains give an island a relative variance of about a half.
     odds = sum(1 / level.share - 1 for level in levels if level.share)
     chains = math.ceil(3 * odds / _CHAIN) + 8
     cost = (1 + populations.moves) * _CHAIN * chains * len(levels)
     results = populations.islands(_FIRST_ISLANDS, chains, levels)
-    if chance < oracle.floor and np.count_nonzero(results[1]) < _FIRST_ISLANDS / 2:
-        yield _bound(oracle, results, chains)
-        return
     while True:
         before, failed, proved = results
-        estimate, done = oracle.mean(before * failed, before * proved, _NAME), len(before)
-        if chance < oracle.floor and estimate.high < 100 * oracle.floor:
-            estimate = estimate._replace(low=0, ending="it is too small to be worth more trials")
+        estimate = oracle.mean(before * failed, before * proved, NAME, ESTIMATE)
+        done = len(before)
+        if chance < oracle.floor and np.count_nonzero(failed) < done / 2:
+            ending = "its populations died out, which shows nothing, so this is only an upper bound"
+            estimate = estimate._replace(rel_error=math.inf, ending=ending)
+        elif chance < oracle.floor and estimate.high < 100 * oracle.floor:
+            estimate = estimate._replace(ending="the estimate is too small to be worth more trials")
         yield estimate._replace(trusted=done >= _LEAST_ISLANDS or bool(estimate.ending))
+        oracle.expect(done * cost, estimate.rel_error)
         more = min(oracle.more(done, estimate.rel_error, _LEAST_ISLANDS, cost), 32)
         results = np.hstack([results, populations.islands(more, chains, levels)])
-
-
-def _bound(oracle: Oracle, results: np.ndarray, chains: int) -> Estimate:
-    """Hardly a matrix reached the last level. Each chain before it counts as one trial."""
-    before = oracle.mean(results[0], results[0], _NAME)
-    trials = chains * int(np.count_nonzero(results[0]))
-    survivors = min(round(results[1].sum() * chains * _CHAIN), trials)
-    high = before.high * float(interval(np.array(survivors), trials, oracle.confidence)[1])
-    ending = "next to no matrix eclipsed at the last level, so this is only an upper bound"
-    value = float(np.mean(results[0] * results[1]))
-    return Estimate(value, 0, high or 1, math.inf, _NAME, ending=ending)

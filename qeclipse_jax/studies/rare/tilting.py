@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...trials.steering import Tilt
+from ..confidence import APPROXIMATE
 from ..subject import Subject
 from .oracle import Estimate, Oracle, Verdicts
 
@@ -18,7 +19,7 @@ _ROUNDS, _SCOUTS, _PILOT = 9, 32, 384
 _MOST_BLUR = 1.3  # the edge's standard deviation, in log weight
 _LEAST_SHARE = 0.1  # of P[τ <= δ], for a true eclipse
 _CUBE = 0.8  # of √m: the 1-norm of a typical unit normal to the event
-_NAME = "importance sampling"
+NAME = "importance sampling"
 
 
 def serves(pair: Subject) -> bool:
@@ -64,7 +65,7 @@ def estimates(oracle: Oracle) -> Iterator[Estimate]:
     failed, narrow = (_weights(found, which) for which in (found.failed, found.narrow))
     if (blur := _blur(found)) > _MOST_BLUR or failed.sum() <= _LEAST_SHARE * narrow.sum():
         return
-    yield oracle.mean(failed, failed, _NAME)._replace(trusted=False)
+    yield oracle.mean(failed, failed, NAME, APPROXIMATE)._replace(trusted=False)
 
     # The pilot chose this method, so its trials are not used again.
     least = math.ceil(_PILOT * math.exp(blur**2) * narrow.sum() / failed.sum())
@@ -74,5 +75,6 @@ def estimates(oracle: Oracle) -> Iterator[Estimate]:
         weights = np.hstack(
             [weights, [_weights(found, found.failed), _weights(found, found.proved)]]
         )
-        yield (estimate := oracle.mean(weights[0], weights[1], _NAME))
+        yield (estimate := oracle.mean(weights[0], weights[1], NAME, APPROXIMATE))
+        oracle.expect(weights.shape[1], estimate.rel_error)
         more = oracle.more(weights.shape[1], estimate.rel_error, least)
