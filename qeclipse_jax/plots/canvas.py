@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -76,6 +77,8 @@ def save(draw: Callable[[Axes], object], path: Path, size: tuple[float, float] =
     ConstrainedLayoutEngine().execute(figure)
     figure.set_layout_engine(None)
     image = io.BytesIO()
-    figure.savefig(image, format=path.suffix[1:], dpi=figure.dpi)
+    # matplotlib's default is Type 3 fonts, which journals refuse. Type 42 is TrueType.
+    with rc_context({"pdf.fonttype": 42}):
+        figure.savefig(image, format=path.suffix[1:], dpi=figure.dpi)
     write_atomically(path, image.getvalue())
     return path

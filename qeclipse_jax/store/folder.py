@@ -4,16 +4,19 @@ Saved trials never change and appear atomically, so any number of runs may add t
 lock is held only to claim the folder and to publish the result.
 """
 
+import errno
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from zipfile import BadZipFile
 
 import xarray as xr
 from filelock import FileLock
 
-from .._core.files import write_atomically
+from .._core.files import discard, write_atomically
 from ..trials.settings import Settings
 from ..trials.tally import Tally
 from . import parts
@@ -25,6 +28,7 @@ RESULT = "sweep.nc"
 _FIGURE_FORMATS = ("png", "pdf", "svg")
 _CLAIM = "settings.json"
 _REMEDY = "choose another folder (--out), or discard its results (--overwrite)"
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
 
 
 class Folder:
@@ -39,7 +43,7 @@ class Folder:
         self._parts, self._claim = path / "parts", path / _CLAIM
         path.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(path / ".lock")
-        with self._lock:
+        with self._locked():
             try:
                 self.finished = self._finished()
                 if self.finished is not None and (more := self.finished.attrs["trials"]) > trials:
@@ -53,6 +57,24 @@ class Folder:
                 claim = CLAIM.header(version_for(self.settings))
                 claim["settings"] = json.loads(to_json(self.settings))
                 write_atomically(self._claim, json.dumps(claim).encode())
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        try:
+            held = self._lock.acquire()
+        except (OSError, NotImplementedError) as error:
+            # Older versions of filelock turn ENOSYS into a NotImplementedError.
+            number = getattr(error, "errno", errno.ENOSYS)
+            if number not in _NO_LOCKS:
+                raise
+            message = (
+                f"its file system gives no locks ({os.strerror(number)}), and a sweep needs one so "
+                "that two runs cannot mix their results; choose a folder on another file system "
+                "(--out), or mount this one with locks (flock on Lustre, lock on NFS)"
+            )
+            raise OSError(number, message, str(self.path)) from error
+        with held:
+            yield
 
     def _check(self, stored: Settings) -> None:
         if stored not in self.accepted:
@@ -76,9 +98,11 @@ class Folder:
 
     def _discard(self) -> None:
         figures = [file for kind in _FIGURE_FORMATS for file in self.path.glob(f"sweep_*.{kind}")]
-        saved = [file for _, file in self._listing()]
-        for file in [self.path / RESULT, self.path / "summary.csv", *figures, *saved, self._claim]:
+        for file in [self.path / RESULT, self.path / "summary.csv", *figures]:
+            discard(file)
+        for _, file in self._listing():
             file.unlink(missing_ok=True)
+        discard(self._claim)
 
     def _listing(self) -> list[tuple[range, Path]]:
         names = ((re.fullmatch(r"(\d+)-(\d+)\.npz", f.name), f) for f in self._parts.glob("*.npz"))
@@ -109,7 +133,7 @@ class Folder:
 
     def publish(self, ds: xr.Dataset) -> None:
         """Write the result, unless another run has meanwhile published more trials."""
-        with self._lock:
+        with self._locked():
             current = self._finished()
             held = 0 if current is None else current.attrs["trials"]
             if held > self.trials:
