@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ._core.files import is_stream
+from ._core.pipes import DASH, rereadable
 from .classify.certificate import read_certificate
 from .store.certificate import FILE_NAME, is_archive
 from .store.folder import read_result
@@ -12,6 +14,14 @@ from .store.folder import read_result
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a saved sweep or certificate, from its file or its folder, wholly into memory."""
     path = Path(path).expanduser()
+    if path == DASH:  # only the command takes it for standard input
+        path = path.absolute()
+    if is_stream(path):
+        with rereadable(path) as copy:
+            try:
+                return load(copy)
+            except ValueError as error:
+                raise ValueError(str(error).replace(os.fspath(copy), str(path))) from None
     if (path / FILE_NAME).is_file():
         if (path / "sweep.nc").exists():
             raise ValueError(f"{path} holds both sweep.nc and {FILE_NAME}; name one of them")

@@ -1,33 +1,33 @@
 """How a table is written: what the flags say, and what its first lines show of the rest."""
 
 import csv
+import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
-from pathlib import Path
 from statistics import mode
 from typing import Any
 
 import pandas as pd
 
+from .._core.pipes import Source
 from .inputs import folded
+from .numerals import is_number, possible_decimals
 
 # Before 3.1, pandas reads most floats with an error in the last place unless it is told not to.
 _OLDER = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
 _EXACT = {"float_precision": "round_trip"} if _OLDER else {}
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # a decimal, or a number of thousands
+_SPACED_FIELD = re.compile(r'"[^"]*"|[^ \t\r\n]+')  # a no-break space splits nothing
 _HEAD = 2**20  # characters that are looked at
+_VOTERS = 1000  # cells that choose the decimal mark, so that one stray cell does not
 _TITLE = 50  # the most lines above a header
 
 Row = tuple[int, list[str]]  # its number among the lines, and its cells
-
-
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
 
 
 def header_names(cells: Sequence[str]) -> list[str]:
@@ -43,20 +43,43 @@ class Dialect:
     header: bool = True
     drop_empty: bool = False
 
-    def separator(self, path: Path) -> str:
+    def __post_init__(self) -> None:
+        decimal = "." if self.decimal is None else self.decimal
+        if len(decimal) != 1 or decimal.isalnum() or decimal.isspace() or decimal in '+-"':
+            raise ValueError(
+                "--decimal must be one character, such as . or a comma, and no digit, letter, "
+                f"sign, space or quote; got {decimal!r}"
+            )
+        if self.sep is None or self.sep in (r"\t", "tab", r"\s+"):
+            return
+        if len(self.sep) != 1:
+            raise ValueError(rf"--sep must be one character, tab or \s+; got {self.sep!r}")
+        # Only with commas do programs quote the numbers that hold the separator.
+        if self.sep in '0123456789"\r\n' or self.sep == decimal != ",":
+            raise ValueError(
+                f"--sep cannot be a digit, the decimal mark, a quote or a newline; got {self.sep!r}"
+            )
+
+    def flags(self) -> list[str]:
+        """The flags of the command that made it differ from the default."""
+        given = {
+            "--sep": self.sep is not None,
+            "--decimal": self.decimal is not None,
+            "--skip-rows": self.skip_rows > 0,
+            "--encoding": self.encoding != Dialect.encoding,
+            "--no-header": not self.header,
+            "--drop-empty": self.drop_empty,
+        }
+        return [flag for flag, is_given in given.items() if is_given]
+
+    def separator(self, path: Source) -> str:
         if self.sep is None:
             return "\t" if path.suffix.lower() in (".tsv", ".tab") else ","
         return "\t" if self.sep in (r"\t", "tab") else self.sep
 
     @contextmanager
-    def _explained(self, path: Path) -> Iterator[None]:
+    def _explained(self, path: Source) -> Iterator[None]:
         sep = self.separator(path)
-        if len("." if self.decimal is None else self.decimal) != 1 or (
-            len(sep) != 1 and sep != r"\s+"
-        ):
-            raise ValueError(
-                r"--decimal must be one character, and --sep one character, tab or \s+"
-            )
         try:
             with warnings.catch_warnings():
                 # With only a warning, pandas drops the cells that lie beyond the header.
@@ -80,9 +103,9 @@ class Dialect:
                 f"({detail}). Check --sep, and give --skip-rows if a title stands above the header"
             ) from None
 
-    def _open(self, path: Path, **options: Any) -> Any:
+    def _open(self, path: Source, **options: Any) -> Any:
         return pd.read_csv(
-            path,
+            os.fspath(path),
             sep=self.separator(path),
             decimal=self.decimal or ".",
             skiprows=self.skip_rows,
@@ -96,11 +119,11 @@ class Dialect:
             **options,
         )
 
-    def read(self, path: Path, **options: Any) -> pd.DataFrame:
+    def read(self, path: Source, **options: Any) -> pd.DataFrame:
         with self._explained(path):
             return self._open(path, **options)
 
-    def _check_widths(self, path: Path, width: int) -> None:
+    def _check_widths(self, path: Source, width: int) -> None:
         """Before 3.1, pandas silently cuts a long row that starts a chunk."""
         with path.open(encoding=self.encoding, newline="") as file:
             rows = enumerate(_split(file, self.separator(path)), 1)
@@ -109,7 +132,7 @@ class Dialect:
                     if "".join(row[width:]).strip():
                         raise pd.errors.ParserError(f"line {number} has {len(row)} fields")
 
-    def chunks(self, path: Path, rows: int, **options: Any) -> Iterator[pd.DataFrame]:
+    def chunks(self, path: Source, rows: int, **options: Any) -> Iterator[pd.DataFrame]:
         with self._explained(path):
             if _OLDER:
                 self._check_widths(path, len(options["names"]))
@@ -123,7 +146,7 @@ class Dialect:
                 yield frame
 
     def settled(
-        self, path: Path, wanted: Sequence[str], numeric: bool
+        self, path: Source, wanted: Sequence[str], numeric: bool
     ) -> tuple["Dialect", list[str]]:
         """With the separator, the title and the decimal mark found, and a note for each.
 
@@ -146,16 +169,65 @@ class Dialect:
         if top:
             found = replace(found, skip_rows=self.skip_rows + rows[top][0])
             notes.append(f"the header of {path} is on line {found.skip_rows + 1}, below a title")
-        if self.decimal is None and sep != ",":
+        if self.decimal is None:
             first, keys = rows[top][1], set(map(folded, wanted))
             names = header_names(first) if self.header else map(str, range(1, len(first) + 1))
             used = {k for k, name in enumerate(names) if (folded(name) in keys) == numeric}
-            body = (enumerate(row) for _, row in rows[top + self.header :])
-            cells = [cell for row in body for k, cell in row if k in used]
-            if _decimal_commas(path, cells, doubt_points=sep == ";" and not self.sep):
+            above = self.skip_rows + rows[top][0] + self.header
+            # Semicolons suggest a country where 1.500 is a thousand and a half.
+            doubted = ",." if sep == ";" and not self.sep else ","
+            with self._explained(path):
+                decimal = found._decimal_mark(path, above, used, doubted)
+            if decimal == ",":
                 found = replace(found, decimal=",")
                 notes.append(f"the numbers of {path} have decimal commas")
         return found, notes
+
+    def _marked_cells(
+        self, path: Source, above: int, columns: set[int], marks: str, most_rows: int | None = None
+    ) -> Iterator[tuple[int, str]]:
+        """The line and the text of each number in these columns that has one of the marks."""
+        has_mark = re.compile(f"[{marks}]").search
+        with path.open(encoding=self.encoding, newline="") as file, suppress(csv.Error):
+            rows = islice(enumerate(_split(file, self.separator(path)), 1), above, None)
+            for line, row in islice(rows, most_rows):
+                if not has_mark("".join(row)):
+                    continue
+                for k, cell in enumerate(row):
+                    if k in columns and has_mark(cell) and is_number(cell):
+                        yield line, cell.strip()
+
+    def _decimal_mark(self, path: Source, above: int, columns: set[int], doubted: str) -> str:
+        """A table has one decimal mark, so a number such as 0,5 or 1.237,0 settles it for 1.500.
+
+        If no number does, the table is refused when it has one of the `doubted` marks.
+        """
+        cells = partial(self._marked_cells, path, above, columns)
+        first = islice(cells(".,", most_rows=_VOTERS), _VOTERS)
+        votes = Counter(_sure_decimals(first))
+        if votes:
+            return max(".,", key=lambda mark: votes[mark])
+        doubtful = next(cells(doubted), None)
+        if doubtful is None:
+            return "."
+        for mark in _sure_decimals(cells(".,")):
+            return mark
+        line, cell = doubtful
+        mark = "," if "," in cell else "."
+        other = "." if mark == "," else ","
+        raise ValueError(
+            f"{path}, line {line}: the mark in {cell!r} may be a decimal one, or may group "
+            f"thousands. Give --decimal {mark} if it is decimal, or --decimal {other} if the "
+            f"number is {cell.replace(mark, '')}"
+        )
+
+
+def _sure_decimals(cells: Iterable[tuple[int, str]]) -> Iterator[str]:
+    """The decimal mark of each number that can be read in only one way."""
+    for _, cell in cells:
+        marks = possible_decimals(cell)
+        if len(marks) == 1:
+            yield marks[0]
 
 
 def _sniffed(lines: list[str]) -> list[str]:
@@ -170,7 +242,7 @@ def _sniffed(lines: list[str]) -> list[str]:
 
 def _split(lines: Iterable[str], sep: str) -> Iterator[list[str]]:
     if len(sep) > 1:
-        return map(str.split, lines)
+        return ([cell.strip('"') for cell in _SPACED_FIELD.findall(line)] for line in lines)
     return csv.reader(lines, delimiter=sep, skipinitialspace=True)
 
 
@@ -203,14 +275,3 @@ def _header_row(rows: list[Row], wanted: Sequence[str]) -> int | None:
         if own >= usual and 2 * sum(map(is_number, row)) >= own and usual > 2 * (index == 0):
             break
     return None
-
-
-def _decimal_commas(path: Path, cells: list[str], doubt_points: bool) -> bool:
-    commas, points = ([c for c in cells if mark in c and is_number(c)] for mark in ",.")
-    marked = commas if len(commas) > len(points) else points * doubt_points
-    if marked and all(map(_GROUPED.fullmatch, marked)):
-        raise ValueError(
-            f"in {path}, the mark in numbers such as {marked[0]!r} may be a decimal one, or may "
-            f"group thousands. Give --decimal {marked[0][-4]} if it is decimal, or else remove it"
-        )
-    return marked is commas

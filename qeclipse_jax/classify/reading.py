@@ -1,30 +1,57 @@
-"""Points and labels from a user's files, by their extension."""
+"""Points and labels from a user's files or pipes."""
 
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
 
+from .._core.checks import warn_ignored
+from .._core.pipes import Source, Spooled, rereadable
 from ..store.certificate import UNREADABLE
 from .dialect import Dialect
 from .inputs import MAX_NUMBERS, checked_points
 from .tables import read_labels, read_table, stream_table
 
+NUMPY_SUFFIXES = (".npy", ".npz")
+_NO_LABELS = "name the labels' column or array with --label, or their file with --labels"
 _CHUNK = 2**19  # numbers held at once
 
 
-def is_numpy(path: Path) -> bool:
-    return path.suffix.lower() in (".npy", ".npz")
+def _numpy_kind(path: Source) -> str | None:
+    """The extension says which, except for a pipe, which has no name or any name."""
+    suffix = path.suffix.lower()
+    if suffix in NUMPY_SUFFIXES:
+        return suffix
+    if suffix and not isinstance(path, Spooled):
+        return None
+    with path.open("rb") as file:
+        start = file.read(len(np.lib.format.MAGIC_PREFIX))
+    if start == np.lib.format.MAGIC_PREFIX:
+        return ".npy"
+    return ".npz" if start.startswith(b"PK\x03\x04") else None
 
 
-def _arrays(path: Path, ignore: list[str]) -> dict[str, np.ndarray]:
+def is_numpy(path: Source) -> bool:
+    return _numpy_kind(path) is not None
+
+
+def warn_not_a_table(path: Source, dialect: Dialect, used: Sequence[str] = ()) -> None:
+    """Warn of each flag for tables, but for those that are `used` all the same."""
+    for flag in dialect.flags():
+        if flag not in used:
+            warn_ignored(flag, f"{path} is not a table of text")
+
+
+def _arrays(path: Source, ignore: list[str]) -> dict[str, np.ndarray]:
     """An NPY file is mapped, so that its size is checked before it is read."""
     try:
-        if path.suffix.lower() == ".npy":
-            return {path.stem: np.lib.format.open_memmap(path, "r")}
+        if _numpy_kind(path) == ".npy":
+            name = os.path.splitext(os.path.basename(str(path)))[0]
+            return {name: np.lib.format.open_memmap(os.fspath(path), "r")}
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
             names = [name for name in stored if name not in ignore]
             size = sum(x.file_size for x in ZipFile(file).infolist() if x.filename[:-4] in names)
@@ -38,7 +65,18 @@ def _arrays(path: Path, ignore: list[str]) -> dict[str, np.ndarray]:
     raise ValueError(f"{path} unpacks to {size / 2**30:.1f} GiB, past the limit of 2^27 numbers")
 
 
-def _take(path: Path, arrays: dict[str, np.ndarray], name: str | None, hint: str) -> np.ndarray:
+def _warn_not_held(path: Source, ignore: list[str]) -> None:
+    """Warn of each name that leaves nothing out. The file is known to be readable."""
+    held = []
+    if _numpy_kind(path) == ".npz":
+        with path.open("rb") as file:
+            held = [name.removesuffix(".npy") for name in ZipFile(file).namelist()]
+    for name in ignore:
+        if name not in held:
+            warn_ignored(f"--ignore {name}", f"{path} has no array of that name")
+
+
+def _take(path: Source, arrays: dict[str, np.ndarray], name: str | None, hint: str) -> np.ndarray:
     """Remove and return the array called `name`, or else the only one."""
     listed = ", ".join(map(repr, arrays)) or "nothing else"
     if name is None and len(arrays) != 1:
@@ -49,18 +87,40 @@ def _take(path: Path, arrays: dict[str, np.ndarray], name: str | None, hint: str
 
 
 def read_data(
-    path: Path, label: str | None, labels_path: Path | None, ignore: list[str], dialect: Dialect
+    path: Source, label: str | None, labels_path: Source | None, ignore: list[str], dialect: Dialect
 ) -> tuple[Any, Any, list[str]]:
     """The points, their labels, and notes. `label` names a column of the file with the labels."""
-    if labels_path is None and (label is None or path.suffix.lower() == ".npy"):
-        raise ValueError(
-            "name the labels' column or array with --label, or their file with --labels"
-        )
+    if labels_path is None and label is None:
+        raise ValueError(_NO_LABELS)
+    with ExitStack() as stack:
+        source = stack.enter_context(rereadable(path))
+        if labels_path == path:  # a pipe can be read only once
+            labels_path = source
+        elif labels_path is not None:
+            labels_path = stack.enter_context(rereadable(labels_path))
+        return _read_files(source, label, labels_path, ignore, dialect)
+
+
+def _flags_for_labels(labels_path: Source | None, label: str | None) -> list[str]:
+    """Those of a table's flags that matter to a separate file of labels."""
+    if labels_path is None or is_numpy(labels_path):
+        return []
+    flags = ["--sep", "--skip-rows", "--encoding"]
+    return flags if label is None else [*flags, "--no-header"]
+
+
+def _read_files(
+    path: Source, label: str | None, labels_path: Source | None, ignore: list[str], dialect: Dialect
+) -> tuple[Any, Any, list[str]]:
+    if labels_path is None and _numpy_kind(path) == ".npy":
+        raise ValueError(_NO_LABELS)
     own, notes = label if labels_path is None else None, list[str]()
     points: Any
     labels: Any
     if is_numpy(path):
         arrays = _arrays(path, ignore)
+        _warn_not_held(path, ignore)
+        warn_not_a_table(path, dialect, ["--drop-empty", *_flags_for_labels(labels_path, label)])
         labels = None if own is None else _take(path, arrays, own, "")
         points = _take(path, arrays, None, "leave the others out with --ignore")
         if points.ndim > 2 and points.size:
@@ -94,13 +154,14 @@ def read_data(
     return points, labels[kept], notes
 
 
-def sole_array(path: Path, ignore: list[str]) -> np.ndarray:
+def sole_array(path: Source, ignore: list[str]) -> np.ndarray:
     return _take(path, _arrays(path, ignore), None, "leave the others out with --ignore")
 
 
-def slices(path: Path, ignore: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def slices(path: Source, ignore: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """A NumPy file's rows, a few at a time and flattened, with their numbers from 1."""
     array = sole_array(path, ignore)
+    _warn_not_held(path, ignore)
     if array.ndim < 2 or not array.size:
         raise ValueError(f"{path} must have a row for each point, got shape {array.shape}")
     step = max(_CHUNK // array[0].size, 1)
@@ -112,18 +173,19 @@ def slices(path: Path, ignore: list[str]) -> Iterator[tuple[np.ndarray, np.ndarr
 
 
 def stream_points(
-    path: Path,
+    path: Source,
     columns: Sequence[str] | None,
     count: int,
     ignore: list[str],
     dialect: Dialect,
     notes: list[str],
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Row numbers and points, a few at a time. It adds to `notes` as it reads."""
+    """Row numbers and points, a few at a time. It adds to `notes`, and takes no raw pipe."""
     if not is_numpy(path):
         for frame in stream_table(path, columns, count, ignore, dialect, notes):
             yield frame.index.to_numpy(), frame.to_numpy()
         return
+    warn_not_a_table(path, dialect, ["--drop-empty"])
     dropped = 0
     for rows, points in slices(path, ignore):
         if points.shape[1] != count:
@@ -138,5 +200,5 @@ def stream_points(
         notes.append(f"dropped {dropped:,} rows of {path} for a NaN")
 
 
-def _row_name(path: Path, rows: np.ndarray, row: int) -> str:
+def _row_name(path: Source, rows: np.ndarray, row: int) -> str:
     return f"{path}, data row {rows[row]}"

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .dialect import Dialect, header_names, is_number
+from .._core.checks import warn_ignored
+from .._core.pipes import Source
+from .dialect import Dialect, header_names
 from .inputs import check_size, checked_points, folded
+from .numerals import is_grouped, is_number, number
 
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "?"}  # how an empty cell is written
 _CHUNK = 2**19  # numbers held at once
@@ -19,13 +21,14 @@ class Table:
     """A file whose header has been found. Columns are numbered from 0, and data rows from 1."""
 
     def __init__(
-        self, path: Path, dialect: Dialect, wanted: Sequence[str], numeric: bool = False
+        self, path: Source, dialect: Dialect, wanted: Sequence[str], numeric: bool = False
     ) -> None:
         self.path, (self.dialect, self.notes) = path, dialect.settled(path, wanted, numeric)
         cells = self.dialect.read(path, header=None, nrows=1, dtype=str).iloc[0].fillna("")
         numbers = [str(k + 1) for k in range(len(cells))]
         self.names = header_names(cells) if dialect.header else numbers
         self.dropped = 0
+        self.has_grouping = False
 
     def places(self, wanted: Iterable[str]) -> list[int]:
         """Of the columns with these names, in another letter case if need be."""
@@ -112,6 +115,7 @@ class Table:
         decimal, features = self.dialect.decimal or ".", frame[list(columns)].copy(deep=False)
         for k, kind in features.dtypes.items():
             if kind.kind not in "iufb":
+                self._note_grouping(features[k], decimal)
                 features[k] = _numbers(features[k], decimal)
         if self.dialect.drop_empty:
             empty = features.isna().any(axis=1) | (labels == "")
@@ -126,6 +130,18 @@ class Table:
             hint = "--drop-empty drops such rows" if "is empty" in str(error) else hint
             raise ValueError(f"{error}; {hint}, and --ignore COLUMN leaves a column out") from None
         return pd.DataFrame(points, features.index, features.columns, copy=False)
+
+    def _note_grouping(self, column: pd.Series, decimal: str) -> None:
+        if self.has_grouping:
+            return
+        for cell in column:
+            if isinstance(cell, str) and is_grouped(cell, decimal):
+                self.has_grouping = True
+                self.notes.append(
+                    f"the numbers of {self.path} have thousands marks: {cell.strip()!r} is read as "
+                    f"{number(cell, decimal):.15g}"
+                )
+                return
 
     def note_dropped(self) -> None:
         if self.dialect.drop_empty:
@@ -167,7 +183,7 @@ def _trimmed(column: pd.Series) -> pd.Series:
     return column.fillna("").str.strip().str.normalize("NFC")
 
 
-def _labels(path: Path, text: pd.Series) -> np.ndarray:
+def _labels(path: Source, text: pd.Series) -> np.ndarray:
     """Text, unless every label is an integer as Python would write it."""
     for row in text.index[text == ""]:
         raise ValueError(f"{path}, data row {row}, has no label")
@@ -175,7 +191,7 @@ def _labels(path: Path, text: pd.Series) -> np.ndarray:
     return np.array(text.tolist(), dtype=np.int64 if whole else str)
 
 
-def read_labels(path: Path, label: str | None, dialect: Dialect) -> tuple[np.ndarray, list[str]]:
+def read_labels(path: Source, label: str | None, dialect: Dialect) -> tuple[np.ndarray, list[str]]:
     """The column `label` of a table, or else one label on each line. Also notes for the user."""
     if label is None:
         frame = dialect.read(path, header=None, dtype=str)
@@ -197,10 +213,10 @@ def _numbers(column: pd.Series, decimal: str) -> pd.Series:
     def parse(cell: Any) -> Any:
         if not isinstance(cell, str):
             return cell
-        try:
-            return float(cell.translate({ord("."): "!", ord("_"): "!", ord(decimal): "."}))
-        except ValueError:
-            return np.nan if cell.strip().lower() in _NO_NUMBER else _Text(cell)
+        value = number(cell, decimal)
+        if value is not None:
+            return value
+        return np.nan if cell.strip().lower() in _NO_NUMBER else _Text(cell)
 
     return column.astype(object).map(parse)
 
@@ -213,12 +229,14 @@ class _Text(str):
 
 
 def read_table(
-    path: Path, label: str | None, ignore: list[str], dialect: Dialect
+    path: Source, label: str | None, ignore: list[str], dialect: Dialect
 ) -> tuple[pd.DataFrame, np.ndarray | None, np.ndarray, list[str]]:
     """The features, the labels if they are in this file, a mask of the rows kept, and notes."""
     wanted = [*ignore, *([] if label is None else [label])]
     table = Table(path, dialect, wanted)
     text = table.places(wanted)
+    if label is not None and text[-1] in text[:-1]:
+        warn_ignored(f"--ignore {label}", "that column holds the labels, and is no feature anyway")
     (frame,) = table.frames(text)
     labels = None if label is None else _trimmed(frame[text[-1]])
     if labels is not None and table.has_numbers_for_names([k for k in frame if k not in text]):
@@ -239,7 +257,7 @@ def read_table(
 
 
 def stream_table(
-    path: Path,
+    path: Source,
     columns: Sequence[str] | None,
     count: int,
     ignore: list[str],
@@ -248,6 +266,8 @@ def stream_table(
 ) -> Iterator[pd.DataFrame]:
     """These `columns`, or without names `count` of them in order, a few rows at a time."""
     named = list(columns or []) if dialect.header else []
+    if named and ignore:
+        warn_ignored("--ignore", "the certificate names its columns, and exactly those are read")
     table = Table(path, dialect, named or ignore, bool(named))
     notes += table.notes
     table.notes = notes

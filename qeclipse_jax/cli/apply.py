@@ -5,7 +5,7 @@ import io
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
 from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
@@ -13,16 +13,21 @@ from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 import numpy as np
 import typer
 
-from .._core.files import atomically
+from .._core.checks import warn_ignored
+from .._core.files import atomically, errors_naming, is_stream
+from .._core.pipes import DASH, Source, rereadable
 from . import options as flags
+from .stopping import unwinding_on_sigterm
 
 if TYPE_CHECKING:
     from ..classify.certificate import Certificate
+    from ..classify.dialect import Dialect
 
 Saved = Annotated[Path, typer.Argument(help="A certificate, or the folder that holds it.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace that file.")]
 Chunks = Iterator[tuple[np.ndarray, np.ndarray]]  # the rows' numbers, and their codes
 
+_STANDARD_INPUT = Path("/dev/stdin")
 _CODES = 2**19  # held at once
 # What a spreadsheet would take for a formula, a number or a date.
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -34,7 +39,7 @@ _NOT_TEXT = re.compile(
 def encode(
     context: typer.Context,
     certificate: Saved,
-    data: Annotated[Path, typer.Argument(help="A table, NPY or NPZ.")],
+    data: Annotated[Path, typer.Argument(help="A table, NPY or NPZ; - is standard input.")],
     out: Annotated[
         Path | None, typer.Option(help="A file: text if .csv or .txt, and otherwise bytes.")
     ] = None,
@@ -48,21 +53,25 @@ def encode(
     drop_empty: flags.DropEmpty = False,
 ) -> None:
     """Write each point's packed signature. Columns are matched by name."""
-    from ..classify.reading import is_numpy
     from ..store.signatures import write_signatures
 
-    if out is not None and is_numpy(out):
-        raise ValueError("signatures are not saved as NumPy files; name one such as points.sig")
-    cert = _opened(certificate)
-    with _output(out, overwrite, certificate, data) as file:
-        packed = (cert.pack(codes) for _, codes in _from_points(cert, data, ignore or [], context))
+    out = _checked_out(context, out, "signatures", "points.sig")
+    dialect = flags.dialect_of(context)
+    cert = _opened(certificate, data)
+    with _files(certificate, data, out, overwrite) as (source, file):
+        packed = (
+            cert.pack(codes) for _, codes in _from_points(cert, source, ignore or [], dialect)
+        )
         write_signatures(file, cert, packed, out is None or out.suffix.lower() in (".csv", ".txt"))
 
 
 def classify(
     context: typer.Context,
     certificate: Saved,
-    data: Annotated[Path, typer.Argument(help="A table, NPY or NPZ, or what `encode` wrote.")],
+    data: Annotated[
+        Path,
+        typer.Argument(help="A table, NPY or NPZ, or what `encode` wrote; - is standard input."),
+    ],
     out: Annotated[Path | None, typer.Option(help="A file for the labels.")] = None,
     overwrite: Overwrite = False,
     json: Annotated[
@@ -85,11 +94,9 @@ def classify(
     """
     from ..store.signatures import holds_signatures
 
-    cert = _opened(certificate)
-    if packed or holds_signatures(data):
-        chunks = _from_signatures(cert, data, ignore or [])
-    else:
-        chunks = _from_points(cert, data, ignore or [], context)
+    out = _checked_out(context, out, "labels", "labels.csv")
+    dialect = flags.dialect_of(context)
+    cert = _opened(certificate, data)
     names = [
         _spelled(name, json, out is None and sys.stdout.isatty()) for name in cert.labels.tolist()
     ]
@@ -97,7 +104,11 @@ def classify(
     # A spreadsheet reads a file as UTF-8 only if it starts with this mark.
     mark = "\ufeff" * (out is not None and not "".join(names).isascii())
     head = "" if json else f"{mark}row,label,unanimous\n"
-    with _output(out, overwrite, certificate, data) as file:
+    with _files(certificate, data, out, overwrite) as (source, file):
+        if packed or holds_signatures(source):
+            chunks = _from_signatures(cert, source, ignore or [], dialect, packed)
+        else:
+            chunks = _from_points(cert, source, ignore or [], dialect)
         for rows, codes in chunks:
             answers = zip(rows.tolist(), *(x.tolist() for x in cert._winners(codes)), strict=True)
             lines = (
@@ -108,10 +119,24 @@ def classify(
         file.write(head.encode())
 
 
-def _opened(path: Path) -> "Certificate":
+def _checked_out(context: typer.Context, out: Path | None, what: str, example: str) -> Path | None:
+    """The file to write, or None for standard output."""
+    from ..classify.reading import NUMPY_SUFFIXES
+
+    if out is None or out == DASH:
+        flags.warn_nothing_saved(context, "overwrite")
+        return None
+    if out.suffix.lower() in NUMPY_SUFFIXES:
+        raise ValueError(f"--out: {what} are not saved as NumPy files; name one such as {example}")
+    return out
+
+
+def _opened(path: Path, data: Path) -> "Certificate":
     from ..classify.certificate import read_certificate
     from ..store.certificate import FILE_NAME
 
+    if _on_disk(path) == _on_disk(data) == _STANDARD_INPUT:
+        raise ValueError("the certificate and the data cannot both come from standard input")
     cert = read_certificate(path / FILE_NAME if path.is_dir() else path)
     if not cert.bits:
         raise ValueError(
@@ -122,17 +147,41 @@ def _opened(path: Path) -> "Certificate":
     return cert
 
 
-def _output(out: Path | None, overwrite: bool, *inputs: Path) -> AbstractContextManager[BinaryIO]:
+def _on_disk(path: Path) -> Path:
+    """The file that an argument stands for."""
     from ..store.certificate import FILE_NAME
 
+    if path == DASH:
+        return _STANDARD_INPUT
+    return path / FILE_NAME if path.is_dir() else path
+
+
+@contextmanager
+def _files(
+    certificate: Path, data: Path, out: Path | None, overwrite: bool
+) -> Iterator[tuple[Source, BinaryIO]]:
+    """The input and the output. The output comes first, so that its refusal uses up no pipe."""
+    with (
+        unwinding_on_sigterm(),  # so that the draft of `out` and the copy of a pipe are removed
+        _output(out, overwrite, certificate, data) as file,
+        rereadable(data) as source,
+    ):
+        yield source, file
+
+
+@contextmanager
+def _output(out: Path | None, overwrite: bool, *inputs: Path) -> Iterator[BinaryIO]:
     if out is None:
-        return nullcontext(sys.stdout.buffer)
-    if out.exists():
-        if any(out.samefile(own / FILE_NAME if own.is_dir() else own) for own in inputs):
+        with errors_naming("standard output"):
+            yield sys.stdout.buffer
+        return
+    if out.exists() and not is_stream(out):
+        if any(own.exists() and out.samefile(own) for own in map(_on_disk, inputs)):
             raise ValueError(f"--out {out} is one of the inputs")
         if not (overwrite and out.is_file()):
             raise ValueError(f"{out} exists; give another --out, or --overwrite for a plain file")
-    return atomically(out)
+    with atomically(out) as file:
+        yield file
 
 
 def _pieces(cert: "Certificate", rows: np.ndarray, values: np.ndarray) -> Chunks:
@@ -141,11 +190,11 @@ def _pieces(cert: "Certificate", rows: np.ndarray, values: np.ndarray) -> Chunks
 
 
 def _from_points(
-    cert: "Certificate", path: Path, ignore: list[str], context: typer.Context
+    cert: "Certificate", path: Source, ignore: list[str], dialect: "Dialect"
 ) -> Chunks:
     from ..classify.reading import stream_points
 
-    notes, dialect = list[str](), flags.dialect_of(context)
+    notes: list[str] = []
     try:
         for chunk in stream_points(path, cert.columns, len(cert.offset), ignore, dialect, notes):
             yield from ((rows, cert.encode(points)) for rows, points in _pieces(cert, *chunk))
@@ -154,15 +203,27 @@ def _from_points(
             print("note:", note, file=sys.stderr)
 
 
-def _from_signatures(cert: "Certificate", path: Path, ignore: list[str]) -> Chunks:
-    from ..classify.reading import is_numpy, slices
-    from ..store.signatures import read_signatures
+def _from_signatures(
+    cert: "Certificate", path: Source, ignore: list[str], dialect: "Dialect", said_packed: bool
+) -> Chunks:
+    from ..classify.reading import is_numpy, slices, warn_not_a_table
+    from ..store.signatures import holds_signatures, holds_table, read_signatures
 
-    chunks = (
-        (part for _, part in slices(path, ignore))
-        if is_numpy(path)
-        else read_signatures(path, cert)
-    )
+    chunks: Iterator[np.ndarray]
+    if is_numpy(path):
+        chunks = (part for _, part in slices(path, ignore))
+    else:
+        is_bare = not holds_signatures(path)
+        if is_bare and holds_table(path):
+            raise ValueError(
+                f"--packed is for bare signatures, but {path} is a table; leave it out"
+            )
+        if said_packed and not is_bare:
+            warn_ignored("--packed", f"the first line of {path} says what it holds")
+        if ignore:
+            warn_ignored("--ignore", f"{path} holds signatures, which have no columns")
+        chunks = read_signatures(path, cert)
+    warn_not_a_table(path, dialect)
     done = 0
     for chunk in chunks:
         for rows, packed in _pieces(cert, done + 1 + np.arange(len(chunk)), chunk):

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 import typer
 
+from .._core.pipes import DASH
 from . import options as flags
 from .options import Ensemble, Format, Json, Seed, dialect_of, law
 from .runtime import prepare_jax
+from .stopping import unwinding_on_sigterm
 from .tables import print_table
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ _MOST_LISTED = 20  # rows that were left out
 
 def certify(
     context: typer.Context,
-    data: Annotated[Path, typer.Argument(help="A table, NPZ or NPY.")],
+    data: Annotated[Path, typer.Argument(help="A table, NPZ or NPY; - is standard input.")],
     label: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column or array with the labels.")
     ] = None,
@@ -69,7 +71,7 @@ def certify(
     """Certify that labelled points can be classified from their signatures without error.
 
     With none of --m, --delta and --bits, it looks for the fewest bits. The exit status is 0 if
-    certified, 1 if not, and 2 for bad input.
+    certified, 1 if not, and 2 for bad input or a failed write.
     """
     prepare_jax()
     from ..classify.certify import certify as run
@@ -78,10 +80,15 @@ def certify(
     from ..ensembles import named
     from ..store.certificate import FILE_NAME
 
+    if out == DASH:
+        raise ValueError("--out names a folder, so it cannot be -; --json prints the result")
+    if out is None:
+        flags.warn_nothing_saved(context, "overwrite", "format")
     if out is not None and (out / FILE_NAME).exists() and not overwrite:
         raise ValueError(f"{out / FILE_NAME} exists; give another --out, or --overwrite")
     ensemble_law = named(law(ensemble))
-    points, names, notes = read_data(data, label, labels, ignore or [], dialect_of(context))
+    with unwinding_on_sigterm():  # so that the copy of a pipe is removed
+        points, names, notes = read_data(data, label, labels, ignore or [], dialect_of(context))
     for note in notes:
         print("note:", note, file=sys.stderr)
     if out is not None:

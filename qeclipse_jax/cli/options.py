@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from .._core.checks import warn_ignored
 from ..trials.devices import DEVICES, check_device
 from ..trials.settings import DECLARED
 
@@ -46,10 +47,27 @@ def dialect_of(context: typer.Context) -> Any:
     """From a command's flags for tables."""
     from ..classify.dialect import Dialect
 
-    own, source = context.params, context.get_parameter_source("decimal")
-    decimal = None if source and source.name == "DEFAULT" else own["decimal"]
-    layout = own["skip_rows"], own["encoding"], not own["no_header"], own["drop_empty"]
-    return Dialect(own["sep"], decimal, *layout)
+    given = context.params
+    return Dialect(
+        sep=given["sep"],
+        decimal=given["decimal"] if is_given(context, "decimal") else None,
+        skip_rows=given["skip_rows"],
+        encoding=given["encoding"],
+        header=not given["no_header"],
+        drop_empty=given["drop_empty"],
+    )
+
+
+def is_given(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name != "DEFAULT"
+
+
+def warn_nothing_saved(context: typer.Context, *names: str) -> None:
+    """Warn of those flags that were given, for a command that has no --out to apply them to."""
+    for name in names:
+        if is_given(context, name):
+            warn_ignored(f"--{name}", "without an --out, no file is written")
 
 
 def list_option(text: str) -> typer.models.OptionInfo:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.files import write_atomically
+from .._core.pipes import rereadable
 from .._version import __version__
 from .formats import CERTIFICATE
 
@@ -55,12 +56,12 @@ def write_certificate(path: Path, cert: Any) -> None:
 
 def read_fields(path: Path) -> dict[str, Any]:
     """A certificate's fields. Its failures and its holdout come as dictionaries."""
-    with path.open("rb") as file:
+    with rereadable(path) as source, source.open("rb") as file:
         try:
             arrays = dict(np.load(file, allow_pickle=False))
             header = dict(json.loads(arrays.pop("header").item()))
         except (*UNREADABLE, KeyError, TypeError, OSError) as error:
-            raise ValueError(f"{path} is damaged, or is not a saved certificate") from error
+            raise ValueError(f"{source} is damaged, or is not a saved certificate") from error
     CERTIFICATE.check(path, header)
     try:
         fields = {name: arrays[name] for name in ARRAYS} | {name: header[name] for name in PLAIN}

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from .._core.pipes import Source
 from .formats import SIGNATURES
 
 _CHUNK = 2**18  # bytes of signatures held at once
@@ -39,12 +40,22 @@ def _first_line(file: BinaryIO) -> list[str]:
     return line.strip(_PADDING).decode("ascii", "replace").lower().split() or [""]
 
 
-def holds_signatures(path: Path) -> bool:
+def holds_signatures(path: Source) -> bool:
     with path.open("rb") as file:
         return _first_line(file)[0] == SIGNATURES.name
 
 
-def read_signatures(path: Path, cert: Any) -> Iterator[np.ndarray]:
+def holds_table(path: Source) -> bool:
+    """Whether what is given as bare bytes is rather lines of text with numbers in fields."""
+    with path.open("rb") as file:
+        head = file.read(2**16)
+    is_text = not re.search(rb"[\x00-\x08\x0e-\x1f]", head)
+    rows = re.findall(rb"(?m)^[^\n]*?\d[\"]?[,;|\t ]+[\"-]*\d", head)
+    # Signatures of a few bits repeat a few bytes, and those may happen to be digits and commas.
+    return is_text and len(rows) > 1 and len(set(head)) > 5
+
+
+def read_signatures(path: Source, cert: Any) -> Iterator[np.ndarray]:
     """A few at a time. A file without the first line is taken as bare bytes."""
     size, form = -(-cert.bits // 8), "bytes"
     step = max(_CHUNK // size, 1)
@@ -55,7 +66,7 @@ def read_signatures(path: Path, cert: Any) -> Iterator[np.ndarray]:
         elif not (rest and rest[0].isdecimal()):
             raise ValueError(f"{path} is damaged in its first line")
         else:
-            SIGNATURES.check(path, {"format": name, "format_version": int(rest[0])})
+            SIGNATURES.check(Path(str(path)), {"format": name, "format_version": int(rest[0])})
             if rest[2:] != [owner(cert)]:
                 raise ValueError(f"{path} was encoded with another certificate")
             form = rest[1]
@@ -71,7 +82,7 @@ def read_signatures(path: Path, cert: Any) -> Iterator[np.ndarray]:
             yield np.frombuffer(data, np.uint8).reshape(-1, size)
 
 
-def _from_hex(path: Path, number: int, line: bytes, size: int) -> bytes:
+def _from_hex(path: Source, number: int, line: bytes, size: int) -> bytes:
     if not re.fullmatch(rb"0x[0-9a-f]{%d}" % (2 * size), cell := line.strip(_PADDING).lower()):
         raise ValueError(f"{path}, line {number}, is not 0x and {2 * size} hexadecimal digits")
     return bytes.fromhex(cell[2:].decode())

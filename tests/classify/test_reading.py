@@ -1,3 +1,4 @@
+import csv
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,50 @@ def test_layouts_are_found_with_a_note(content, flags, noted):
         assert all(part in note for part, note in zip(expected, notes, strict=True))
 
 
+@pytest.mark.parametrize("sep", ",;\t|")
+@pytest.mark.parametrize(
+    ("group", "decimal"),
+    [",.", ".,", " ,", " .", "\u00a0,", "\u202f,", "\u2009.", "'.", "\u2019.", "',"],
+)
+def test_thousands_marks(sep, group, decimal):
+    points = [[1237.0, 1500], [-1234567.25, 12], [0.1, 999000]]
+    marks = str.maketrans({",": group, ".": decimal})
+    with open("data.csv", "w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter=sep)
+        writer.writerow(["u", "v", "kind"])
+        for row, label in zip(points, LABELS, strict=True):
+            writer.writerow([*(f"{value:,}".translate(marks) for value in row), label])
+    assert read("data.csv") == read("data.csv", decimal=decimal) == (points, LABELS)
+    notes = read_data(Path("data.csv"), "kind", None, [], Dialect())[2]
+    assert "thousands marks" in notes[-1] and notes[-1].endswith("is read as 1237")
+
+
+@pytest.mark.parametrize(
+    ("cells", "decimal", "values"),
+    [
+        (["1,500", "12,250"], ",", [1.5, 12.25]),
+        (["1,500", "12,250"], ".", [1500, 12250]),
+        (["1.500", "12.250"], ",", [1500, 12250]),
+        (["1.500", "12.250"], ".", [1.5, 12.25]),
+        (["1.500", "1.000.000"], None, [1500, 10**6]),
+        (["1,500", "0,250"], None, [1.5, 0.25]),
+        (["1,500", "12,34,567"], None, [1500, 1234567]),
+        (["1 500", "\u22122"], None, [1500, -2]),
+    ],
+)
+def test_what_settles_a_doubtful_mark(cells, decimal, values):
+    content = "u;kind\n" + "".join(f"{cell};a\n" for cell in cells)
+    assert read(saved(content), decimal=decimal)[0] == [[value] for value in values]
+
+
+def test_the_decimal_mark_is_sought_in_the_whole_table():
+    start = "u;kind\n" + "7;a\n" * 3000 + "1,500;b\n"
+    assert read(saved(start + "0,5;b\n"))[0][-2:] == [[1.5], [0.5]]
+    assert read(saved(start + "0.5;b\n"))[0][-2:] == [[1500], [0.5]]
+    with pytest.raises(ValueError, match="line 3002: the mark in '1,500'"):
+        read(saved(start))
+
+
 def test_a_title_is_found_with_no_name_to_look_for():
     np.save("labels.npy", LABELS)
     content = "Lengths, in mm\n\nu;v\n1,5;-2\n0,25;1000\n7;0,03\n"
@@ -142,10 +187,20 @@ def test_each_missing_flag_is_named(content, flags):
     [
         (CLEAN.replace("1000", ""), {}, "row 2, column 'v', is empty"),
         (CLEAN.replace("1000", "n/a"), {}, "row 2, column 'v', is empty"),
-        (CLEAN.replace("1000", '"1,000"'), {}, "row 2, column 'v', holds '1,000'"),
+        (CLEAN.replace("1000", '"10,00"'), {}, "row 2, column 'v', holds '10,00'"),
+        (CLEAN.replace("1000", "1 00"), {}, "row 2, column 'v', holds '1 00'"),
+        (CLEAN.replace("1000", "1.12.2020"), {}, "row 2, column 'v', holds '1.12.2020'"),
+        (CLEAN.replace("1000", '"1 000,000.5"'), {}, "row 2, column 'v', holds"),
+        ('u,kind\n7,a\n\n"1,500",b\n', {}, "line 4: the mark in '1,500' .* --decimal . if .* 1500"),
+        (CLEAN, {"decimal": "5"}, "--decimal must"),
+        (CLEAN, {"decimal": "e"}, "--decimal must"),
+        (CLEAN, {"decimal": "-"}, "--decimal must"),
+        (CLEAN, {"sep": "."}, "--sep cannot"),
+        (CLEAN, {"sep": "0"}, "--sep cannot"),
+        (CLEAN, {"sep": "comma"}, "--sep must"),
         (CLEAN.replace("1000", "1_000"), {}, "row 2, column 'v', holds '1_000'"),
         (CLEAN.replace("1000", "inf"), {}, "row 2, column 'v'"),
-        ("u;kind\n1,5;a\n1.000;b\n", {"sep": ";", "decimal": ","}, "row 2, column 'u', holds"),
+        ("u;kind\n1,5;a\n1.25;b\n", {"sep": ";", "decimal": ","}, "row 2, column 'u', holds"),
         (CLEAN.replace("1000", "many"), {}, "row 2, column 'v', holds 'many'"),
         ("u;kind\n1,500;a\n12,250;b\n", {}, "may group thousands. Give --decimal ,"),
         ("u;kind\n1.500;a\n12.250;b\n", {}, "may group thousands. Give --decimal ."),

@@ -1,0 +1,63 @@
+"""Input that can be read only once, made into a file that can be read again."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, BinaryIO
+
+from .files import errors_naming, is_stream
+
+DASH = Path("-")  # standard input, or for --out standard output
+
+
+@dataclass(frozen=True)
+class Spooled:
+    """A copy of all that a pipe held. It opens as the copy, and messages call it by its origin."""
+
+    origin: Path
+    copy: Path
+
+    def __str__(self) -> str:
+        return "standard input" if self.origin == DASH else str(self.origin)
+
+    def __fspath__(self) -> str:
+        return str(self.copy)
+
+    @property
+    def suffix(self) -> str:
+        return self.origin.suffix
+
+    def open(self, mode: str = "r", **options: Any) -> IO[Any]:
+        return self.copy.open(mode, **options)
+
+
+Source = Path | Spooled
+
+
+@contextmanager
+def rereadable(path: Source) -> Iterator[Source]:
+    """A file as it is, and a pipe as a temporary copy on disk.
+
+    Readers look at the start of their input before they read it, which would eat a pipe's rows.
+    """
+    if isinstance(path, Spooled) or not (path == DASH or is_stream(path)):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="qeclipse-") as folder:
+        spooled = Spooled(path, Path(folder, "input"))
+        name = f"{spooled}, while it was copied to {tempfile.gettempdir()} (TMPDIR)"
+        with _opened(path) as pipe, errors_naming(name), spooled.copy.open("wb") as copy:
+            shutil.copyfileobj(pipe, copy)
+        yield spooled
+
+
+def _opened(path: Path) -> AbstractContextManager[BinaryIO]:
+    if path != DASH:
+        return path.open("rb")
+    if sys.stdin is None:
+        raise ValueError("- means standard input, which is closed")
+    return nullcontext(sys.stdin.buffer)
