@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from .._core.checks import IgnoredSetting
 from .._jax.programs import one_job_only
 from .._version import __version__
 from ..studies.rounds import HostLost
@@ -22,10 +23,13 @@ from .options import LISTS
 from .plot import plot
 from .size import size
 from .stopping import HOST_LOST, INTERRUPTED, TERMINATED, Terminated
+from .streams import flush_output, prepare_streams, release_streams, say
 from .sweep import sweep
 
 BAD_INPUT = 2
 CRASHED = 70  # Python would exit with 1, which `certify` gives a meaning
+OUTPUT_CLOSED = 141  # what a shell reports for a program that SIGPIPE ended
+_PLAIN_WARNINGS: dict[type[Warning], str] = {DeviceWarning: "note:", IgnoredSetting: "warning:"}
 _LAST_WORDS = {
     INTERRUPTED: "interrupted",
     TERMINATED: "terminated; to resume from the saved trials, run the same command again",
@@ -51,19 +55,20 @@ def qeclipse(
 
 @contextmanager
 def _plain_notes() -> Iterator[None]:
-    """Print a warning about the device once, as a line without Python's file and source."""
+    """Print each of the package's own warnings once, as a line without Python's file and source."""
     show_as_usual = warnings.showwarning
     noted = set()
 
     def show(message: Warning | str, category: type[Warning], *where: Any, **named: Any) -> None:
-        if category is not DeviceWarning:
+        if category not in _PLAIN_WARNINGS:
             show_as_usual(message, category, *where, **named)
         elif str(message) not in noted:
             noted.add(str(message))
-            print("note:", message, file=sys.stderr)
+            print(_PLAIN_WARNINGS[category], message, file=sys.stderr)
 
     with warnings.catch_warnings():
-        warnings.simplefilter("always", DeviceWarning)
+        for category in _PLAIN_WARNINGS:
+            warnings.simplefilter("always", category)
         warnings.showwarning = show
         yield
 
@@ -72,14 +77,28 @@ def run(arguments: list[str]) -> int:
     status = _status_of(arguments)
     # A worker may be ended by JAX at any moment, so its supervisor speaks for it.
     if status in _LAST_WORDS and not supervisor.is_worker():
-        print(_LAST_WORDS[status], file=sys.stderr)
+        has_nothing_to_resume = status == TERMINATED and "sweep" not in arguments[:1]
+        say("terminated" if has_nothing_to_resume else _LAST_WORDS[status])
     return status
 
 
 def _status_of(arguments: list[str]) -> int:
+    if sys.stdout is None:
+        say("error: standard output is closed; to discard it, send it to /dev/null")
+        return BAD_INPUT
     try:
         with _plain_notes():
-            return app(arguments, prog_name="qeclipse", standalone_mode=False, obj=arguments) or 0
+            status = app(arguments, prog_name="qeclipse", standalone_mode=False, obj=arguments)
+        flush_output()  # a status holds only once the output is written
+        return status or 0
+    except BrokenPipeError:
+        return OUTPUT_CLOSED
+    except SystemExit as error:
+        # Typer and rich answer a broken pipe with status 1, which means "not certified" here.
+        if isinstance(error.__context__, BrokenPipeError):
+            return OUTPUT_CLOSED
+        say(traceback.format_exc().rstrip())  # as when the file of --ensemble exits
+        return CRASHED
     except Terminated:
         return TERMINATED
     except HostLost:
@@ -91,19 +110,19 @@ def _status_of(arguments: list[str]) -> int:
     except ValueError as error:
         message = str(error)
     except Exception:
-        traceback.print_exc()
+        say(traceback.format_exc().rstrip())
         return CRASHED
-    print("error:", *message.split(), file=sys.stderr)
+    say("error:", *message.split())
     return BAD_INPUT
 
 
 def main() -> None:
-    # A label that the terminal cannot show must not cost the verdict.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    prepare_streams()
     # Imports and tracing make many objects and little garbage, and exit need not collect at all.
     gc.set_threshold(200_000)
     one_job_only.set(True)
     status = run(sys.argv[1:])
+    release_streams()
     if status != 0 and supervisor.is_worker():
         supervisor.abandon_job(status)
     gc.freeze()
