@@ -12,6 +12,7 @@ from typing import IO, Any, BinaryIO
 from .files import errors_naming, is_stream
 
 DASH = Path("-")  # standard input, or for --out standard output
+STANDARD_INPUT = Path("/dev/stdin")
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def rereadable(path: Source) -> Iterator[Source]:
 
     Readers look at the start of their input before they read it, which would eat a pipe's rows.
     """
-    if isinstance(path, Spooled) or not (path == DASH or is_stream(path)):
+    if isinstance(path, Spooled) or not _is_read_once(path):
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="qeclipse-") as folder:
@@ -55,9 +56,15 @@ def rereadable(path: Source) -> Iterator[Source]:
         yield spooled
 
 
+def _is_read_once(path: Path) -> bool:
+    # On macOS, opening a descriptor's name again does not rewind it, even if it is a plain file.
+    is_descriptor = path in (DASH, STANDARD_INPUT) or path.parent == Path("/dev/fd")
+    return is_descriptor or is_stream(path)
+
+
 def _opened(path: Path) -> AbstractContextManager[BinaryIO]:
-    if path != DASH:
+    if path not in (DASH, STANDARD_INPUT):
         return path.open("rb")
     if sys.stdin is None:
-        raise ValueError("- means standard input, which is closed")
+        raise ValueError(f"{path} means standard input, which is closed")
     return nullcontext(sys.stdin.buffer)

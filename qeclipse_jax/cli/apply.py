@@ -15,7 +15,7 @@ import typer
 
 from .._core.checks import warn_ignored
 from .._core.files import atomically, errors_naming, is_stream
-from .._core.pipes import DASH, Source, rereadable
+from .._core.pipes import DASH, STANDARD_INPUT, Source, rereadable
 from . import options as flags
 from .stopping import unwinding_on_sigterm
 
@@ -27,7 +27,6 @@ Saved = Annotated[Path, typer.Argument(help="A certificate, or the folder that h
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace that file.")]
 Chunks = Iterator[tuple[np.ndarray, np.ndarray]]  # the rows' numbers, and their codes
 
-_STANDARD_INPUT = Path("/dev/stdin")
 _CODES = 2**19  # held at once
 # What a spreadsheet would take for a formula, a number or a date.
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -135,7 +134,7 @@ def _opened(path: Path, data: Path) -> "Certificate":
     from ..classify.certificate import read_certificate
     from ..store.certificate import FILE_NAME
 
-    if _on_disk(path) == _on_disk(data) == _STANDARD_INPUT:
+    if _on_disk(path) == _on_disk(data) == STANDARD_INPUT:
         raise ValueError("the certificate and the data cannot both come from standard input")
     cert = read_certificate(path / FILE_NAME if path.is_dir() else path)
     if not cert.bits:
@@ -152,7 +151,7 @@ def _on_disk(path: Path) -> Path:
     from ..store.certificate import FILE_NAME
 
     if path == DASH:
-        return _STANDARD_INPUT
+        return STANDARD_INPUT
     return path / FILE_NAME if path.is_dir() else path
 
 

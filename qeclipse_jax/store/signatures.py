@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def write_signatures(file: BinaryIO, cert: Any, chunks: Iterable[np.ndarray], te
     file.write(head.encode())
 
 
-def _first_line(file: BinaryIO) -> list[str]:
+def _first_line(file: IO[bytes]) -> list[str]:
     line = file.readline(200).removeprefix(codecs.BOM_UTF8)
     return line.strip(_PADDING).decode("ascii", "replace").lower().split() or [""]
 

@@ -8,6 +8,7 @@ import tempfile
 import threading
 import tracemalloc
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ import pytest
 
 import qeclipse_jax as qe
 from qeclipse_jax.classify import tables
+from qeclipse_jax.store.signatures import write_signatures
 
 TABLE = pd.DataFrame({"u": [0.5, 1, 9, 8], "v": [0, 1, 9, 8]})
 LABELS = ["a", "a", "b", "b"]
@@ -36,9 +38,19 @@ def files(command, cert, tmp_path, monkeypatch):
     np.save("y.npy", LABELS)
     np.savez("both.npz", x=TABLE, y=LABELS)
     Path("y.txt").write_text("\n".join(LABELS))
-    Path("bare").write_bytes(cert.pack(cert.encode(TABLE)).tobytes())
+    packed = cert.pack(cert.encode(TABLE))
+    Path("bare").write_bytes(packed.tobytes())
     for name in ("codes.sig", "codes.txt"):
-        command(f"encode cert.npz train.csv --out {name}")
+        with open(name, "wb") as file:
+            write_signatures(file, cert, [packed], text=name == "codes.txt")
+
+    def search(points, labels, *_, **__):
+        """In place of the slow search, a check that it would be given the right data."""
+        np.testing.assert_array_equal(points, TABLE)
+        assert labels.tolist() == LABELS
+        return cert
+
+    monkeypatch.setattr(import_module("qeclipse_jax.classify.certify"), "certify", search)
     spool = tmp_path / "spool"
     spool.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(spool))
@@ -63,10 +75,10 @@ def piped(kind, content, monkeypatch):
     threading.Thread(target=feed, daemon=True).start()
     with open(read_end) as reader:
         monkeypatch.setattr(sys, "stdin", reader)
-        yield {"dash": "-", "fifo": "data.fifo", "descriptor": f"/dev/fd/{read_end}"}[kind]
+        names = {"dash": "-", "stdin": "/dev/stdin", "fifo": "data.fifo"}
+        yield names.get(kind, f"/dev/fd/{read_end}")
 
 
-@pytest.mark.parametrize("kind", ["dash", "fifo", "descriptor"])
 @pytest.mark.parametrize(
     ("line", "name"),
     [
@@ -85,10 +97,11 @@ def piped(kind, content, monkeypatch):
         ("classify {} train.csv", "cert.npz"),
     ],
 )
-def test_a_pipe_gives_the_result_of_the_file(command, monkeypatch, kind, line, name):
+def test_a_pipe_gives_the_result_of_the_file(command, monkeypatch, line, name):
     expected = command(line.format(name))
-    with piped(kind, Path(name).read_bytes(), monkeypatch) as pipe:
-        assert command(line.format(pipe))[:2] == (0, expected[1])
+    for kind in ("dash", "stdin", "fifo", "descriptor"):
+        with piped(kind, Path(name).read_bytes(), monkeypatch) as pipe:
+            assert command(line.format(pipe))[:2] == (0, expected[1]), kind
 
 
 def test_load_takes_a_pipe(cert, monkeypatch):
