@@ -31,6 +31,9 @@ class Hadamard(Ensemble):
     name = "hadamard"
     by_columns = True
 
+    def stored_numbers(self, m: int, n: int) -> int:
+        return m + n
+
     def draw(self, words: Array, m: int, n: int) -> HadamardMatrix:
         return HadamardMatrix(*_signs_and_rows(words, m, n, self.period(n)), n)
 
@@ -44,6 +47,9 @@ class Circulant(Ensemble):
 
     name = "circulant"
     by_columns = True
+
+    def stored_numbers(self, m: int, n: int) -> int:
+        return m + 2 * n
 
     def draw(self, words: Array, m: int, n: int) -> CirculantMatrix:
         signs, rows = _signs_and_rows(words, m, n, n)

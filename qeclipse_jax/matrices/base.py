@@ -1,5 +1,6 @@
 """What an embedding needs of its matrix."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 from jax import Array, lax
 from jax.export import is_symbolic_dim
 
-from .._core.arrays import Leaf, dot
+from .._core.arrays import Leaf, dot, is_traced
+from .._core.memory import check_fits
 
 _BATCH = 2**16  # numbers that are transformed together, few enough to stay in a cache
 
@@ -39,6 +41,7 @@ class Matrix:
         return lax.map(image, points, batch_size=size if size > 1 else None)
 
     def todense(self) -> Array:
+        _check_formable(self)
         return jax.vmap(self.row)(jnp.arange(self.shape[0]))
 
     def __jax_array__(self) -> Array:
@@ -81,8 +84,21 @@ class Dense(Matrix):
         return size, self.shape[1]
 
 
+def _check_formable(phi: Any) -> None:
+    itemsize = np.dtype(getattr(phi, "dtype", np.float32)).itemsize
+    remedy = "this call has to form it in full, so use fewer rows or columns"
+    check_fits(phi.shape, math.prod(phi.shape) * itemsize, remedy, traced=is_traced(phi))
+
+
 def dense(phi: Any) -> Any:
     """A structured or sparse Φ, JAX's or SciPy's, as an array. Anything else stays as it is."""
-    if hasattr(phi, "toarray"):
-        return phi.toarray()
-    return phi.todense() if hasattr(phi, "todense") else phi
+    for method in ("toarray", "todense"):  # SciPy's `todense` may give an `np.matrix`
+        if hasattr(phi, method):
+            _check_formable(phi)
+            return getattr(phi, method)()
+    if hasattr(phi, "matvec"):
+        raise ValueError(
+            "phi must be an array or a sparse matrix, since a LinearOperator does not show its "
+            "entries; form them with phi @ np.eye(phi.shape[1])"
+        )
+    return phi
