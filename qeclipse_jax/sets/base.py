@@ -118,6 +118,7 @@ class LiftedSet:
 
     def support(self, direction: Numbers) -> Array:
         """The largest ⟨direction, x⟩ over the set."""
+        self.check(type(self).__name__)
         dtype = float_dtype(self, direction)
         lift, d = cast(self, dtype).lift(), cast(direction, dtype)
         if shape_of(d) != lift.center.shape:

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from .._core.arrays import Leaf, binary_scale, cast, dot, norm
 from .._core.checks import check_rank
+from .._core.subclasses import first_override
 from .._core.wide import widened
 from .base import ConvexSet, Lift, LiftedSet
 from .domain import Domain
@@ -124,9 +125,33 @@ def lifted(one: ConvexSet) -> LiftedSet:
     )
 
 
+def _check_pytree(name: str, one: Any) -> None:
+    if jax.tree_util.all_leaves([one]):
+        raise ValueError(
+            f"{name} must be a pytree: make {type(one).__name__} a dataclass, and decorate it with "
+            "jax.tree_util.register_dataclass"
+        )
+
+
+def _check_subclass(name: str, one: LiftedSet) -> None:
+    """The kernels read only a set's `lift`, so they would answer for the class that wrote it."""
+    kind = type(one)
+    base = next(parent for parent in kind.__mro__ if "lift" in vars(parent))
+    method = first_override(kind, base, ("support", "center"))
+    if method is not None:
+        raise ValueError(
+            f"{name} is a {kind.__name__}, which overrides {method}, but it would be solved as a "
+            f"plain {base.__name__}; write it as a class with no parent, and give it center, "
+            "support and project"
+        )
+    _check_pytree(name, one)
+
+
 def check_set(name: str, one: Any) -> int:
     """Refuse a malformed set, and return its dimension."""
     if isinstance(one, LiftedSet):
+        if "lift" not in vars(type(one)):
+            _check_subclass(name, one)
         return one.check(name)
     kind = type(one).__name__
     if missing := [part for part in ("center", "support", "project") if not hasattr(one, part)]:
@@ -134,11 +159,7 @@ def check_set(name: str, one: Any) -> int:
             f"{name} must be a set, such as Ball or Hull, but this {kind} has no "
             + ", no ".join(missing)
         )
-    if jax.tree_util.all_leaves([one]):
-        raise ValueError(
-            f"{name} must be a pytree: make {kind} a dataclass, and decorate it with "
-            "jax.tree_util.register_dataclass"
-        )
+    _check_pytree(name, one)
     return check_rank(f"{name}.center", one.center, 1)[0]
 
 
