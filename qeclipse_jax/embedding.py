@@ -19,16 +19,21 @@ from ._core.arrays import (
     pairwise_sum,
     shape_of,
 )
-from ._core.checks import check_count, check_positive, check_rank
+from ._core.checks import check_count, check_flag, check_positive, check_rank
+from ._core.memory import check_fits
 from ._core.sharding import axes_of, left_to_xla
+from ._core.subclasses import first_override
 from ._core.wide import as_given, wide, widened
 from ._jax.programs import SMALL_PROGRAMS, eager_device
-from .ensembles import ENSEMBLES, Ensemble, Law, named
-from .matrices import Dense, Matrix, dense
+from .ensembles import ENSEMBLES, Ensemble, Hadamard, Law, named
+from .matrices import Dense, HadamardMatrix, Matrix, dense
 from .quantisers import Quantiser, checked_bits
 from .random import draws
 
 _MOST_SHARED = 2**16  # entries of a Φ that is drawn with more rows, and cut on the host
+# The chance that one of the statistical tests in `distance` refuses a fair draw.
+_FALSE_ALARM = 1e-12
+_QUANTILES = np.arange(1, 32, dtype=np.float32) / 32  # at which a dither is tested
 
 
 @jax.tree_util.register_dataclass
@@ -60,6 +65,15 @@ class Embedding:
         checked_bits("bits", self.bits)
         return m, n
 
+    def _check_encoding(self, caller: str) -> None:
+        """For a `caller` that reasons from the fields, and never asks the embedding for a code."""
+        name = first_override(type(self), Embedding, ("codes", "__call__", "_cells", "_quantiser"))
+        if name is not None:
+            raise ValueError(
+                f"{caller} holds only for the codes floor((phi @ x + dither) / delta), but the "
+                f"embedding is a {type(self).__name__}, which overrides {name}"
+            )
+
     @property
     def _quantiser(self) -> Quantiser:
         return Quantiser.of(self.dither, self.delta, self.bits)
@@ -84,16 +98,14 @@ class Embedding:
         """Estimate |x₁ − x₂| from the `codes` (..., m) of two points. NaN if one is the sentinel.
 
         With a uniform dither the estimate is unbiased, whatever δ. That needs an unbounded range,
-        and Gaussian, orthogonal or circulant rows; other embeddings are refused.
+        and Gaussian, orthogonal or circulant rows of unit variance; other embeddings are refused.
+        A traced dither that is not uniform gives NaN, and a traced `phi` is taken on trust.
         """
         m, n = self.check()
+        self._check_encoding("distance")
         if self.bits is not None:
             raise ValueError("distance needs an unbounded range: clipped codes hide distances")
-        if not (mean := ENSEMBLES.get(self.ensemble, Ensemble)().mean_projection(n)):
-            raise ValueError(
-                f"distance cannot go with the {self.ensemble} ensemble, under which the codes' "
-                "mean difference may depend on the direction between the points"
-            )
+        mean = _mean_projection(self.phi, self.ensemble, m, n)
         first, second = jnp.asarray(codes1), jnp.asarray(codes2)
         for name, codes in (("codes1", first), ("codes2", second)):
             if codes.shape[-1:] != (m,) or not jnp.issubdtype(codes.dtype, jnp.integer):
@@ -102,8 +114,15 @@ class Embedding:
                     f"got {codes.dtype} of shape {codes.shape}"
                 )
         dtype = float_dtype(self)
+        is_uniform = _is_uniform(self.dither, self.delta, dtype)
+        if not is_traced(is_uniform) and not is_uniform:
+            raise ValueError(
+                "distance needs a dither that is uniform over a cell of width delta, and this "
+                "embedding's is not; draw it with dither=True, or uniformly from [0, delta)"
+            )
         first, second = jnp.broadcast_arrays(_known(first, dtype), _known(second, dtype))
-        return cast(self.delta, dtype) / mean * jnp.abs(first - second).mean(-1)
+        estimate = cast(self.delta, dtype) / mean * jnp.abs(first - second).mean(-1)
+        return jnp.where(is_uniform, estimate, math.nan) if is_traced(is_uniform) else estimate
 
     def _cells(self, x: Numbers) -> Array:
         _, n = self.check()
@@ -121,6 +140,54 @@ class Embedding:
                 "centre the points, raise delta or use float64"
             )
         return cells
+
+
+def _is_readable(x: Any) -> bool:
+    """Whether NumPy can read it: it is neither traced nor spread over several hosts."""
+    return not is_traced(x) and getattr(x, "is_fully_addressable", True)
+
+
+def _mean_projection(phi: Any, ensemble: str, m: int, n: int) -> float:
+    """E|φ·u| for a row φ and any unit vector u, unless `phi` is plainly not of such a law."""
+    if isinstance(phi, HadamardMatrix):  # an embedding built by hand is "gaussian" unless told
+        ensemble = Hadamard.name
+    mean = ENSEMBLES.get(ensemble, Ensemble)().mean_projection(n)
+    if mean is None:
+        raise ValueError(
+            f"distance cannot go with the {ensemble} ensemble, under which the codes' "
+            "mean difference may depend on the direction between the points"
+        )
+    if isinstance(phi, Matrix) or not _is_readable(phi):
+        return mean
+    # An entry is φ·u for an axis u. One line is tested, since a circulant's others repeat it.
+    with jax.core.eval_context():  # even inside the caller's jit
+        entries = np.asarray(dense(phi))
+    line = entries[0] if n >= m else entries[:, 0]
+    found = np.abs(line.astype(float)).mean()
+    allowed = math.sqrt(2 * math.log(2 / _FALSE_ALARM) / len(line))  # Gaussian concentration
+    if abs(found - mean) > allowed:
+        raise ValueError(
+            f"distance needs a phi of the {ensemble} ensemble, whose entries have variance 1 and "
+            f"a mean magnitude of {mean:.3g}; this one's is {found:.3g}"
+        )
+    return mean
+
+
+def _is_uniform(dither: Leaf, delta: Leaf, dtype: np.dtype) -> Array | np.bool_:
+    """Whether the dither, modulo δ, could have been drawn uniformly over a cell."""
+    # On the host if possible, so that nothing is compiled and a caller's jit still gets a refusal.
+    convert = np.asarray if _is_readable(dither) and _is_readable(delta) else jnp.asarray
+    with np.errstate(invalid="ignore"):  # a dither that is not finite fails the test
+        shares = convert(dither, dtype) / convert(delta, dtype) % 1
+    rows = shares.shape[0]
+    # The Kolmogorov-Smirnov test, at fixed points so that a sharded dither need not be sorted.
+    quantiles = _QUANTILES.astype(dtype)
+    below = (shares[None] < quantiles[:, None]).sum(axis=1)
+    gap = abs(below.astype(dtype) / rows - quantiles).max()
+    is_spread = 2 * rows * gap**2 <= math.log(2 / _FALSE_ALARM)
+    # That test passes any dither of a few rows, but chance hardly ever gives zeros or equals.
+    varies = (shares.min() < shares.max()) | (rows == 1)
+    return is_spread & varies & (shares.max() > 0)
 
 
 def _known(codes: Array, dtype: np.dtype) -> Array:
@@ -176,12 +243,18 @@ def draw_embedding(
     m, n, bits = check_count("m", m), check_count("n", n), checked_bits("bits", bits)
     check_rank("delta", delta, 0)
     check_positive("delta", delta)
-    words, law = draws.key_words(key), named(ensemble).checked([m], n)
-    arguments = words, cast(delta, float_dtype(delta))
+    dither = check_flag("dither", dither)
+    dtype = float_dtype(delta)
+    arguments = draws.key_words(key), cast(delta, dtype)
+    law = named(ensemble)
+    size = law.stored_numbers(m, n) * dtype.itemsize
+    remedy = "use fewer rows or columns, or a Hadamard or circulant ensemble, which is not formed"
+    check_fits((m, n), size, remedy, traced=is_traced(arguments))
+    law = law.checked([m], n)
     # Leading rows of a larger draw are the same rows, so that a loop over m compiles once.
     shares = law.entrywise and m * n <= _MOST_SHARED and eager_device(arguments)
     rows = padded_rows(m) if shares else m
-    drawn = SMALL_PROGRAMS.run(_draw, (law, rows, n, bool(dither)), arguments)
+    drawn = SMALL_PROGRAMS.run(_draw, (law, rows, n, dither), arguments)
     if rows > m:
         phi, shift = jax.device_put([np.asarray(x)[:m] for x in (drawn.phi, drawn.dither)])
         drawn = replace(drawn, phi=phi, dither=shift)

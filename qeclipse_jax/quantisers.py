@@ -2,14 +2,20 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ._core.arrays import Leaf
 from ._core.checks import check_count
 
 MOST_BITS = 24  # float32 holds every such code
 
 
-def checked_bits(name: str, bits: Any) -> int | None:
-    return None if bits is None else check_count(name, bits, most=MOST_BITS)
+def checked_bits(name: str, bits: Any, most: int = MOST_BITS) -> int | None:
+    if bits is None:
+        return None
+    if isinstance(bits, bool | np.bool_):  # True would be read as one bit
+        raise ValueError(f"{name} must be a whole number or None, got {bits!r}")
+    return check_count(name, bits, most=most)
 
 
 class Quantiser(NamedTuple):

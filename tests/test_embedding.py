@@ -72,7 +72,7 @@ def test_distance_is_unbiased(delta):
 
 
 def test_distance_needs_codes():
-    emb = qe.Embedding([[1.0]], [0.0], 1e-6)
+    emb = qe.Embedding([[1.0]], [3e-7], 1e-6)
     lost = jax.jit(emb.codes)(np.array([1e6]))
     assert np.isnan(emb.distance(lost, lost))
     with pytest.raises(ValueError, match="codes1 must be 1 integers"):

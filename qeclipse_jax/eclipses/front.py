@@ -43,6 +43,9 @@ def eclipse(embedding: Embedding, a: ConvexSet, b: ConvexSet, *, effort: Numbers
     finite, are undecided. Sets other than two balls get fewer arguments, and stay undecided more
     often.
     """
+    if not isinstance(embedding, Embedding):
+        raise ValueError(f"embedding must be an Embedding, got {type(embedding).__name__}")
+    embedding._check_encoding("eclipse")
     sets = [a, b]
     check_sets(embedding.check()[1], sets)
     check_rank("effort", effort, 0)

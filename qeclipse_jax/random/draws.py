@@ -35,6 +35,8 @@ def key_words(key: Array) -> Array:
     if not hasattr(key, "dtype") or (jnp.issubdtype(key.dtype, jnp.number) and key.ndim == 0):
         raise ValueError(f"key must be a JAX key, such as jax.random.key(0), got {key!r}")
     typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if not typed and (not jnp.issubdtype(key.dtype, jnp.integer) or key.size < 2):
+        raise ValueError(f"key must be a JAX key, such as jax.random.key(0), got {key!r}")
     words = jax.random.key_data(key) if typed else jnp.asarray(key, jnp.uint32)
     if words.ndim != 1:
         raise ValueError(f"key must be a single key, got shape {key.shape}; use jax.vmap")

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from .._core.checks import check_count, check_positive
+from .._core.checks import check_count, check_positive, check_rank
 from .._jax.programs import compiler_options
 from ..embedding import Embedding
 from ..ensembles import Law, named
@@ -52,6 +52,7 @@ def replay(
     if not (trial in ds.trial.values if "trial" in ds.coords else trial < ds.attrs["trials"]):
         raise ValueError(f"trial {trial} is not in this sweep")
     delta = s.delta[0] if delta is None else delta
+    check_rank("delta", delta, 0)
     check_positive("delta", delta)
 
     family = None if sets is None else Family.of(sets, s.sigma, s.dtype)
@@ -72,7 +73,9 @@ def replay(
         phi, direction = np.pad(phi[:, :m], ((0, 0), (0, 1))), direction[:m]
         direction = np.append(direction, np.sqrt(np.maximum(1 - direction @ direction, 0)))
     shift = real(delta * s.dither) * dither[:m]
-    embedding = Embedding(phi, shift, real(delta), s.bits, ensemble=s.trial.ensemble.name)
+    # The reduced sampler's Φ is a triangular factor, whose rows `distance` must not trust.
+    law = "reduced" if s.sampler == "reduced" else s.trial.ensemble.name
+    embedding = Embedding(phi, shift, real(delta), s.bits, ensemble=law)
     if family is not None:
         a, b = jax.tree.map(lambda x: x[s.sigma.index(sigma)], family.stacked(s.dtype))
         return embedding, a, b
@@ -83,6 +86,7 @@ def replay(
 
 
 def _on_axis(name: str, value: float, axis: tuple[float, ...]) -> float:
+    check_rank(name, value, 0)
     nearest = min(axis, key=lambda point: abs(point - value))
     if not np.isclose(value, nearest, rtol=1e-6, atol=0):
         raise ValueError(f"{name} = {value} is not in this sweep; the nearest is {nearest}")
