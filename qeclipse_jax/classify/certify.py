@@ -11,11 +11,14 @@ import numpy as np
 from .._core.checks import (
     check_choice,
     check_count,
+    check_flag,
     check_positive,
     check_probability,
     check_rank,
+    warn_ignored,
 )
 from ..ensembles import Gaussian, Law, named
+from ..quantisers import checked_bits
 from . import inputs
 from .bodies import MODELS, stacked_axes
 from .certificate import Certificate, Holdout
@@ -68,6 +71,9 @@ def certify(
         max_m: the most rows that a search tries: 4n unless given, but from 256 to 1,024.
     """
     check_choice("model", model, MODELS)
+    learn = learn is not None and check_flag("learn", learn)
+    scale = scale is not None and check_flag("scale", scale)
+    progress = progress is not None and check_flag("progress", progress)
     if (law := named(ensemble)) != Gaussian() and (learn or bits is not None):
         option = "learn" if learn else "bits"
         raise ValueError(f"a learned matrix follows no law, so {option} cannot go with {law.name}")
@@ -106,7 +112,7 @@ def certify(
     if (model != "hull" or bits or outliers) and 0 < span.max() < 1 / inputs.LARGEST:
         raise ValueError(f"the data span less than {1 / inputs.LARGEST:g}; scale them up")
 
-    request = Request(model, law, bool(learn), seed, m, max_m, delta, bits, allowed, progress)
+    request = Request(model, law, learn, seed, m, max_m, delta, bits, allowed, progress)
     kept, bodies, fields = design(classes, names.tolist(), request)
     out = [rows[~own] for rows, own in zip(members, kept, strict=True)]
     fields["needed"] = fields["needed"] and fields["needed"] + len(wild)
@@ -134,9 +140,9 @@ def certify(
 
 
 def _checked_bits(bits: Any, m: Any, delta: float | None) -> int | None:
+    bits = checked_bits("bits", bits, most=MAX_ROWS * 64)
     if bits is None:
         return None
-    bits = check_count("bits", bits, most=MAX_ROWS * 64)
     if delta is not None:
         raise ValueError("bits cannot go with delta, since the resolution is learned")
     if m is not None and check_count("m", m) > bits:
@@ -164,8 +170,13 @@ def _divide(
     members: list[np.ndarray], share: float | None, seed: int
 ) -> tuple[list[np.ndarray], np.ndarray | None]:
     """The rows of each class that stay, at least one, and all the rows that are held out."""
-    if not share:
+    if share is None:
         return members, None
+    check_rank("holdout", share, 0)
+    if share == 0:
+        return members, None
+    if isinstance(share, str):
+        raise ValueError(f"holdout must be a share from 0 to below 1, got {share!r}")
     check_probability("holdout", share)
     rng = np.random.default_rng(seed)
     held = [
@@ -190,4 +201,7 @@ def _checked_rows(
     for name, rows in (("m", m), ("max_m", max_m)):
         if rows is not None and check_count(name, rows, most=MAX_ROWS) > most:
             raise ValueError(f"{name} must be at most {most:,} with {widths[what]:,} {what}")
+    if m is not None and max_m is not None:
+        warn_ignored("max_m", "it bounds the search for m, and m is given")
+        max_m = None
     return m and int(m), int(max_m or min(max(4 * n, 256), 1024, most))

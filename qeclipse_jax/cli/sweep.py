@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import typer
 
+from .._core.checks import warn_ignored
 from ..trials.settings import DECLARED
 from . import supervisor
 from .cluster import join, membership
@@ -73,6 +74,9 @@ def sweep(
             whole = own.type == tuple[int, ...]
             settings[own.name] = numbers(f"--{own.name}", settings[own.name], whole=whole)
     share = None if shard is None else fraction("--shard", shard)
+    for flag, is_given in (("--format", format != "png"), ("--quantile", quantile is not None)):
+        if is_given and share is not None:
+            warn_ignored(flag, "a shard draws no figures; give it to the command that assembles")
     joins = distributed or coordinator or process
     prepare_jax()
     if joins:

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from .._core.checks import warn_ignored
 from ..studies import fits
 from ..theory import critical_applies, critical_measurements
 
@@ -14,10 +15,6 @@ _CRITICAL: dict = {"color": "#ff7f0e", "linewidth": 2, "zorder": 2.9}
 
 
 def _sigmas(values: xr.DataArray) -> np.ndarray:
-    if 1 in values.shape:
-        raise ValueError(
-            "the theory is drawn over a plane, which needs two m and two sigma or more"
-        )
     return np.geomspace(values.sigma.values[0], values.sigma.values[-1], 200)
 
 
@@ -28,14 +25,23 @@ def _curve(ax: Axes, m: np.ndarray, n: int, sigma: np.ndarray, **style: Any) -> 
     ax.set(**view)
 
 
-def check_gaussian(ds: xr.Dataset) -> None:
-    if (law := ds.attrs.get("ensemble", "gaussian")) != "gaussian":
+def check_theory(ds: xr.Dataset) -> None:
+    """Refuse a sweep that the formulas do not describe. Call it before anything is drawn."""
+    law = ds.attrs.get("ensemble", "gaussian")
+    if law != "gaussian":
         raise ValueError(f"the theory is for Gaussian matrices, and this sweep's are {law}")
+    if "radii" not in ds.attrs:
+        raise ValueError("the theory is for balls that lie sigma apart, and this sweep has sets")
+    if ds.m.size == 1 or ds.sigma.size == 1:
+        raise ValueError(
+            "the theory is drawn over a plane, which needs two m and two sigma or more"
+        )
 
 
 def level_curves(ax: Axes, tau: xr.DataArray) -> None:
     sigma, n, fit = _sigmas(tau), tau.n.item(), fits.fit_level_curves(tau)
     if fit is None:
+        warn_ignored("theory", "no margin here is above zero, so there is no rule to fit")
         return
     top = int(np.log2(tau.max().item()))
     label = rf"$m = {fit.constants[0]:.3g}\,\delta^2 n/\sigma^2$, at "
@@ -46,9 +52,6 @@ def level_curves(ax: Axes, tau: xr.DataArray) -> None:
 
 
 def transition(ax: Axes, ds: xr.Dataset, delta: float) -> None:
-    check_gaussian(ds)
-    if "radii" not in ds.attrs or "bits" in ds.attrs:
-        raise ValueError("the theory is for balls and an unbounded range, and this sweep is not")
     sigma, n = _sigmas(ds.p_bar.sel(delta=delta)), ds.n.item()
     if fit := fits.fit_iso_probability(ds, delta):
         c, big_c = fit.constants

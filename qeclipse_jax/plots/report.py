@@ -5,6 +5,7 @@ from pathlib import Path
 
 import xarray as xr
 
+from .._core.checks import warn_ignored
 from .canvas import chosen, save
 from .eclipses import phase_diagram, probabilities
 from .transitions import probability, tau_min
@@ -23,6 +24,9 @@ def write_figures(
     m: int | None = None,
     theory: bool = False,
 ) -> list[Path]:
+    for flag, value in (("--sigma", sigma), ("--m", m)):
+        if value is not None and "p_delta_min" not in ds:
+            warn_ignored(flag, "it is for a figure of true eclipses, and this sweep decided none")
     every = ds.delta.values
     deltas = every[:: -(-every.size // _MOST_DELTAS)]
     if delta is not None:

@@ -5,6 +5,7 @@ import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
+from .._core.checks import check_flag, check_rank
 from . import overlays
 from .canvas import axes_or_new, chosen, title, with_axes
 from .maps import contour_lines, legend, line, mark_missing, plane, probability_map
@@ -22,6 +23,11 @@ def tau_min(
     `theory` adds the paper's rule m = K·δ²n/σ², with K fitted.
     """
     ds = with_axes(ds)
+    theory = theory is not None and check_flag("theory", theory)
+    if theory:
+        overlays.check_theory(ds)
+    if quantile is not None:
+        check_rank("quantile", quantile, 0)
     if quantile is None:
         values, symbol, what = ds.tau_min, r"\tau_{\min}", "Smallest margin"
     elif not 0 <= quantile <= 1:
@@ -36,7 +42,6 @@ def tau_min(
     title(ax, ds, what)
     (_margin_curve if 1 in values.shape else _margin_map)(ax, values, symbol)
     if theory:
-        overlays.check_gaussian(ds)
         overlays.level_curves(ax, values)
         legend(ax)
     return ax
@@ -105,6 +110,11 @@ def probability(
     curves m − c(r² + δ²)n/σ² = C·log(1/η) with c and C fitted.
     """
     ds = with_axes(ds)
+    theory = theory is not None and check_flag("theory", theory)
+    if theory:
+        overlays.check_theory(ds)
+        if "bits" in ds.attrs:
+            raise ValueError("the theory is for an unbounded range, and this sweep has bits")
     delta = chosen(ds, "delta", delta, ds.delta.values[0])
     cells = ds[["p_bar", "p_bar_low", "p_bar_high"]].sel(delta=delta).transpose("sigma", "m")
     ax = axes_or_new(ax)

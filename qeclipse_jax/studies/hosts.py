@@ -17,6 +17,8 @@ from .rounds import Rounds
 
 
 def checked_shard(shard: tuple[int, int], trials: int) -> tuple[int, int]:
+    if np.shape(shard) != (2,):
+        raise ValueError(f"shard must be a pair (i, N), such as (0, 4); got {shard!r}")
     index, count = check_count("shard", shard[0], least=0), check_count("shard count", shard[1])
     if index >= count:
         raise ValueError(f"shard {index}/{count} does not exist: they run from 0 to {count - 1}")

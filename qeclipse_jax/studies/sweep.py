@@ -12,6 +12,7 @@ import jax
 import xarray as xr
 
 from .._core.arrays import Numbers
+from .._core.checks import check_flag, warn_ignored
 from .._core.progress import progress_bar
 from ..ensembles import Law, named
 from ..store.folder import Folder
@@ -93,6 +94,10 @@ def sweep(
     """
     given = locals()
     accepted = [settings := Settings.checked(**{own.name: given[own.name] for own in DECLARED})]
+    overwrite = overwrite is not None and check_flag("overwrite", overwrite)
+    progress = progress is not None and check_flag("progress", progress)
+    if overwrite and out is None:
+        warn_ignored("overwrite", "without a folder (out) there is nothing to discard")
     family = None if sets is None else Family.of(sets, settings.sigma, settings.dtype)
     if family is not None:
         if radii is not None or n not in (None, family.n):

@@ -27,7 +27,8 @@ def chance(eta: Any) -> np.ndarray:
 def two_balls(n: Any, sigma: Any, radii: Any) -> tuple[np.ndarray, ...]:
     """Return n, σ and r."""
     try:
-        first, second = radii
+        # A string of two digits, or a dict's two keys, would unpack as a pair.
+        first, second = [] if isinstance(radii, str | bytes | dict) else radii
     except (TypeError, ValueError):
         raise ValueError(f"radii must be a pair, one for each ball, got {radii!r}") from None
     radius = positive("radii", first, or_zero=True) + positive("radii", second, or_zero=True)

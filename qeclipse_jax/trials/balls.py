@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from .._core.arrays import Leaf, is_traced, norm, shape_of
-from .._core.checks import check_choice
+from .._core.checks import check_choice, warn_ignored
 from ..sets import Ball
 
 DIRECTIONS = ("random", "axis", "flat")
@@ -50,6 +50,13 @@ def checked_direction(name: str, direction: Any) -> Any:
     if not (np.isfinite(vector := np.asarray(direction, float)).all() and vector.any()):
         raise ValueError(f"{name} must be finite, and not all zero")
     return tuple(vector.tolist())
+
+
+def warn_if_direction_is_lost(direction: Any, sampler: str) -> None:
+    """From what `checked_direction` returns."""
+    is_default = isinstance(direction, str) and direction == "random"
+    if sampler == "reduced" and not is_default:
+        warn_ignored("direction", "the reduced sampler's law is the same in every direction")
 
 
 def unit_direction(direction: Any, n: int) -> Leaf:

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from .._core.checks import check_choice, check_count
+from .._core.checks import check_choice, check_count, check_flag
 from .._jax.programs import core_count
 
 DEVICES = ("auto", "cpu", "gpu")
@@ -99,7 +99,7 @@ def place(
     """Plan for trials that each need `trial_bytes` of working memory."""
     devices = local_devices(device)
     on_cpu = devices[0].platform == "cpu"
-    vectorize = not on_cpu if vectorize is None else vectorize
+    vectorize = not on_cpu if vectorize is None else check_flag("vectorize", vectorize)
     # Two threads on an accelerator let one fetch its results while the other's chunk runs.
     workers = max(core_count(), len(devices)) if on_cpu else 2 * len(devices)
     stats = devices[0].memory_stats() or {}

@@ -9,14 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import Numbers, cast, float_dtype
-from .._core.checks import check_count, check_positive, check_radii, check_rank
+from .._core.arrays import Numbers, cast, float_dtype, is_traced
+from .._core.checks import check_count, check_flag, check_positive, check_radii, check_rank
+from .._core.memory import check_fits
 from ..ensembles import Law, named
 from ..margins.result import Bracket
 from ..margins.solvers import SOLVERS, chosen
 from ..random import draws
 from ..sets import Ball
-from .balls import Balls, checked_direction, unit_direction
+from .balls import Balls, checked_direction, unit_direction, warn_if_direction_is_lost
 from .trial import Question, Trial, check_sampler
 
 
@@ -58,12 +59,18 @@ def margin_grid(
     check_radii(radii)
     check_sampler(sampler, law := named(ensemble))
     direction = checked_direction("direction", direction)
+    warn_if_direction_is_lost(direction, sampler)
     dtype = float_dtype(sigma, radii)
     sigma = jnp.atleast_1d(cast(sigma, dtype))
     check_rank("sigma", sigma, 1)
 
     rows, order = np.unique(given, return_inverse=True)
-    vectorize = jax.default_backend() != "cpu" if vectorize is None else vectorize
+    if vectorize is None:
+        vectorize = jax.default_backend() != "cpu"
+    vectorize = check_flag("vectorize", vectorize)
+    shape = max(given), n if sampler == "dense" else min(n, max(given))
+    remedy = 'use fewer rows, or sampler="reduced", whose cost is the same at any n'
+    check_fits(shape, shape[0] * shape[1] * dtype.itemsize, remedy, traced=is_traced((key, sigma)))
     method, law = chosen(method, [Ball]), law.checked(rows.tolist(), n)
     trial = replace(Trial.of(n, rows.tolist(), method, sampler, law), vectorize=vectorize)
     line = unit_direction(direction, n) if sampler == "dense" else None

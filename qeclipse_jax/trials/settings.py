@@ -7,14 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from .._core.checks import check_choice, check_count, check_positive, check_radii
+from .._core.checks import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_positive,
+    check_radii,
+    check_rank,
+    warn_ignored,
+)
 from ..ensembles import ENSEMBLES, Ensemble, named
 from ..margins.result import default_tol
 from ..margins.solvers import METHODS, SOLVERS, chosen
 from ..quantisers import Quantiser, checked_bits
 from ..random import draws
 from ..sets import Ball
-from .balls import Balls, checked_direction, unit_direction
+from .balls import Balls, checked_direction, unit_direction, warn_if_direction_is_lost
 from .families import Family
 from .measures import every_cell
 from .runner import Job
@@ -43,6 +51,7 @@ def _choice(default: str, choices: Sequence[str], help: str) -> Any:
 
 
 def _number(name: str, value: Any, or_zero: bool = False) -> float:
+    check_rank(name, value, 0)
     check_positive(name, value, or_zero=or_zero)
     return float(value)
 
@@ -92,12 +101,10 @@ class Settings:
         "random", checked_direction, "Between the centres: random, axis, flat or a LIST.", flag=str
     )
     bits: int | None = _declared(None, checked_bits, "Clip each code to this many bits.")
-    dither: bool = _declared(True, lambda _, x: bool(x), "Shift each row's cells at random.")
+    dither: bool = _declared(True, check_flag, "Shift each row's cells at random.")
     sampler: str = _choice("dense", SAMPLERS, "reduced: the same law, at any n.")
     keep: str = _choice("all", ("all", "counts"), "Every trial, or only counts and minima.")
-    eclipse: bool = _declared(
-        False, lambda _, x: bool(x), "Also decide the true eclipse, with dithers."
-    )
+    eclipse: bool = _declared(False, check_flag, "Also decide the true eclipse, with dithers.")
     effort: float = _declared(
         1.0, partial(_number, or_zero=True), "Scales the search for each true eclipse."
     )
@@ -117,6 +124,9 @@ class Settings:
         eclipse, law = s.eclipse or s.is_anchored, named(given.get("ensemble") or s.ensemble)
         s = replace(s, method=method, tol=s.tol or default_tol(s.dtype), max_steps=steps, law=law)
         check_sampler(s.sampler, law)
+        warn_if_direction_is_lost(s.direction, s.sampler)
+        if s.effort != 1 and not eclipse:
+            warn_ignored("effort", "it scales the search for true eclipses, and eclipse is off")
         return _within_limits(replace(s, eclipse=eclipse, effort=s.effort if eclipse else 1.0))
 
     @property
