@@ -260,3 +260,21 @@ def test_the_theory_checks_the_sweep(folder, plot):
     del ds.attrs["radii"]  # as in a sweep of other sets
     with pytest.raises(ValueError, match="for balls"):
         draw(ds, theory=True)
+
+
+def test_none_still_means_no_dither_in_a_draw():
+    assert not qe.draw_embedding(jax.random.key(0), 3, 2, 1.0, dither=None).dither.any()
+
+
+def test_an_ensemble_cannot_borrow_a_built_in_ones_properties():
+    class Shifted(qe.ensembles.Gaussian):
+        def draw(self, words, m, n):
+            return super().draw(words, m, n) + 1
+
+    with pytest.raises(ValueError, match="overrides draw"):
+        qe.failure_probability(qe.Ball([1], 0), qe.Ball([0], 0), 2, 0, ensemble=Shifted())
+
+
+def test_a_mask_is_not_dropped():
+    with pytest.raises(ValueError, match="masked entries"):
+        qe.margin(np.ma.masked_equal(np.eye(2), 0), qe.Ball([3, 1], 0.5))

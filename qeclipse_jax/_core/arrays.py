@@ -51,6 +51,8 @@ def float_dtype(*trees: Any) -> np.dtype:
         isinstance(x, complex) or np.dtype(getattr(x, "dtype", "f")).kind == "c" for x in leaves
     ):
         raise ValueError("inputs must be real, got complex numbers")
+    if any(map(np.ma.is_masked, leaves)):
+        raise ValueError("an input has masked entries, which would be used; fill or drop them")
     floats = [x for x in leaves if hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jnp.floating)]
     return jnp.promote_types(jnp.result_type(float, *floats), jnp.float32)
 

@@ -77,6 +77,8 @@ def check_radii(radii: Any) -> None:
 
 def check_flag(name: str, value: Any) -> bool:
     """True or False, or 1 or 0. Python's own truth would read "none" and [False] as true."""
+    if value is None:  # released programs may say None for False
+        return False
     number = np.asarray(None if is_traced(value) else value, object)
     if number.ndim or not isinstance(number.item(), Real | np.bool_) or number.item() not in (0, 1):
         raise ValueError(f"{name} must be True or False, got {value!r}")

@@ -71,9 +71,9 @@ def certify(
         max_m: the most rows that a search tries: 4n unless given, but from 256 to 1,024.
     """
     check_choice("model", model, MODELS)
-    learn = learn is not None and check_flag("learn", learn)
-    scale = scale is not None and check_flag("scale", scale)
-    progress = progress is not None and check_flag("progress", progress)
+    learn = check_flag("learn", learn)
+    scale = check_flag("scale", scale)
+    progress = check_flag("progress", progress)
     if (law := named(ensemble)) != Gaussian() and (learn or bits is not None):
         option = "learn" if learn else "bits"
         raise ValueError(f"a learned matrix follows no law, so {option} cannot go with {law.name}")

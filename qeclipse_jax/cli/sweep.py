@@ -107,10 +107,12 @@ def sweep(
     if share is not None:
         print(f"Shard {shard} is saved in {out}. Run the command without --shard to assemble.")
     elif is_first:
-        _report(ds, seconds)
-        from ..plots.report import write_figures
+        try:
+            _report(ds, seconds)
+        finally:  # whoever reads the table may have closed the pipe
+            from ..plots.report import write_figures
 
-        figures = write_figures(ds, out, format, quantile=quantile)
+            figures = write_figures(ds, out, format, quantile=quantile)
         print(f"In {out}: sweep.nc, summary.csv,", ", ".join(path.name for path in figures))
 
 

@@ -30,6 +30,7 @@ class Ensemble:
     def period(self, n: int) -> int | None:
         """The rows in each of its independent, equally distributed blocks, if it has such."""
         return 1 if self.entrywise else None
+
     def stored_numbers(self, m: int, n: int) -> int:
         """How many numbers a draw holds, at least."""
         return m * n

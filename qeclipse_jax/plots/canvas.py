@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import ScalarFormatter
 
+from .._core.checks import check_rank
 from .._core.files import write_atomically
 
 SIZE = (5.6, 4.3)
@@ -63,6 +64,7 @@ def chosen(ds: xr.Dataset, name: str, value: float | None, default: float) -> fl
     """The grid's own value for `value`, or `default` if none is given."""
     if value is None:
         return default
+    check_rank(name, value, 0)
     axis = ds[name].values
     if not (matches := np.isclose(axis, value, rtol=1e-5, atol=0)).any():
         listed = ", ".join(f"{point:g}" for point in axis[:12]) + (", ..." * (axis.size > 12))

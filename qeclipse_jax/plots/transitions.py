@@ -23,7 +23,7 @@ def tau_min(
     `theory` adds the paper's rule m = K·δ²n/σ², with K fitted.
     """
     ds = with_axes(ds)
-    theory = theory is not None and check_flag("theory", theory)
+    theory = check_flag("theory", theory)
     if theory:
         overlays.check_theory(ds)
     if quantile is not None:
@@ -110,7 +110,7 @@ def probability(
     curves m − c(r² + δ²)n/σ² = C·log(1/η) with c and C fitted.
     """
     ds = with_axes(ds)
-    theory = theory is not None and check_flag("theory", theory)
+    theory = check_flag("theory", theory)
     if theory:
         overlays.check_theory(ds)
         if "bits" in ds.attrs:

@@ -94,8 +94,8 @@ def sweep(
     """
     given = locals()
     accepted = [settings := Settings.checked(**{own.name: given[own.name] for own in DECLARED})]
-    overwrite = overwrite is not None and check_flag("overwrite", overwrite)
-    progress = progress is not None and check_flag("progress", progress)
+    overwrite = check_flag("overwrite", overwrite)
+    progress = check_flag("progress", progress)
     if overwrite and out is None:
         warn_ignored("overwrite", "without a folder (out) there is nothing to discard")
     family = None if sets is None else Family.of(sets, settings.sigma, settings.dtype)
