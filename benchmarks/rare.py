@@ -61,27 +61,37 @@ def cover(name, truth, *arguments, **options):
     print(f"| {name} | {truth:.2g} | {kinds} | {covered:.1%} | {excess:.3g} |", flush=True)
 
 
-def by_plain_trials(a, b, m, delta, trials, **law):
+def by_plain_trials(trials, **grid):
     """A truth with no closed form. It is itself uncertain, by about the printed share."""
-    found = qe.failure_probability(a, b, m, delta, trials=trials, seed=10**6, **law)
-    print(f"  (truth from {trials:,} plain trials, ± {found.rel_error:.0%})")
-    return found.estimate
+    ds = qe.sweep(**grid, trials=trials, keep="counts", seed=10**6, chunk=4096, progress=False)
+    truth = 1 - (ds.p_delta_min if "p_delta_min" in ds else ds.p_bar).item()
+    print(f"  (truth from {trials:,} plain trials, ± {(truth * trials) ** -0.5:.0%})")
+    return truth
 
 
-def gaussian_balls():
+def narrow():
     """Importance sampling, and plain trials on both sides of where they give way to it."""
     for n, sigma, m in ((256, 16, 8), (256, 16, 21), (256, 16, 33), (32, 100, 24)):
         truth = betainc(m / 2, (n - m) / 2, (2 / (sigma + 2)) ** 2)
         cover(f"Gaussian, n = {n}, σ = {sigma}, m = {m}, δ = 0", truth, *balls(n, sigma), m, 0)
+    cover("signs, two points, m = 4", 0.5**4, *two([1, 1]), 4, 1, ensemble="signs")
     cover("Gaussian, two points, m = 8, δ = 0.04", within(0.04) ** 8, *two([1]), 8, 0.04)
 
 
-def gaussian_balls_quantised():
+def narrow_quantised():
     unequal = qe.Ball(np.full(16, 1.5), 1.7), qe.Ball(np.zeros(16), 0.3)
-    truth = by_plain_trials(*unequal, 17, 1, 4 * 10**6)
+    grid = {"n": 16, "sigma": 4, "radii": (1.7, 0.3)}
+    truth = by_plain_trials(3 * 10**7, **grid, m=17, delta=1)
     cover("Gaussian, radii 1.7 and 0.3, δ = 1", truth, *unequal, 17, 1)
-    truth = by_plain_trials(*unequal, 13, 0.25, 2 * 10**6, eclipse=True)
+    truth = by_plain_trials(10**7, **grid, m=13, delta=0.25, eclipse=True)
     cover("the same, a true eclipse, δ = 0.25", truth, *unequal, 13, 0.25, eclipse=True, **BRIEF)
+
+
+def flat_ellipsoid():
+    """More rows than columns, at about the smallest δ that importance sampling takes."""
+    truth = by_plain_trials(10**7, n=2, sigma=0.5, radii=(0.25, 0.25), m=4, delta=0.035)
+    pair = qe.Ball([1, 0], 0.25), qe.Ball([0, 0], 0.25)
+    cover("Gaussian, n = 2, m = 4, δ = 0.035", truth, *pair, 4, 0.035)
 
 
 def within(size):
@@ -135,20 +145,20 @@ def exact_laws():
 
 def plain_trials():
     """Problems with no closed form, near 10⁻⁵."""
-    flat = qe.Ball(np.ones(8), 0.4), qe.Ball(np.zeros(8), 0.1)
+    for ensemble, n, m, delta in (("hadamard", 32, 10, 0.5), ("circulant", 16, 5, 0.05)):
+        flat = qe.Ball(np.ones(n), 0.16), qe.Ball(np.zeros(n), 0.04)
+        grid = {"n": n, "sigma": n**0.5 - 0.2, "radii": (0.16, 0.04), "direction": "flat"}
+        truth = by_plain_trials(3 * 10**6, **grid, m=m, delta=delta, ensemble=ensemble)
+        cover(
+            f"{ensemble}, flat, unequal radii", truth, *flat, m, delta, ensemble=ensemble, **BRIEF
+        )
     box = qe.Box(np.full(4, 1.0), np.full(4, 1.2)), qe.Ball(np.zeros(4), 0.2)
-    cases = [
-        ("Hadamard, flat, unequal radii", (*flat, 3, 0.5), "hadamard", 10**5),
-        ("circulant, flat, unequal radii", (*flat, 8, 0.05), "circulant", 10**6),
-        ("Gaussian, a box", (*box, 8, 0.25), "gaussian", 5 * 10**5),
-    ]
-    for name, problem, ensemble, trials in cases:
-        truth = by_plain_trials(*problem, trials, ensemble=ensemble)
-        cover(name, truth, *problem, ensemble=ensemble, **BRIEF)
+    truth = by_plain_trials(10**6, sets=lambda _: box, sigma=1, m=7, delta=0.25)
+    cover("Gaussian, a box", truth, *box, 7, 0.25, **BRIEF)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, cost, gaussian_balls, gaussian_balls_quantised, exact_laws, plain_trials)
+    run_parts(__doc__, cost, narrow, narrow_quantised, flat_ellipsoid, exact_laws, plain_trials)
     if COVERED:
         print(
             f"{len(COVERED)} settings: {np.mean(COVERED):.1%} in all, {min(COVERED):.1%} at least"

@@ -178,3 +178,18 @@ def test_settings_with_no_effect_get_a_warning(call, change):
     with pytest.warns(IgnoredSetting, match=next(iter(change))) as caught:
         CALLS[call](**change)
     assert caught[0].filename == __file__
+
+
+def test_a_thin_slab_is_not_left_to_importance_sampling():
+    """In the plane, P[τ <= δ] is close to 0.952·δ for these balls and two rows."""
+    pair = qe.Ball([0.5, 0], 0.25), qe.Ball([-0.5, 0], 0.25)
+    for seed in range(5):
+        found = qe.failure_probability(*pair, 2, 1e-4, seed=seed, max_solves=5000)
+        assert found.kind != "approximate" and found.low < 9.5e-5 < found.high
+
+
+def test_a_margin_below_the_tolerance_gives_no_lower_bound():
+    """Two rows almost surely keep any disjoint classes of the plane apart."""
+    pair = qe.Ball([2 + 1e-5, 0], 1), qe.Ball([0, 0], 1)
+    found = qe.failure_probability(*pair, 2, 0, ensemble="circulant", trials=200)
+    assert found.low == 0 < found.estimate and "no lower bound" in found.message

@@ -25,6 +25,7 @@ from .oracle import Estimate, Fallback, Oracle, OutOfBudget, Verdicts
 
 MAX_SOLVES = 2_000_000
 _FLOOR = 1e-14
+_LEAST_GAP = 0.01  # as a share of the centres' distance
 _COMMON = 1e-3  # plain trials measure a larger probability about as cheaply as any other method
 _COMMON_FOR_BALLS = 0.04  # where importance sampling serves
 _SHARED_ROWS = (
@@ -72,6 +73,15 @@ def _certainty(pair: Subject, m: int, delta: float) -> Estimate | None:
     if delta == 0 and generic and (m >= pair.n or pair.are_points):
         return Estimate(0, 0, 0, 0, "exact", ending="almost every such matrix keeps them apart")
     return None
+
+
+def _zero_is_told_apart(pair: Subject) -> bool:
+    """Whether a margin within the tolerance of zero is nearly always zero.
+
+    No bracket proves that τ = 0, so at δ = 0 such a margin counts as a failure. That can only raise
+    an upper bound, but a lower one needs this. It holds for Gaussian balls with a gap between.
+    """
+    return tilting.serves(pair) and pair.classes.sigma > _LEAST_GAP
 
 
 def _unsteered(oracle: Oracle) -> plain.Fair:
@@ -194,6 +204,8 @@ def failure_probability(
         else:
             found = plain.fixed(oracle, _unsteered(oracle), budget, m)
             found = found._replace(ending="all the trials were run")
+    if delta == 0 and found.method != "exact" and not _zero_is_told_apart(pair):
+        found = found._replace(low=0)
     met = bool(found.rel_error <= rel_error)
     return FailureProbability(
         estimate=float(found.value),
@@ -239,6 +251,8 @@ def _message(oracle: Oracle, found: Estimate, met: bool) -> str:
             text += ". Only plain trials serve your own ensemble, whose rows may not nest"
     if found.kind == ESTIMATE and 0 < found.value < found.high / 4:
         text += f". To confirm the estimate would take about {10 / found.value:.0e} plain trials"
+    if oracle.delta == 0 and found.value > 0 and not _zero_is_told_apart(oracle.pair):
+        text += ". A margin within the tolerance of 0 counts as 0, so there is no lower bound"
     if oracle.unresolved:
         text += f". {oracle.unresolved:,} solves were unresolved, and widen the interval"
     return text

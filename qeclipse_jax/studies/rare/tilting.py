@@ -18,6 +18,7 @@ from .oracle import Estimate, Oracle, Verdicts
 _ROUNDS, _SCOUTS, _PILOT = 9, 32, 384
 _MOST_BLUR = 1.3  # the edge's standard deviation, in log weight
 _LEAST_SHARE = 0.1  # of P[τ <= δ], for a true eclipse
+_LEAST_RIDGE = 0.1  # where the ellipsoid is flat
 _CUBE = 0.8  # of √m: the 1-norm of a typical unit normal to the event
 NAME = "importance sampling"
 
@@ -26,14 +27,17 @@ def serves(pair: Subject) -> bool:
     return pair.sampler == "reduced" and pair.sensor.bits is None
 
 
-def tilt(oracle: Oracle, strength: float) -> Tilt:
-    """The ridge is the cube's share of the event's width."""
+def _ridge(oracle: Oracle) -> float:
+    """The cube's share of the event's width."""
     pair = oracle.pair
     radius = float(np.sum(pair.classes.radii))
     cube = _CUBE * math.sqrt(oracle.m) * oracle.delta / pair.unit
     ellipsoid = radius * math.sqrt((pair.n - 1) * max(1 - radius**2, 0))
-    ridge = max(cube / (cube + ellipsoid), 1e-12) if ellipsoid else 1
-    return Tilt(*np.array([strength, ridge], oracle.run.dtype))
+    return max(cube / (cube + ellipsoid), 1e-12) if ellipsoid else 1
+
+
+def tilt(oracle: Oracle, strength: float) -> Tilt:
+    return Tilt(*np.array([strength, _ridge(oracle)], oracle.run.dtype))
 
 
 def _calibrated(oracle: Oracle) -> Tilt:
@@ -60,6 +64,10 @@ def _weights(found: Verdicts, which: np.ndarray) -> np.ndarray:
 
 def estimates(oracle: Oracle) -> Iterator[Estimate]:
     """None, if the tilt does not suit the event."""
+    # From n rows on the ellipsoid is flat, and under a small cube the event is a thin slab. A tilt
+    # that is strong enough for its thickness misses most of its width, and the pilot cannot tell.
+    if oracle.m >= oracle.pair.n and _ridge(oracle) < _LEAST_RIDGE:
+        return
     steer = _calibrated(oracle)
     found = oracle.ask(_PILOT // oracle.haste, steer)
     failed, narrow = (_weights(found, which) for which in (found.failed, found.narrow))
