@@ -21,8 +21,8 @@ from jax import lax
 from jax.extend.core import jaxprs_in_params
 
 import qeclipse_jax as qe
-from qeclipse_jax.trials.runner import chunk_of, run_chunk
-from qeclipse_jax.trials.settings import Settings
+from qeclipse_jax.experiments.trials.runner import chunk_of, run_chunk
+from qeclipse_jax.experiments.trials.settings import Settings
 
 BYTES_PER_SECOND = 3.0e12  # 90% of the card's peak; no hit in a cache is credited
 OPERATIONS_PER_SECOND = 3.0e13  # about half its peak in float32, and its peak in plain float64

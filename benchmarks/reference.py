@@ -13,7 +13,7 @@ from versions import command_seconds
 
 import qeclipse_jax as qe
 from qeclipse_jax._core.arrays import dot
-from qeclipse_jax.trials.settings import Settings
+from qeclipse_jax.experiments.trials.settings import Settings
 
 TRIALS = 128
 LONG = 10_000  # trials of the sweep that keeps only counts

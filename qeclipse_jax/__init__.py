@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING, Any
 from . import ensembles
 from ._released import keep_old_paths
 from ._version import __version__
-from .eclipses.front import eclipse
+from .eclipses.eclipse import eclipse
 from .eclipses.verdict import Reason
 from .embedding import Embedding, draw_embedding
+from .experiments.trials.grid import margin_grid
 from .margins.clearance import clearance
-from .margins.front import margin
+from .margins.margin import margin
 from .sets import Ball, Box, ConvexSet, Ellipsoid, Hull, LowRankBall, SparseBall
-from .trials.grid import margin_grid
 
 if TYPE_CHECKING:
     from . import plots, theory
     from .classify.certify import certify
+    from .experiments.rare.probability import failure_probability
+    from .experiments.replay import replay
+    from .experiments.sizing.bits import min_bits
+    from .experiments.sizing.measurements import max_resolution, min_measurements
+    from .experiments.sweep import sweep
     from .loading import load
-    from .studies.bits import min_bits
-    from .studies.rare.front import failure_probability
-    from .studies.replay import replay
-    from .studies.sizing import max_resolution, min_measurements
-    from .studies.sweep import sweep
 
 __all__ = [
     "Ball",
@@ -57,13 +57,13 @@ __all__ = [
 _PACKAGES = ("plots", "theory")
 _HOMES = {
     "certify": ".classify.certify",
-    "failure_probability": ".studies.rare.front",
+    "failure_probability": ".experiments.rare.probability",
     "load": ".loading",
-    "max_resolution": ".studies.sizing",
-    "min_bits": ".studies.bits",
-    "min_measurements": ".studies.sizing",
-    "replay": ".studies.replay",
-    "sweep": ".studies.sweep",
+    "max_resolution": ".experiments.sizing.measurements",
+    "min_bits": ".experiments.sizing.bits",
+    "min_measurements": ".experiments.sizing.measurements",
+    "replay": ".experiments.replay",
+    "sweep": ".experiments.sweep",
 }
 
 

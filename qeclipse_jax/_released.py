@@ -7,17 +7,21 @@ from types import ModuleType
 from typing import Any
 
 _MOVED = {
+    # Release 0.1.
     "data": "classify",
     "data.certificate": "classify.certificate",
-    "experiments": "studies",
-    "experiments.sizing": "studies.sizing",
     "geometry": "sets",
     "geometry.embedding": "embedding",
     "geometry.sets": "sets",
     **{f"geometry.sets.{kind}": "sets" for kind in ("ball", "box", "ellipsoid", "hull", "sparse")},
-    "solvers": "margins",
     "solvers.result": "margins.result",
     "solvers.verdict": "eclipses.verdict",
+    # Release 0.2.
+    "studies": "experiments",
+    "studies.bits": "experiments.sizing.bits",
+    "studies.rare": "experiments.rare",
+    "studies.rare.front": "experiments.rare.probability",
+    "studies.sizing": "experiments.sizing",
 }
 
 

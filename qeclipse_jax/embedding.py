@@ -21,13 +21,13 @@ from ._core.arrays import (
 )
 from ._core.checks import check_count, check_flag, check_positive, check_rank
 from ._core.memory import check_fits
-from ._core.sharding import axes_of, left_to_xla
 from ._core.subclasses import first_override
-from ._core.wide import as_given, wide, widened
 from ._jax.programs import SMALL_PROGRAMS, eager_device
+from ._jax.sharding import axes_of, left_to_xla
+from ._jax.wide import as_given, wide, widened
 from .ensembles import ENSEMBLES, Ensemble, Hadamard, Law, named
 from .matrices import Dense, HadamardMatrix, Matrix, dense
-from .quantisers import Quantiser, checked_bits
+from .quantisers.converter import Converter, checked_bits
 from .random import draws
 
 _MOST_SHARED = 2**16  # entries of a Φ that is drawn with more rows, and cut on the host
@@ -75,8 +75,8 @@ class Embedding:
             )
 
     @property
-    def _quantiser(self) -> Quantiser:
-        return Quantiser.of(self.dither, self.delta, self.bits)
+    def _quantiser(self) -> Converter:
+        return Converter.of(self.dither, self.delta, self.bits)
 
     def codes(self, x: Numbers) -> Array:
         """The integer cell indices (..., m) of the points `x` (..., n).
@@ -195,7 +195,7 @@ def _known(codes: Array, dtype: np.dtype) -> Array:
     return jnp.where(sentinel, math.nan, codes.astype(dtype))
 
 
-def _cells(dtype: np.dtype, phi: Matrix, quantiser: Quantiser, x: Any) -> Array:
+def _cells(dtype: np.dtype, phi: Matrix, quantiser: Converter, x: Any) -> Array:
     """Computed in float64, and the same for a point whatever else is in its batch.
 
     A fast product sums in an order that depends on its shape. That can matter only on a row with an

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ._core.files import is_stream
-from ._core.pipes import DASH, rereadable
 from .classify.certificate import read_certificate
-from .store.certificate import FILE_NAME, is_archive
-from .store.folder import read_result
+from .experiments.storage.folder import read_result
+from .io.certificate import FILE_NAME, is_archive
+from .io.files import is_stream
+from .io.pipes import DASH, rereadable
 
 
 def load(path: str | os.PathLike[str]) -> Any:

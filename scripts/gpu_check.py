@@ -17,9 +17,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))  # so that a bare checkout wi
 
 import qeclipse_jax as qe
 from qeclipse_jax._core.arrays import padded_rows
-from qeclipse_jax.studies.throughput import measure
-from qeclipse_jax.trials.devices import local_devices
-from qeclipse_jax.trials.settings import Settings
+from qeclipse_jax.experiments.throughput import measure
+from qeclipse_jax.experiments.trials.devices import local_devices
+from qeclipse_jax.experiments.trials.settings import Settings
 
 BUDGET_SECONDS = 420  # no new batch size is started after this
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from saving import save_figures
 
 import qeclipse_jax as qe
-from qeclipse_jax.studies import fits
+from qeclipse_jax.theory import fits
 
 
 @cache

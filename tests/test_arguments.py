@@ -15,8 +15,8 @@ import qeclipse_jax as qe
 from qeclipse_jax._core import memory
 from qeclipse_jax._core.checks import IgnoredSetting
 from qeclipse_jax.cli.main import run
+from qeclipse_jax.experiments.trials.settings import Settings
 from qeclipse_jax.plots import report
-from qeclipse_jax.trials.settings import Settings
 
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)

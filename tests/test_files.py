@@ -8,8 +8,8 @@ import matplotlib
 import pytest
 from filelock import FileLock
 
-from qeclipse_jax._core.files import atomically, discard, write_atomically
 from qeclipse_jax.cli.main import run
+from qeclipse_jax.io.files import atomically, discard, write_atomically
 from qeclipse_jax.plots import canvas
 
 

@@ -10,8 +10,8 @@ import pytest
 from exact import holds, rational
 
 import qeclipse_jax as qe
-from qeclipse_jax.studies.subject import Sensor, Subject
-from qeclipse_jax.trials.families import Family
+from qeclipse_jax.experiments.subject import Sensor, Subject
+from qeclipse_jax.experiments.trials.families import Family
 
 OPTIMISED = True
 GRID = {"m": 2, "sigma": 4, "trials": 3}

@@ -12,8 +12,8 @@ from interface import interface
 from stored.cases import CERTIFICATES, LABELS, POINTS, SWEEPS, UNFINISHED
 
 import qeclipse_jax as qe
-from qeclipse_jax.store.bench import write_report
-from qeclipse_jax.store.signatures import read_signatures
+from qeclipse_jax.io.bench import write_report
+from qeclipse_jax.io.signatures import read_signatures
 
 STORED = Path(__file__).parent / "stored"
 

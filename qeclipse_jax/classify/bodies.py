@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..quantisers import Quantiser
+from ..quantisers.converter import Converter
 
 MODELS = ("hull", "ball", "ellipsoid")
 _EPS = np.finfo(float).eps
@@ -85,7 +85,7 @@ def extent(bodies: Sequence[Body], phi: np.ndarray) -> np.ndarray:
     return np.stack([np.min(lows, axis=0), np.max(highs, axis=0)])
 
 
-def code_range(bodies: Sequence[Body], phi: np.ndarray, quantiser: Quantiser) -> np.ndarray:
+def code_range(bodies: Sequence[Body], phi: np.ndarray, quantiser: Converter) -> np.ndarray:
     """(2, m): each row's first and last cell."""
     return np.clip(quantiser.codes(extent(bodies, phi)), -(2**62), 2**62).astype(np.int64)
 

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..quantisers import Quantiser
-from ..store.certificate import read_fields, write_certificate
+from ..io.certificate import read_fields, write_certificate
+from ..quantisers.converter import Converter
 from . import packing
 from .inputs import checked_labels, checked_points, column_names
 from .verify import holds
@@ -142,10 +142,10 @@ class Certificate:
             raise ValueError(f"x has {points.shape[1]} features, not {len(self.offset)}")
         return points
 
-    def _quantiser(self) -> Quantiser:
+    def _quantiser(self) -> Converter:
         if self.delta is None:
             raise ValueError("no pair is separated, so there is no delta to encode with")
-        return Quantiser(self.dither, self.delta)
+        return Converter(self.dither, self.delta)
 
     def _placed(self, points: np.ndarray) -> np.ndarray:
         """In the coordinates on which `phi` acts."""

@@ -18,7 +18,7 @@ from .._core.checks import (
     warn_ignored,
 )
 from ..ensembles import Gaussian, Law, named
-from ..quantisers import checked_bits
+from ..quantisers.converter import checked_bits
 from . import inputs
 from .bodies import MODELS, stacked_axes
 from .certificate import Certificate, Holdout

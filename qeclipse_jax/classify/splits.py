@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from .._core import arrays
-from ..margins.front import margin
+from ..margins.margin import margin
 from ..sets import Ellipsoid, Hull
 from .bodies import Body
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..embedding import draw_embedding
 from ..ensembles import Ensemble
-from ..quantisers import Quantiser
+from ..quantisers.converter import Converter
 from ..random import draws
 from .bodies import Body, code_range, rounding
 from .learn import Lesson, learned
@@ -130,4 +130,4 @@ class Survey:
         return least * (1 - SLACK) if least < math.inf else 0.0
 
     def code_range(self, m: int, delta: float) -> np.ndarray:
-        return code_range(self.bodies, self.phi(m), Quantiser(delta * self.unit_dither(m), delta))
+        return code_range(self.bodies, self.phi(m), Converter(delta * self.unit_dither(m), delta))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..quantisers import Quantiser
+from ..quantisers.converter import Converter
 from .bodies import MODELS, Body, code_range, rounding, total_bits
 from .inputs import fingerprint
 from .rule import Rule
@@ -69,7 +69,7 @@ def _range_holds(cert: Any, bodies: list[Body], exactly: bool) -> bool:
     if cert.budget is not None:
         rule = Rule.within(cert)
         return cert.bits <= cert.budget and all(rule.wins(*own).all() for own in enumerate(bodies))
-    found = code_range(bodies, cert.phi, Quantiser(cert.dither, cert.delta))
+    found = code_range(bodies, cert.phi, Converter(cert.dither, cert.delta))
     fits = (first <= found[0]).all() and (found[1] <= last).all()
     return bool(fits and (not exactly or np.array_equal(found, cert.code_range)))
 

@@ -14,14 +14,14 @@ import numpy as np
 import typer
 
 from .._core.checks import warn_ignored
-from .._core.files import atomically, errors_naming, is_stream
-from .._core.pipes import DASH, STANDARD_INPUT, Source, rereadable
+from ..io.files import atomically, errors_naming, is_stream
+from ..io.pipes import DASH, STANDARD_INPUT, Source, rereadable
 from . import options as flags
 from .stopping import unwinding_on_sigterm
 
 if TYPE_CHECKING:
     from ..classify.certificate import Certificate
-    from ..classify.dialect import Dialect
+    from ..io.tables.dialect import Dialect
 
 Saved = Annotated[Path, typer.Argument(help="A certificate, or the folder that holds it.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace that file.")]
@@ -52,7 +52,7 @@ def encode(
     drop_empty: flags.DropEmpty = False,
 ) -> None:
     """Write each point's packed signature. Columns are matched by name."""
-    from ..store.signatures import write_signatures
+    from ..io.signatures import write_signatures
 
     out = _checked_out(context, out, "signatures", "points.sig")
     dialect = flags.dialect_of(context)
@@ -91,7 +91,7 @@ def classify(
 
     `unanimous` says whether that class won all of its tests, each of them certified.
     """
-    from ..store.signatures import holds_signatures
+    from ..io.signatures import holds_signatures
 
     out = _checked_out(context, out, "labels", "labels.csv")
     dialect = flags.dialect_of(context)
@@ -120,7 +120,7 @@ def classify(
 
 def _checked_out(context: typer.Context, out: Path | None, what: str, example: str) -> Path | None:
     """The file to write, or None for standard output."""
-    from ..classify.reading import NUMPY_SUFFIXES
+    from ..io.tables.reading import NUMPY_SUFFIXES
 
     if out is None or out == DASH:
         flags.warn_nothing_saved(context, "overwrite")
@@ -132,7 +132,7 @@ def _checked_out(context: typer.Context, out: Path | None, what: str, example: s
 
 def _opened(path: Path, data: Path) -> "Certificate":
     from ..classify.certificate import read_certificate
-    from ..store.certificate import FILE_NAME
+    from ..io.certificate import FILE_NAME
 
     if _on_disk(path) == _on_disk(data) == STANDARD_INPUT:
         raise ValueError("the certificate and the data cannot both come from standard input")
@@ -148,7 +148,7 @@ def _opened(path: Path, data: Path) -> "Certificate":
 
 def _on_disk(path: Path) -> Path:
     """The file that an argument stands for."""
-    from ..store.certificate import FILE_NAME
+    from ..io.certificate import FILE_NAME
 
     if path == DASH:
         return STANDARD_INPUT
@@ -191,7 +191,7 @@ def _pieces(cert: "Certificate", rows: np.ndarray, values: np.ndarray) -> Chunks
 def _from_points(
     cert: "Certificate", path: Source, ignore: list[str], dialect: "Dialect"
 ) -> Chunks:
-    from ..classify.reading import stream_points
+    from ..io.tables.reading import stream_points
 
     notes: list[str] = []
     try:
@@ -205,8 +205,8 @@ def _from_points(
 def _from_signatures(
     cert: "Certificate", path: Source, ignore: list[str], dialect: "Dialect", said_packed: bool
 ) -> Chunks:
-    from ..classify.reading import is_numpy, slices, warn_not_a_table
-    from ..store.signatures import holds_signatures, holds_table, read_signatures
+    from ..io.signatures import holds_signatures, holds_table, read_signatures
+    from ..io.tables.reading import is_numpy, slices, warn_not_a_table
 
     chunks: Iterator[np.ndarray]
     if is_numpy(path):

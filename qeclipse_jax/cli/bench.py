@@ -40,10 +40,10 @@ def bench(
 ) -> None:
     """Measure this machine's margins a second, by m, batch size, method and dtype."""
     prepare_jax(cache=False)  # so that the compile times are real
+    from ..experiments.throughput import throughput
+    from ..experiments.trials.devices import local_devices
+    from ..io.bench import write_report
     from ..plots import canvas, speed
-    from ..store.bench import write_report
-    from ..studies.throughput import throughput
-    from ..trials.devices import local_devices
 
     batch = batch or ("1,32" if local_devices(device)[0].platform == "cpu" else "64,4096")
     rows = [check_count("m", value) for value in numbers("--m", m, whole=True)]

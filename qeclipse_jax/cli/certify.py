@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 import typer
 
-from .._core.pipes import DASH
+from ..io.pipes import DASH
 from . import options as flags
 from .options import Ensemble, Format, Json, Seed, dialect_of, law
 from .runtime import prepare_jax
@@ -76,9 +76,9 @@ def certify(
     prepare_jax()
     from ..classify.certify import certify as run
     from ..classify.inputs import LabelWarning, label_warnings
-    from ..classify.reading import read_data
     from ..ensembles import named
-    from ..store.certificate import FILE_NAME
+    from ..io.certificate import FILE_NAME
+    from ..io.tables.reading import read_data
 
     if out == DASH:
         raise ValueError("--out names a folder, so it cannot be -; --json prints the result")

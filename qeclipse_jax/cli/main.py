@@ -13,8 +13,8 @@ import typer
 from .._core.checks import IgnoredSetting
 from .._jax.programs import one_job_only
 from .._version import __version__
-from ..studies.rounds import HostLost
-from ..trials.devices import DeviceWarning
+from ..experiments.distributed.rounds import HostLost
+from ..experiments.trials.devices import DeviceWarning
 from . import supervisor
 from .apply import classify, encode
 from .bench import bench

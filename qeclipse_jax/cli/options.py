@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from .._core.checks import warn_ignored
-from ..trials.devices import DEVICES, check_device
-from ..trials.settings import DECLARED
+from ..experiments.trials.devices import DEVICES, check_device
+from ..experiments.trials.settings import DECLARED
 
 _MOST_VALUES = 10**6
 LISTS = (
@@ -45,7 +45,7 @@ DropEmpty = Annotated[bool, typer.Option("--drop-empty", help="Drop rows with an
 
 def dialect_of(context: typer.Context) -> Any:
     """From a command's flags for tables."""
-    from ..classify.dialect import Dialect
+    from ..io.tables.dialect import Dialect
 
     given = context.params
     return Dialect(

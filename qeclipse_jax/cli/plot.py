@@ -28,9 +28,9 @@ def plot(
     ] = False,
 ) -> None:
     """Draw the figures of a saved sweep again, or compare several sweeps in one figure."""
+    from ..experiments.storage.folder import read_result
     from ..plots import canvas, compare
     from ..plots.report import write_figures
-    from ..store.folder import read_result
 
     ds = read_result(path)
     if others:

@@ -11,8 +11,8 @@ import typer
 
 from .._core.checks import check_count, check_positive, check_radii, warn_ignored
 from ..ensembles import Gaussian, named
-from ..quantisers import checked_bits
-from ..trials.balls import checked_direction
+from ..experiments.trials.balls import checked_direction
+from ..quantisers.converter import checked_bits
 from .options import (
     Bits,
     Device,
@@ -33,8 +33,8 @@ from .runtime import prepare_jax
 from .tables import print_table
 
 if TYPE_CHECKING:
-    from ..studies import bits as search
-    from ..studies.subject import Sensor
+    from ..experiments.sizing import bits as search
+    from ..experiments.subject import Sensor
 
 
 def size(
@@ -72,10 +72,10 @@ def size(
     pair = tuple(numbers("--radii", radii))
     check_radii(pair)
     prepare_jax()
-    from ..studies.confidence import APPROXIMATE, ESTIMATE, Goal, Test, TooRare
-    from ..studies.sizing import measurements_for
-    from ..studies.subject import Run, Sensor, Subject
-    from ..trials.settings import MAX_REDUCED_N
+    from ..experiments.confidence import APPROXIMATE, ESTIMATE, Goal, Test, TooRare
+    from ..experiments.sizing.measurements import measurements_for
+    from ..experiments.subject import Run, Sensor, Subject
+    from ..experiments.trials.settings import MAX_REDUCED_N
 
     check_positive("sigma", sigma)
     balls = {"n": check_count("n", n, most=MAX_REDUCED_N), "sigma": sigma, "radii": pair}
@@ -97,7 +97,7 @@ def size(
     asked = {**balls, "eta": eta, "ensemble": ensemble, "direction": along, "dither": dither}
     heading = f"n = {n:,}, sigma = {sigma:g}, radii = {radii}, eta = {eta:g}, {ensemble} rows"
     if min_bits:
-        from ..studies.bits import bits_for
+        from ..experiments.sizing.bits import bits_for
 
         out.mkdir(parents=True, exist_ok=True)
         found = bits_for(subject, max_m, Test.of(eta, confidence, trials), run)

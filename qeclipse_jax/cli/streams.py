@@ -5,7 +5,7 @@ import os
 import sys
 from contextlib import suppress
 
-from .._core.files import errors_naming
+from ..io.files import errors_naming
 
 
 def say(*words: str) -> None:

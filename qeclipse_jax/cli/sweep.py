@@ -10,7 +10,7 @@ import numpy as np
 import typer
 
 from .._core.checks import warn_ignored
-from ..trials.settings import DECLARED
+from ..experiments.trials.settings import DECLARED
 from . import supervisor
 from .cluster import join, membership
 from .options import (
@@ -86,7 +86,7 @@ def sweep(
         supervisor.attach()
         join(member)
     settings |= {"ensemble": law(settings["ensemble"]), "direction": line(settings["direction"])}
-    from ..studies.sweep import sweep as run
+    from ..experiments.sweep import sweep as run
 
     began = time.perf_counter()
     with unwinding_on_sigterm():

@@ -7,8 +7,8 @@ from jax import Array
 from .._core.arrays import dot
 from .._jax.kernels import every, sums, total
 from .._jax.loops import when
-from ..margins.certify import length, rounding
-from ..margins.scene import Scene
+from ..margins.proof import length, rounding
+from ..margins.scaling import ScaledInputs
 from .bound import Coupling
 from .lattice import Lattice
 from .tree import search
@@ -44,22 +44,22 @@ def decide(
 
 
 def settle(
-    scene: Scene, lattice: Lattice, apart: Array, effort: Array, searching: bool
+    inputs: ScaledInputs, lattice: Lattice, apart: Array, effort: Array, searching: bool
 ) -> tuple[Array, Array]:
-    """The reason and two points of the scene. Before the search, the centres are the witness."""
-    centers = jnp.stack([lift.center for lift in scene.lifts])
-    radii = jnp.stack([lift.axes[0] for lift in scene.lifts])
+    """The reason and two points of the inputs. Before the search, the centres are the witness."""
+    centers = jnp.stack([lift.center for lift in inputs.lifts])
+    radii = jnp.stack([lift.axes[0] for lift in inputs.lifts])
     settled = lattice.screen(apart, lattice.share_a_cell())
     if not searching:
         return settled, centers
-    norms = jnp.sqrt(*sums(scene.phi**2))
+    norms = jnp.sqrt(*sums(inputs.phi**2))
     budget = step_budget(effort, total(jnp.sign(norms)))  # rows of zeros may be padding
     budget = jnp.where(settled == Reason.UNDECIDED.value, budget, 0)
 
     def look(needed: Array) -> tuple[Array, Array]:
-        coupling = Coupling.of(scene.phi, norms)
-        remoteness = length(scene.origin[None] + centers) / radii
+        coupling = Coupling.of(inputs.phi, norms)
+        remoteness = length(inputs.origin[None] + centers) / radii
         reason, unit = decide(lattice, coupling, remoteness, budget * needed, effort.dtype)
         return reason, centers + radii[:, None] * unit
 
-    return when(budget > 0, look, (settled, centers), (scene, lattice, budget))
+    return when(budget > 0, look, (settled, centers), (inputs, lattice, budget))

@@ -18,8 +18,8 @@ from jax import Array, lax
 
 from .._core.arrays import dot
 from .._jax.kernels import every, largest, total
-from ..margins.certify import rounding
-from ..margins.solvers.rows import Rows
+from ..margins.proof import rounding
+from ..solvers.rows import Rows
 from .lattice import Lattice
 
 

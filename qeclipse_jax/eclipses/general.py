@@ -15,12 +15,12 @@ from jax import Array, lax
 from .._core.arrays import binary_scale, dot, peak
 from .._jax.loops import varying
 from .._jax.programs import signature
-from ..margins.certify import View, certify, evidence_for, length, set_error
-from ..margins.scene import Scene
-from ..margins.solvers import Solver
-from ..quantisers import Quantiser
+from ..margins.proof import CenterImage, certify, evidence_for, length, set_error
+from ..margins.scaling import ScaledInputs
+from ..quantisers.converter import Converter
 from ..sets.base import Lift
 from ..sets.domain import Domain
+from ..solvers import Solver
 from .lattice import Lattice
 from .verdict import Reason, first_reason
 
@@ -28,11 +28,11 @@ _MOST_PADDED = 256  # axes
 _CELLS = 8  # tried for a witness, at an effort of 1
 
 
-def image_size(scene: Scene) -> Array:
+def image_size(inputs: ScaledInputs) -> Array:
     """A length of about the size of the classes' images and of their distance."""
-    first, second = scene.lifts
+    first, second = inputs.lifts
     sizes = first.center - second.center, first.axes, second.axes
-    size = binary_scale(jnp.stack(list(map(peak, sizes)))) * binary_scale(length(scene.phi))
+    size = binary_scale(jnp.stack(list(map(peak, sizes)))) * binary_scale(length(inputs.phi))
     return jnp.maximum(size, 2.0**-200)
 
 
@@ -54,26 +54,26 @@ def _stacked(lifts: list[Lift]) -> tuple[Array, Array, Domain] | None:
 
 
 def seen(
-    scene: Scene, quantiser: Quantiser, dtype: np.dtype, points: Array | None = None
+    inputs: ScaledInputs, quantiser: Converter, dtype: np.dtype, points: Array | None = None
 ) -> Lattice:
     """The two classes on the lattice, or else one point of each."""
-    phi, size = scene.phi, jnp.abs(scene.phi)
+    phi, size = inputs.phi, jnp.abs(inputs.phi)
 
     def line(lift: Lift, point: Array | None) -> Array:
         # Adding the origin back rounds in proportion to the two parts, whatever their sum.
-        view = View.of(phi, jnp.abs(scene.origin) + jnp.abs(lift.center), scene.faint)
+        view = CenterImage.of(phi, jnp.abs(inputs.origin) + jnp.abs(lift.center), inputs.faint)
         extent, error = set_error(view, [lift])
         if point is not None:
-            point += scene.origin
+            point += inputs.origin
             return jnp.stack([dot(phi, point), 0 * extent, error, dot(size, jnp.abs(point))])
         up = jax.vmap(lift.reach)(phi)
         down = up if lift.domain.symmetric else jax.vmap(lift.reach)(-phi)
-        middle = dot(phi, scene.origin + lift.center) + (up - down) / 2
+        middle = dot(phi, inputs.origin + lift.center) + (up - down) / 2
         return jnp.stack([middle, jnp.abs(up + down) / 2, error, view.spread + extent])
 
-    both = _stacked(scene.lifts)
+    both = _stacked(inputs.lifts)
     if both is None:
-        lines = jnp.stack(list(map(line, scene.lifts, [None, None] if points is None else points)))
+        lines = jnp.stack(list(map(line, inputs.lifts, [None, None] if points is None else points)))
     else:
         lines = jax.vmap(lambda own, point: line(Lift(*own), point))(both, points)
     image, reach, error, terms = lines.swapaxes(0, 1)
@@ -92,34 +92,34 @@ def _for_both(
 
 
 def settle(
-    scene: Scene,
+    inputs: ScaledInputs,
     lattice: Lattice,
     apart: Array,
     effort: Array,
     solver: Solver,
-    quantiser: Quantiser,
+    quantiser: Converter,
     nearest: list[Array],
     searching: bool,
 ) -> tuple[Array, Array]:
-    """The reason and two points of the scene, given each set's u at the margin."""
-    phi, dtype, eps = scene.phi / quantiser.delta, effort.dtype, jnp.finfo(effort.dtype).eps
-    centers = jnp.stack([lift.center for lift in scene.lifts])
+    """The reason and two points of the inputs, given each set's u at the margin."""
+    phi, dtype, eps = inputs.phi / quantiser.delta, effort.dtype, jnp.finfo(effort.dtype).eps
+    centers = jnp.stack([lift.center for lift in inputs.lifts])
     first, last = lattice.common_cells()
     # Where the centres are on the lattice, whose cells are numbered from the second middle's.
-    reaches = [jax.vmap(lift.reach)(scene.phi) for lift in scene.lifts]
+    reaches = [jax.vmap(lift.reach)(inputs.phi) for lift in inputs.lifts]
     homes = lattice.position + lattice.reach - jnp.stack(reaches) / quantiser.delta
 
     def witness(us: list[Array]) -> tuple[Array, Array]:
         """Each point is drawn in by more than rounding can push it out."""
-        moves = jnp.stack(list(map(Lift.move, scene.lifts, us)))
-        room = jnp.fmax(1 - eps * (16 + length(scene.origin[None] + centers) / length(moves)), 0)
+        moves = jnp.stack(list(map(Lift.move, inputs.lifts, us)))
+        room = jnp.fmax(1 - eps * (16 + length(inputs.origin[None] + centers) / length(moves)), 0)
         points = centers + room[:, None] * moves
-        return seen(scene, quantiser, dtype, points).share_a_cell(), points
+        return seen(inputs, quantiser, dtype, points).share_a_cell(), points
 
     def approach(lift: Lift, offset: Array, half: Array) -> tuple[Array, Array]:
         """Whether the set misses the box that is `offset` from its centre, and its nearest u."""
         unit = binary_scale(phi / half[:, None])
-        view = View.of(phi / (unit * half[:, None]), lift.center, scene.faint)
+        view = CenterImage.of(phi / (unit * half[:, None]), lift.center, inputs.faint)
         view = view._replace(
             image=offset / (unit * half), spread=(jnp.abs(offset) / half + 1) / unit
         )
@@ -138,7 +138,7 @@ def settle(
         low = jnp.minimum(low[None], jnp.where(no_floor, lattice.position - 2 * extent, np.inf))
         high = jnp.maximum(high[None], jnp.where(no_roof, lattice.position + 2 * extent, -np.inf))
         half = (high - low) / 2 + 2 * lattice.guard.sum(axis=0, keepdims=True)
-        found = _for_both(approach, scene.lifts, homes - (low + high) / 2, half)
+        found = _for_both(approach, inputs.lifts, homes - (low + high) / 2, half)
         collided, proposed = witness([u for _, u in found])
         beyond = (turn == 0) & (found[0][0] | found[1][0])
         reason = first_reason((beyond, Reason.BOUND), (collided, Reason.WITNESS))
@@ -152,4 +152,4 @@ def settle(
     if not searching:
         return settled, points
     start = settled, points, jnp.int32(0)
-    return lax.while_loop(running, attempt, varying(start, (scene, lattice, effort)))[:2]
+    return lax.while_loop(running, attempt, varying(start, (inputs, lattice, effort)))[:2]

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from .._jax.kernels import every, some
-from ..margins.certify import EPS
-from ..quantisers import Quantiser
+from ..margins.proof import EPS
+from ..quantisers.converter import Converter
 from .verdict import Reason, first_reason
 
 
@@ -29,7 +29,7 @@ class Lattice(NamedTuple):
         reach: Array,
         error: Array,
         size: Array,
-        quantiser: Quantiser,
+        quantiser: Converter,
         dtype: np.dtype,
     ) -> "Lattice":
         """`error` bounds the rounding of an image, and `size` the sum of the sizes of its terms.

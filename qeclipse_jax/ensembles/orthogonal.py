@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.arrays import dot
-from .._core.wide import wide
+from .._jax.wide import wide
 from ..random import draws
 from .base import Ensemble
 

@@ -14,14 +14,14 @@ import jax
 import numpy as np
 
 from .._core.arrays import doubles, is_sequence, shape_of
-from .._core.wide import as_given
 from .._jax.programs import DRAFTS, SOLVER_PROGRAMS, Effort, eager_device, signature
+from .._jax.wide import as_given
 from ..sets import Ball, Box, Ellipsoid, Hull, SparseBall
 from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import lifted
 from ..sets.hull import PaddedHull
-from .certify import rounding
-from .solvers import Solver
+from ..solvers import Solver
+from .proof import rounding
 
 Result = TypeVar("Result")
 

@@ -16,18 +16,18 @@ from jax import Array, lax
 
 from .._core.arrays import Numbers, dot, float_dtype
 from .._core.checks import check_positive, check_rank
-from .._core.wide import as_given, rounded, rounded_down, rounded_up, shifted, widened
+from .._jax.derivative import with_derivative
 from .._jax.kernels import every, some, total
 from .._jax.loops import varying
+from .._jax.wide import as_given, rounded, rounded_down, rounded_up, shifted, widened
 from ..matrices import dense
 from ..sets.base import ConvexSet, Lift, LiftedSet, Summands
+from ..solvers import Solver
 from .calls import calling
-from .certify import Evidence, View, evidence_for, rounding, set_error, set_evidence
-from .derivative import with_derivative
-from .front import check_sets, solver_for
+from .margin import check_sets, solver_for
+from .proof import CenterImage, Evidence, evidence_for, rounding, set_error, set_evidence
 from .result import Limits, voided
-from .scene import Scene
-from .solvers import Solver
+from .scaling import ScaledInputs
 
 _ROUNDS = 24  # margins, at most
 _FARTHEST = 2.0**30  # the largest t at which one is solved
@@ -57,7 +57,7 @@ class _State(NamedTuple):
     rounds: Array
 
 
-def _inradius(view: View, lifts: list[Lift], error: Array) -> Array:
+def _inradius(view: CenterImage, lifts: list[Lift], error: Array) -> Array:
     """A ρ >= 0 such that the image of the set, less c, holds every y with |y|₁ <= ρ.
 
     It shows a point of the set for each row and sign, whose image lies mostly along that row.
@@ -93,12 +93,12 @@ def _clearance(
 
     `tall` says that Φ, less any padding, has no fewer rows than columns.
     """
-    scene, dtype, f64 = Scene.of(phi, sets), tol.dtype, np.dtype("float64")
-    (view, lifts), size = scene.difference(), widened(delta)
+    inputs, dtype, f64 = ScaledInputs.of(phi, sets), tol.dtype, np.dtype("float64")
+    (view, lifts), size = inputs.difference(), widened(delta)
     summands = Summands.of(lifts)
     lifts = summands.lifts
-    valid = scene.valid & (size >= 0) & (size < np.inf)
-    b, size, tol = view.image, scene.measured(delta), tol.astype(float)
+    valid = inputs.valid & (size >= 0) & (size < np.inf)
+    b, size, tol = view.image, inputs.measured(delta), tol.astype(float)
     extent, error = set_error(view, lifts)
     error += rounding(view.phi.shape) * size * (view.norms > 0)
     past = jnp.minimum(tol / 4, 1e-6)
@@ -113,7 +113,7 @@ def _clearance(
     seen = view
     if tall:
         matters = (view.phi != 0).any(axis=0) | view.faint
-        seen = View.of(jnp.diag(matters.astype(float)), view.center, view.faint)
+        seen = CenterImage.of(jnp.diag(matters.astype(float)), view.center, view.faint)
     seen_error = set_error(seen, lifts)[1]
     inradius = _inradius(seen, lifts, seen_error)
 
@@ -149,7 +149,7 @@ def _clearance(
     found = lax.while_loop(
         lambda s: valid & (s.rounds < _ROUNDS) & (s.lower > 0) & (s.lower < _FARTHEST),
         step,
-        varying(_State(lower, upper, top, points, jnp.int32(0)), (scene, size, tol)),
+        varying(_State(lower, upper, top, points, jnp.int32(0)), (inputs, size, tol)),
     )
 
     theta, crossed = rounding(view.phi.shape), found.lower > found.upper
@@ -161,11 +161,11 @@ def _clearance(
     last, points = set_evidence(view, lifts, found.dual, found.points, f64)
     moving = (lower > 0) & (found.lower < _FARTHEST)
     t, slope = jnp.where(moving, found.lower, 0), jnp.where(moving, last.support, np.inf)
-    dual = shifted(last.dual / slope, -scene.matrix_exponent - scene.exponent)
-    z = shifted(view.center + t * last.move, scene.exponent)
+    dual = shifted(last.dual / slope, -inputs.matrix_exponent - inputs.exponent)
+    z = shifted(view.center + t * last.move, inputs.exponent)
     places = [
-        (u, scene.placed(lift.center + lift.move(u)))
-        for lift, u in zip(scene.lifts, summands.each(points), strict=True)
+        (u, inputs.placed(lift.center + lift.move(u)))
+        for lift, u in zip(inputs.lifts, summands.each(points), strict=True)
     ]
     return voided(result, valid), jax.tree.map(lambda x: x.astype(dtype), (t, dual, z, places))
 

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import dot
+from ..solvers.balls import multipliers
+from ..solvers.rows import Rows
 from . import products
-from .certify import Normal, Proof, View, ball_evidence, capped, certify, length, unit_dual
+from .proof import CenterImage, Normal, Proof, ball_evidence, capped, certify, length, unit_dual
 from .result import Limits, Wanted
-from .solvers.balls import multipliers
-from .solvers.rows import Rows
 
 MOST_LANES = 64  # cells that are solved together, unless there are more radii
 
@@ -37,7 +37,7 @@ class Cells(NamedTuple):
 
 
 def solve_all(
-    view: View, rows: Rows, m: Array, radii: Array, limits: Limits, pooled: bool
+    view: CenterImage, rows: Rows, m: Array, radii: Array, limits: Limits, pooled: bool
 ) -> Cells:
     """Give every cell a solve and a proof of its own. That suits a batch, and full accuracy."""
     radii = capped(view, radii)
@@ -77,7 +77,7 @@ class _Progress(NamedTuple):
     is_open: Array  # neither solved yet, nor settled by another cell's certificate
 
 
-def solve_open(view: View, m: Array, radii: Array, limits: Limits) -> Cells:
+def solve_open(view: CenterImage, m: Array, radii: Array, limits: Limits) -> Cells:
     """Solve one open cell after another, until all that `limits` wants is told.
 
     One w gives a λ and a z for every radius. That λ also holds under more rows, and that z under

@@ -3,7 +3,7 @@
 from matplotlib.axes import Axes
 from matplotlib.ticker import FormatStrFormatter
 
-from ..studies.bits import Bits
+from ..experiments.sizing.bits import Bits
 from .canvas import axes_or_new
 
 

@@ -13,7 +13,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import ScalarFormatter
 
 from .._core.checks import check_rank
-from .._core.files import write_atomically
+from ..io.files import write_atomically
 
 SIZE = (5.6, 4.3)
 LABELS = {"m": r"$\log_2(m/n)$", "sigma": r"$\log_2 \sigma$", "delta": r"$\log_2 \delta$"}

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from ..store.sweep import settings_of
+from ..experiments.storage.dataset import settings_of
 from .canvas import axes_or_new, chosen, rows_axis, with_axes
 
 # What changes the question, and then what only tells two runs of one question apart.

@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib import colormaps, patheffects
 from matplotlib.axes import Axes
 
-from ..studies.fits import PROBABILITY_LEVELS
+from ..theory.fits import PROBABILITY_LEVELS
 from .canvas import LABELS, SYMBOLS, position
 
 HALO = [patheffects.withStroke(linewidth=2.5, foreground="white")]

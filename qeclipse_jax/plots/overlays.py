@@ -7,8 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from .._core.checks import warn_ignored
-from ..studies import fits
-from ..theory import critical_applies, critical_measurements
+from ..theory import critical_applies, critical_measurements, fits
 
 _RULE: dict = {"color": "#c2185b", "linestyle": "--", "linewidth": 1, "zorder": 2.8}
 _CRITICAL: dict = {"color": "#ff7f0e", "linewidth": 2, "zorder": 2.9}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..studies.rare.front import FailureProbability
+from ..experiments.rare.probability import FailureProbability
 from ..theory import proposition_measurements
 from ..theory.linear import linear_failure
 from .canvas import axes_or_new

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.wide import wide
+from .._jax.wide import wide
 
 # Stored with every sweep. Any change to what a seed draws needs a new number.
 SCHEME = 1

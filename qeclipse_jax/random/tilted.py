@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from .._core.arrays import dot
-from .._core.wide import wide
+from .._jax.wide import wide
 from . import draws
 from .reduced import draw_reduced
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 from .._core.arrays import Leaf, binary_scale, cast, dot, norm
 from .._core.checks import check_rank
 from .._core.subclasses import first_override
-from .._core.wide import widened
+from .._jax.wide import widened
 from .base import ConvexSet, Lift, LiftedSet
 from .domain import Domain
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from qeclipse_jax.classify.dialect import Dialect
-from qeclipse_jax.classify.reading import read_data
+from qeclipse_jax.io.tables.dialect import Dialect
+from qeclipse_jax.io.tables.reading import read_data
 
 CLEAN = "u,v,kind\n1.5,-2,café\n0.25,1000,NA\n7,3e-2,007\n"
 POINTS, LABELS = [[1.5, -2], [0.25, 1000], [7, 0.03]], ["café", "NA", "007"]

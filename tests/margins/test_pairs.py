@@ -22,7 +22,7 @@ from shapes import (
 )
 
 import qeclipse_jax as qe
-from qeclipse_jax._core.batching import LARGE
+from qeclipse_jax._jax.batching import LARGE
 
 OPTIMISED = True
 PAIRS = list(combinations_with_replacement((*KINDS, "cube"), 2))

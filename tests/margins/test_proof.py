@@ -8,8 +8,8 @@ import pytest
 from exact import holds, proved_by, rational, root
 
 import qeclipse_jax as qe
-from qeclipse_jax._core.wide import as_given, normalised, rounded_down, rounded_up
-from qeclipse_jax.margins.certify import Normal, View, ball_evidence, certify
+from qeclipse_jax._jax.wide import as_given, normalised, rounded_down, rounded_up
+from qeclipse_jax.margins.proof import CenterImage, Normal, ball_evidence, certify
 
 OPTIMISED = True
 
@@ -105,7 +105,7 @@ def check_certificates(solve, dtype):
 
 def test_any_proposal_gives_a_true_bracket(x64):
     """Φ = I and Ball([1, 1], 1/2) have τ = 1 − √(1/8)."""
-    view, used = View.of(jax.numpy.eye(2), jax.numpy.ones(2)), np.ones(2, bool)
+    view, used = CenterImage.of(jax.numpy.eye(2), jax.numpy.ones(2)), np.ones(2, bool)
     low, high = (1 - x for x in reversed(root(Fraction(1, 8))))
     values = [0, 1, -1, 1e-300, 1e300, 1e308, np.inf, np.nan]
     for weights in np.array([[x, y] for x in values for y in values]):

@@ -8,7 +8,7 @@ from rehearsal.translation import rehearsed
 
 import qeclipse_jax as qe
 from qeclipse_jax.ensembles import ENSEMBLES
-from qeclipse_jax.trials import runner
+from qeclipse_jax.experiments.trials import runner
 
 OPTIMISED = True
 GRID = {"n": 16, "m": [4, 12], "sigma": [1, 8], "delta": [1, 8], "trials": 32, "seed": 2}

@@ -1,0 +1,1 @@
+"""Sharing a sweep among the shards of a job array, or the hosts of `jax.distributed`."""

@@ -1,0 +1,1 @@
+"""How a sweep is saved: its dataset, its settings, and the parts of an unfinished one."""

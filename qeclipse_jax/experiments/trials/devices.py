@@ -1,0 +1,118 @@
+"""Which devices run the trials, and how many trials each takes at a time."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from ..._core.checks import check_choice, check_count, check_flag
+from ..._jax.programs import core_count
+
+DEVICES = ("auto", "cpu", "gpu")
+_HOST_BYTES = 2**32  # working memory of all CPU workers together
+_CACHE_BYTES = 2**24  # a vectorised chunk that outgrows a CPU's cache takes three times as long
+_CPU_CHUNK = 32
+_WIDE_CHUNK = 8192
+_NO_TPU = "a TPU cannot run the float64 arithmetic that proves a margin"
+
+
+class DeviceWarning(UserWarning):
+    """The trials run on another device than JAX's default."""
+
+
+def check_device(device: str) -> str:
+    if device == "tpu":
+        raise ValueError(f"{_NO_TPU}; choose the CPU (--device cpu) or a GPU")
+    check_choice("device", device, DEVICES)
+    return device
+
+
+def local_devices(device: str) -> list[Any]:
+    check_device(device)
+    if device == "gpu":
+        return _gpus()
+    if device == "cpu":
+        return _cpus()
+    default = jax.local_devices()
+    if default[0].platform != "tpu":
+        return default
+    cpus = _cpus()
+    warnings.warn(f"{_NO_TPU}, so the CPU is used", DeviceWarning, stacklevel=1)
+    return cpus
+
+
+@contextmanager
+def avoiding_tpu() -> Iterator[None]:
+    """Keep a study's preparations, which run on JAX's default device, off a TPU. Also decorates."""
+    if jax.local_devices()[0].platform != "tpu":
+        yield
+        return
+    with jax.default_device(_cpus()[0]):
+        yield
+
+
+def _gpus() -> list[Any]:
+    try:
+        return jax.local_devices(backend="gpu")
+    except RuntimeError:
+        raise ValueError(
+            "there is no GPU that JAX can use; on a machine with one, install the cuda12 or "
+            "cuda13 extra, or else choose the CPU (--device cpu)"
+        ) from None
+
+
+def _cpus() -> list[Any]:
+    try:
+        return jax.local_devices(backend="cpu")
+    except RuntimeError:
+        reason = f"{_NO_TPU}, and " if jax.local_devices()[0].platform == "tpu" else ""
+        raise ValueError(
+            f"{reason}JAX was started without the CPU; add cpu to JAX_PLATFORMS, or unset it"
+        ) from None
+
+
+@dataclass(frozen=True)
+class Placement:
+    devices: list[Any]
+    workers: int  # host threads, each of which has one chunk in flight
+    chunk: int  # trials that the compiled program has room for
+    vectorize: bool  # whether a chunk's trials run together, or one by one
+
+    def describe(self) -> str:
+        first = self.devices[0]
+        if first.platform == "cpu":
+            return f"cpu ({self.workers} threads)"
+        return f"{len(self.devices)} x {first.device_kind}"
+
+
+def place(
+    *,
+    device: str,
+    trials: int,
+    trial_bytes: int,
+    chunk: int | None = None,
+    vectorize: bool | None = None,
+) -> Placement:
+    """Plan for trials that each need `trial_bytes` of working memory."""
+    devices = local_devices(device)
+    on_cpu = devices[0].platform == "cpu"
+    vectorize = not on_cpu if vectorize is None else check_flag("vectorize", vectorize)
+    # Two threads on an accelerator let one fetch its results while the other's chunk runs.
+    workers = max(core_count(), len(devices)) if on_cpu else 2 * len(devices)
+    stats = devices[0].memory_stats() or {}
+    budget = stats["bytes_limit"] // 2 * len(devices) if "bytes_limit" in stats else _HOST_BYTES
+    fit = max(1, budget // trial_bytes)
+    workers = min(workers, max(fit, 1 if on_cpu else len(devices)))
+    most = max(1, fit // workers) if vectorize else 2**16
+    if chunk is not None:
+        chunk = min(check_count("chunk", chunk), most)
+    elif vectorize:
+        share = -(-trials // len(devices))
+        widest = max(1, _CACHE_BYTES // trial_bytes) if on_cpu else _WIDE_CHUNK
+        chunk = min(most, 1 << widest.bit_length() - 1, 1 << (share - 1).bit_length())
+    else:
+        chunk = _CPU_CHUNK
+    return Placement(devices, workers, chunk, vectorize)

@@ -1,0 +1,1 @@
+"""Files and pipes: the stored formats, each with its version, and users' tables."""

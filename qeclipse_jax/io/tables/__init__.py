@@ -1,0 +1,1 @@
+"""Reading points and labels from the tables that users save."""

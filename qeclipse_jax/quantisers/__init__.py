@@ -1,0 +1,1 @@
+"""Quantisers: how an image y = Φx becomes a code."""

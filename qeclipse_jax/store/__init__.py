@@ -1,1 +1,0 @@
-"""What is saved: one explicit schema, and one version, for each format."""

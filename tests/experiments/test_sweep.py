@@ -1,0 +1,156 @@
+import jax
+import numpy as np
+import pytest
+from oracles import check_certificate, gap_scale, same_sweep
+from scipy import stats
+
+import qeclipse_jax as qe
+from qeclipse_jax.experiments.trials import devices
+from qeclipse_jax.experiments.trials.settings import REFERENCE_M
+from qeclipse_jax.experiments.trials.trial import group_rows
+
+SMALL = {"n": 16, "m": [2, 8, 20], "sigma": [1, 8], "delta": [0.5, 4], "trials": 10, "seed": 4}
+
+
+@pytest.fixture(scope="module")
+def small():
+    return qe.sweep(**SMALL)
+
+
+def assert_brackets_meet(first, second):
+    assert np.all(first.lower <= second.upper) and np.all(second.lower <= first.upper)
+    np.testing.assert_allclose(first.tau, second.tau, atol=3e-4)
+
+
+def test_statistics_follow_from_the_entries():
+    ds = qe.sweep(**SMALL | {"trials": 200, "max_steps": 1})
+    above, straddled = ds.lower > ds.delta, (ds.lower <= ds.delta) & (ds.upper > ds.delta)
+    assert straddled.any() and not ds.converged.all()
+    assert (ds.p_bar == above.mean("trial")).all() and (ds.p_0 == (ds.tau > 0).mean("trial")).all()
+    assert (ds.count_straddled == straddled.sum("trial")).all()
+    assert (ds.count_unconverged == (~ds.converged).sum("trial")).all()
+    assert (ds.tau_min == ds.tau.min("trial")).all() and ds.n == 16
+    columns = (ds[name].values.ravel() for name in ("count_above", "p_bar_low", "p_bar_high"))
+    for count, *interval in zip(*columns, strict=True):
+        assert interval == pytest.approx(stats.binomtest(count, 200).proportion_ci())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"chunk": 1},
+        {"chunk": 3},
+        {"chunk": 3, "vectorize": True},
+        {"vectorize": True},
+        {"m": [20, 2, 8, 2], "sigma": [8, 1, 8]},
+        {"dtype": np.float64},
+    ],
+    ids=str,
+)
+@pytest.mark.slow
+def test_layout_changes_nothing(small, change):
+    with jax.default_prng_impl("rbg"), jax.threefry_partitionable(False):
+        other = qe.sweep(**SMALL | change)
+    assert_brackets_meet(small, other)
+    assert other.p_bar.equals(small.p_bar)
+
+
+def test_draws_do_not_depend_on_the_grid(small):
+    other = qe.sweep(**SMALL | {"m": [8, 70], "sigma": [8, 3], "trials": 13})
+    cell = {"m": 8, "sigma": 8, "trial": range(10)}
+    assert_brackets_meet(small.sel(cell), other.sel(cell))
+
+
+def test_it_is_margin_grid(small):
+    grid = qe.margin_grid(jax.random.key(4), n=16, m=(2, 8, 20), sigma=[1, 8], trials=10)
+    assert_brackets_meet(small, jax.device_get(grid))
+
+
+def test_counts_alone(small):
+    counts = qe.sweep(**SMALL, keep="counts")
+    assert same_sweep(counts, small.drop_dims("trial"))
+
+
+@pytest.mark.slow
+def test_subgradient(small):
+    slow = qe.sweep(**SMALL, method="subgradient")
+    assert (slow.lower <= small.upper).all() and (small.lower <= slow.upper).all()
+    assert (slow.upper - slow.lower).max() < 0.2 and slow.steps.max() > small.steps.max()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"sampler": "reduced"}, {"sampler": "reduced", "n": 10**9, "sigma": [1e5, 8]}],
+    ids=str,
+)
+@pytest.mark.slow
+def test_replay(options, dtype):
+    ds = qe.sweep(**SMALL | options, radii=(0.5, 1), dtype=dtype)
+    for m, trial in ((8, 7), (20, 0)):
+        entry = ds.sel(m=m, trial=trial).isel(sigma=-1)
+        emb, a, b = qe.replay(ds, m=m, sigma=float(entry.sigma), trial=trial, delta=4)
+        result = qe.margin(emb.phi, a, b)
+        check_certificate(emb.phi, a.center - b.center, 1.5, result)
+        assert abs(result.tau - entry.tau.item()) <= 2 * ds.tol * gap_scale(emb.phi, a.center)
+        assert np.linalg.norm(a.center - b.center) == pytest.approx(entry.sigma.item() + 1.5)
+        assert emb.delta == 4 and emb.phi.dtype == dtype and result.tau > 0
+
+
+def test_stored_seeds_keep_their_draws(small):
+    """If these numbers change, saved sweeps replay wrongly: raise the drawing scheme instead."""
+    emb, a, _ = qe.replay(small, m=2, sigma=1, trial=3)
+    same = qe.draw_embedding(jax.random.fold_in(jax.random.key(4), 3), 2, 16, 0.5)
+    np.testing.assert_allclose([*emb.phi.T, emb.dither], [*same.phi.T, same.dither], rtol=1e-6)
+    np.testing.assert_allclose(
+        [emb.phi[1, 5], emb.dither[1], a.center[2]], [1.255523, 0.4773127, -0.5687225], rtol=1e-5
+    )
+    for entry in ({"m": 3}, {"sigma": 2}, {"trial": 10}):
+        with pytest.raises(ValueError, match="not in this sweep"):
+            qe.replay(small, **{"m": 2, "sigma": 1, "trial": 3} | entry)
+
+
+def test_fine_grids_and_more_trials_compile_no_more(small, compilations):
+    shapes = [[size for size, _ in group_rows(m)] for m in (range(1, 257), REFERENCE_M)]
+    assert shapes[0] == shapes[1] == [64, 128, 256]
+    qe.sweep(**SMALL | {"trials": 77, "seed": 9, "m": [1, 3, 20], "tol": 1e-3})
+    assert not compilations
+
+
+def test_chunks_fit_an_accelerator(monkeypatch):
+    class Card:
+        platform = "gpu"
+
+        def memory_stats(self):
+            return {"bytes_limit": 8 * 2**30}
+
+    monkeypatch.setattr(devices, "local_devices", lambda _: [Card(), Card()])
+    plan = devices.place(device="gpu", trials=10**6, trial_bytes=2**21)
+    assert (plan.vectorize, plan.workers, plan.chunk) == (True, 4, 1024)
+    assert devices.place(device="gpu", trials=100, trial_bytes=2**21).chunk == 64
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"m": [0, 2]}, "m must be .* got 0"),
+        ({"m": 2.5}, "m must be a whole number"),
+        ({"m": []}, "m needs at least one"),
+        ({"m": 10**5}, "m must be at most 8,192"),
+        ({"sigma": np.nan}, "sigma .* got nan"),
+        ({"sigma": 1e40}, "scale sigma"),
+        ({"delta": 0}, "delta .* got 0"),
+        ({"radii": (1,)}, "radii must be two"),
+        ({"radii": (1, -1)}, "radii .* got -1"),
+        ({"trials": 0}, "trials must be at least 1"),
+        ({"trials": 10**9}, "--keep counts"),
+        ({"n": 10**9}, "--sampler reduced"),
+        ({"seed": -1}, "seed must be at least 0"),
+        ({"dtype": "float16"}, "dtype must be one of"),
+        ({"chunk": 0}, "chunk must be at least 1"),
+        ({"shard": (2, 2)}, "from 0 to 1"),
+    ],
+)
+def test_bad_settings_are_refused_before_any_work(change, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        qe.sweep(**SMALL | change, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
