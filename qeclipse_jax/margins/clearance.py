@@ -112,8 +112,8 @@ def _clearance(
     # rows than columns the images are flat, and it is z itself that is brought to zero.
     seen = view
     if tall:
-        matters = (view.phi != 0).any(axis=0) | view.faint
-        seen = CenterImage.of(jnp.diag(matters.astype(float)), view.center, view.faint)
+        matters = (view.phi != 0).any(axis=0) | view.may_underflow
+        seen = CenterImage.of(jnp.diag(matters.astype(float)), view.center, view.may_underflow)
     seen_error = set_error(seen, lifts)[1]
     inradius = _inradius(seen, lifts, seen_error)
 
@@ -128,7 +128,7 @@ def _clearance(
     def step(state: _State) -> _State:
         t = state.lower * (1 + past)
         grown = [lift._replace(axes=t * lift.axes) for lift in lifts]
-        proposal = solver.method(view, grown, Limits(past / 1024, jnp.int32(solver.max_steps)))
+        proposal = solver.propose(view, grown, Limits(past / 1024, jnp.int32(solver.max_steps)))
         if proposal.points is None:
             proposal = proposal._replace(points=evidence_for(view, grown, proposal, f64)[1])
         found, points = evidence_for(view, lifts, proposal, f64)
@@ -144,7 +144,7 @@ def _clearance(
     points = [jnp.zeros(lift.axes.shape[-1]) for lift in lifts]
     first, points = set_evidence(view, lifts, top, points, f64)
     lower = bound(top, first.support)
-    lower = jnp.where((lower > 0) & ~some(extent != 0) & ~view.faint, np.inf, lower)
+    lower = jnp.where((lower > 0) & ~some(extent != 0) & ~view.may_underflow, np.inf, lower)
     upper = jnp.fmin(reached(jnp.zeros(()), first), np.inf)
     found = lax.while_loop(
         lambda s: valid & (s.rounds < _ROUNDS) & (s.lower > 0) & (s.lower < _FARTHEST),

@@ -13,13 +13,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import dot
-from ..solvers.balls import multipliers
+from ..solvers import DUAL, Solver
 from ..solvers.rows import Rows
 from . import products
-from .proof import CenterImage, Normal, Proof, ball_evidence, capped, certify, length, unit_dual
+from .proof import CenterImage, Normal, Proof, ball_evidence, certify, length, unit_dual
 from .result import Limits, Wanted
 
-MOST_LANES = 64  # cells that are solved together, unless there are more radii
+MOST_SOLVED_TOGETHER = 64  # cells that are solved together, unless there are more radii
 
 
 def repays_gram(rows: int, counts: int) -> bool:
@@ -30,26 +30,32 @@ def repays_gram(rows: int, counts: int) -> bool:
     return rows / 6 <= 15 * counts
 
 
-class Cells(NamedTuple):
+class GridProofs(NamedTuple):
     proof: Proof
     steps: Array
     slopes: tuple[Array, Array] | None  # of τ, in the centre's length and in the radius
 
 
-def solve_all(
-    view: CenterImage, rows: Rows, m: Array, radii: Array, limits: Limits, pooled: bool
-) -> Cells:
+def solve_every_cell(
+    solver: Solver,
+    view: CenterImage,
+    rows: Rows,
+    m: Array,
+    radii: Array,
+    limits: Limits,
+    pooled: bool,
+) -> GridProofs:
     """Give every cell a solve and a proof of its own. That suits a batch, and full accuracy."""
-    radii = capped(view, radii)
+    radii = view.capped(radii)
 
-    def solve(batch: tuple[Array, Wanted | None]) -> Cells:
+    def solve(batch: tuple[Array, Wanted | None]) -> GridProofs:
         m, wanted = batch
         # Warm starts run from the smallest radius, which is the easiest.
         lane_radii = jnp.tile(radii[::-1], len(m))
         lane_m = jnp.repeat(m, len(radii))
         wanted = jax.tree.map(lambda x: x[:, ::-1].reshape(len(lane_m), *x.shape[2:]), wanted)
         own = limits._replace(wanted=wanted)
-        weights, steps = multipliers(view, rows, lane_m, lane_radii, own, pooled)
+        weights, steps = solver.propose_for_balls(view, rows, lane_m, lane_radii, own, pooled)
 
         used = jnp.arange(len(view.image))[None] < lane_m[:, None]
         normals = jax.vmap(partial(Normal.of, view))(used, weights)
@@ -57,9 +63,11 @@ def solve_all(
         proof = jax.vmap(partial(certify, view, dtype=limits.tol.dtype))(used, evidence)
         dual = jnp.where(proof.lower[:, None] > 0, evidence.dual, 0)
         slopes = dot(dual, view.image), -length(dot(dual, view.phi.astype(float)))
-        return jax.tree.map(lambda x: x.reshape(len(m), -1)[:, ::-1], Cells(proof, steps, slopes))
+        return jax.tree.map(
+            lambda x: x.reshape(len(m), -1)[:, ::-1], GridProofs(proof, steps, slopes)
+        )
 
-    batches = -(-len(m) // max(1, MOST_LANES // len(radii)))
+    batches = -(-len(m) // max(1, MOST_SOLVED_TOGETHER // len(radii)))
     if batches == 1:
         return solve((m, limits.wanted))
 
@@ -77,7 +85,9 @@ class _Progress(NamedTuple):
     is_open: Array  # neither solved yet, nor settled by another cell's certificate
 
 
-def solve_open(view: CenterImage, m: Array, radii: Array, limits: Limits) -> Cells:
+def solve_open_cells(
+    solver: Solver, view: CenterImage, m: Array, radii: Array, limits: Limits
+) -> GridProofs:
     """Solve one open cell after another, until all that `limits` wants is told.
 
     One w gives a λ and a z for every radius. That λ also holds under more rows, and that z under
@@ -85,7 +95,7 @@ def solve_open(view: CenterImage, m: Array, radii: Array, limits: Limits) -> Cel
     """
     dtype = limits.tol.dtype
     shape = len(m), len(radii)
-    radii = capped(view, radii)
+    radii = view.capped(radii)
     if repays_gram(len(view.image), len(m)):
         rows = Rows.of(view.phi.astype(dtype))
     else:
@@ -94,7 +104,7 @@ def solve_open(view: CenterImage, m: Array, radii: Array, limits: Limits) -> Cel
     used = jnp.arange(len(view.image))[None] < m[:, None]
     scale = jnp.broadcast_to(jax.vmap(view.scale)(used)[:, None], shape)
     assert limits.wanted is not None
-    is_told = partial(jax.vmap(jax.vmap(Wanted.is_told_by)), limits.wanted)
+    is_told = partial(jax.vmap(jax.vmap(Wanted.is_settled_by)), limits.wanted)
     # Rounding to the result's dtype moves a bound by less than this share of it.
     spare = 4 * float(jnp.finfo(dtype).eps)
 
@@ -103,7 +113,7 @@ def solve_open(view: CenterImage, m: Array, radii: Array, limits: Limits) -> Cel
         i, j = divmod(index, len(radii))
         own = limits.mapped(itemgetter((i, j)))
         lane = m[i][None], radii[j][None], own.mapped(itemgetter(None))
-        weights, steps = multipliers(view, rows, *lane)
+        weights, steps = solver.propose_for_balls(view, rows, *lane)
 
         dual, weight = unit_dual(jnp.where(used[i], weights[0], 0))
         vector = products.combination(dual, phi)
@@ -138,4 +148,10 @@ def solve_open(view: CenterImage, m: Array, radii: Array, limits: Limits) -> Cel
     nothing = Proof(jnp.zeros(shape), jnp.full(shape, jnp.inf), scale, jnp.zeros(shape, bool))
     start = _Progress(nothing, jnp.zeros(shape, jnp.int32), jnp.ones(shape, bool))
     end = lax.while_loop(lambda known: known.is_open.any(), solve_next, start)
-    return Cells(end.proof, end.steps, None)
+    return GridProofs(end.proof, end.steps, None)
+
+
+MOST_LANES = MOST_SOLVED_TOGETHER  # TEMPORARY
+Cells = GridProofs  # TEMPORARY
+solve_all = partial(solve_every_cell, DUAL)  # TEMPORARY
+solve_open = partial(solve_open_cells, DUAL)  # TEMPORARY

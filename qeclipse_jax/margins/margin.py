@@ -15,7 +15,8 @@ from .._jax.wide import rounded, shifted
 from ..matrices import dense
 from ..sets.base import ConvexSet, Lift, LiftedSet, Summands
 from ..sets.custom import check_set, lifted
-from ..solvers import SOLVERS, Solver, chosen
+from ..solvers import Solver
+from ..solvers.builtin import choose_solver
 from .calls import calling
 from .proof import CenterImage, Evidence, Proof, certify, evidence_for
 from .result import Limits, Margin, voided
@@ -30,8 +31,8 @@ def check_sets(n: int, sets: Sequence[ConvexSet]) -> None:
             raise ValueError(f"{name} has dimension {size}, but phi has {n} columns")
 
 
-def solver_for(method: str, sets: Sequence[ConvexSet]) -> Solver:
-    return SOLVERS[chosen(method, [type(lifted(one)) for one in sets])]
+def solver_for(method: str | Solver, sets: Sequence[ConvexSet]) -> Solver:
+    return choose_solver(method, [type(lifted(one)) for one in sets])
 
 
 def margin(
@@ -39,7 +40,7 @@ def margin(
     a: ConvexSet,
     b: ConvexSet | None = None,
     *,
-    method: str = "auto",
+    method: str | Solver = "auto",
     tol: Numbers | None = None,
     max_steps: Array | int | None = None,
 ) -> Margin:
@@ -94,7 +95,7 @@ def prove(solver: Solver, inputs: ScaledInputs, limits: Limits) -> Solved:
     limits = limits.mapped(lambda x: shifted(x.astype(float), -inputs.image_exponent))
 
     def attempt(view: CenterImage, limits: Limits) -> Solved:
-        proposal = solver.method(view, summands.lifts, limits)
+        proposal = solver.propose(view, summands.lifts, limits)
         evidence, points = evidence_for(view, summands.lifts, proposal, tol.dtype)
         proof = certify(view, True, evidence, tol.dtype)
         return Solved(proof, evidence, summands.each(points), proposal.steps)
@@ -114,7 +115,7 @@ def prove(solver: Solver, inputs: ScaledInputs, limits: Limits) -> Solved:
 
     short = ~first.proof.bracket(first.steps, tol, 0).converged
     if limits.wanted is not None:
-        short &= ~limits.wanted.is_told_by(first.proof.lower, first.proof.upper)
+        short &= ~limits.wanted.is_settled_by(first.proof.lower, first.proof.upper)
     hopeful = (first.steps < limits.max_steps) & (tol > 8 * jnp.finfo(tol.dtype).eps)
     return when(short & hopeful, again, first, (inputs, limits))
 

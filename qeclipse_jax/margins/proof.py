@@ -17,17 +17,12 @@ from .._jax.kernels import computed_once, every, largest, sums, total
 from .._jax.rounding import as_stored
 from .._jax.wide import rounded_down, rounded_up, shifted
 from ..sets.base import Lift
-from .result import Bracket, Proposal
+from ..solvers.center import CenterImage, length
+from ..solvers.problem import Proposal
+from .result import Bracket
 
 EPS = float(np.finfo(np.float64).eps)
-_TINY = float(np.finfo(np.float64).tiny)
 _UNDERFLOW = 2.0**-400  # above all that a bound can lose to flushed subnormals
-
-
-def length(x: Array) -> Array:
-    """The norm along the last axis, rounded up where its squares underflow."""
-    squares = total(x * x) if x.ndim == 1 else jnp.sum(x * x, axis=-1)
-    return jnp.sqrt(squares + x.shape[-1] * _TINY)
 
 
 def rounding(shape: tuple[int, ...], terms: int = 0) -> float:
@@ -35,36 +30,11 @@ def rounding(shape: tuple[int, ...], terms: int = 0) -> float:
     return (sum(shape) + terms + 16) * EPS
 
 
-class CenterImage(NamedTuple):
-    """Φ, and what it makes of the centre c of the set."""
-
-    phi: Array  # in any dtype that holds it exactly
-    center: Array
-    image: Array  # b = Φc
-    spread: Array  # |Φ||c|
-    norms: Array  # of the rows
-    faint: Array  # whether underflow may have lost a term of b whole
-
-    @classmethod
-    def of(cls, phi: Array, center: Array, faint: Array | bool = False) -> "CenterImage":
-        entries = phi.astype(float)
-        terms = entries * center[None]
-        image, spread, squares = sums(terms, jnp.abs(terms), entries * entries)
-        return cls(phi, center, image, spread, jnp.sqrt(squares), jnp.asarray(faint))
-
-    def leading(self, size: int) -> "CenterImage":
-        phi, center, image, spread, norms, faint = self
-        return CenterImage(phi[:size], center, image[:size], spread[:size], norms[:size], faint)
-
-    def scale(self, used: Array | bool = True) -> Array:
-        """What `tol` is relative to."""
-        return largest(jnp.where(used, jnp.maximum(jnp.abs(self.image), self.spread / 8), 0))
-
-    def error(self, extent: Array, terms: int = 0) -> Array:
-        """For each row, a bound on the rounding of Φ(c + x), given the size of the terms of Φx."""
-        size = self.spread + extent
-        underflow = jnp.where((size > 0) | self.faint, _UNDERFLOW, 0)
-        return rounding(self.phi.shape, terms) * size + underflow
+def _row_error(view: CenterImage, extent: Array, terms: int = 0) -> Array:
+    """For each row, a bound on the rounding of Φ(c + x), given the size of the terms of Φx."""
+    size = view.spread + extent
+    underflow = jnp.where((size > 0) | view.may_underflow, _UNDERFLOW, 0)
+    return rounding(view.phi.shape, terms) * size + underflow
 
 
 class Evidence(NamedTuple):
@@ -127,7 +97,7 @@ def set_error(view: CenterImage, lifts: Sequence[Lift]) -> tuple[Array, Array]:
     size = jnp.abs(view.phi)
     extent = jnp.stack([lift.extent(size) for lift in lifts]).sum(axis=0)
     blur = sum(lift.domain.blur(size * lift.axes[None]) for lift in lifts if lift.axes.ndim == 1)
-    return extent, view.error(extent, max(lift.terms for lift in lifts)) + blur
+    return extent, _row_error(view, extent, max(lift.terms for lift in lifts)) + blur
 
 
 def set_evidence(
@@ -184,12 +154,7 @@ def ball_evidence(view: CenterImage, used: Array | bool, radius: Array, normal: 
         (-share * view.center, -share * b, share * view.spread),
     )
     extent = radius * view.norms
-    return Evidence(normal.dual, radius * size, extent, view.error(extent), *move)
-
-
-def capped(view: CenterImage, radii: Array) -> Array:
-    """Every ball that holds the origin has a margin of 0, so none need be much larger."""
-    return jnp.minimum(radii, 2 * length(view.center))
+    return Evidence(normal.dual, radius * size, extent, _row_error(view, extent), *move)
 
 
 def evidence_for(
@@ -201,7 +166,7 @@ def evidence_for(
     (ball,) = lifts
     radius = ball.axes[0]
     normal = Normal.of(view, True, proposal.dual, dtype)
-    evidence = ball_evidence(view, True, capped(view, radius), normal)
+    evidence = ball_evidence(view, True, view.capped(radius), normal)
     # The cap must not hide the ball's size, beside which a centre may count as zero.
     evidence = evidence._replace(extent=radius * view.norms)
     return evidence, [evidence.move / jnp.where(radius > 0, ball.gain * radius, 1)]

@@ -1,17 +1,13 @@
 """What a margin solver is asked, and what it returns."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
-from operator import itemgetter
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from .._core.arrays import Tree, select
+from ..solvers.limits import Limits, Wanted, default_tol  # noqa: F401  # TEMPORARY
 
 
 @jax.tree_util.register_dataclass
@@ -49,54 +45,6 @@ class Margin(Bracket):
 
     def bracket(self) -> Bracket:
         return Bracket(self.tau, self.lower, self.upper, self.steps, self.converged)
-
-
-class Wanted(NamedTuple):
-    """What a caller needs to know of a margin, where less than its value will do."""
-
-    thresholds: Array  # on which side of each of these τ lies
-    least: Array  # τ's value too, unless it exceeds this. With −∞ the value is never needed
-
-    def is_told_by(self, lower: Array, upper: Array) -> Array:
-        """Whether these bounds on one margin settle it."""
-        decided = (lower > self.thresholds) | (upper < self.thresholds)
-        return decided.all() & (lower > self.least)
-
-
-class Limits(NamedTuple):
-    """When a solver stops. All are traced, so that a new value compiles nothing."""
-
-    tol: Array
-    max_steps: Array
-    wanted: Wanted | None = None  # lets it stop short of `tol`
-
-    def may_stop(self, lower: Array, upper: Array, scale: Array) -> Array:
-        """Whether a solver's own bounds tell what is wanted, with room for the proof's rounding."""
-        if self.wanted is None:
-            return jnp.zeros_like(lower, bool)
-        room = jnp.maximum(self.tol, 32 * jnp.finfo(self.tol.dtype).eps) * scale
-        return self.wanted.is_told_by(lower - room, upper + room)
-
-    def split(self, counts: Iterable[int]) -> list["Limits"]:
-        """For consecutive parts of the first axis of what is wanted, which have these lengths."""
-        ends = pairwise([0, *accumulate(counts)])
-        return [self.mapped(itemgetter(slice(*part))) for part in ends]
-
-    def mapped(self, change: Callable[[Array], Array]) -> "Limits":
-        """With `change` applied to each array of what is wanted. They all hold lengths."""
-        return self._replace(wanted=jax.tree.map(change, self.wanted))
-
-
-class Proposal(NamedTuple):
-    """What a solver returns. Any values give a true bracket."""
-
-    dual: Array  # its direction is λ
-    points: list[Array] | None  # a u for each set; for one ball, None means towards c − Φᵀ·dual
-    steps: Array
-
-
-def default_tol(dtype: np.dtype | str) -> float:
-    return 1e-9 if np.dtype(dtype) == np.float64 else 1e-5
 
 
 def voided(result: Tree, valid: Array) -> Tree:

@@ -15,7 +15,7 @@ from jax import Array
 from .._jax.kernels import computed_once
 from .._jax.wide import normalised, shifted, widened
 from ..sets.base import Lift, LiftedSet
-from .proof import CenterImage
+from ..solvers.center import CenterImage
 
 
 class ScaledInputs(NamedTuple):
@@ -27,7 +27,11 @@ class ScaledInputs(NamedTuple):
     matrix_exponent: Array
     exponent: Array
     valid: Array
-    faint: Array
+    may_underflow: Array
+
+    @property
+    def faint(self) -> Array:  # TEMPORARY
+        return self.may_underflow
 
     @classmethod
     def of(cls, phi: Any, sets: Sequence[LiftedSet]) -> "ScaledInputs":
@@ -59,7 +63,7 @@ class ScaledInputs(NamedTuple):
         first, *others = self.lifts
         center = first.center - sum(other.center for other in others)
         mirrored = [other._replace(gain=-1.0) for other in others]
-        return CenterImage.of(self.phi, center, self.faint), [first, *mirrored]
+        return CenterImage.of(self.phi, center, self.may_underflow), [first, *mirrored]
 
     def placed(self, point: Array) -> Array:
         """A point of the inputs, in the caller's coordinates."""

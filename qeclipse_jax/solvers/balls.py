@@ -9,11 +9,11 @@ from jax import Array
 
 from .._core.arrays import binary_scale
 from .._jax.kernels import largest
-from ..margins.proof import CenterImage, capped, length
-from ..margins.result import Limits, Proposal
 from ..sets.base import Lift
-from . import dual
-from .lanes import Lane, Shared
+from .center import CenterImage, length
+from .lanes import BallIteration, Lane, Shared
+from .limits import Limits
+from .problem import Proposal
 from .rows import Rows
 
 _SOLVER_SHARE = 0.6  # of the tolerance. The rest is kept for rounding, the solver's and the proof's
@@ -37,7 +37,13 @@ def _lane(view: CenterImage, unit: Array, limits: Limits, m: Array, radius: Arra
 
 
 def multipliers(
-    view: CenterImage, rows: Rows, m: Array, radii: Array, limits: Limits, pooled: bool = False
+    iteration: BallIteration,
+    view: CenterImage,
+    rows: Rows,
+    m: Array,
+    radii: Array,
+    limits: Limits,
+    pooled: bool = False,
 ) -> tuple[Array, Array]:
     """The w of a `Normal` and the steps, for each number of rows with its radius.
 
@@ -47,14 +53,18 @@ def multipliers(
     inverse = jnp.where(rows.norms > 0, 1 / rows.norms**2, 0)
     shared = Shared(rows, (view.image / unit).astype(limits.tol.dtype), inverse)
     each = Limits._make([None, None, 0])
-    lanes = jax.vmap(partial(_lane, view, unit), (each, 0, 0))(limits, m, capped(view, radii))
-    weights, steps = dual.propose(shared, lanes, pooled)
+    lanes = jax.vmap(partial(_lane, view, unit), (each, 0, 0))(limits, m, view.capped(radii))
+    weights, steps = iteration.solve(shared, lanes, pooled)
     return weights * unit, steps
 
 
-def propose(view: CenterImage, lifts: Sequence[Lift], limits: Limits) -> Proposal:
+def propose(
+    iteration: BallIteration, view: CenterImage, lifts: Sequence[Lift], limits: Limits
+) -> Proposal:
     (ball,) = lifts
     m = jnp.full(1, len(view.image), jnp.int32)
     rows = Rows.of(view.phi.astype(limits.tol.dtype))
-    weights, steps = multipliers(view, rows, m, ball.axes[:1], limits.mapped(lambda x: x[None]))
+    weights, steps = multipliers(
+        iteration, view, rows, m, ball.axes[:1], limits.mapped(lambda x: x[None])
+    )
     return Proposal(weights[0], None, steps[0])

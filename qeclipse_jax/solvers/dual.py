@@ -19,7 +19,7 @@ from jax import Array
 
 from .._core.arrays import peak, select, soft
 from .._jax.kernels import computed_once, largest, packed, sums
-from .lanes import Lane, Method, Shared
+from .lanes import BallIteration, Lane, Shared
 
 _CONJUGATE_STEPS = 96
 _PATIENCE = 500  # a run has stalled when its gap shrinks by under 2% in 2·steps + this many more
@@ -161,10 +161,10 @@ def _answer(state: _State) -> tuple[Array, Array]:
     return state.x, _Scalars(*state.scalars).steps.astype(jnp.int32)
 
 
-propose = Method(
+ITERATION = BallIteration(
     start=_start,
     step=_step,
     backlog=lambda state: _Scalars(*state.scalars).backlog,
     upper=lambda state: _Scalars(*state.scalars).upper,
     answer=_answer,
-).solve
+)

@@ -18,7 +18,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from .._jax.loops import varying
-from ..margins.result import Limits
+from .limits import Limits
 from .rows import Rows
 
 State = TypeVar("State")
@@ -82,7 +82,7 @@ def _stages(shape: tuple[int, ...], stop_early: bool) -> list[_Stage]:
     return first + [_Stage(count, widths[-1], _BLOCK) for count in fewer]
 
 
-class Method(NamedTuple, Generic[State]):
+class BallIteration(NamedTuple, Generic[State]):
     """An iteration, as functions of one lane."""
 
     start: Callable[[Shared, Lane, State | None, Array | bool], State]  # after another, if related

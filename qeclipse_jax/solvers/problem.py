@@ -1,99 +1,168 @@
-"""The problem as the methods see it, and the best bounds that a method has found so far."""
+"""The margin problem as a solver sees it, the best bounds found so far, and a loop to find them.
+
+Each set is a centre plus a linear image of a standard *domain*, such as the unit ball, the cube or
+the simplex. With c the difference of the centres, b = Φc, and Kᵢ for Φ times the i-th linear map,
+
+    τ = min ‖b + Σ Kᵢuᵢ‖∞ over each uᵢ in its domain.
+
+Any such points bound τ above. Since ‖y‖∞ >= λᵀy whenever ‖λ‖₁ <= 1, any such multipliers λ bound it
+below, by the least λᵀ(b + Σ Kᵢuᵢ), which the domains' support functions give.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from .._core.arrays import binary_scale, dot, peak, select
-from ..margins.proof import CenterImage
-from ..margins.result import Limits, Proposal
+from .._jax.kernels import total
+from .._jax.loops import varying
 from ..sets.base import Lift
 from ..sets.domain import Domain
+from .center import CenterImage
+from .limits import Limits
+
+State = TypeVar("State")
 
 
 class Problem(NamedTuple):
-    """Kᵢ is Φ times the axes of set i. It is formed only where those are not diagonal."""
+    """min ‖b + Σ Kᵢuᵢ‖∞ over a list of one or two points uᵢ, each in a domain of about unit size.
+
+    Two balls, or two boxes, arrive as their one sum. Lengths are in a unit near the size of the
+    sets or of their distance, and arrays have the dtype that the solver should work in.
+
+    Attributes:
+        phi: the (m, n) matrix Φ, scaled.
+        offset: b, of shape (m,).
+        lifts: each set's axes and domain. The methods below apply them for you.
+        images: each Kᵢ, or None where the axes are diagonal and Kᵢ is not worth forming.
+        limits: `limits.tol` is the relative gap to reach, and `limits.max_steps` the most steps.
+        scale: the length that the tolerance is relative to.
+        starts: a point of each domain, to start from.
+    """
 
     phi: Array
-    offset: Array  # b
+    offset: Array
     lifts: list[Lift]
     images: list[Array | None]
     limits: Limits
-    scale: Array  # what the tolerance is relative to
-    starts: list[Array]  # a u for each set
+    scale: Array
+    starts: list[Array]
 
     @classmethod
-    def of(cls, view: CenterImage, lifts: Sequence[Lift], limits: Limits) -> "Problem":
-        """In the working precision, and in a unit near the size of the sets or their distance."""
-        dtype, phi = limits.tol.dtype, view.phi.astype(limits.tol.dtype)
-        unit = binary_scale(jnp.stack([peak(view.center), *(peak(lift.axes) for lift in lifts)]))
-        center, offset, scale = (
-            (x / unit).astype(dtype) for x in (view.center, view.image, view.scale())
-        )
-        limits = limits.mapped(lambda x: (x / unit).astype(dtype))
+    def of(cls, center_image: CenterImage, lifts: Sequence[Lift], limits: Limits) -> "Problem":
+        """Round a problem in float64 to the dtype of its tolerance, in a unit that suits it."""
+        dtype = limits.tol.dtype
+        phi = center_image.phi.astype(dtype)
+        sizes = [peak(center_image.center), *(peak(lift.axes) for lift in lifts)]
+        unit = binary_scale(jnp.stack(sizes))
+
+        def in_unit(lengths: Array) -> Array:
+            return (lengths / unit).astype(dtype)
+
+        center = in_unit(center_image.center)
+        offset = in_unit(center_image.image)
+        scale = in_unit(center_image.scale())
+        limits = limits.mapped(in_unit)
         lifts = [
-            Lift(center, (lift.axes / unit).astype(dtype), lift.domain.narrowed(dtype), lift.gain)
+            Lift(center, in_unit(lift.axes), lift.domain.narrowed(dtype), lift.gain)
             for lift in lifts
         ]
         images = [
             lift.gain * dot(phi, lift.axes) if lift.axes.ndim == 2 else None for lift in lifts
         ]
+
         starts = [jnp.zeros(lift.axes.shape[-1], dtype) for lift in lifts]
         if len(lifts) == 1 and lifts[0].domain.adds and images[0] is None:
+            # One ball or box starts at its point nearest the origin, where the norm would be 0.
             starts = [jnp.nan_to_num(-center / lifts[0].axes, posinf=0, neginf=0)]
         starts = [lift.domain.repair(u) for lift, u in zip(lifts, starts, strict=True)]
         return cls(phi, offset, lifts, images, limits, scale, starts)
 
     @property
     def domains(self) -> list[Domain]:
+        """Each set's domain, which has `project(u)` and `support(direction)`."""
         return [lift.domain for lift in self.lifts]
 
-    def _terms(self, parts: Sequence[Array | None], power: int) -> list[tuple[Array, Array]]:
-        """Pairs of a matrix and its operand. Sets with diagonal axes share one pass over Φ."""
-        terms, shared = [], []
-        for lift, image, part in zip(self.lifts, self.images, parts, strict=True):
-            if part is not None and image is not None:
-                terms.append((image, part))
-            elif part is not None:
-                shared.append((lift.gain * lift.axes) ** power * part)
-        return [*terms, (self.phi, sum(shared[1:], shared[0]))] if shared else terms
+    @property
+    def target(self) -> Array:
+        """The gap at which to stop. The rest of `tol` is kept for the proof's rounding."""
+        return jnp.maximum(0.25 * self.limits.tol, jnp.finfo(self.phi.dtype).eps) * self.scale
 
     def forward(self, points: Sequence[Array]) -> Array:
-        """Σ Kᵢuᵢ."""
-        terms = [dot(matrix, part) for matrix, part in self._terms(points, 1)]
+        """Σ Kᵢuᵢ, of shape (m,), for a list with one u for each set."""
+        terms = [dot(matrix, operand) for matrix, operand in self._products(points, power=1)]
         return sum(terms[1:], terms[0])
 
-    def grams(self, weights: Sequence[Array | None]) -> list[Array]:
-        """Terms that sum to Σ Kᵢ·diag(wᵢ)·Kᵢᵀ, over the sets that have weights."""
-        return [dot(matrix * w[None], matrix.T) for matrix, w in self._terms(weights, 2)]
-
     def backward(self, dual: Array) -> list[Array]:
-        """Kᵢᵀλ for each set."""
-        shared = dot(dual, self.phi)
+        """The list of Kᵢᵀλ, for multipliers λ of shape (m,). It is the transpose of `forward`."""
+        normal = dot(dual, self.phi)
         return [
-            lift.pull(shared) if image is None else dot(dual, image)
+            lift.pull(normal) if image is None else dot(dual, image)
             for lift, image in zip(self.lifts, self.images, strict=True)
         ]
 
+    def residual(self, points: Sequence[Array]) -> Array:
+        """b + Σ Kᵢuᵢ. For points of the domains, its largest magnitude bounds τ above."""
+        return self.offset + self.forward(points)
+
+    def project(self, points: Sequence[Array]) -> list[Array]:
+        """The nearest point of each domain to its u."""
+        return [domain.project(u) for domain, u in zip(self.domains, points, strict=True)]
+
+    def dual_value(self, dual: Array) -> Array:
+        """The least λᵀ(b + Σ Kᵢuᵢ) over the domains. For ‖λ‖₁ <= 1 it bounds τ below."""
+        pairs = zip(self.domains, self.backward(dual), strict=True)
+        return dot(dual, self.offset) - sum(domain.support(-gradient) for domain, gradient in pairs)
+
     def matrices(self) -> list[Array]:
+        """Each Kᵢ, formed in full."""
         return [
             self.phi * (lift.gain * lift.axes)[None] if image is None else image
             for lift, image in zip(self.lifts, self.images, strict=True)
         ]
 
-    def dual_value(self, dual: Array) -> Array:
-        pairs = zip(self.domains, self.backward(dual), strict=True)
-        return dot(dual, self.offset) - sum(domain.support(-d) for domain, d in pairs)
+    def grams(self, weights: Sequence[Array | None]) -> list[Array]:
+        """Terms that sum to Σ Kᵢ·diag(wᵢ)·Kᵢᵀ, over the sets whose weights are not None."""
+        products = self._products(weights, power=2)
+        return [dot(matrix * weight[None], matrix.T) for matrix, weight in products]
 
-    @property
-    def target(self) -> Array:
-        """The gap at which a method stops. The rest of `tol` is kept for the rounding allowance."""
-        return jnp.maximum(0.25 * self.limits.tol, jnp.finfo(self.phi.dtype).eps) * self.scale
+    def _products(self, vectors: Sequence[Array | None], power: int) -> list[tuple[Array, Array]]:
+        """Pairs of a matrix and the vector to multiply it with, given a vector for each set.
+
+        Diagonal axes are moved from Kᵢ to the vector, `power` times. Those sets' vectors can then
+        be added, and share one pass over Φ.
+        """
+        products = []
+        for_phi = []
+        for lift, image, vector in zip(self.lifts, self.images, vectors, strict=True):
+            if vector is None:
+                continue
+            if image is None:
+                for_phi.append((lift.gain * lift.axes) ** power * vector)
+            else:
+                products.append((image, vector))
+        if for_phi:
+            products.append((self.phi, sum(for_phi[1:], for_phi[0])))
+        return products
 
 
 class Best(NamedTuple):
+    """The best bounds that a solver has found, and what gave them.
+
+    The two bounds only tell the solver when to stop. The bracket that the caller gets is proved
+    afresh from `dual` and `points`.
+
+    Attributes:
+        lower: the greatest lower bound so far.
+        dual: the multipliers λ that gave it, of shape (m,). Only their direction matters.
+        upper: the least upper bound so far.
+        points: the list of u that gave it, shaped like `Problem.starts`.
+        steps: how many steps have been taken.
+    """
+
     lower: Array
     dual: Array
     upper: Array
@@ -102,31 +171,132 @@ class Best(NamedTuple):
 
     @classmethod
     def first(cls, problem: Problem) -> "Best":
-        zero, b = jnp.zeros((), problem.phi.dtype), problem.offset
+        """The record before any step: τ lies between 0 and the norm at `problem.starts`."""
         return cls(
-            zero, 0 * b, peak(b + problem.forward(problem.starts)), problem.starts, jnp.int32(0)
+            lower=jnp.zeros((), problem.phi.dtype),
+            dual=0 * problem.offset,
+            upper=peak(problem.residual(problem.starts)),
+            points=problem.starts,
+            steps=jnp.int32(0),
         )
 
-    def updated(self, bound: Array, dual: Array, value: Array, points: list[Array]) -> "Best":
-        lower = select(bound > self.lower, (bound, dual), (self.lower, self.dual))
-        upper = select(value < self.upper, (value, points), (self.upper, self.points))
-        return Best(*lower, *upper, self.steps)
+    def updated(self, lower: Array, dual: Array, upper: Array, points: list[Array]) -> "Best":
+        """Keep each of two new bounds if it is better. A NaN never is. `steps` is left alone.
+
+        Args:
+            lower: a lower bound.
+            dual: the multipliers that give it.
+            upper: an upper bound.
+            points: the points that give it.
+        """
+        lower, dual = select(lower > self.lower, (lower, dual), (self.lower, self.dual))
+        upper, points = select(upper < self.upper, (upper, points), (self.upper, self.points))
+        return Best(lower, dual, upper, points, self.steps)
 
     @property
     def gap(self) -> Array:
+        """The distance between the bounds."""
         return self.upper - self.lower
 
     def unfinished(self, problem: Problem) -> Array:
-        told = problem.limits.may_stop(self.lower, self.upper, problem.scale)
-        undecided = ~told & (problem.scale > 0)
-        return (self.gap > problem.target) & undecided & (self.steps < problem.limits.max_steps)
+        """Whether the caller needs better bounds than these, and more steps are allowed."""
+        is_settled = problem.limits.may_stop(self.lower, self.upper, problem.scale)
+        # At a scale of 0 the centres have one image, so τ is 0.
+        is_open = ~is_settled & (problem.scale > 0)
+        return (self.gap > problem.target) & is_open & (self.steps < problem.limits.max_steps)
 
 
-def in_working_precision(
-    solve: Callable[[Problem], Best],
-) -> Callable[[CenterImage, Sequence[Lift], Limits], Proposal]:
-    def propose(view: CenterImage, lifts: Sequence[Lift], limits: Limits) -> Proposal:
-        best = solve(Problem.of(view, lifts, limits))
-        return Proposal(best.dual, best.points, best.steps)
+class Proposal(NamedTuple):
+    """What the proof takes from a solver. Any values give a true bracket."""
 
-    return propose
+    dual: Array  # its direction is λ
+    points: list[Array] | None  # a u for each set; for one ball, None means towards c − Φᵀ·dual
+    steps: Array
+
+
+def checked_proposal(source: str, problem: Problem, dual: Any, points: Any, steps: Any) -> Proposal:
+    """Refuse arrays of the wrong shape or kind, naming their `source`, and fix their dtypes.
+
+    Their values need no check, since the proof accepts any.
+    """
+
+    def checked(name: str, value: Any, shape: tuple[int, ...], dtype: Any) -> Array:
+        try:
+            array = jnp.asarray(value)
+        except (TypeError, ValueError):
+            kind = type(value).__name__
+            raise ValueError(f"{source} must give an array as {name}, got {kind}") from None
+        if array.shape != shape:
+            raise ValueError(f"{source} must give {name} the shape {shape}, got {array.shape}")
+        if jnp.iscomplexobj(array):
+            raise ValueError(f"{source} must give real numbers as {name}, got {array.dtype}")
+        return array.astype(dtype)
+
+    count = len(problem.starts)
+    if not isinstance(points, list | tuple) or len(points) != count:
+        raise ValueError(
+            f"{source} must give points as a list of length {count}, like problem.starts"
+        )
+    dtype = problem.offset.dtype
+    return Proposal(
+        dual=checked("dual", dual, problem.offset.shape, dtype),
+        points=[
+            checked(f"points[{index}]", u, start.shape, dtype)
+            for index, (u, start) in enumerate(zip(points, problem.starts, strict=True))
+        ],
+        steps=checked("steps", steps, (), jnp.int32),
+    )
+
+
+def iterate(
+    problem: Problem,
+    step: Callable[[State, Array], tuple[State, Array, Sequence[Array]]],
+    start: State,
+) -> Best:
+    """Repeat a step until the bounds are close enough or the steps run out.
+
+    It computes both bounds after each step and keeps the best, so a step need not improve on the
+    last. The loop works under `jit`, `vmap` and `shard_map`.
+
+    Args:
+        problem: what the solver was given.
+        step: `step(state, count)` returns `(state, dual, points)`. `count` is the number of steps
+            before this one. `dual` holds multipliers of shape (m,) and of any length, and `points`
+            is a list like `problem.starts`. A point outside its domain is moved into it.
+        start: the first state, which is any pytree of arrays. Later states have the same shapes,
+            and their floats are rounded to its dtypes.
+
+    Returns:
+        The best multipliers and points of all the steps.
+    """
+
+    def like_start(new: Array, old: Array) -> Array:
+        # Solvers are traced with 64-bit types on, so a step can widen its state by accident.
+        return jnp.asarray(new, old.dtype) if jnp.issubdtype(old.dtype, jnp.floating) else new
+
+    def advance(carry: tuple[State, Best]) -> tuple[State, Best]:
+        state, best = carry
+        result = step(state, best.steps)
+        if not isinstance(result, tuple) or len(result) != 3:
+            raise ValueError("a solver's step must return a tuple (state, dual, points)")
+        next_state, dual, points = result
+        proposal = checked_proposal("a solver's step", problem, dual, points, best.steps)
+        assert proposal.points is not None
+
+        dual = proposal.dual / total(jnp.abs(proposal.dual))
+        pairs = zip(problem.domains, proposal.points, strict=True)
+        points = [domain.repair(u) for domain, u in pairs]
+        best = best.updated(problem.dual_value(dual), dual, peak(problem.residual(points)), points)
+        next_carry = (
+            jax.tree.map(like_start, next_state, state),
+            best._replace(steps=best.steps + 1),
+        )
+        return varying(next_carry, problem)
+
+    def unfinished(carry: tuple[State, Best]) -> Array:
+        _, best = carry
+        return best.unfinished(problem)
+
+    first = jax.tree.map(jnp.asarray, start), Best.first(problem)
+    _, best = lax.while_loop(unfinished, advance, varying(first, problem))
+    return best

@@ -1,0 +1,68 @@
+"""The built-in solvers, and the choice of a solver for given kinds of set."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..sets.base import LiftedSet
+from . import dual, interior, splitting, subgradient
+from .solver import Solver
+
+
+def _has_barrier(kind: type[LiftedSet]) -> bool:
+    return kind.BARRIER
+
+
+DUAL = Solver("dual", dual.ITERATION)
+INTERIOR = Solver("interior", interior.solve, takes=_has_barrier, retries=True)
+SPLITTING = Solver("splitting", splitting.solve)
+SUBGRADIENT = Solver("subgradient", subgradient.solve, max_steps=4_000)
+
+# From the fastest to the slowest. "auto" is the first that takes the sets.
+BUILT_IN = {solver.name: solver for solver in (DUAL, INTERIOR, SPLITTING, SUBGRADIENT)}
+METHODS = ("auto", *BUILT_IN)
+# Released programs say "dual" for the fastest solver of any sets.
+_FASTEST = ("auto", "dual")
+
+
+def check_method(name: str, method: object) -> None:
+    """Refuse an argument that is neither a `Solver` nor the shorthand for one."""
+    if isinstance(method, Solver) or (isinstance(method, str) and method in METHODS):
+        return
+    hint = "; wrap a function as Solver(name, function)" if callable(method) else ""
+    raise ValueError(
+        f"{name} must be one of {', '.join(METHODS)}, or a qe.solvers.Solver; got {method!r}{hint}"
+    )
+
+
+def choose_solver(method: str | Solver, kinds: Sequence[type[LiftedSet]]) -> Solver:
+    """The solver that a `method` argument stands for, given the classes of the sets."""
+    check_method("method", method)
+    if isinstance(method, Solver):
+        candidates = [method]
+    elif method in _FASTEST:
+        candidates = list(BUILT_IN.values())
+    else:
+        candidates = [BUILT_IN[method]]
+
+    for solver in candidates:
+        if all(map(solver.accepts, kinds)):
+            return solver
+    raise ValueError(f"method {candidates[0].name!r} does not take these sets; use 'auto'")
+
+
+def built_in_name(solver: Solver) -> str | None:
+    """The name of the built-in solver that this one equals, whatever it is called itself.
+
+    Only such a solver is described in full by a name, so that another process can find it again.
+    """
+    for name, original in BUILT_IN.items():
+        if replace(solver, name=name) == original:
+            return name
+    return None
+
+
+SOLVERS = BUILT_IN  # TEMPORARY
+
+
+def chosen(method: str, kinds: Sequence[type[LiftedSet]]) -> str:  # TEMPORARY
+    return choose_solver(method, kinds).name

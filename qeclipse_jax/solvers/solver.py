@@ -1,0 +1,149 @@
+"""A solver as an object: its method, its name, and what it can do."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from .._core.arrays import Tree, as_array, is_traced
+from .._core.checks import check_count, check_flag, check_positive, check_rank
+from .._jax.batching import in_turn_on_cpu
+from .._jax.sharding import left_to_xla
+from .._jax.wide import wide
+from ..sets import Ball
+from ..sets.base import Lift, LiftedSet
+from . import balls
+from .center import CenterImage
+from .lanes import BallIteration
+from .limits import Limits, default_tol
+from .problem import Best, Problem, Proposal, checked_proposal
+from .rows import Rows
+
+_MOST_STEPS = 10**7  # the dual method counts its steps in a float32, which is exact up to here
+
+
+def _any_kind(kind: type) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Solver:
+    """A method for the margin problem, to pass as `method=`.
+
+    Two solvers share compiled programs only if all their fields are equal, and functions are equal
+    only to themselves. So make a solver once and use it many times.
+
+    Attributes:
+        name: a label, which is stored with a sweep. It has no effect on any result.
+        solve: a function from a `Problem` to the `Best` that it finds, which JAX must be able to
+            trace. `iterate` writes its loop.
+        takes: whether the solver can handle a class of set, such as `Hull`. By default it takes
+            all.
+        max_steps: the limit on its steps, unless the caller gives another.
+        retries: whether to solve again in float64 where float32 leaves the gap open, as it does
+            for thin sets. Small problems are then solved in float64 at once.
+        float64: whether to solve every problem in float64, whatever the dtype of the inputs.
+    """
+
+    name: str
+    solve: Callable[[Problem], Best] | BallIteration = field(repr=False)
+    _: KW_ONLY
+    takes: Callable[[Any], bool] = field(default=_any_kind, repr=False)
+    max_steps: int = 20_000
+    retries: bool = False
+    float64: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or self.name in ("", "auto"):
+            raise ValueError(f"a solver's name must be a word other than 'auto', got {self.name!r}")
+        if not self.shares_gram:
+            _check_function("solve", self.solve)
+        _check_function("takes", self.takes)
+        check_count("max_steps", self.max_steps, least=0, most=_MOST_STEPS)
+        check_flag("retries", self.retries)
+        check_flag("float64", self.float64)
+
+    @property
+    def shares_gram(self) -> bool:
+        """Whether it solves a whole grid of (m, σ) for two balls with one Gram matrix ΦΦᵀ.
+
+        That is true of `DUAL` and of its copies, which take only balls. Any other solver is called
+        once for each m and σ.
+        """
+        return isinstance(self.solve, BallIteration)
+
+    def accepts(self, kind: type[LiftedSet]) -> bool:
+        """Whether it can be used on sets of this class."""
+        if self.shares_gram and kind is not Ball:
+            return False
+        return self.takes(kind)
+
+    # The methods below are how the package's kernels call a solver.
+
+    def limits(self, dtype: np.dtype, tol: Any = None, max_steps: Any = None) -> Limits:
+        """The caller's `tol` and `max_steps`, checked, or else the defaults."""
+        if tol is None:
+            tol = default_tol(dtype)
+        if max_steps is None:
+            max_steps = self.max_steps
+        check_rank("tol", tol, 0)
+        check_positive("tol", tol)
+        if not is_traced(max_steps):
+            max_steps = check_count("max_steps", max_steps, least=0, most=_MOST_STEPS)
+        return Limits(as_array(tol, dtype), as_array(max_steps, np.dtype("int32")))
+
+    def in_float64(self) -> "Solver":
+        """If it would retry: in float64 from the start, so that it is compiled only once."""
+        return replace(self, retries=False, float64=True) if self.retries else self
+
+    def kernel(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
+        """`function(solver, ...)` with 64-bit types on, and batched as suits this solver."""
+        with_solver = partial(function, self)
+        # Problems that share a Gram matrix gain by stepping together: a step is then one product.
+        return left_to_xla(wide(in_turn_on_cpu(with_solver, self.shares_gram)))
+
+    def propose(self, center_image: CenterImage, lifts: Sequence[Lift], limits: Limits) -> Proposal:
+        """Run the method on min ‖Φc + Φ·Σ lift.move(u)‖∞. The arguments are in float64."""
+        if isinstance(self.solve, BallIteration):
+            return balls.propose(self.solve, center_image, lifts, limits)
+
+        problem = Problem.of(center_image, lifts, limits)
+        best = self.solve(problem)
+        source = f"the solver {self.name!r}"
+        if not isinstance(best, Best):
+            raise ValueError(f"{source} must return a qe.solvers.Best, got {type(best).__name__}")
+        return checked_proposal(source, problem, best.dual, best.points, best.steps)
+
+    def propose_for_balls(
+        self,
+        center_image: CenterImage,
+        rows: Rows,
+        m: Array,
+        radii: Array,
+        limits: Limits,
+        pooled: bool = False,
+    ) -> tuple[Array, Array]:
+        """Multipliers and steps for many balls with one centre, if the solver `shares_gram`.
+
+        `balls.multipliers` describes the arguments.
+        """
+        if not isinstance(self.solve, BallIteration):
+            raise ValueError(f"the solver {self.name!r} cannot share a Gram matrix between balls")
+        return balls.multipliers(self.solve, center_image, rows, m, radii, limits, pooled)
+
+    method = propose  # TEMPORARY
+
+
+def _check_function(name: str, function: Any) -> None:
+    if not callable(function):
+        raise ValueError(f"a solver's {name} must be a function, got {function!r}")
+    try:
+        hash(function)
+    except TypeError:
+        raise ValueError(
+            f"a solver's {name} must be hashable, since compiled programs are kept under it; "
+            f"wrap this {type(function).__name__} in a function"
+        ) from None
