@@ -27,7 +27,10 @@ from ._jax.sharding import axes_of, left_to_xla
 from ._jax.wide import as_given, wide, widened
 from .ensembles import ENSEMBLES, Ensemble, Hadamard, Law, named
 from .matrices import Dense, HadamardMatrix, Matrix, dense
-from .quantisers.converter import Converter, checked_bits
+from .quantisers import Quantiser, Uniform
+from .quantisers.converter import Converter
+from .quantisers.naming import checked_quantiser
+from .quantisers.uniform import checked_bits
 from .random import draws
 
 _MOST_SHARED = 2**16  # entries of a Φ that is drawn with more rows, and cut on the host
@@ -54,6 +57,11 @@ class Embedding:
     bits: int | None = field(default=None, metadata={"static": True})
     _: KW_ONLY
     ensemble: str = field(default="gaussian", metadata={"static": True})
+    quantiser: Quantiser | None = field(default=None, metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        if self.bits is None and type(self.quantiser) is Uniform:
+            object.__setattr__(self, "bits", self.quantiser.bits)
 
     def check(self) -> tuple[int, int]:
         """Refuse a malformed embedding, and return (m, n)."""
@@ -62,7 +70,7 @@ class Embedding:
             raise ValueError(f"dither has shape {shape_of(self.dither)}, but phi has {m} rows")
         check_rank("delta", self.delta, 0)
         check_positive("delta", self.delta)
-        checked_bits("bits", self.bits)
+        checked_quantiser(self.bits, self.quantiser)
         return m, n
 
     def _check_encoding(self, caller: str) -> None:
@@ -76,7 +84,7 @@ class Embedding:
 
     @property
     def _quantiser(self) -> Converter:
-        return Converter.of(self.dither, self.delta, self.bits)
+        return Converter.of(self.dither, self.delta, checked_quantiser(self.bits, self.quantiser))
 
     def codes(self, x: Numbers) -> Array:
         """The integer cell indices (..., m) of the points `x` (..., n).
@@ -216,7 +224,7 @@ def _cells(dtype: np.dtype, phi: Matrix, quantiser: Converter, x: Any) -> Array:
 
         images, _ = lax.while_loop(lambda state: state[1].any(), redo, (images, close))
         found, limit = quantiser.codes(images), 2.0 ** jnp.finfo(dtype).nmant
-        resolved = jnp.abs(found) < (limit if quantiser.half is None else np.inf)
+        resolved = jnp.abs(found) < (np.inf if quantiser.partition.has_ends else limit)
         found = jnp.where(resolved & (quantiser.delta > 0), found, math.nan)
         return found.astype(dtype).reshape(*x.shape[:-1], m)
 
@@ -233,6 +241,7 @@ def draw_embedding(
     bits: int | None = None,
     *,
     dither: bool = True,
+    quantiser: Quantiser | None = None,
 ) -> Embedding:
     """Draw Φ from the `ensemble`, and a dither that is uniform on [0, δ), or else zero.
 
@@ -240,7 +249,9 @@ def draw_embedding(
     rows of the same embedding. The dtype is that of `delta`, or JAX's default for a Python number.
     A Hadamard or circulant `phi` is not formed until it is used as an array.
     """
-    m, n, bits = check_count("m", m), check_count("n", n), checked_bits("bits", bits)
+    m = check_count("m", m)
+    n = check_count("n", n)
+    chosen = checked_quantiser(bits, quantiser)
     check_rank("delta", delta, 0)
     check_positive("delta", delta)
     dither = check_flag("dither", dither)
@@ -258,7 +269,9 @@ def draw_embedding(
     if rows > m:
         phi, shift = jax.device_put([np.asarray(x)[:m] for x in (drawn.phi, drawn.dither)])
         drawn = replace(drawn, phi=phi, dither=shift)
-    return replace(drawn, bits=bits, ensemble=law.name)
+    if quantiser is None:
+        return replace(drawn, bits=checked_bits("bits", bits), ensemble=law.name)
+    return replace(drawn, quantiser=chosen, ensemble=law.name)
 
 
 def _draw(law: Ensemble, m: int, n: int, dither: bool, words: Array, delta: Array) -> Embedding:

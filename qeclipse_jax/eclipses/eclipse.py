@@ -98,14 +98,14 @@ class _Case(NamedTuple):
     @classmethod
     def of(cls, solver: Solver, phi: Any, sets: Any, given: Converter, effort: Array) -> "_Case":
         inputs = ScaledInputs.of(phi, sets)
-        cells = normalised(given[:2])
+        cells = normalised((given.dither, given.delta))
         # Beyond that many times the images' size, a wider cell looks no different.
         exponent = jnp.minimum(cells.exponent - inputs.image_exponent, 400)
         dither, delta = (shifted(x, exponent) for x in cells.value)
         # In narrower cells, or below 2⁻⁹⁰⁰ as given, underflow could move a point or its code.
         wide_enough = (delta > 2.0**-400) & (normalised(given.delta).exponent > -900)
         moderate = (exponent < 400) & (inputs.image_exponent > -600)
-        quantiser = Converter(dither, delta, widened(given.half))
+        quantiser = Converter(dither, delta, widened(given.partition))
         quantiser = quantiser.in_unit(jnp.where(moderate, general.image_size(inputs), delta))
         valid = inputs.valid & cells.finite & wide_enough
         lattice = general.seen(inputs, quantiser, effort.dtype)

@@ -37,7 +37,7 @@ class Lattice(NamedTuple):
         A row on which nothing varies cannot tell the classes apart, and is parked in mid-cell.
         """
         position, delta = quantiser.position(image), quantiser.delta
-        origin = quantiser.clipped(jnp.floor(position[1:]))
+        origin = quantiser.partition.clipped(jnp.floor(position[1:]))
         size = (size + jnp.abs(quantiser.dither)[None]) / delta
         guard, blur = (
             2 * error / delta + 8 * EPS * (size + abs(origin) + 1),
@@ -80,6 +80,8 @@ class Lattice(NamedTuple):
         first, last = self.cell(point - guard), self.cell(point + guard)
         sure = (guard < 0.5) | (self.ends is not None)
         return every((first[0] == last[1]) & (first[1] == last[0]) & sure.all(axis=0))
+
+    share_a_code = share_a_cell
 
     def screen(self, apart: Array, met: Array) -> Array:
         """What is settled without a search, given whether the margin or a witness settles it."""

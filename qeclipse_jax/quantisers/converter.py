@@ -1,66 +1,92 @@
-"""The quantiser: how an image y = Φx becomes a code. Its arrays are NumPy's or JAX's."""
+"""A quantiser together with its dither and δ. Its arrays are NumPy's or JAX's."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import numpy as np
+import jax
+import jax.numpy as jnp
 
 from .._core.arrays import Leaf
-from .._core.checks import check_count
-
-MOST_BITS = 24  # float32 holds every such code
-
-
-def checked_bits(name: str, bits: Any, most: int = MOST_BITS) -> int | None:
-    if bits is None:
-        return None
-    if isinstance(bits, bool | np.bool_):  # True would be read as one bit
-        raise ValueError(f"{name} must be a whole number or None, got {bits!r}")
-    return check_count(name, bits, most=most)
+from .base import Quantiser, partition_of
+from .partition import Partition
+from .uniform import MOST_BITS, Uniform, checked_bits  # noqa: F401  # TEMPORARY
 
 
-class Converter(NamedTuple):
-    """Cells of width `delta`, each closed below, and moved down by a `dither`.
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Converter:
+    """An analogue-to-digital converter for m rows: an image y has the code of (y + dither)/delta.
 
-    With a finite range the codes run from −`half` to `half` − 1, and the two end cells have no end.
+    Attributes:
+        dither: (m,), in the units of y.
+        delta: The resolution δ, a scalar in the same units.
+        partition: The cells and their codes. By default they are uniform and unbounded.
     """
 
     dither: Leaf
     delta: Leaf
-    half: Leaf = None
+    partition: Partition = field(default_factory=Partition)
 
     @classmethod
-    def of(cls, dither: Leaf, delta: Leaf, bits: int | None) -> "Converter":
-        return cls(dither, delta, None if bits is None else 2.0 ** (bits - 1))
+    def of(cls, dither: Leaf, delta: Leaf, quantiser: Quantiser) -> "Converter":
+        if not isinstance(quantiser, Quantiser):  # TEMPORARY
+            quantiser = Uniform(quantiser)
+        return cls(dither, delta, partition_of(quantiser))
+
+    def __post_init__(self) -> None:  # TEMPORARY
+        half: Any = self.partition
+        if not isinstance(half, Partition):
+            partition = Partition() if half is None else Partition(-half, half - 1)
+            object.__setattr__(self, "partition", partition)
+
+    @property
+    def half(self) -> Leaf:  # TEMPORARY
+        return -self.partition.first if self.partition.has_ends else None
+
+    def _replace(self, **changes: Any) -> "Converter":  # TEMPORARY
+        return replace(self, **changes)
 
     def position(self, y: Leaf) -> Leaf:
-        """y in units of one cell, in which cell k runs from k to k + 1."""
-        return (y + self.dither.reshape((1,) * (y.ndim - 1) + (-1,))) / self.delta
+        """The images y (..., m), dithered and in units of δ."""
+        return self._dithered(y) / self.delta
 
-    def clipped(self, cells: Leaf) -> Leaf:
-        return cells if self.half is None else cells.clip(-self.half, self.half - 1)
+    def cells(self, y: Leaf) -> Leaf:
+        """The cell of each image, as a float."""
+        if not self.partition.is_even:
+            return self.partition.cell(self.position(y))
+        # Floor division is exact on a cell's edge, where the floor of a quotient is not.
+        return self.partition.clipped(self._dithered(y) // self.delta)
 
     def codes(self, y: Leaf) -> Leaf:
-        """As floats. Floor division is exact on a cell's edge, where a quotient's floor is not."""
-        return self.clipped(self._replace(delta=1).position(y) // self.delta)
+        """The code of each image, as a float."""
+        return self.partition.code(self.cells(y))
 
     def near_an_edge(self, y: Leaf, size: Leaf, terms: int) -> Leaf:
-        """Whether another order of summing could change a code. `size` bounds y's summed terms."""
-        position = self.position(y)
-        doubt = (
-            (terms + 4) * 2.0**-51 * (size / self.delta + abs(position) + abs(self.position(0 * y)))
-        )
-        return (abs(position - self.clipped(position.round())) <= doubt) & (size > 0)
+        """Whether another order of summing could change a code.
 
-    def middle(self, codes: Leaf) -> Leaf:
-        """The y in the middle of each cell."""
-        return self.delta * (codes + 0.5) - self.dither
+        Each image is a sum of that many `terms`, whose magnitudes add up to at most `size`.
+        """
+        position = self.position(y)
+        dither = self.position(0 * y)
+        magnitude = size / self.delta + abs(position) + abs(dither)
+        error = (terms + 4) * 2.0**-51 * magnitude
+        return (self.partition.distance_to_an_edge(position) <= error) & (size > 0)
+
+    def middle(self, cells: Leaf) -> Leaf:
+        """The image in the middle of each cell."""
+        lower, upper = self.partition.edges_of(cells)
+        return self.delta * (lower + (upper - lower) / 2) - self.dither
 
     def separates(self, tau: Leaf) -> Leaf:
-        """Whether two images that far apart in some row must have different codes."""
-        return (tau > self.delta) & (self.half is None)
+        """Whether two images that are `tau` apart in some row must have different codes."""
+        return self.partition.separates(tau, self.delta)
 
     def in_unit(self, size: Leaf) -> "Converter":
-        """The same cells. One bit has a single edge, so its δ is free, and is set to `size`."""
-        if self.half is None:
+        """The same codes. If they are signs, which no δ changes, then δ is set to `size`."""
+        if not self.partition.has_ends:
             return self
-        return self._replace(delta=self.delta * (self.half > 1) + size * (self.half == 1))
+        is_sign = self.partition.has_one_edge_at_zero()
+        return replace(self, delta=jnp.where(is_sign, size, self.delta))
+
+    def _dithered(self, y: Leaf) -> Leaf:
+        return y + self.dither.reshape((1,) * (y.ndim - 1) + (-1,))
