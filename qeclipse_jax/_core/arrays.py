@@ -1,7 +1,7 @@
 """Array helpers for the kernels: one working dtype, full-precision products, safe scaling."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +10,14 @@ from jax import Array, lax
 
 from .._jax.kernels import largest, total
 from .._jax.loops import varying
+from .._jax.products import dot as dot
+from .._jax.rounding import as_stored
+from .._jax.tracing import Tree as Tree
+from .._jax.tracing import is_traced as is_traced
 
 Numbers: TypeAlias = Array | np.ndarray | np.number | float | Sequence[Any]
 # A field of a pytree holds what was put there: an array, a list, a tracer, or an axis for vmap.
 Leaf: TypeAlias = Any
-Tree = TypeVar("Tree")
-
-
-def is_traced(tree: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def is_sequence(node: Any) -> bool:
@@ -26,7 +25,10 @@ def is_sequence(node: Any) -> bool:
     if type(node) not in (list, tuple, range):
         return False
     try:
-        jnp.asarray(node) if is_traced(node) else np.asarray(node, complex)
+        if is_traced(node):
+            jnp.asarray(node)
+        else:
+            np.asarray(node, complex)
     except (TypeError, ValueError):
         return False
     return True
@@ -35,8 +37,9 @@ def is_sequence(node: Any) -> bool:
 def doubles(x: Any) -> np.ndarray:
     """Numbers on the host, in float64. An integer that this would round is refused."""
     result = np.asarray(x, np.float64)
-    if (large := np.abs(result) >= 2**53).any():
-        for given in np.asarray(x, object)[large]:
+    may_be_rounded = np.abs(result) >= 2**53
+    if may_be_rounded.any():
+        for given in np.asarray(x, object)[may_be_rounded]:
             if isinstance(given, int | np.integer) and int(given) != float(given):
                 raise ValueError(
                     f"float64 cannot hold the integer {given}; subtract an origin first"
@@ -44,12 +47,15 @@ def doubles(x: Any) -> np.ndarray:
     return result
 
 
+def _is_complex(leaf: Any) -> bool:
+    return isinstance(leaf, complex) or np.dtype(getattr(leaf, "dtype", float)).kind == "c"
+
+
 def float_dtype(*trees: Any) -> np.dtype:
     """The widest float among the inputs, at least float32. Python numbers follow the arrays."""
+    # A table of pandas has a dtype only once it is an array.
     leaves = [np.asarray(x) if hasattr(x, "to_numpy") else x for x in jax.tree.leaves(trees)]
-    if any(
-        isinstance(x, complex) or np.dtype(getattr(x, "dtype", "f")).kind == "c" for x in leaves
-    ):
+    if any(map(_is_complex, leaves)):
         raise ValueError("inputs must be real, got complex numbers")
     if any(map(np.ma.is_masked, leaves)):
         raise ValueError("an input has masked entries, which would be used; fill or drop them")
@@ -69,17 +75,9 @@ def as_array(x: Any, dtype: np.dtype) -> Any:
 
 def shape_of(value: Any) -> tuple[int, ...]:
     """The shape of an array or of a nested list, which may hold tracers."""
-    listed = is_traced(value) and not hasattr(value, "shape")
-    return jnp.asarray(value).shape if listed else np.shape(value)
-
-
-def dot(x: Array, y: Array) -> Array:
-    """`x @ y` in full precision. A GPU's default is TF32, which would void the certificates.
-
-    `Precision.HIGHEST` means the same, but JAX 0.12 runs it twenty times slower on a CPU.
-    """
-    wide = jnp.result_type(x, y) == jnp.float64  # which no device reduces
-    return jnp.matmul(x, y, precision="default" if wide else "F32_F32_F32")
+    if is_traced(value) and not hasattr(value, "shape"):
+        return jnp.asarray(value).shape
+    return np.shape(value)
 
 
 def peak(x: Array) -> Array:
@@ -91,16 +89,21 @@ def binary_scale(x: Array) -> Array:
     """A power of two near the largest magnitude in `x`. Dividing by it rounds nothing."""
     info = jnp.finfo(x.dtype)
     top = peak(lax.stop_gradient(x))
+    # Both the scale and its reciprocal must be normal numbers, which no device flushes to zero.
     top = jnp.where(top > 0, jnp.clip(top, info.tiny, 0.5 / info.tiny), 1)
     bits = lax.bitcast_convert_type(top, jnp.dtype(f"int{info.bits}"))
-    return lax.bitcast_convert_type(bits >> info.nmant << info.nmant, x.dtype)
+    without_fraction = (bits >> info.nmant) << info.nmant
+    return lax.bitcast_convert_type(without_fraction, x.dtype)
 
 
 def norm(x: Array) -> Array:
     """The Euclidean norm, without overflow or underflow, and with a zero gradient at zero."""
     scale = binary_scale(x)
     square = total(jnp.square(x / scale))
-    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)) * scale)
+    is_zero = square == 0
+    # The root's slope at zero is infinite, and would put NaN in the gradient even if unselected.
+    safe_square = jnp.where(is_zero, 1, square)
+    return jnp.where(is_zero, 0, jnp.sqrt(safe_square) * scale)
 
 
 def shorten(x: Array, length: Array | float) -> Array:
@@ -109,12 +112,19 @@ def shorten(x: Array, length: Array | float) -> Array:
     return x * jnp.where(size > length, length / size, 1)
 
 
+def next_power_of_two(count: int) -> int:
+    """The least power of two that is at least `count`, for a positive count."""
+    return 1 << (count - 1).bit_length()
+
+
 def pairwise_sum(x: Array) -> Array:
-    """Along the last axis, in an order that depends only on its length."""
+    """The sum along the last axis, in an order that depends only on that axis's length."""
     length = x.shape[-1]
-    x = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, (1 << (length - 1).bit_length()) - length)])
+    other_axes = [(0, 0)] * (x.ndim - 1)
+    x = jnp.pad(x, [*other_axes, (0, next_power_of_two(length) - length)])
     while x.shape[-1] > 1:
-        x = lax.add(*jnp.split(lax.optimization_barrier(x), 2, axis=-1))
+        first_half, second_half = jnp.split(as_stored(x), 2, axis=-1)
+        x = lax.add(first_half, second_half)
     return x[..., 0]
 
 
@@ -124,24 +134,33 @@ def select(condition: Array, chosen: Tree, other: Tree) -> Tree:
 
 
 def concatenate(pieces: Iterable[Tree]) -> Tree:
+    """`jnp.concatenate` over pytrees of one structure."""
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *pieces)
 
 
 def padded_rows(m: int) -> int:
-    """Each shape takes seconds to compile, and below 64 rows a step's cost is constant."""
-    return max(64, 1 << (m - 1).bit_length())
+    """The number of rows to which m is padded, so that many m share one program.
+
+    Each shape takes seconds to compile, and below 64 rows a step's cost is constant.
+    """
+    return max(64, next_power_of_two(m))
 
 
 def soft(x: Array, threshold: Array) -> Array:
+    """Soft thresholding: each entry moves towards zero by `threshold`, and stops there."""
     return x - jnp.clip(x, -threshold, threshold)
 
 
 def bisect(too_low: Callable[[Array], Array], low: Array, high: Array) -> Array:
     """The point between `low` and `high`, to rounding, from which `too_low` is false."""
 
-    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = (ends[0] + ends[1]) / 2
-        return select(too_low(middle), (middle, ends[1]), (ends[0], middle))
+    def halve(_: Array, interval: tuple[Array, Array]) -> tuple[Array, Array]:
+        left, right = interval
+        middle = (left + right) / 2
+        return select(too_low(middle), (middle, right), (left, middle))
 
-    ends = varying((low, high), (low, high, too_low(low)))
-    return lax.fori_loop(0, jnp.finfo(high.dtype).nmant + 3, halve, ends)[1]
+    # The result of `too_low` stands for the arrays that it closes over.
+    interval = varying((low, high), inputs=(low, high, too_low(low)))
+    halvings = jnp.finfo(high.dtype).nmant + 3
+    _, right = lax.fori_loop(0, halvings, halve, interval)
+    return right

@@ -6,7 +6,6 @@ import operator
 import traceback
 import warnings
 from collections.abc import Sequence
-from itertools import takewhile
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -38,13 +37,15 @@ def check_positive(name: str, value: Any, *, or_zero: bool = False) -> None:
         numbers = np.asarray(value, dtype=float)
     except (TypeError, ValueError):
         raise ValueError(f"{name} must be numeric, got {value!r}") from None
-    good = np.isfinite(numbers) & (numbers >= 0 if or_zero else numbers > 0)
+    large_enough = numbers >= 0 if or_zero else numbers > 0
+    good = np.isfinite(numbers) & large_enough
     if not good.all():
         wanted = "zero or positive" if or_zero else "positive"
         raise ValueError(f"{name} must be finite and {wanted}, got {numbers[~good].flat[0]:g}")
 
 
 def check_probability(name: str, value: Any) -> None:
+    """Refuse numbers that do not lie strictly between 0 and 1."""
     numbers = np.asarray(value, dtype=float)
     good = (numbers > 0) & (numbers < 1)
     if not good.all():
@@ -54,6 +55,7 @@ def check_probability(name: str, value: Any) -> None:
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    """Return `value` if it is one of the `choices`, or refuse it by name."""
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
     return value
@@ -70,6 +72,7 @@ def check_rank(name: str, value: Any, rank: int) -> tuple[int, ...]:
 
 
 def check_radii(radii: Any) -> None:
+    """Refuse anything but the radii of two balls."""
     if shape_of(radii) != (2,):
         raise ValueError(f"radii must be two numbers, one for each ball, got {radii!r}")
     check_positive("radii", radii, or_zero=True)
@@ -79,10 +82,12 @@ def check_flag(name: str, value: Any) -> bool:
     """True or False, or 1 or 0. Python's own truth would read "none" and [False] as true."""
     if value is None:  # released programs may say None for False
         return False
-    number = np.asarray(None if is_traced(value) else value, object)
-    if number.ndim or not isinstance(number.item(), Real | np.bool_) or number.item() not in (0, 1):
-        raise ValueError(f"{name} must be True or False, got {value!r}")
-    return bool(number.item())
+    if not is_traced(value):
+        given = np.asarray(value, object)
+        is_number = given.ndim == 0 and isinstance(given.item(), Real | np.bool_)
+        if is_number and given.item() in (0, 1):
+            return bool(given.item())
+    raise ValueError(f"{name} must be True or False, got {value!r}")
 
 
 class IgnoredSetting(UserWarning):
@@ -90,9 +95,13 @@ class IgnoredSetting(UserWarning):
 
 
 def warn_ignored(name: str, reason: str) -> None:
-    """Point at the first line outside the package, which is the caller's."""
+    """Warn that the argument `name` has no effect. The warning points at the caller's line."""
     package = str(Path(__file__).parents[1])
-    frames = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    inside = (file.startswith(package) or file == contextlib.__file__ for file in frames)
-    level = 1 + sum(1 for _ in takewhile(bool, inside))
+    level = 1
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        file = frame.f_code.co_filename
+        # The package's own context managers put frames of `contextlib` between its frames.
+        if not file.startswith(package) and file != contextlib.__file__:
+            break
+        level += 1
     warnings.warn(f"{name} is ignored: {reason}", IgnoredSetting, stacklevel=level)

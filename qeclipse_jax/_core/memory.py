@@ -18,7 +18,7 @@ def _memory() -> int:
     except (AttributeError, ValueError, OSError):  # Windows does not tell
         host = _LARGE_MACHINE
     statistics = [device.memory_stats() or {} for device in jax.local_devices()]
-    accelerators = sum(own.get("bytes_limit", 0) for own in statistics)
+    accelerators = sum(entry.get("bytes_limit", 0) for entry in statistics)
     return max(host, accelerators) * jax.process_count()
 
 

@@ -10,7 +10,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from .._jax.programs import while_compiling
 
 LONG_SECONDS = 60  # work that will take longer is announced
-_TELLING_SECONDS = 0.5  # of work, before its pace says anything
+_WARM_UP_SECONDS = 0.5  # of work, before its pace says anything
 
 
 class Bar:
@@ -32,20 +32,25 @@ class Bar:
         self._task = self.display.add_task(label, total=total)
         self._total = total
         self._done = 0
-        self._began = time.perf_counter()  # later, as compiling takes no part in the pace
+        # This is moved later by each wait for the compiler, which says nothing of the pace.
+        self._began = time.perf_counter()
 
     def __call__(self, amount: int) -> None:
         self._done += amount
         self.display.advance(self._task, amount)
+        if self._may_announce:
+            self._announce_if_long()
+
+    def _announce_if_long(self) -> None:
+        """Say, once, how long the rest will take, if that is long at the pace so far."""
         elapsed = time.perf_counter() - self._began
-        if not (self._may_announce and self._total and self._done and elapsed > _TELLING_SECONDS):
+        if not self._total or not self._done or elapsed <= _WARM_UP_SECONDS:
             return
-        seconds = (self._total - self._done) * elapsed / self._done
-        if seconds > LONG_SECONDS:
+        seconds_left = (self._total - self._done) * elapsed / self._done
+        if seconds_left > LONG_SECONDS:
             self._may_announce = False
-            self.note(
-                f"this may take about {seconds / 60:,.0f} min, for up to {self._total:,} solves"
-            )
+            minutes = seconds_left / 60
+            self.note(f"this may take about {minutes:,.0f} min, for up to {self._total:,} solves")
 
     def expect(self, more: int) -> None:
         """Say how much work is still to come."""
@@ -59,6 +64,7 @@ class Bar:
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
+        """Say beside the label that a program is being compiled, and stop the clock."""
         began = time.perf_counter()
         self.display.update(self._task, description=f"{self._label} (compiling)", refresh=True)
         try:
@@ -72,7 +78,14 @@ class Bar:
 def progress_bar(
     label: str, total: int | None, show: bool, announce: bool = False
 ) -> Iterator[Bar]:
-    """With `announce`, the work is counted in solves, and a note says if they will take minutes."""
+    """A bar that is drawn for as long as the block runs.
+
+    Args:
+        label: The text before the bar.
+        total: The amount of work, or None if it is not known yet.
+        show: Whether the bar and its notes may be shown at all.
+        announce: Whether a note says so if the work will take minutes. The note counts in solves.
+    """
     bar = Bar(label, total, show, announce)
     if not show:  # so that a bar around this one still says when a program is compiled
         yield bar

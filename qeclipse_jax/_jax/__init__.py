@@ -1,1 +1,19 @@
-"""All that leans on how JAX or XLA works inside. Each trick gives its reason, and has a test."""
+"""All that leans on how JAX or XLA works inside. Each trick gives its reason, and has a test.
+
+This is the lowest layer, so it imports nothing else of the package. The tests are in
+`tests/jax_tricks`, except for what only a GPU's compiler does, which is in `tests/rehearsal`.
+
+| Module | What goes wrong without it |
+|---|---|
+| `wide` | float64 code is silently narrowed when JAX's x64 setting is off |
+| `rounding` | XLA drops or regroups roundings that a proof counts on |
+| `products` | a GPU multiplies in TF32, and a CPU copies a large Φ into float64 |
+| `tracing` | a check of concrete numbers cannot run inside the caller's `jit` |
+| `derivative` | a second derivative is silently wrong |
+| `loops` | `shard_map` refuses a loop, and `vmap` runs both sides of a branch |
+| `sharding` | JAX refuses arrays that are sharded over explicit axes |
+| `batching` | a batch of large problems is slow on a CPU |
+| `kernels` | a program has several times as many kernels to compile |
+| `options`, `programs`, `exported` | the first answer is slow, and a long session crashes |
+| `hosts` | a job fails when a host starts late, or ignores SIGTERM |
+"""

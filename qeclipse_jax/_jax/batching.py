@@ -1,6 +1,7 @@
-"""Under vmap on a CPU, solve large problems one after another.
+"""Under `vmap` on a CPU, solve large problems one after another.
 
-Together, every problem waits for the slowest, and their matrices leave the cache between steps.
+If they are solved together, every problem waits for the slowest, and their matrices leave the cache
+between steps.
 """
 
 from collections.abc import Callable
@@ -10,37 +11,57 @@ import jax
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from .._core.arrays import Tree
+from .tracing import Tree
 
 LARGE = 2**13  # entries of Φ; below this, the cost of launching each operation matters more
 
 
-def in_turn_on_cpu(solve: Callable[..., Tree], shares_phi: bool = False) -> Callable[..., Tree]:
-    """Φ is the first array among the arguments of `solve`.
+def batch_axes(batched: list[Any]) -> tuple[Any, ...]:
+    """The `in_axes` for `vmap`, from the flags that a rule of `custom_vmap` is given."""
+    return jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
 
-    With `shares_phi`, problems under one Φ stay together, since their steps make one product.
+
+def all_batched(results: Any) -> Any:
+    """The flags that a rule of `custom_vmap` returns if every result has the batch's axis."""
+    return jax.tree.map(lambda _: True, results)
+
+
+def in_turn_on_cpu(solve: Callable[..., Tree], shares_phi: bool = False) -> Callable[..., Tree]:
+    """`solve`, changed so that `vmap` runs a loop over large problems on a CPU.
+
+    Args:
+        solve: A function of one problem. Φ is the first array among its arguments.
+        shares_phi: Whether problems under one Φ stay together. That pays if their steps then
+            make one matrix product.
     """
     solve = jax.jit(solve)  # so that it is traced once for both platforms
-    single = custom_vmap(solve)
+    solve_large = custom_vmap(solve)
 
-    @single.def_vmap
-    def _(size: int, batched: list[Any], *problem: Any) -> tuple[Tree, Any]:
-        def one(index: jax.Array) -> Tree:
-            return single(
-                *jax.tree.map(lambda x, own: x[index] if own else x, problem, (*batched,))
+    @solve_large.def_vmap
+    def solve_batch(size: int, batched: list[Any], *problem: Any) -> tuple[Tree, Any]:
+        def solve_entry(index: jax.Array) -> Tree:
+            entry = jax.tree.map(
+                lambda x, is_batched: x[index] if is_batched else x, problem, tuple(batched)
             )
+            return solve_large(*entry)
 
-        axes = jax.tree.map(lambda own: 0 if own else None, tuple(batched))
-        together = jax.vmap(solve, axes)
-        if shares_phi and not jax.tree.leaves(batched)[0]:
-            results = in_turn_on_cpu(together, shares_phi)(*problem)
+        solve_together = jax.vmap(solve, batch_axes(batched))
+        phi_is_batched = jax.tree.leaves(batched)[0]
+        if shares_phi and not phi_is_batched:
+            # An outer `vmap` may still run over Φ, so the rule is applied again.
+            results = in_turn_on_cpu(solve_together, shares_phi)(*problem)
         else:
+            # The platform is known only when the program is lowered, as under `jax.export`.
             results = lax.platform_dependent(
-                cpu=lambda: lax.map(one, lax.iota("int32", size)),
-                default=lambda: together(*problem),
+                cpu=lambda: lax.map(solve_entry, lax.iota("int32", size)),
+                default=lambda: solve_together(*problem),
             )
-        return results, jax.tree.map(lambda _: True, results)
+        return results, all_batched(results)
 
-    return lambda *problem: (single if jax.tree.leaves(problem)[0].size >= LARGE else solve)(
-        *problem
-    )
+    def solve_any(*problem: Any) -> Tree:
+        phi = jax.tree.leaves(problem)[0]
+        if phi.size >= LARGE:
+            return solve_large(*problem)
+        return solve(*problem)
+
+    return solve_any

@@ -1,14 +1,20 @@
-"""The one derivative rule: τ has that of a surrogate, and a second derivative is an error."""
+"""The one derivative rule: τ has that of a surrogate, and a second derivative is an error.
+
+The surrogate holds the solver's answer fixed. That gives the right first derivative, by Danskin's
+theorem. Its second derivative is wrong, since the answer moves too, and JAX would return it with
+no warning.
+"""
 
 from typing import Any, NoReturn
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 
-def _refuse(*_: Any) -> NoReturn:
+def _refuse_derivative(*_: Any) -> NoReturn:
     raise TypeError(
         "a margin or a clearance has only a first derivative, which holds the solver's answer "
         "fixed; for a second one, take finite differences of the gradient, or wrap the gradient "
@@ -16,13 +22,14 @@ def _refuse(*_: Any) -> NoReturn:
     )
 
 
-# The identity. A custom_jvp would not do: JAX 0.10 drops its rule inside the gradient of a scan.
-_once = Primitive("differentiable_once")
-_once.def_impl(lambda x: x)
-_once.def_abstract_eval(lambda x: x)
-mlir.register_lowering(_once, lambda _, x: [x])
-batching.defvectorized(_once)
-ad.primitive_jvps[_once] = _refuse
+# The identity, with a derivative that is an error. It is a primitive because a `custom_jvp` will
+# not do: JAX 0.10 drops the rule of one inside the gradient of a scan.
+_not_differentiable = Primitive("differentiable_once")
+_not_differentiable.def_impl(lambda x: x)
+_not_differentiable.def_abstract_eval(lambda x: x)
+mlir.register_lowering(_not_differentiable, lambda _, x: [x])
+batching.defvectorized(_not_differentiable)
+ad.primitive_jvps[_not_differentiable] = _refuse_derivative
 
 
 @jax.custom_jvp
@@ -32,7 +39,12 @@ def with_derivative(value: Array, surrogate: Array) -> Array:
 
 
 @with_derivative.defjvp
-def _first(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+def _first_derivative(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
     value, surrogate = primals
-    one = _once.bind(jax.numpy.where(False, surrogate, 1))
-    return with_derivative(value, surrogate), one * tangents[1]
+    _, surrogate_tangent = tangents
+    # This is always 1, but to JAX it depends on the surrogate. So whatever differentiates the
+    # tangent must differentiate the primitive, which refuses.
+    one = _not_differentiable.bind(jnp.where(False, surrogate, 1))
+    return with_derivative(value, surrogate), one * surrogate_tangent

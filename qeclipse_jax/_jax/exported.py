@@ -20,14 +20,19 @@ _CHECKSUM_BYTES = 32
 
 
 def _stored_at(name: str) -> Path | None:
-    """A file in JAX's cache folder, named by all that could change the trace."""
+    """A file in JAX's cache folder, or None if JAX has no cache.
+
+    Its name is a hash of all that could change the trace: `name`, JAX's version and settings, and
+    this package's source.
+    """
     settings = jax.config.values
-    folder = settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"]
-    if not folder:
+    folder = settings["jax_compilation_cache_dir"]
+    if not (settings["jax_enable_compilation_cache"] and folder):
         return None
-    key = name, jax.__version__, jaxlib.__version__, sorted(settings.items())
+    key = (name, jax.__version__, jaxlib.__version__, sorted(settings.items()))
     digest = hashlib.sha256(repr(key).encode())
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+    package = Path(__file__).parents[1]
+    for source in sorted(package.rglob("*.py")):
         digest.update(source.read_bytes())
     return Path(folder, f"qeclipse-{digest.hexdigest()[:32]}")
 
@@ -38,27 +43,40 @@ def _read(path: Path) -> export.Exported | None:
         stored = path.read_bytes()
     except OSError:
         return None
-    checksum, program = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    checksum = stored[:_CHECKSUM_BYTES]
+    program = stored[_CHECKSUM_BYTES:]
     if hashlib.sha256(program).digest() != checksum:
         return None
     return export.deserialize(bytearray(program))
 
 
+def _write(path: Path, program: bytearray) -> None:
+    with suppress(OSError):  # the cache only saves time
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(hashlib.sha256(program).digest() + program)
+
+
 def traced_once(
     function: Callable[..., Any], shapes: Sequence[jax.ShapeDtypeStruct], device: Any, name: str
 ) -> Callable[..., Any]:
-    """`function` of arrays of these shapes. `name` says all about it that the source does not."""
-    plain = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in shapes]
-    path = _stored_at(f"{name} {plain} {device.platform} {device.device_kind}")
+    """`function`, as a program that was traced by an earlier process, or is now stored for one.
+
+    Args:
+        function: A function of arrays, which runs only this package's code.
+        shapes: The shapes and dtypes of its arguments.
+        device: The device that it will run on.
+        name: Text that says all about the function that the package's source does not.
+    """
+    unsharded = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in shapes]
+    path = _stored_at(f"{name} {unsharded} {device.platform} {device.device_kind}")
     if path is None:
         return function
+
     exported = _read(path)
     if exported is None:
         platforms = ["cpu"] if device.platform == "cpu" else None  # a GPU is JAX's default
-        program = export.export(jax.jit(function), platforms=platforms)(*plain).serialize()
-        with suppress(OSError):  # the cache only saves time
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(hashlib.sha256(program).digest() + program)
+        program = export.export(jax.jit(function), platforms=platforms)(*unsharded).serialize()
+        _write(path, program)
         # Read back, so that JAX's cache sees the very program that the next process will have.
         exported = export.deserialize(program)
     return exported.call

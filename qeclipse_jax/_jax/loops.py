@@ -1,20 +1,21 @@
 """Loops and branches that behave under `vmap` and `shard_map`."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import Array, lax
 
-Tree = TypeVar("Tree")
+from .tracing import Tree
 
 
 def _varying_axes(x: Any) -> frozenset[Any]:
+    """The mesh axes along which `x` differs between devices. It is empty outside `shard_map`."""
     return jax.typeof(x).manual_axis_type.varying
 
 
 def varying(state: Tree, inputs: Any) -> Tree:
-    """`state`, marked to vary over the same mesh axes as `inputs`.
+    """A loop's first `state`, marked to vary over the same mesh axes as the loop's `inputs`.
 
     `shard_map` refuses a loop whose state starts the same on every device and then differs.
     """
@@ -28,9 +29,27 @@ def varying(state: Tree, inputs: Any) -> Tree:
 
 
 def when(needed: Array, compute: Callable[[Array], Tree], otherwise: Tree, inputs: Any) -> Tree:
-    """`lax.cond`, but under vmap too it is skipped unless some entry needs it.
+    """Like `lax.cond`, but under `vmap` too the work is skipped unless some entry needs it.
 
-    `compute` is given `needed`, and must use it, or XLA lifts its work out and always does it.
+    `vmap` turns a `cond` into a selection, which always runs both sides. So this is a loop that
+    runs once or not at all.
+
+    Args:
+        needed: A boolean scalar.
+        compute: Gives the result where `needed` is true. It is passed `needed`, and must use it.
+            Otherwise XLA lifts its work out of the loop, and always does it.
+        otherwise: The result where `needed` is false.
+        inputs: The arrays that `compute` reads, for `varying`.
     """
+
+    def is_pending(state: tuple[Array, Tree]) -> Array:
+        pending, _ = state
+        return pending
+
+    def run_once(state: tuple[Array, Tree]) -> tuple[Array, Tree]:
+        pending, _ = state
+        return ~pending, compute(pending)
+
     start = varying((needed, otherwise), inputs)
-    return lax.while_loop(lambda s: s[0], lambda s: (~s[0], compute(s[0])), start)[1]
+    _, result = lax.while_loop(is_pending, run_once, start)
+    return result

@@ -10,19 +10,23 @@ Compiling takes a thousand times as long as one small problem does. Three things
   left them all to JAX would run out of those after some 200 shapes, and crash.
 """
 
-import os
 import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from enum import Enum
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
+
+from .options import Optimisation, compiler_options
+from .options import core_count as core_count  # TEMPORARY
+from .tracing import eager_device as eager_device
+
+Effort = Optimisation  # TEMPORARY
 
 Value = TypeVar("Value")
 
@@ -33,52 +37,12 @@ while_compiling = ContextVar("while_compiling", default=nullcontext)
 one_job_only = ContextVar("one_job_only", default=False)
 
 
-class Effort(Enum):
-    """How hard XLA works on a program."""
-
-    DRAFT = "draft"
-    BRISK = "brisk"  # runs as fast as the usual one, and compiles in half the time
-    USUAL = "usual"  # the only choice inside a trace, where the caller's own program is compiled
-
-
-def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def compiler_options(platform: str, effort: Effort = Effort.BRISK) -> dict[str, Any]:
-    """XLA refuses an option that it does not know, hence the versions."""
-    if platform != "cpu" or effort is Effort.USUAL:
-        return {}
-    options: dict[str, Any] = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
-    if jax.__version_info__ < (0, 13):
-        options["xla_cpu_prefer_vector_width"] = 512
-        options["xla_backend_optimization_level"] = 0 if effort is Effort.DRAFT else 1
-        options["xla_cpu_parallel_codegen_split_count"] = min(core_count(), 32)
-    if jax.__version_info__ < (0, 11):
-        options["xla_cpu_use_fusion_emitters"] = False
-    return options
-
-
-def eager_device(arguments: Any) -> Any:
-    """JAX's default device, if a call would run there at once. In a trace or a mesh it is None."""
-    leaves = jax.tree.leaves(arguments)
-    if (
-        any(isinstance(x, jax.core.Tracer) for x in leaves)
-        or jax.sharding.get_abstract_mesh().shape
-    ):
-        return None
-    probe = jax.device_put(np.int8(0))  # under `jit`, even a constant comes back as a tracer
-    if isinstance(probe, jax.core.Tracer):
-        return None
-    arrays = (x for x in leaves if isinstance(x, jax.Array))
-    return probe.device if all(x.devices() == {probe.device} for x in arrays) else None
-
-
 def signature(arguments: Any) -> Hashable:
-    """What a program's arguments must have in common."""
+    """What the arguments of two calls must have in common to share a program."""
     leaves, structure = jax.tree.flatten(arguments)
-    return structure, *((np.shape(x), getattr(x, "dtype", type(x))) for x in leaves)
+    # A Python number has no dtype, and JAX goes by its type.
+    kinds = [(np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves]
+    return structure, *kinds
 
 
 class Latest(Generic[Value]):
@@ -90,12 +54,14 @@ class Latest(Generic[Value]):
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> Value | None:
+        """The entry, which now counts as the latest, or None."""
         with self._lock:
             if key in self._entries:
                 self._entries.move_to_end(key)
             return self._entries.get(key)
 
     def put(self, key: Hashable, value: Value) -> None:
+        """Add an entry, and drop the oldest if there are too many."""
         with self._lock:
             self._entries[key] = value
             if len(self._entries) > self._size:
@@ -111,21 +77,32 @@ class Programs(Latest[Callable[..., Any]]):
         static: tuple[Hashable, ...],
         arguments: tuple[Any, ...],
         platform: str = "",
-        effort: Effort = Effort.USUAL,
+        optimisation: Optimisation = Optimisation.USUAL,
     ) -> Value:
-        """`function(*static, *arguments)`."""
-        key = function, static, signature(arguments), platform, effort
+        """`function(*static, *arguments)`, by a program that is compiled unless it was kept.
+
+        Args:
+            function: What to compute.
+            static: Its first arguments, on whose values the program depends.
+            arguments: Its other arguments, which are traced.
+            platform: The device's platform, if the call runs at once.
+            optimisation: How hard XLA works on the program.
+        """
+        key = (function, static, signature(arguments), platform, optimisation)
         program = self.get(key)
         if program is not None:
             return program(*arguments)
-        # JAX keeps a program for as long as its function lives, and this one is ours alone.
-        program = compiled(partial(function, *static), compiler_options(platform, effort))
+
+        # JAX keeps a program for as long as its function lives. This `partial` is ours alone, so
+        # dropping the entry frees the program.
+        program = compiled(partial(function, *static), compiler_options(platform, optimisation))
         self.put(key, program)
         with while_compiling.get()():
             return program(*arguments)
 
 
 def compiled(function: Callable[..., Value], options: dict[str, Any]) -> Callable[..., Value]:
+    """`jax.jit`. Inside a trace it refuses any `compiler_options` but None."""
     return jax.jit(function, compiler_options=options or None)
 
 
@@ -142,26 +119,32 @@ class Drafts:
         self._spent = Latest[float](1024)
 
     def are_worthwhile(self, key: Hashable) -> bool:
-        return (self._spent.get(key) or 0) < self.SECONDS
+        """Whether this shape has yet to earn a program of its own."""
+        return self._seconds_spent(key) < self.SECONDS
+
+    def _seconds_spent(self, key: Hashable) -> float:
+        return self._spent.get(key) or 0.0
 
     @contextmanager
     def timing(self, key: Hashable) -> Iterator[None]:
         """Count the time of the block, unless some of it goes to compiling."""
-        outer = while_compiling.get()
-        compiling = []
+        outer_notice = while_compiling.get()
+        has_compiled = False
 
-        def note() -> AbstractContextManager[Any]:
-            compiling.append(True)
-            return outer()
+        def notice() -> AbstractContextManager[Any]:
+            nonlocal has_compiled
+            has_compiled = True
+            return outer_notice()
 
-        token = while_compiling.set(note)
+        token = while_compiling.set(notice)
         began = time.perf_counter()
         try:
             yield
         finally:
             while_compiling.reset(token)
-        if not compiling:
-            self._spent.put(key, (self._spent.get(key) or 0) + time.perf_counter() - began)
+        if not has_compiled:
+            elapsed = time.perf_counter() - began
+            self._spent.put(key, self._seconds_spent(key) + elapsed)
 
 
 DRAFTS = Drafts()

@@ -6,12 +6,10 @@ constants. A proof about an array needs one value of it, and that must be the va
 caller would get back. `tests/rehearsal` fails without this module.
 """
 
-from typing import TypeVar
-
 import jax
 from jax import lax
 
-Tree = TypeVar("Tree")
+from .tracing import Tree
 
 
 def as_stored(tree: Tree) -> Tree:

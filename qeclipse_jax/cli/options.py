@@ -5,7 +5,6 @@ import re
 import runpy
 from collections.abc import Callable
 from dataclasses import Field
-from functools import partial
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, Literal
 
@@ -15,7 +14,7 @@ from .._core.checks import warn_ignored
 from ..experiments.trials.devices import DEVICES, check_device
 from ..experiments.trials.settings import DECLARED
 
-_MOST_VALUES = 10**6
+_MOST_VALUES = 10**6  # in one range of a LIST
 LISTS = (
     "A LIST is comma-separated values or ranges: 2,4,8 or 1:256 (steps of 1) or 8:256:8 "
     "(steps of 8) or 2:256:x2 (factors of 2)."
@@ -30,6 +29,7 @@ Device = Annotated[
 ]
 Quantile = Annotated[float | None, typer.Option(help="Plot this quantile of tau, not its minimum.")]
 
+# The flags of the commands that read a table.
 Ignore = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN", help="Leave it out. May be repeated.")
 ]
@@ -44,7 +44,7 @@ DropEmpty = Annotated[bool, typer.Option("--drop-empty", help="Drop rows with an
 
 
 def dialect_of(context: typer.Context) -> Any:
-    """From a command's flags for tables."""
+    """How a command's flags say that its table is written."""
     from ..io.tables.dialect import Dialect
 
     given = context.params
@@ -59,6 +59,7 @@ def dialect_of(context: typer.Context) -> Any:
 
 
 def is_given(context: typer.Context, name: str) -> bool:
+    """Whether the user gave this flag, even if with its default value."""
     source = context.get_parameter_source(name)
     return source is not None and source.name != "DEFAULT"
 
@@ -71,25 +72,32 @@ def warn_nothing_saved(context: typer.Context, *names: str) -> None:
 
 
 def list_option(text: str) -> typer.models.OptionInfo:
+    """An option that takes a LIST, with this help text."""
     return typer.Option(metavar="LIST", help=text)
 
 
 def _flag(setting: Field) -> Any:
     """The annotation that makes a flag of one of a sweep's settings."""
-    about, kind = setting.metadata, setting.metadata.get("flag", setting.type)
-    if "text" in about:
-        return Annotated[str, list_option(about["help"])]
-    kind = Literal[about["choices"]] if "choices" in about else kind
-    names = [f"--{setting.name}"] * (setting.default is False)  # so that there is no --no-eclipse
-    return Annotated[kind, typer.Option(*names, help=about["help"])]
+    declared = setting.metadata
+    if "text" in declared:  # its default, written as a LIST
+        return Annotated[str, list_option(declared["help"])]
+
+    kind = declared.get("flag", setting.type)
+    if "choices" in declared:
+        kind = Literal[declared["choices"]]
+    # Naming a switch keeps Typer from adding its opposite, such as --no-eclipse.
+    names = [f"--{setting.name}"] if setting.default is False else []
+    return Annotated[kind, typer.Option(*names, help=declared["help"])]
 
 
 _FLAGS = {setting.name: _flag(setting) for setting in DECLARED}
+
+# Other commands share these flags of a sweep, each with a plain type that mypy can check.
 Dimension = Annotated[int, *_FLAGS["n"].__metadata__]
 Radii = Annotated[str, *_FLAGS["radii"].__metadata__]
 Seed = Annotated[int, *_FLAGS["seed"].__metadata__]
 Effort = Annotated[float, *_FLAGS["effort"].__metadata__]
-Ensemble = Annotated[str, *_FLAGS["ensemble"].__metadata__]
+EnsembleOption = Annotated[str, *_FLAGS["ensemble"].__metadata__]
 Direction = Annotated[str, *_FLAGS["direction"].__metadata__]
 Bits = Annotated[int | None, *_FLAGS["bits"].__metadata__]
 Dither = Annotated[bool, *_FLAGS["dither"].__metadata__]
@@ -97,40 +105,49 @@ Dither = Annotated[bool, *_FLAGS["dither"].__metadata__]
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command that takes `**settings` a flag for each of a sweep's."""
-    flag = partial(Parameter, kind=Parameter.POSITIONAL_OR_KEYWORD)
     flags = [
-        flag(own.name, default=own.metadata.get("text", own.default), annotation=_FLAGS[own.name])
-        for own in DECLARED
+        Parameter(
+            setting.name,
+            Parameter.POSITIONAL_OR_KEYWORD,
+            default=setting.metadata.get("text", setting.default),
+            annotation=_FLAGS[setting.name],
+        )
+        for setting in DECLARED
     ]
-    *others, _ = signature(command).parameters.values()
-    vars(command)["__signature__"] = Signature([*flags, *others])
+    *own_flags, _settings = signature(command).parameters.values()
+    # Typer reads a command's flags from its signature.
+    vars(command)["__signature__"] = Signature([*flags, *own_flags])
     return command
 
 
-def law(text: str) -> Any:
+def parse_ensemble(text: str) -> Any:
     """An ensemble's name as it is, or the function that FILE.py:FUNCTION names."""
     file, _, name = text.rpartition(":")
     if not file.endswith(".py"):
         return text
-    if not callable(function := runpy.run_path(file).get(name)):
+    function = runpy.run_path(file).get(name)
+    if not callable(function):
         raise ValueError(f"--ensemble: {file} has no function {name!r}")
     return function
 
 
-def line(text: str) -> Any:
-    """A direction's name, or its numbers."""
-    return text if text.isalpha() else numbers("--direction", text)
+def parse_direction(text: str) -> Any:
+    """A direction's name as it is, or its numbers."""
+    return text if text.isalpha() else parse_list("--direction", text)
 
 
-def fraction(flag: str, text: str) -> tuple[int, int]:
-    parts = re.fullmatch(r"(\d+)/(\d+)", text)
-    if not parts or int(parts[1]) >= int(parts[2]):
-        raise ValueError(f"{flag} must be I/N with I from 0 to N - 1, such as 0/4; got {text!r}")
-    return int(parts[1]), int(parts[2])
+def parse_fraction(flag: str, text: str) -> tuple[int, int]:
+    """The index and the count in I/N, which names one of N shards or processes."""
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if match:
+        index, count = map(int, match.groups())
+        if index < count:
+            return index, count
+    raise ValueError(f"{flag} must be I/N with I from 0 to N - 1, such as 0/4; got {text!r}")
 
 
-def numbers(flag: str, text: str, *, whole: bool = False) -> list[float]:
-    """Parse a LIST. With `whole`, the values of a geometric range are rounded."""
+def parse_list(flag: str, text: str, *, whole: bool = False) -> list[float]:
+    """The numbers of a LIST. With `whole`, the values of a geometric range are rounded."""
     try:
         return [value for item in text.split(",") for value in _expand(item, whole)]
     except OverflowError:
@@ -140,17 +157,39 @@ def numbers(flag: str, text: str, *, whole: bool = False) -> list[float]:
 
 
 def _expand(item: str, whole: bool) -> list[float]:
-    if ":" not in item:
+    """The values of one item of a LIST: NUMBER, START:STOP, START:STOP:STEP or START:STOP:xSTEP."""
+    parts = item.split(":")
+    if len(parts) == 1:
         return [float(item)]
-    first, last, stride = item.split(":") if item.count(":") > 1 else (*item.split(":"), "1")
-    start, stop, geometric = float(first), float(last), stride.startswith("x")
-    step = float(stride.removeprefix("x"))
-    span = math.log(stop / start) / math.log(step) if geometric else (stop - start) / step
-    if not span >= 0:
-        raise ValueError
-    if span >= _MOST_VALUES:
-        raise OverflowError
-    places = range(math.floor(span + 1e-9) + 1)
-    values = (start * step**k if geometric else start + step * k for k in places)
+    if len(parts) == 2:
+        parts.append("1")
+    start_text, stop_text, step_text = parts
+    start = float(start_text)
+    stop = float(stop_text)
+    step = float(step_text.removeprefix("x"))
+
+    if not step_text.startswith("x"):
+        values = [start + step * k for k in _indices((stop - start) / step)]
+    else:
+        values = [start * step**k for k in _indices(math.log(stop / start) / math.log(step))]
+        if whole:
+            return [round(value) for value in values]
     # Twelve digits make 0.1:0.3:0.1 end on the 0.3 that a user would type.
-    return [round(value) if whole and geometric else float(f"{value:.12g}") for value in values]
+    return [float(f"{value:.12g}") for value in values]
+
+
+def _indices(steps: float) -> range:
+    """The indices of a range whose stop is this many steps from its start."""
+    if not steps >= 0:  # it may be NaN
+        raise ValueError("the range is empty")
+    if steps >= _MOST_VALUES:
+        raise OverflowError("the range is too long")
+    # The stop belongs to the range, even if rounding has left it a little short.
+    return range(math.floor(steps + 1e-9) + 1)
+
+
+Ensemble = EnsembleOption  # TEMPORARY
+law = parse_ensemble  # TEMPORARY
+line = parse_direction  # TEMPORARY
+numbers = parse_list  # TEMPORARY
+fraction = parse_fraction  # TEMPORARY

@@ -1,6 +1,8 @@
-"""The laws of Φ. Entries have mean 0 and variance 1, so that δ means the same under each.
+"""Random matrix ensembles: the laws from which Φ is drawn.
 
-Wherever `ensemble=` is taken, give one of these, its name, or a function `(key, m, n) -> matrix`.
+Entries have mean 0 and variance 1, so that δ means the same under each ensemble. Wherever
+`ensemble=` is taken, give one of these, its name, an instance of your own subclass of `Ensemble`,
+or a function `(key, m, n) -> matrix`.
 """
 
 from collections.abc import Callable
@@ -14,9 +16,9 @@ from .orthogonal import Orthogonal
 from .own import Own
 from .structured import Circulant, Hadamard
 
-__all__ = ["Circulant", "Gaussian", "Hadamard", "Orthogonal", "Signs", "Sparse"]
+__all__ = ["Circulant", "Ensemble", "Gaussian", "Hadamard", "Orthogonal", "Signs", "Sparse"]
 
-Law: TypeAlias = str | Ensemble | Callable[[Any, int, int], Any]
+EnsembleLike: TypeAlias = str | Ensemble | Callable[[Any, int, int], Any]
 ENSEMBLES = {kind.name: kind for kind in (Gaussian, Signs, Sparse, Orthogonal, Hadamard, Circulant)}
 
 
@@ -30,17 +32,29 @@ def _check_subclass(kind: type[Ensemble]) -> None:
             )
 
 
-def named(law: Law) -> Ensemble:
-    """From what a user gives. A name may end with the ensemble's number, as "sparse:0.1" does."""
-    if isinstance(law, Ensemble):
-        _check_subclass(type(law))
-        return law
-    if callable(law):
-        return law() if law in ENSEMBLES.values() else Own(law)  # type: ignore[call-arg]
-    name, *numbers = str(law).split(":")
+def _from_name(text: str) -> Ensemble:
+    """A name may end with the ensemble's numbers, as "sparse:0.1" does."""
+    name, *numbers = text.split(":")
     kind = ENSEMBLES[check_choice("ensemble", name, list(ENSEMBLES))]
     try:
         return kind(*map(float, numbers))
-    except (TypeError, ValueError) as error:
-        cause = error if isinstance(error, ValueError) else "it has too many numbers"
-        raise ValueError(f"cannot use the ensemble {law!r}: {cause}") from None
+    except TypeError:
+        raise ValueError(f"cannot use the ensemble {text!r}: it has too many numbers") from None
+    except ValueError as error:
+        raise ValueError(f"cannot use the ensemble {text!r}: {error}") from None
+
+
+def as_ensemble(given: EnsembleLike) -> Ensemble:
+    """The ensemble that a user means by the argument `ensemble=`."""
+    if isinstance(given, type) and issubclass(given, Ensemble):
+        given = given()
+    if isinstance(given, Ensemble):
+        _check_subclass(type(given))
+        return given
+    if callable(given):
+        return Own(given)
+    return _from_name(str(given))
+
+
+Law: TypeAlias = EnsembleLike  # TEMPORARY
+named = as_ensemble  # TEMPORARY

@@ -10,8 +10,8 @@ from jax import Array, lax
 
 from .._core.arrays import Leaf, binary_scale, cast, dot, norm
 from .._core.checks import check_rank
+from .._core.exact import widened
 from .._core.subclasses import first_override
-from .._jax.wide import widened
 from .base import ConvexSet, Lift, LiftedSet
 from .domain import Domain
 
