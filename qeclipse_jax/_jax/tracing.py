@@ -24,6 +24,15 @@ def outside_trace() -> AbstractContextManager[None]:
     return jax.core.eval_context()
 
 
+def has_callback(jaxpr: Any) -> bool:
+    """Whether a traced function calls back into Python, at any depth.
+
+    A callback runs under the caller's x64 setting, even inside `wide`, so it may narrow its
+    numbers. JAX has no public way to ask, but each such primitive has the word in its name.
+    """
+    return "callback" in str(jaxpr)
+
+
 def eager_device(arguments: Any) -> Any:
     """JAX's default device, if a call with these arguments would run there at once.
 

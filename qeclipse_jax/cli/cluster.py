@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import jax
 
-from .options import fraction
+from .._jax.hosts import leave_sigterm_to_python
+from .options import parse_fraction
 
 _PORTS = range(61440, 65536)  # those from which JAX picks a coordinator's
 
@@ -23,25 +24,43 @@ class Membership(NamedTuple):
 
 
 def _own_gpus() -> list[int] | None:
-    """JAX takes the GPU numbered by the local rank, but a task's own are numbered from 0."""
-    visible = re.findall(r"[^,\s]+", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
-    granted = sum(
-        map(int, re.findall(r"\b(\d+)(?:,|$)", os.environ.get("SLURM_GPUS_PER_TASK", "")))
-    )
-    if "JAX_LOCAL_DEVICE_IDS" in os.environ or len(visible) > max(granted, 1):
+    """The GPUs that the scheduler gave this task alone, or None to leave the choice to JAX.
+
+    JAX takes the GPU whose number is the task's rank on its machine. That is wrong if each task
+    sees only its own GPUs, since those are numbered from 0.
+    """
+    if "JAX_LOCAL_DEVICE_IDS" in os.environ:
         return None
-    return list(range(len(visible) or granted)) or None
+    visible = len(re.findall(r"[^,\s]+", os.environ.get("CUDA_VISIBLE_DEVICES", "")))
+    # Slurm writes a count, or counts by type, such as "a100:2,v100:1".
+    counts = re.findall(r"\b(\d+)(?:,|$)", os.environ.get("SLURM_GPUS_PER_TASK", ""))
+    granted = sum(map(int, counts))
+
+    sees_other_tasks_gpus = visible > max(granted, 1)
+    own = visible or granted
+    if sees_other_tasks_gpus or own == 0:
+        return None
+    return list(range(own))
+
+
+def _check_address(coordinator: str) -> None:
+    # The host is a name, an IPv4 address, or an IPv6 address in square brackets.
+    match = re.fullmatch(r"(?:[^:\s]+|\[.+\]):(?P<port>\d+)", coordinator)
+    if not match or not 0 < int(match["port"]) < 2**16:
+        raise ValueError(f"--coordinator must be HOST:PORT, as in node1:4321; got {coordinator!r}")
 
 
 def membership(coordinator: str | None, process: str | None) -> Membership:
+    """This process's place in the job, from --coordinator, --process and the environment."""
     if coordinator is not None:
-        port = re.fullmatch(r"(?:[^:\s]+|\[.+\]):(\d+)", coordinator)
-        if not port or not 0 < int(port[1]) < 2**16:
-            raise ValueError(
-                f"--coordinator must be HOST:PORT, as in node1:4321; got {coordinator!r}"
-            )
-    index, count = (None, None) if process is None else fraction("--process", process)
-    member = Membership(coordinator, count, index, _own_gpus())
+        _check_address(coordinator)
+    member = Membership(
+        coordinator, num_processes=None, process_id=None, local_device_ids=_own_gpus()
+    )
+    if process is not None:
+        index, count = parse_fraction("--process", process)
+        member = member._replace(num_processes=count, process_id=index)
+
     # JAX knows Open MPI by a variable that version 5 no longer sets.
     if "OMPI_COMM_WORLD_RANK" in os.environ and "OMPI_MCA_orte_hnp_uri" not in os.environ:
         return _under_open_mpi_5(member)
@@ -72,8 +91,8 @@ def _under_open_mpi_5(member: Membership) -> Membership:
 
 
 def join(member: Membership) -> None:
-    # That service takes SIGTERM for itself, and the sweep would run on.
-    jax.config.update("jax_enable_preemption_service", False)
+    """Connect to the other processes of the job, and start JAX's devices."""
+    leave_sigterm_to_python()
     try:
         jax.distributed.initialize(**member._asdict())
     except ValueError as error:

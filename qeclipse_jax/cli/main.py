@@ -29,8 +29,10 @@ from .sweep import sweep
 BAD_INPUT = 2
 CRASHED = 70  # Python would exit with 1, which `certify` gives a meaning
 OUTPUT_CLOSED = 141  # what a shell reports for a program that SIGPIPE ended
+
+# The word that each of the package's own warnings is printed after.
 _PLAIN_WARNINGS: dict[type[Warning], str] = {DeviceWarning: "note:", IgnoredSetting: "warning:"}
-_LAST_WORDS = {
+_STOP_MESSAGES = {
     INTERRUPTED: "interrupted",
     TERMINATED: "terminated; to resume from the saved trials, run the same command again",
     HOST_LOST: "error: another process of this job has stopped or cannot be reached; to resume "
@@ -39,7 +41,8 @@ _LAST_WORDS = {
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (sweep, plot, bench, size, certify, encode, classify):
-    app.command(epilog=LISTS if command in (sweep, bench) else None)(command)
+    takes_lists = command in (sweep, bench)
+    app.command(epilog=LISTS if takes_lists else None)(command)
 
 
 @app.callback(invoke_without_command=True)
@@ -74,15 +77,17 @@ def _plain_notes() -> Iterator[None]:
 
 
 def run(arguments: list[str]) -> int:
+    """Run the command with these arguments, and return its exit status."""
     status = _status_of(arguments)
     # A worker may be ended by JAX at any moment, so its supervisor speaks for it.
-    if status in _LAST_WORDS and not supervisor.is_worker():
+    if status in _STOP_MESSAGES and not supervisor.is_worker():
         has_nothing_to_resume = status == TERMINATED and "sweep" not in arguments[:1]
-        say("terminated" if has_nothing_to_resume else _LAST_WORDS[status])
+        say("terminated" if has_nothing_to_resume else _STOP_MESSAGES[status])
     return status
 
 
 def _status_of(arguments: list[str]) -> int:
+    """Run the command. Bad input gets one line on standard error, and a crash its traceback."""
     if sys.stdout is None:
         say("error: standard output is closed; to discard it, send it to /dev/null")
         return BAD_INPUT
@@ -104,7 +109,8 @@ def _status_of(arguments: list[str]) -> int:
     except HostLost:
         return HOST_LOST
     except typer.TyperException as error:
-        message = getattr(error, "format_message", error.__str__)()
+        # A usage error has `format_message`, which names the flag.
+        message = error.format_message() if hasattr(error, "format_message") else str(error)
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except ValueError as error:
@@ -112,18 +118,19 @@ def _status_of(arguments: list[str]) -> int:
     except Exception:
         say(traceback.format_exc().rstrip())
         return CRASHED
-    say("error:", *message.split())
+    say("error:", *message.split())  # on one line, whatever breaks the message has
     return BAD_INPUT
 
 
 def main() -> None:
+    """What the `qeclipse` script calls. It changes settings of the process, and then exits."""
     prepare_streams()
-    # Imports and tracing make many objects and little garbage, and exit need not collect at all.
+    # Imports and tracing make many objects and little garbage, so collecting often wastes time.
     gc.set_threshold(200_000)
     one_job_only.set(True)
     status = run(sys.argv[1:])
     release_streams()
     if status != 0 and supervisor.is_worker():
         supervisor.abandon_job(status)
-    gc.freeze()
+    gc.freeze()  # so that the exit does not collect at all
     sys.exit(status)

@@ -8,11 +8,11 @@ import typer
 
 from .options import Format, Quantile
 
+_DEFAULT_SWEEP = Path("qeclipse-sweep")
+
 
 def plot(
-    path: Annotated[Path, typer.Argument(help="A sweep's file or folder.")] = Path(
-        "qeclipse-sweep"
-    ),
+    path: Annotated[Path, typer.Argument(help="A sweep's file or folder.")] = _DEFAULT_SWEEP,
     others: Annotated[list[Path] | None, typer.Argument(help="More, to compare with it.")] = None,
     out: Annotated[
         Path | None,
@@ -28,6 +28,7 @@ def plot(
     ] = False,
 ) -> None:
     """Draw the figures of a saved sweep again, or compare several sweeps in one figure."""
+    # These bring in xarray and matplotlib, for which the other commands need not wait.
     from ..experiments.storage.folder import read_result
     from ..plots import canvas, compare
     from ..plots.report import write_figures
@@ -36,12 +37,23 @@ def plot(
     if others:
         if theory or quantile is not None or m is not None:
             raise ValueError("--theory, --quantile and --m are for one sweep, not for a comparison")
-        draw = partial(compare, [ds, *map(read_result, others)], sigma=sigma, delta=delta)
-        (folder := out or Path()).mkdir(parents=True, exist_ok=True)
+        sweeps = [ds, *map(read_result, others)]
+        draw = partial(compare, sweeps, sigma=sigma, delta=delta)
+        folder = out or Path()
+        folder.mkdir(parents=True, exist_ok=True)
         print(canvas.save(draw, folder / f"comparison.{format}"))
         return
-    folder = out or (path if path.is_dir() else path.parent)
-    for figure in write_figures(
-        ds, folder, format, quantile=quantile, delta=delta, sigma=sigma, m=m, theory=theory
-    ):
+
+    sweep_folder = path if path.is_dir() else path.parent
+    figures = write_figures(
+        ds,
+        out or sweep_folder,
+        format,
+        quantile=quantile,
+        delta=delta,
+        sigma=sigma,
+        m=m,
+        theory=theory,
+    )
+    for figure in figures:
         print(figure)

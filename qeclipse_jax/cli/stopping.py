@@ -6,9 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+
+def status_after_signal(number: int) -> int:
+    """The exit status by which a shell reports a program that this signal ended."""
+    return 128 + number
+
+
 HOST_LOST = 75  # EX_TEMPFAIL, which asks the caller to try again
-INTERRUPTED = 128 + signal.SIGINT
-TERMINATED = 128 + signal.SIGTERM
+INTERRUPTED = status_after_signal(signal.SIGINT)
+TERMINATED = status_after_signal(signal.SIGTERM)
 
 
 class Terminated(BaseException):
@@ -18,7 +24,7 @@ class Terminated(BaseException):
 @contextmanager
 def handling(number: int, handler: Callable[[int, Any], None]) -> Iterator[None]:
     """Handle a signal for a while, unless it is ignored or Python cannot handle it here."""
-    before = signal.getsignal(number)
+    before = signal.getsignal(number)  # None for a handler that native code has set
     on_main_thread = threading.current_thread() is threading.main_thread()
     if before in (signal.SIG_IGN, None) or not on_main_thread:
         yield

@@ -15,6 +15,7 @@ def say(*words: str) -> None:
 
 
 def prepare_streams() -> None:
+    """Set up both streams so that every failed write is seen, and no character is refused."""
     if sys.stderr is None:  # `print` would then put the notes among the results
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     if sys.stdout is None:
@@ -28,6 +29,7 @@ def prepare_streams() -> None:
 
 
 def flush_output() -> None:
+    """Write what is buffered, with an error that names standard output if that fails."""
     with errors_naming("standard output"):
         sys.stdout.flush()
 

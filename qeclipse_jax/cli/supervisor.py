@@ -16,50 +16,59 @@ from typing import Any, NoReturn
 
 import jax
 
-from .stopping import HOST_LOST, TERMINATED, handling
+from .._jax.hosts import reports_lost_host
+from .stopping import HOST_LOST, TERMINATED, handling, status_after_signal
 
 _LOG = "QECLIPSE_WORKER_LOG"  # in a worker's environment: the descriptor for native code's output
-_JAX_GAVE_UP = "JAX distributed service"  # from JAX's last words; other aborts are shown in full
-_GRACE_SECONDS = 5.0
+_GRACE_SECONDS = 5.0  # for which a failed worker waits for the other hosts
 
 
 def is_worker() -> bool:
+    """Whether this process was started by `supervise`."""
     return _LOG in os.environ
+
+
+def _start_worker(arguments: list[str], log_descriptor: int) -> subprocess.Popen[bytes]:
+    # With our own path, and -P to add nothing to it, the worker imports what we did.
+    command = [sys.executable, "-P", "-m", "qeclipse_jax", *arguments]
+    environment = os.environ | {
+        _LOG: str(log_descriptor),
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    # The worker's standard input is a pipe that closes when we end, however we do.
+    return subprocess.Popen(
+        command, env=environment, stdin=subprocess.PIPE, pass_fds=[log_descriptor]
+    )
 
 
 def supervise(arguments: list[str]) -> int:
     """Run the command with these arguments as a worker, and return the status to exit with."""
-    received: list[int] = []
+    signals_received: list[int] = []
     with tempfile.TemporaryFile() as log:
-        # With our own path, and -P to add nothing to it, the worker imports what we did.
-        line = [sys.executable, "-P", "-m", "qeclipse_jax", *arguments]
-        environment = os.environ | {
-            _LOG: str(log.fileno()),
-            "PYTHONPATH": os.pathsep.join(sys.path),
-        }
-        worker = subprocess.Popen(
-            line, env=environment, stdin=subprocess.PIPE, pass_fds=[log.fileno()]
-        )
+        worker = _start_worker(arguments, log.fileno())
 
         def stop(number: int, frame: Any) -> None:
-            if received:  # whoever asks twice does not want to wait
+            if signals_received:  # whoever asks twice does not want to wait
                 worker.kill()
-            received.append(number)
+            signals_received.append(number)
             worker.terminate()
 
         with worker, handling(signal.SIGINT, stop), handling(signal.SIGTERM, stop):
-            status = worker.wait()
+            status = worker.wait()  # minus the signal's number, if a signal ended it
         log.seek(0)
         native_output = log.read().decode(errors="replace")
 
-    if received and status != 0:
-        return 128 + received[0]
+    if signals_received and status != 0:
+        return status_after_signal(signals_received[0])
     if status in (TERMINATED, -signal.SIGTERM):
         return TERMINATED
-    if status == HOST_LOST or (status == -signal.SIGABRT and _JAX_GAVE_UP in native_output):
+    aborted_by_jax = status == -signal.SIGABRT and reports_lost_host(native_output)
+    if status == HOST_LOST or aborted_by_jax:
         return HOST_LOST
+
+    # The worker has ended for a reason of its own, so all that it printed is shown.
     sys.stderr.write(native_output)
-    return status if status >= 0 else 128 - status  # as a shell reports a signal
+    return status if status >= 0 else status_after_signal(-status)
 
 
 def attach() -> None:
@@ -88,7 +97,7 @@ def abandon_job(status: int) -> NoReturn:
 
     sys.stdout.flush()
     sys.stderr.flush()
-    goodbye = threading.Thread(target=shut_down, daemon=True)
-    goodbye.start()
-    goodbye.join(_GRACE_SECONDS)
+    shutdown = threading.Thread(target=shut_down, daemon=True)
+    shutdown.start()
+    shutdown.join(_GRACE_SECONDS)
     os._exit(status)  # a normal exit would run JAX's shutdown again, and wait for minutes

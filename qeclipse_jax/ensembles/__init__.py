@@ -23,13 +23,27 @@ ENSEMBLES = {kind.name: kind for kind in (Gaussian, Signs, Sparse, Orthogonal, H
 
 
 def _check_subclass(kind: type[Ensemble]) -> None:
-    """Exact laws and bounds rest on what a built-in ensemble says of its own draws."""
+    """Refuse a class that lacks a part, or that would pass for one of the package's own."""
+    if issubclass(kind, Own):
+        return
     for base in ENSEMBLES.values():
-        if issubclass(kind, base) and first_override(kind, base, ["draw"]):
-            raise ValueError(
-                f"the ensemble {kind.__name__} overrides draw, but would be taken for "
-                f"{base.name} rows; give it as a function (key, m, n) -> matrix"
-            )
+        if issubclass(kind, base):
+            # Exact laws and bounds rest on what a built-in ensemble says of its own draws.
+            if first_override(kind, base, ["draw"]):
+                raise ValueError(
+                    f"the ensemble {kind.__name__} overrides draw, but would be taken for "
+                    f"{base.name} rows; give it as a function (key, m, n) -> matrix"
+                )
+            return
+
+    name = getattr(kind, "name", None)
+    if not isinstance(name, str) or kind.draw is Ensemble.draw:
+        raise ValueError(f"the ensemble {kind.__name__} must define a name and a draw method")
+    if name in (*ENSEMBLES, Own.name) or ":" in name:
+        raise ValueError(
+            f"the ensemble {kind.__name__} cannot be named {name!r}, since files would take it for "
+            "another; give it a new name, with no colon"
+        )
 
 
 def _from_name(text: str) -> Ensemble:

@@ -18,29 +18,43 @@ _BATCH = 2**16  # numbers that are transformed together, few enough to stay in a
 
 
 class Matrix:
-    """A pytree that stands for an (m, n) array, and turns into it when it is used as one."""
+    """A pytree that stands for an (m, n) array, and turns into it when it is used as one.
+
+    `phi @ x` uses the matrix's structure. `phi.todense()`, `np.asarray(phi)` and indexing form it.
+    """
 
     @property
     def shape(self) -> tuple[int, int]:
+        """(m, n)."""
         raise NotImplementedError
 
     def row(self, index: Array) -> Array:
+        """One row, for an index that may be traced."""
         raise NotImplementedError
 
     def images(self, points: Array) -> Array:
-        """Φx for each row x of `points`."""
+        """Φx for each row x of `points`, as the rows of the result."""
         raise NotImplementedError
 
     def error(self, points: Array) -> tuple[Array, int]:
-        """A size that is at least |Φ||x|, and how many roundings of it `images` may be off by."""
+        """A bound on the rounding error of `images`.
+
+        Returns:
+            A size that is at least |Φ||x| for each point and row, and the number of roundings of
+            that size by which `images` may be off.
+        """
         raise NotImplementedError
 
     def _in_batches(self, image: Callable[[Array], Array], points: Array) -> Array:
+        """`image` of each point, for as many points at a time as fit in a cache."""
         count = points.shape[0]
-        size = 1 if is_symbolic_dim(count) else min(_BATCH // max(self.shape), count)
+        if is_symbolic_dim(count):  # `lax.map` cannot cut an unknown length into batches
+            return lax.map(image, points)
+        size = min(_BATCH // max(self.shape), count)
         return lax.map(image, points, batch_size=size if size > 1 else None)
 
     def todense(self) -> Array:
+        """The (m, n) array. It is refused if it would not fit in memory."""
         _check_formable(self)
         return jax.vmap(self.row)(jnp.arange(self.shape[0]))
 
@@ -58,15 +72,19 @@ class Matrix:
 
     def __matmul__(self, x: Any) -> Array:
         """For a vector (n,) or a matrix (n, k)."""
-        x, (m, n) = jnp.asarray(x), self.shape
+        x = jnp.asarray(x)
+        m, n = self.shape
         if x.ndim not in (1, 2) or len(x) != n:
             raise ValueError(f"x has shape {x.shape}, but phi has {n} columns")
-        return self.images(x.reshape(n, -1).T).T.reshape(m, *x.shape[1:])
+        points = x.reshape(n, -1).T
+        return self.images(points).T.reshape(m, *x.shape[1:])
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Dense(Matrix):
+    """A plain array, with the interface of a structured matrix."""
+
     entries: Leaf
 
     @property
@@ -80,8 +98,11 @@ class Dense(Matrix):
         return dot(points, self.entries.T)
 
     def error(self, points: Array) -> tuple[Array, int]:
-        size = jnp.outer(jnp.abs(points).sum(axis=1), jnp.abs(self.entries).max(axis=1))
-        return size, self.shape[1]
+        # Hölder's inequality gives |φ||x| <= |x|₁·|φ|∞, and each image is a sum of n terms.
+        point_sizes = jnp.abs(points).sum(axis=1)
+        row_sizes = jnp.abs(self.entries).max(axis=1)
+        _, n = self.shape
+        return jnp.outer(point_sizes, row_sizes), n
 
 
 def _check_formable(phi: Any) -> None:

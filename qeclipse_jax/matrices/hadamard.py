@@ -7,37 +7,54 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import Leaf, dot
+from .._core.arrays import Leaf, dot, next_power_of_two
 from .base import Matrix
 
-_RADIX = 16
+_RADIX = 16  # the size of the small Hadamard matrix that each stage of the transform applies
 
 
 def _entry(row: Array, column: Array) -> Array:
-    """Of Sylvester's matrix, of any size."""
-    return 1 - 2 * (lax.population_count(row & column) & 1)
+    """An entry of Sylvester's Hadamard matrix: −1 if the indices share an odd number of bits."""
+    parity = lax.population_count(row & column) & 1
+    return 1 - 2 * parity
 
 
 def _transform(x: Array) -> Array:
-    """Along the last axis. The matrix is a Kronecker product, so each digit is a small product."""
-    done, size = 1, x.shape[-1]
-    while done < size:
-        radix = min(_RADIX, size // done)
+    """The Walsh-Hadamard transform along the last axis, whose length is a power of two.
+
+    Sylvester's matrix is a Kronecker product of small ones. So the index is read as digits in base
+    `_RADIX`, and each stage multiplies along one digit by a small matrix.
+    """
+    length = x.shape[-1]
+    transformed = 1  # the product of the radices of the stages so far
+    while transformed < length:
+        radix = min(_RADIX, length // transformed)
         digits = np.arange(radix, dtype=np.int32)
-        factor = _entry(*jnp.meshgrid(digits, digits)).astype(x.dtype)
+        small_matrix = _entry(*jnp.meshgrid(digits, digits)).astype(x.dtype)
         # This takes the leading digit and leaves it last, so all come back to their places.
-        x = dot(x.reshape(-1, radix, size // radix).mT, factor).reshape(x.shape)
-        done *= radix
+        leading_digit_last = x.reshape(-1, radix, length // radix).mT
+        x = dot(leading_digit_last, small_matrix).reshape(x.shape)
+        transformed *= radix
     return x
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class HadamardMatrix(Matrix):
-    """Blocks of N rows, for the power of two N from n up. Row r of block b is number bN + r."""
+    """Chosen rows of a stack of Hadamard blocks, applied by the fast Walsh-Hadamard transform.
 
-    signs: Leaf  # (blocks, n)
-    rows: Leaf  # (m,)
+    Each block has N rows, for the least power of two N that is at least n. It is the first n
+    columns of Sylvester's matrix, times the block's `signs`. Its row r has the number bN + r, if it
+    is block b.
+
+    Attributes:
+        signs: The sign of each column in each block, of shape (blocks, n).
+        rows: The numbers of the m chosen rows.
+        n: The number of columns, which is static.
+    """
+
+    signs: Leaf
+    rows: Leaf
     n: int = field(metadata={"static": True})
 
     @property
@@ -45,20 +62,24 @@ class HadamardMatrix(Matrix):
         return self.rows.shape[-1], self.n
 
     @property
-    def _size(self) -> int:
-        return 1 << (self.n - 1).bit_length()
+    def _block_size(self) -> int:
+        return next_power_of_two(self.n)
 
     def row(self, index: Array) -> Array:
-        block, own = divmod(jnp.asarray(self.rows, jnp.int32)[index], self._size)
-        entries = _entry(own, jnp.arange(self.n, dtype=jnp.int32))
+        block, row_in_block = divmod(jnp.asarray(self.rows, jnp.int32)[index], self._block_size)
+        entries = _entry(row_in_block, jnp.arange(self.n, dtype=jnp.int32))
         return jnp.asarray(self.signs)[block] * entries.astype(self.signs.dtype)
 
     def images(self, points: Array) -> Array:
         def image(x: Array) -> Array:
-            padded = jnp.pad(self.signs * x[None], ((0, 0), (0, self._size - self.n)))
-            return _transform(padded).ravel()[self.rows.astype(jnp.int32)]
+            padded = jnp.pad(self.signs * x[None], ((0, 0), (0, self._block_size - self.n)))
+            every_row = _transform(padded).ravel()
+            return every_row[self.rows.astype(jnp.int32)]
 
         return self._in_batches(image, points)
 
     def error(self, points: Array) -> tuple[Array, int]:
-        return jnp.abs(points).sum(axis=1, keepdims=True), 4 * self._size.bit_length() + _RADIX
+        # Entries are ±1, so |Φ||x| is |x|₁. Each stage sums 16 terms, and covers 4 bits of N.
+        size = jnp.abs(points).sum(axis=1, keepdims=True)
+        roundings = 4 * self._block_size.bit_length() + _RADIX
+        return size, roundings

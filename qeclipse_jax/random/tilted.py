@@ -19,27 +19,52 @@ from .reduced import draw_reduced
 @wide
 def _first_column(
     factor: Array, normal: Array, used: Array, strength: Array, ridge: Array
-) -> tuple:
-    dtype, eye = strength.dtype, jnp.eye(len(used))
-    factor, normal, strength, ridge = (x.astype(float) for x in (factor, normal, strength, ridge))
+) -> tuple[Array, Array]:
+    """The column g, and the log of its true density over the drawn one.
+
+    Args:
+        factor: A matrix F with FFᵀ = HHᵀ/(n − 1).
+        normal: Two columns of standard normal numbers.
+        used: Which rows count. The others are padding, and do not change the weight.
+        strength: How hard g is pulled towards the eclipse. The results take its dtype.
+        ridge: The cube's share of B.
+    """
+    dtype = strength.dtype
+    identity = jnp.eye(len(used))
+    factor = factor.astype(float)
+    normal = normal.astype(float)
+    strength = strength.astype(float)
+    ridge = ridge.astype(float)
+
     factor = jnp.where(used[:, None], factor, 0)
-    shape = (1 - ridge) * dot(factor, factor.T) + jnp.diag(jnp.where(used, ridge, 1))
-    root, wider = (lax.linalg.cholesky(x) for x in (shape, shape + strength * eye))
-    # Its covariance is (B² + strength·B)/(B + strength)², with no difference that could cancel.
-    mixed = dot(shape, normal[:, 0]) + jnp.sqrt(strength) * dot(root, normal[:, 1])
-    column = cho_solve((wider, True), mixed)
-    terms = strength / 2 * solve_triangular(root, column, lower=True) ** 2
-    terms += jnp.log(jnp.diagonal(root) / jnp.diagonal(wider))
-    return column.astype(dtype), jnp.sum(jnp.where(used, terms, 0)).astype(dtype)
+    b = (1 - ridge) * dot(factor, factor.T) + jnp.diag(jnp.where(used, ridge, 1))
+    b_plus_strength = b + strength * identity
+    root = lax.linalg.cholesky(b)
+    shifted_root = lax.linalg.cholesky(b_plus_strength)
+
+    # g must have the covariance B/(B + strength). It is drawn as (B + strength)⁻¹ times a vector
+    # whose covariance is B² + strength·B, since that takes no difference which could cancel.
+    numerator = dot(b, normal[:, 0]) + jnp.sqrt(strength) * dot(root, normal[:, 1])
+    column = cho_solve((shifted_root, True), numerator)
+
+    # The log weight is strength·gᵀB⁻¹g/2 + log(det B / det(B + strength))/2, one term to a row.
+    quadratic = strength / 2 * solve_triangular(root, column, lower=True) ** 2
+    log_determinant = jnp.log(jnp.diagonal(root) / jnp.diagonal(shifted_root))
+    log_weight = jnp.sum(jnp.where(used, quadratic + log_determinant, 0))
+    return column.astype(dtype), log_weight.astype(dtype)
 
 
 def draw_tilted(
     words: Array, size: int, m: Array, n: int, strength: Array, ridge: Array
 ) -> tuple[Array, Array]:
     """Φ with `size` rows, and the log of the true density over the drawn one, for the first m."""
-    others = max(n - 1, 1)
-    factor = draw_reduced(words, size, others)[0].astype(strength.dtype) * (n > 1)
+    other_columns = max(n - 1, 1)
+    factor, _ = draw_reduced(words, size, other_columns)
+    factor = factor.astype(strength.dtype)
+    if n == 1:  # H has no column, and one of zeros stands for it
+        factor = jnp.zeros_like(factor)
+
     normal = draws.normal(words, (size, 2), column=draws.SPARE_COLUMNS + 64)
     used = jnp.arange(size) < m
-    column, log_weight = _first_column(factor / others**0.5, normal, used, strength, ridge)
+    column, log_weight = _first_column(factor / other_columns**0.5, normal, used, strength, ridge)
     return jnp.concatenate([column[:, None], factor], axis=1), log_weight

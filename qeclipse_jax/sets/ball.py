@@ -15,6 +15,8 @@ from .domain import Cap, Domain
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class UnitBall(Domain):
+    """The points with |u|₂ <= 1."""
+
     adds = True
     symmetric = True
 
@@ -31,7 +33,12 @@ class UnitBall(Domain):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Ball(LiftedSet):
-    """The points within `radius` of `center`. A radius of zero gives a single point."""
+    """The points within a Euclidean distance `radius` of `center`.
+
+    Attributes:
+        center: A vector of shape (n,).
+        radius: A scalar, zero or more. Zero gives a single point.
+    """
 
     center: Leaf
     radius: Leaf
@@ -39,13 +46,16 @@ class Ball(LiftedSet):
     def check(self, name: str) -> int:
         check_rank(f"{name}.radius", self.radius, 0)
         check_positive(f"{name}.radius", self.radius, or_zero=True)
-        return check_rank(f"{name}.center", self.center, 1)[0]
+        (n,) = check_rank(f"{name}.center", self.center, 1)
+        return n
 
     def valid(self) -> Array:
         return self.radius >= 0
 
     def held_support(self, direction: Array, u: Array, point: Array) -> Array:
+        # A ball has no flat face, so this is its support function itself.
         return dot(direction, self.center) + self.radius * norm(direction)
 
     def lift(self) -> Lift:
-        return Lift(self.center, jnp.broadcast_to(self.radius, self.center.shape), UnitBall())
+        diagonal = jnp.broadcast_to(self.radius, self.center.shape)
+        return Lift(self.center, diagonal, UnitBall())

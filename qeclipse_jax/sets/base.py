@@ -1,8 +1,9 @@
 """What a convex set offers its users, and the form in which the solvers see it."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -14,39 +15,70 @@ from .domain import Domain
 class ConvexSet(Protocol):
     """A closed, bounded, convex set that is a JAX pytree of floats.
 
-    A set of your own also needs `project(point)`, which returns its point nearest to `point`.
+    To write your own, make a frozen dataclass and decorate it with
+    `jax.tree_util.register_dataclass`. It may derive from `ConvexSet`, but need not. Give it:
+
+    - `center`, a field or a property that holds any point of the set. The solvers' tolerance is
+      relative to the difference of the two sets' centres.
+    - `support(direction)`, as below.
+    - `project(point)`, which returns the set's point nearest to `point`.
     """
 
-    @property
-    def center(self) -> Any:
-        """Any point of the set. The tolerance is relative to the difference of the centres."""
+    if TYPE_CHECKING:  # at run time, a property here would clash with a subclass's field
 
+        @property
+        def center(self) -> Any:
+            """Any point of the set."""
+
+    @abstractmethod
     def support(self, direction: Any, /) -> Array:
-        """The largest ⟨direction, x⟩ over the set."""
+        """The support function.
+
+        Args:
+            direction: A vector of the set's dimension.
+
+        Returns:
+            The largest ⟨direction, x⟩ over the points x of the set.
+        """
 
 
 class Lift(NamedTuple):
-    """The set center + gain·axes·u, for u in a domain of about unit size."""
+    """A set, written as the points center + gain·axes·u, for u in a domain of about unit size.
+
+    Attributes:
+        center: A point of the set, of shape (n,).
+        axes: A matrix of shape (n, k), or a vector (n,) that stands for a diagonal matrix.
+        domain: Where u lies.
+        gain: A factor of the axes. It is kept apart, so that mirroring or rescaling the set copies
+            no matrix.
+    """
 
     center: Array
-    axes: Array  # (n, k), or (n,) for a diagonal matrix
+    axes: Array
     domain: Domain
-    gain: Array | float = 1.0  # kept apart, so that mirroring or rescaling copies no matrix
+    gain: Array | float = 1.0
 
     def move(self, u: Array) -> Array:
-        return self.gain * (self.axes * u if self.axes.ndim == 1 else dot(self.axes, u))
+        """gain·axes·u: the step from the centre to the point that `u` stands for."""
+        if self.axes.ndim == 1:
+            return self.gain * (self.axes * u)
+        return self.gain * dot(self.axes, u)
 
     def pull(self, direction: Array) -> Array:
-        """The transpose of `move`."""
-        axes = self.axes
-        return self.gain * (axes * direction if axes.ndim == 1 else dot(direction, axes))
+        """The transpose of `move`: a direction among the points, as one in the domain."""
+        if self.axes.ndim == 1:
+            return self.gain * (self.axes * direction)
+        return self.gain * dot(direction, self.axes)
 
     def reach(self, direction: Array) -> Array:
-        """How far the set extends from its centre, times the length of `direction`."""
+        """How far the set extends from its centre along `direction`, times that one's length."""
         return self.domain.support(self.pull(direction))
 
     def extent(self, size: Array) -> Array:
-        """Given |Φ|: for each row, a bound on the summed sizes of Φ·move(u)'s terms, for any u."""
+        """For each row of Φ, a bound on the summed sizes of the terms of Φ·move(u), for any u.
+
+        `size` is |Φ|, entry by entry. A sum's rounding error is proportional to this bound.
+        """
         axes = jnp.abs(self.gain * self.axes)
         if axes.ndim == 1:
             return self.domain.extent(size * axes[None])
@@ -54,47 +86,67 @@ class Lift(NamedTuple):
 
     @property
     def terms(self) -> int:
-        """Of a sum over u, where that is not one over the coordinates."""
+        """How many terms each coordinate of `move` sums. Diagonal axes need no sum."""
         return self.axes.shape[1] if self.axes.ndim == 2 else 0
 
 
 class Summands(NamedTuple):
-    """A sum of sets, in as few lifts as possible. Two of one shape, such as balls, make one."""
+    """The Minkowski sum of one or two sets about the origin, in as few lifts as possible.
+
+    Two sets of one shape, such as two balls, sum to one set of that shape.
+
+    Attributes:
+        lifts: The summands that a solver sees.
+        given: The sets that they stand for.
+    """
 
     lifts: list[Lift]
     given: list[Lift]
 
     @classmethod
     def of(cls, lifts: Sequence[Lift]) -> "Summands":
-        first, last = lifts[0], lifts[-1]
-        diagonal = first.axes.ndim == last.axes.ndim == 1
-        if len(lifts) == 2 and diagonal and first.domain.adds and first.domain == last.domain:
-            return cls([first._replace(axes=first.axes + last.axes, gain=1.0)], [*lifts])
-        return cls([*lifts], [*lifts])
+        """From one or two lifts, whose gains are 1 or −1."""
+        given = list(lifts)
+        if len(given) == 2:
+            first, second = given
+            both_diagonal = first.axes.ndim == second.axes.ndim == 1
+            if both_diagonal and first.domain.adds and first.domain == second.domain:
+                # Such a domain is symmetric, so a gain of −1 does not change the set.
+                merged = first._replace(axes=first.axes + second.axes, gain=1.0)
+                return cls([merged], given)
+        return cls(list(given), given)
 
     def each(self, points: list[Array]) -> list[Array]:
-        """A u for each of the given sets, from one for each of `lifts`."""
+        """A u for each of the `given` sets, from one for each of the `lifts`."""
         if len(self.lifts) == len(self.given):
             return points
-        return [lift.gain * points[0] for lift in self.given]
+        (merged,) = points
+        return [lift.gain * merged for lift in self.given]
 
 
 class LiftedSet:
-    """A set as the kernels take it: a frozen dataclass that is a pytree, with a `lift`."""
+    """A set as the kernels take it: a frozen dataclass that is a pytree, with a `lift`.
 
-    POSITIONS: ClassVar[tuple[str, ...]] = ("center",)  # the fields that move with the set
-    UNITLESS: ClassVar[tuple[str, ...]] = ()  # and those that do not scale with it
-    BARRIER: ClassVar[bool] = True  # whether its domain has walls and caps for the interior method
+    Attributes:
+        POSITIONS: The fields that change when the set is moved.
+        UNITLESS: The fields that do not change when the set is scaled.
+        BARRIER: Whether its domain has walls and caps, which the interior-point method needs.
+    """
+
+    POSITIONS: ClassVar[tuple[str, ...]] = ("center",)
+    UNITLESS: ClassVar[tuple[str, ...]] = ()
+    BARRIER: ClassVar[bool] = True
 
     def check(self, name: str) -> int:
-        """Refuse a malformed set, and return its dimension."""
+        """Refuse a malformed set, which errors call `name`, and return its dimension."""
         raise NotImplementedError
 
     def lift(self) -> Lift:
+        """The set as an affine image of a domain. The kernels read nothing else of its shape."""
         raise NotImplementedError
 
     def valid(self) -> Array:
-        """What `check` asks of the values, for those that are traced."""
+        """Whether the values are such as `check` asks for. This serves where they are traced."""
         return jnp.array(True)
 
     def measured(self) -> Self:
@@ -102,6 +154,7 @@ class LiftedSet:
         return self
 
     def replaced(self, **fields: Any) -> Self:
+        """A copy with these fields changed."""
         return replace(self, **fields)  # type: ignore[type-var]
 
     def middle(self) -> Array:
@@ -111,16 +164,30 @@ class LiftedSet:
     def held_support(self, direction: Array, u: Array, point: Array) -> Array:
         """A function with `support`'s derivative in the set's fields, given where it is attained.
 
-        `support` itself has a kink whenever that `point`, which is at `u`, lies inside a flat face.
+        `support` itself has a kink whenever that place lies inside a flat face, as it often does at
+        a solver's answer. Holding the place fixed picks the derivative that the margin has.
+
+        Args:
+            direction: Where the support function is taken.
+            u: The point of the domain at which it is attained.
+            point: The point of the set at which it is attained.
         """
         lift = self.lift()
         return dot(direction, lift.center + lift.move(u))
 
     def support(self, direction: Numbers) -> Array:
-        """The largest ⟨direction, x⟩ over the set."""
+        """The support function.
+
+        Args:
+            direction: A vector of the set's dimension.
+
+        Returns:
+            The largest ⟨direction, x⟩ over the points x of the set.
+        """
         self.check(type(self).__name__)
         dtype = float_dtype(self, direction)
-        lift, d = cast(self, dtype).lift(), cast(direction, dtype)
-        if shape_of(d) != lift.center.shape:
-            raise ValueError(f"direction must have shape {lift.center.shape}, got {d.shape}")
-        return dot(d, lift.center) + lift.reach(d)
+        lift = cast(self, dtype).lift()
+        vector = cast(direction, dtype)
+        if shape_of(vector) != lift.center.shape:
+            raise ValueError(f"direction must have shape {lift.center.shape}, got {vector.shape}")
+        return dot(vector, lift.center) + lift.reach(vector)

@@ -18,6 +18,8 @@ from .domain import Domain, Wall
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Cube(Domain):
+    """The points with |u|∞ <= 1."""
+
     adds = True
     symmetric = True
 
@@ -31,13 +33,18 @@ class Cube(Domain):
         return jnp.sum(sizes, axis=-1)
 
     def walls(self) -> list[Wall]:
-        return [Wall(-1, 1), Wall(1, 1)]
+        return [Wall(sign=-1, limit=1), Wall(sign=1, limit=1)]
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Box(LiftedSet):
-    """The points x with lower <= x <= upper. The bounds must be finite."""
+    """The points x with lower <= x <= upper in every coordinate.
+
+    Attributes:
+        lower: The least value of each coordinate, a finite vector of shape (n,).
+        upper: The greatest value of each coordinate, of the same shape.
+    """
 
     lower: Leaf
     upper: Leaf
@@ -45,23 +52,35 @@ class Box(LiftedSet):
 
     @property
     def center(self) -> Array:
+        """The point midway between the bounds."""
         box = cast(self, float_dtype(self))
-        return box.lower / 2 + box.upper / 2
+        return box.lower / 2 + box.upper / 2  # halved first, since their sum may overflow
 
     def check(self, name: str) -> int:
         shape = check_rank(f"{name}.lower", self.lower, 1)
-        if (other := check_rank(f"{name}.upper", self.upper, 1)) != shape:
-            raise ValueError(f"{name}.lower has shape {shape}, but {name}.upper has shape {other}")
+        upper_shape = check_rank(f"{name}.upper", self.upper, 1)
+        if upper_shape != shape:
+            raise ValueError(
+                f"{name}.lower has shape {shape}, but {name}.upper has shape {upper_shape}"
+            )
         if not is_traced(self):
-            lower, upper = np.asarray(self.lower), np.asarray(self.upper)
-            for i in np.flatnonzero(lower > upper):
-                raise ValueError(
-                    f"{name}.lower[{i}] = {lower[i]:g} is above {name}.upper[{i}] = {upper[i]:g}"
-                )
+            self._check_order(name)
         return shape[0]
+
+    def _check_order(self, name: str) -> None:
+        lower = np.asarray(self.lower)
+        upper = np.asarray(self.upper)
+        crossed = np.flatnonzero(lower > upper)
+        if crossed.size:
+            i = crossed[0]
+            raise ValueError(
+                f"{name}.lower[{i}] = {lower[i]:g} is above {name}.upper[{i}] = {upper[i]:g}"
+            )
 
     def valid(self) -> Array:
         return every(self.lower <= self.upper)
 
     def lift(self) -> Lift:
-        return Lift(self.center, self.upper / 2 - self.lower / 2, Cube())
+        center = self.center
+        half_widths = self.upper / 2 - self.lower / 2
+        return Lift(center, half_widths, Cube())

@@ -1,4 +1,4 @@
-"""A user's own set, wrapped so that the kernels can take it as they take a built-in one."""
+"""A user's own set: checked, and wrapped so that the kernels take it as they do a built-in one."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
@@ -12,33 +12,46 @@ from .._core.arrays import Leaf, binary_scale, cast, dot, norm
 from .._core.checks import check_rank
 from .._core.exact import widened
 from .._core.subclasses import first_override
+from .._jax.tracing import has_callback
 from .base import ConvexSet, Lift, LiftedSet
 from .domain import Domain
+
+_AXES_AT_ONCE = 32  # along which a set is measured together
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Projected(Domain):
-    """A user's set, less `origin` and in units of `unit`. Its code runs in `dtype`."""
+    """A user's set, moved and scaled to be a domain: u stands for the point origin + unit·u.
+
+    Attributes:
+        whole: The user's set.
+        origin: Its centre.
+        unit: A power of two near its size.
+        box: How far the domain extends from zero along each coordinate.
+        dtype: The dtype in which the user's code runs.
+    """
 
     whole: Any
     origin: Array
     unit: Array
-    box: Array  # how far it extends along each coordinate
+    box: Array
     dtype: str = field(metadata={"static": True})
 
     def _call(self, method: str, x: Array) -> Array:
-        whole, x = cast(self.whole, np.dtype(self.dtype)), x.astype(self.dtype)
+        """Run one of the user's methods in its dtype, and return the result in float64."""
+        whole = cast(self.whole, np.dtype(self.dtype))
+        x = x.astype(self.dtype)
         with jax.enable_x64(self.dtype == "float64"):
             result = jnp.asarray(getattr(whole, method)(x))
         return result.astype(jnp.float64)
 
     def support(self, direction: Array) -> Array:
         # Users write support functions for directions of moderate, non-zero length.
-        size = norm(direction.astype(jnp.float64))
-        d = jnp.where(size > 0, direction / size, 1)
-        reach = self._call("support", d) - dot(d, self.origin)
-        return (size * reach / self.unit).astype(direction.dtype)
+        length = norm(direction.astype(jnp.float64))
+        moderate = jnp.where(length > 0, direction / length, 1)
+        reach = self._call("support", moderate) - dot(moderate, self.origin)
+        return (length * reach / self.unit).astype(direction.dtype)
 
     def project(self, u: Array) -> Array:
         nearest = self._call("project", self.origin + self.unit * u)
@@ -48,17 +61,28 @@ class Projected(Domain):
         return dot(sizes, self.box)
 
     def blur(self, sizes: Array) -> Array:
-        share = (self.box.size + 16) * float(np.finfo(self.dtype).eps)
-        return 2 * share * dot(sizes, jnp.abs(self.origin) / self.unit + self.box)
+        """Twice the error that the manual allows a user's code, in units of the domain."""
+        n = self.box.size
+        relative_error = (n + 16) * float(np.finfo(self.dtype).eps)
+        largest_coordinates = jnp.abs(self.origin) / self.unit + self.box
+        return 2 * relative_error * dot(sizes, largest_coordinates)
 
     def narrowed(self, dtype: np.dtype) -> Self:
-        return self
+        return self  # `_call` rounds the set, and the origin must keep its digits
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Custom(LiftedSet):
-    """A user's set as it was given. `measured` fills in the rest."""
+    """A user's set as it was given. `measured` fills in the last three fields.
+
+    Attributes:
+        whole: The user's set.
+        x64: Whether the caller has 64-bit types on.
+        center: The set's centre.
+        unit: A power of two near its size, or zero if it is the origin alone.
+        domain: The set as a `Projected` domain.
+    """
 
     whole: Any
     x64: bool = field(metadata={"static": True})
@@ -69,24 +93,29 @@ class Custom(LiftedSet):
     BARRIER: ClassVar[bool] = False
 
     def measured(self) -> Self:
+        """Find the set's size, from its support along each axis in both directions."""
         whole = widened(self.whole)
         dtype = "float64" if self._runs_in_float64() else "float32"
         center = jnp.asarray(cast(whole, np.dtype(dtype)).center, jnp.float64)
-        index = jnp.arange(center.size)
-        plain = Projected(whole, center, jnp.ones(()), center, dtype)
+        axes = jnp.arange(center.size)
+        # `support` does not read the box, so the centre can stand in for it.
+        unscaled = Projected(whole, origin=center, unit=jnp.ones(()), box=center, dtype=dtype)
 
-        def side(axis: Array) -> Array:
-            return jax.vmap(plain.support)(jnp.outer(jnp.array([1.0, -1.0]), index == axis)).max()
+        def reach_along(axis: Array) -> Array:
+            both_ways = jnp.outer(jnp.array([1.0, -1.0]), axes == axis)
+            return jax.vmap(unscaled.support)(both_ways).max()
 
-        box = jnp.maximum(lax.map(side, index, batch_size=min(center.size, 32)), 0)
-        # A set that its own rounding hides is not a point.
+        reaches = lax.map(reach_along, axes, batch_size=min(center.size, _AXES_AT_ONCE))
+        box = jnp.maximum(reaches, 0)
+        # A set so small that its own rounding hides it must not be taken for a point.
         size = box + np.finfo(dtype).eps * jnp.abs(center)
         unit = binary_scale(size)
-        domain = Projected(whole, center, unit, box / unit, dtype)
+        domain = Projected(whole, origin=center, unit=unit, box=box / unit, dtype=dtype)
         return self.replaced(center=center, unit=jnp.where(size.any(), unit, 0), domain=domain)
 
     def valid(self) -> Array:
-        return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(self.domain)]).all()
+        are_finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(self.domain)]
+        return jnp.stack(are_finite).all()
 
     def lift(self) -> Lift:
         return Lift(self.center, jnp.full_like(self.center, self.unit), self.domain)
@@ -95,47 +124,52 @@ class Custom(LiftedSet):
         return jnp.asarray(self.whole.center)
 
     def held_support(self, direction: Array, u: Array, point: Array) -> Array:
-        # Pushed out along the normal, the point projects back on itself, and follows the set.
-        unit = direction / jnp.fmax(norm(direction), 1e-30)
-        width = self.whole.support(unit) + self.whole.support(-unit)
-        push = 0.1 * (jnp.nan_to_num(width) + norm(point - self.whole.center)) + 1e-4 * norm(point)
-        return dot(direction, self.whole.project(lax.stop_gradient(point + push * unit)))
+        # Pushed out along the normal, the point projects back on itself. That projection moves
+        # with the set when the set's fields change, so it has the derivative that is wanted.
+        normal = direction / jnp.fmax(norm(direction), 1e-30)
+        width = self.whole.support(normal) + self.whole.support(-normal)
+        set_size = jnp.nan_to_num(width) + norm(point - self.whole.center)
+        # The second term keeps the push above the rounding of a point far from the origin.
+        push = 0.1 * set_size + 1e-4 * norm(point)
+        outside = lax.stop_gradient(point + push * normal)
+        return dot(direction, self.whole.project(outside))
 
     def _runs_in_float64(self) -> bool:
         """Code that was written for float32 alone fails to trace, or narrows its result."""
 
-        def both(one: Any) -> tuple[Array, Array]:
-            x = jnp.asarray(one.center, jnp.float64)
-            return one.support(x), one.project(x)
+        def call_both(whole: Any) -> tuple[Array, Array]:
+            x = jnp.asarray(whole.center, jnp.float64)
+            return whole.support(x), whole.project(x)
 
         try:
-            jaxpr = jax.make_jaxpr(both)(widened(self.whole))
+            jaxpr = jax.make_jaxpr(call_both)(widened(self.whole))
         except Exception:  # in float32 any real fault is raised again
             return False
-        # A callback runs under the caller's setting.
-        narrowed = "callback" in str(jaxpr) and not self.x64
-        return all(result.dtype == jnp.float64 for result in jaxpr.out_avals) and not narrowed
+        if has_callback(jaxpr) and not self.x64:
+            return False
+        return all(result.dtype == jnp.float64 for result in jaxpr.out_avals)
 
 
-def lifted(one: ConvexSet) -> LiftedSet:
-    return (
-        one
-        if isinstance(one, LiftedSet)
-        else Custom(one, bool(jax.config.values["jax_enable_x64"]))
-    )
+def lifted(given: ConvexSet) -> LiftedSet:
+    """Any set as the kernels take it. A built-in one stays as it is."""
+    if isinstance(given, LiftedSet):
+        return given
+    x64 = jax.dtypes.canonicalize_dtype(float) == np.float64
+    return Custom(given, x64)
 
 
-def _check_pytree(name: str, one: Any) -> None:
-    if jax.tree_util.all_leaves([one]):
+def _check_pytree(name: str, given: Any) -> None:
+    is_opaque_to_jax = jax.tree_util.all_leaves([given])
+    if is_opaque_to_jax:
         raise ValueError(
-            f"{name} must be a pytree: make {type(one).__name__} a dataclass, and decorate it with "
-            "jax.tree_util.register_dataclass"
+            f"{name} must be a pytree: make {type(given).__name__} a dataclass, and decorate it "
+            "with jax.tree_util.register_dataclass"
         )
 
 
-def _check_subclass(name: str, one: LiftedSet) -> None:
+def _check_subclass(name: str, given: LiftedSet) -> None:
     """The kernels read only a set's `lift`, so they would answer for the class that wrote it."""
-    kind = type(one)
+    kind = type(given)
     base = next(parent for parent in kind.__mro__ if "lift" in vars(parent))
     method = first_override(kind, base, ("support", "center"))
     if method is not None:
@@ -144,27 +178,32 @@ def _check_subclass(name: str, one: LiftedSet) -> None:
             f"plain {base.__name__}; write it as a class with no parent, and give it center, "
             "support and project"
         )
-    _check_pytree(name, one)
+    _check_pytree(name, given)
 
 
-def check_set(name: str, one: Any) -> int:
-    """Refuse a malformed set, and return its dimension."""
-    if isinstance(one, LiftedSet):
-        if "lift" not in vars(type(one)):
-            _check_subclass(name, one)
-        return one.check(name)
-    kind = type(one).__name__
-    if missing := [part for part in ("center", "support", "project") if not hasattr(one, part)]:
+def check_set(name: str, given: Any) -> int:
+    """Refuse a malformed set, built in or a user's own, and return its dimension."""
+    if isinstance(given, LiftedSet):
+        inherits_lift = "lift" not in vars(type(given))
+        if inherits_lift:
+            _check_subclass(name, given)
+        return given.check(name)
+
+    missing = [part for part in ("center", "support", "project") if not hasattr(given, part)]
+    if missing:
         raise ValueError(
-            f"{name} must be a set, such as Ball or Hull, but this {kind} has no "
+            f"{name} must be a set, such as Ball or Hull, but this {type(given).__name__} has no "
             + ", no ".join(missing)
         )
-    _check_pytree(name, one)
-    return check_rank(f"{name}.center", one.center, 1)[0]
+    _check_pytree(name, given)
+    (n,) = check_rank(f"{name}.center", given.center, 1)
+    return n
 
 
 def check_pair(a: ConvexSet, b: ConvexSet) -> int:
-    n, other = check_set("a", a), check_set("b", b)
-    if n != other:
-        raise ValueError(f"a has dimension {n}, but b has dimension {other}")
+    """Refuse two sets that are malformed or differ in dimension, and return that dimension."""
+    n = check_set("a", a)
+    n_of_b = check_set("b", b)
+    if n != n_of_b:
+        raise ValueError(f"a has dimension {n}, but b has dimension {n_of_b}")
     return n

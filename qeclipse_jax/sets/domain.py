@@ -1,7 +1,11 @@
-"""The standard sets of which the classes are affine images.
+"""Domains: the standard sets, such as the unit ball, of which the classes are affine images.
+
+A point of a domain is called u. The proofs trust a domain's `support`, `repair`, `extent` and
+`blur`. Its other methods only steer the solvers.
 
 The interior-point method sees a domain through variables x of shape (1, k), where u = x, or (2, k),
-where u = x₀ − x₁. Walls bound each variable, and caps bound them together.
+where u = x₀ − x₁. It has two kinds of constraint: a *wall* bounds each variable alone, and a *cap*
+bounds them together.
 """
 
 from typing import NamedTuple, Self
@@ -15,14 +19,20 @@ from .._jax.kernels import sums_and_maxima, total
 
 
 class Wall(NamedTuple):
-    """sign·x <= limit, for every variable."""
+    """The constraint sign·x <= limit, for every variable."""
 
     sign: int
     limit: float
 
 
 class Cap(NamedTuple):
-    """g(x) <= 0, for a g whose Hessian is `curvature` times the identity."""
+    """A constraint g(x) <= 0, evaluated at one x.
+
+    Attributes:
+        value: g(x).
+        gradient: The gradient of g at x.
+        curvature: The Hessian of g is this times the identity.
+    """
 
     value: Array
     gradient: Array
@@ -30,30 +40,46 @@ class Cap(NamedTuple):
 
     @classmethod
     def on_sum(cls, x: Array, limit: Array | float) -> "Cap":
-        return cls(total(x) - limit, jnp.ones_like(x), 0)
+        """The variables sum to at most `limit`."""
+        return cls(value=total(x) - limit, gradient=jnp.ones_like(x), curvature=0)
 
     @classmethod
     def on_length(cls, x: Array) -> "Cap":
-        return cls((total(x * x) - 1) / 2, x, 1)
+        """The variables have a Euclidean length of at most 1."""
+        return cls(value=(total(x * x) - 1) / 2, gradient=x, curvature=1)
 
 
 class Domain:
-    adds = False  # whether two images with diagonal axes sum to one, whose axes are their sum
-    symmetric = False  # about the origin
-    extends = False  # whether more axes, all zero, may follow with no change to the domain
+    """A closed convex set of about unit size, as a pytree.
+
+    Attributes:
+        adds: Whether two images of it with diagonal axes sum to one image, whose axes are their
+            sum. Two balls make a ball in this way, and two boxes a box.
+        symmetric: Whether −u lies in it whenever u does.
+        extends: Whether more axes, all zero, may follow with no change to the domain.
+    """
+
+    adds = False
+    symmetric = False
+    extends = False
 
     def support(self, direction: Array) -> Array:
+        """The largest ⟨direction, u⟩ over the domain."""
         raise NotImplementedError
 
     def project(self, u: Array) -> Array:
+        """The point of the domain that is nearest to `u`."""
         raise NotImplementedError
 
     def repair(self, u: Array) -> Array:
-        """A point of the domain, close to a `u` that is close to it."""
+        """A point of the domain, close to a `u` that is close to it. It need not be the nearest."""
         return self.project(u)
 
     def extent(self, sizes: Array) -> Array:
-        """For each row of numbers >= 0, a bound on its product with |u|. Here |u|₂ <= 1."""
+        """For each row of numbers >= 0, a bound on its product with |u| over the whole domain.
+
+        The proofs bound their rounding with it. This default is for a domain in the unit ball.
+        """
         squares, top = sums_and_maxima([sizes * sizes], [sizes])
         return jnp.maximum(jnp.sqrt(squares), top)  # the squares may underflow
 
@@ -62,18 +88,25 @@ class Domain:
         return 0.0
 
     def narrowed(self, dtype: np.dtype) -> Self:
+        """The domain with its numbers rounded to the dtype that a solver works in."""
         return cast(self, dtype)
 
     def start(self, k: int, dtype: np.dtype) -> Array:
-        """Variables well inside the domain, at the set's centre."""
+        """Variables for a u of k entries, well inside the domain, at the set's centre."""
         return jnp.zeros((1, k), dtype)
 
     def walls(self) -> list[Wall]:
+        """The constraints on each variable alone."""
         return []
 
     def caps(self, x: Array) -> list[Cap]:
+        """The constraints on the variables together, at x."""
         return []
 
     def support_bound(self, direction: Array, prices: list[Array]) -> Array:
-        """At least `support`, and close to it when the caps' multipliers are nearly optimal."""
+        """At least `support`, and close to it when the caps' multipliers are nearly optimal.
+
+        `prices` holds those Lagrange multipliers. A domain whose `support` needs a search uses them
+        in its place.
+        """
         return self.support(direction)

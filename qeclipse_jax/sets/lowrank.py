@@ -19,19 +19,32 @@ from .base import Lift, LiftedSet
 from .domain import Domain
 
 
-def _threshold(values: Array, rank: int, shortest: float) -> Array:
-    """The θ at which v = (values − θ)₊ has |v|₁ = √rank·max(|v|₂, shortest), for falling values."""
+def _threshold(values: Array, rank: int, least_length: float) -> Array:
+    """The θ >= 0 at which v = (values − θ)₊ has |v|₁ = √rank·max(|v|₂, least_length).
+
+    The values are in falling order. Suppose that just the first c of them stay above θ. With their
+    mean μ and their sum S of squared deviations,
+
+        |v|₁ = c·(μ − θ)    and    |v|₂² = S + c·(μ − θ)²,
+
+    so θ has a closed form. The true c is the first whose θ is not below the next value.
+    """
     count = jnp.arange(1, len(values) + 1, dtype=values.dtype)
-    kept = count[None] <= count[:, None]
-    mean = jnp.sum(jnp.where(kept, values[None], 0), axis=1) / count
-    scatter = jnp.sum(jnp.where(kept, values[None] - mean[:, None], 0) ** 2, axis=1)
-    # The root, were just the first `count` values to stay above it.
-    round_ = jnp.where(count > rank, jnp.sqrt(rank * scatter / (count * (count - rank))), jnp.inf)
-    roots = mean - jnp.maximum(round_, rank**0.5 * shortest / count)
-    following = jnp.append(values[1:], -jnp.inf)
-    return jnp.maximum(
-        jnp.where((roots >= following).any(), roots[jnp.argmax(roots >= following)], 0), 0
+    is_kept = count[None] <= count[:, None]  # one row for each c
+    mean = jnp.sum(jnp.where(is_kept, values[None], 0), axis=1) / count
+    scatter = jnp.sum(jnp.where(is_kept, values[None] - mean[:, None], 0) ** 2, axis=1)
+
+    # These are μ − θ for each side of the max. Up to `rank` values never exceed the first side.
+    gap_for_length = jnp.where(
+        count > rank, jnp.sqrt(rank * scatter / (count * (count - rank))), jnp.inf
     )
+    gap_for_least_length = rank**0.5 * least_length / count
+    candidates = mean - jnp.maximum(gap_for_length, gap_for_least_length)
+
+    next_values = jnp.append(values[1:], -jnp.inf)
+    is_consistent = candidates >= next_values
+    threshold = jnp.where(is_consistent.any(), candidates[jnp.argmax(is_consistent)], 0)
+    return jnp.maximum(threshold, 0)
 
 
 @jax.tree_util.register_dataclass
@@ -44,46 +57,71 @@ class UnitLowRank(Domain):
     adds = True
     symmetric = True
 
-    def _factors(self, x: Array) -> tuple[Array, Array, Array]:
-        matrix = lax.stop_gradient(jnp.where(jnp.isfinite(x), x, 0)).reshape(self.shape)
+    def _svd(self, x: Array) -> tuple[Array, Array, Array]:
+        """The singular value decomposition left·diag(values)·right of a flattened matrix."""
+        finite = jnp.where(jnp.isfinite(x), x, 0)  # the decomposition needs finite numbers
+        matrix = lax.stop_gradient(finite).reshape(self.shape)
         left, values, right = jnp.linalg.svd(matrix, full_matrices=False)
         return left, values, right
 
-    def _rounding(self, dtype: jnp.dtype) -> float:
-        """Of a product of the factors, relative to the matrix, in either norm."""
-        return 2 * (sum(self.shape) + 4) * min(self.shape) * float(jnp.finfo(dtype).eps)
+    @property
+    def _rounding(self) -> float:
+        """The relative error of a float64 product of the factors, in either norm."""
+        return 2 * (sum(self.shape) + 4) * min(self.shape) * float(jnp.finfo(jnp.float64).eps)
 
     def support(self, direction: Array) -> Array:
-        """For any A it is at most √rank·|A|₂ + |direction − A|, in the Frobenius norm."""
+        """For any matrix A, it is at most √rank·(A's spectral norm) + |direction − A|.
+
+        The best A is the direction with its singular values clipped at a threshold.
+        """
         scale = binary_scale(direction)
-        left, values, right = self._factors(d := direction / scale)
-        level, eye = _threshold(values, self.rank, 0), jnp.eye(len(values), dtype=d.dtype)
-        part = dot(left * jnp.clip(values, 0, level)[None], right).ravel()
-        stretch = (1 + norm(dot(left.T, left) - eye)) * (1 + norm(dot(right, right.T) - eye))
-        bound = level * jnp.sqrt(self.rank * stretch) + norm(d - part)
-        return scale * bound * (1 + self._rounding(jnp.float64))
+        scaled = direction / scale
+        left, values, right = self._svd(scaled)
+        threshold = _threshold(values, self.rank, least_length=0)
+        identity = jnp.eye(len(values), dtype=scaled.dtype)
+        clipped = dot(left * jnp.clip(values, 0, threshold)[None], right).ravel()
+
+        # The factors are not quite orthogonal. These bound the squares of their spectral norms.
+        left_stretch = 1 + norm(dot(left.T, left) - identity)
+        right_stretch = 1 + norm(dot(right, right.T) - identity)
+        stretch = left_stretch * right_stretch
+        bound = threshold * jnp.sqrt(self.rank * stretch) + norm(scaled - clipped)
+        return scale * bound * (1 + self._rounding)
 
     def project(self, u: Array) -> Array:
-        left, values, right = self._factors(u)
-        kept = jnp.maximum(values - _threshold(values, self.rank, 1), 0)
-        size = jnp.maximum(jnp.maximum(jnp.sum(kept) / self.rank**0.5, jnp.linalg.norm(kept)), 1)
-        return dot(left * (kept / size)[None], right).ravel()
+        """Project the singular values, as `UnitSparse` does a vector's entries."""
+        left, values, right = self._svd(u)
+        kept = jnp.maximum(values - _threshold(values, self.rank, least_length=1), 0)
+        gauge = jnp.maximum(jnp.sum(kept) / self.rank**0.5, jnp.linalg.norm(kept))
+        projected = kept / jnp.maximum(gauge, 1)
+        return dot(left * projected[None], right).ravel()
 
     def repair(self, u: Array) -> Array:
-        left, values, right = self._factors(u)
+        """Scale u down until it meets both limits, by an upper bound on its nuclear norm."""
+        left, values, right = self._svd(u)
+        # u is a sum of matrices of rank one, whose nuclear norms are these, and a residual.
         terms = jnp.abs(values) * jnp.linalg.norm(left, axis=0) * jnp.linalg.norm(right, axis=1)
-        rest = len(values) ** 0.5 * norm(u - dot(left * values[None], right).ravel())
-        nuclear = (jnp.sum(terms) + rest) * (1 + self._rounding(jnp.float64))
-        return u / jnp.maximum(jnp.maximum(nuclear / self.rank**0.5, norm(u)), 1)
+        residual = u - dot(left * values[None], right).ravel()
+        residual_bound = len(values) ** 0.5 * norm(residual)
+        nuclear_bound = (jnp.sum(terms) + residual_bound) * (1 + self._rounding)
+        gauge = jnp.maximum(nuclear_bound / self.rank**0.5, norm(u))
+        return u / jnp.maximum(gauge, 1)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class LowRankBall(LiftedSet):
-    """center + radius·U, for U with a Frobenius norm up to 1 and a nuclear norm up to √rank.
+    """The convex stand-in for a cluster of low-rank matrices.
 
-    It holds every point of the ball that differs from `center` by a matrix of at most that rank.
-    Points are matrices of this `shape`, flattened row by row. `rank` and `shape` are static.
+    Its points are center + radius·U, for matrices U with a Frobenius norm up to 1 and a nuclear
+    norm up to √rank. So it holds every point of the ball that differs from `center` by a matrix of
+    at most that rank. Matrices are flattened row by row.
+
+    Attributes:
+        center: A flattened matrix, of shape (rows·columns,).
+        radius: A scalar, zero or more.
+        rank: A positive whole number. It is static, so each value compiles its own program.
+        shape: The matrices' (rows, columns), which is static too.
     """
 
     center: Leaf
@@ -96,11 +134,14 @@ class LowRankBall(LiftedSet):
     def __post_init__(self) -> None:
         if not hasattr(self.shape, "__len__") or len(self.shape) != 2:
             raise ValueError(f"shape must be (rows, columns), got {self.shape!r}")
-        object.__setattr__(self, "shape", tuple(check_count("shape", k) for k in self.shape))
+        # Static fields must be hashable, so a list or an array becomes a tuple of ints.
+        shape = tuple(check_count("shape", side) for side in self.shape)
+        object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "rank", check_count("rank", self.rank))
 
     def check(self, name: str) -> int:
-        if (n := Ball(self.center, self.radius).check(name)) != math.prod(self.shape):
+        n = Ball(self.center, self.radius).check(name)
+        if n != math.prod(self.shape):
             raise ValueError(f"{name}.center has {n} entries, but its shape is {self.shape}")
         return n
 
@@ -112,4 +153,5 @@ class LowRankBall(LiftedSet):
 
     def lift(self) -> Lift:
         domain = UnitLowRank(min(self.rank, *self.shape), self.shape)
-        return Ball(self.center, self.radius).lift()._replace(domain=domain)
+        ball = Ball(self.center, self.radius).lift()
+        return ball._replace(domain=domain)

@@ -19,44 +19,58 @@ from .domain import Cap, Domain, Wall
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class UnitSparse(Domain):
-    """|u|₂ <= 1 and |u|₁ <= limit. The variables are u's positive and negative parts."""
+    """The points with |u|₂ <= 1 and |u|₁ <= limit.
+
+    For the interior-point method, the variables are u's positive and negative parts.
+    """
 
     limit: Array
     symmetric = True
 
-    def _threshold(self, v: Array, shortest: float) -> Array:
-        """The θ at which soft(v, θ)/max(its length, shortest) meets the ℓ₁ limit."""
+    def _threshold(self, v: Array, least_length: float) -> Array:
+        """The least θ at which w = soft(v, θ) has |w|₁ <= limit·max(|w|₂, least_length).
+
+        With a least length of 0, w points to where the support of v is attained. With 1, w is the
+        projection of v once it has been shortened to the unit ball.
+        """
         v, limit = lax.stop_gradient((v, self.limit))
 
         def too_low(threshold: Array) -> Array:
-            rest = jnp.maximum(jnp.abs(v) - threshold, 0)
-            size, square = sums(rest, rest * rest)
-            return size > limit * jnp.maximum(jnp.sqrt(square), shortest)
+            magnitudes = jnp.maximum(jnp.abs(v) - threshold, 0)
+            one_norm, square = sums(magnitudes, magnitudes * magnitudes)
+            return one_norm > limit * jnp.maximum(jnp.sqrt(square), least_length)
 
         return bisect(too_low, 0 * peak(v), peak(v))
 
     def support(self, direction: Array) -> Array:
+        """It is the least `support_bound` over θ, so an inexact θ still gives an upper bound."""
         top = peak(direction)
-        unit = lax.stop_gradient(direction / binary_scale(direction))
+        scaled = lax.stop_gradient(direction / binary_scale(direction))
         # As a share of the peak, θ has the right derivative where it stops at the peak.
-        share = jnp.where(top > 0, self._threshold(unit, 0) / peak(unit), 0)
+        share = jnp.where(top > 0, self._threshold(scaled, least_length=0) / peak(scaled), 0)
         return self.support_bound(direction, [share * top])
 
     def support_bound(self, direction: Array, prices: list[Array]) -> Array:
-        return prices[0] * self.limit + norm(soft(direction, prices[0]))
+        """Split the direction into a part with entries up to θ, and the rest, and bound each."""
+        threshold = prices[0]  # the multiplier of the cap on |u|₁
+        return threshold * self.limit + norm(soft(direction, threshold))
 
     def project(self, u: Array) -> Array:
-        return self.repair(soft(u, self._threshold(u, 1)))
+        return self.repair(soft(u, self._threshold(u, least_length=1)))
 
     def repair(self, u: Array) -> Array:
-        size, square = sums(jnp.abs(u), u * u)
-        return u / jnp.maximum(jnp.maximum(size / self.limit, jnp.sqrt(square)), 1)
+        """Scale u down until it meets both limits."""
+        one_norm, square = sums(jnp.abs(u), u * u)
+        gauge = jnp.maximum(one_norm / self.limit, jnp.sqrt(square))
+        return u / jnp.maximum(gauge, 1)
 
     def start(self, k: int, dtype: np.dtype) -> Array:
-        return jnp.full((2, k), jnp.minimum(self.limit, k**0.5) / (2 * k + 1), dtype)
+        # Equal parts make u zero, and 2k of this size are strictly inside both caps.
+        part = jnp.minimum(self.limit, k**0.5) / (2 * k + 1)
+        return jnp.full((2, k), part, dtype)
 
     def walls(self) -> list[Wall]:
-        return [Wall(-1, 0)]
+        return [Wall(sign=-1, limit=0)]
 
     def caps(self, x: Array) -> list[Cap]:
         return [Cap.on_sum(x, self.limit), Cap.on_length(x)]
@@ -65,9 +79,15 @@ class UnitSparse(Domain):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class SparseBall(LiftedSet):
-    """center + radius·u for |u|₂ <= 1 and |u|₁ <= √sparsity.
+    """The convex stand-in for a cluster of sparse signals.
 
-    It holds every point of the ball that differs from `center` in at most `sparsity` coordinates.
+    Its points are center + radius·u, for ‖u‖₂ ≤ 1 and ‖u‖₁ ≤ √sparsity. So it holds every point of
+    the ball that differs from `center` in at most `sparsity` coordinates.
+
+    Attributes:
+        center: A vector of shape (n,).
+        radius: A scalar, zero or more.
+        sparsity: A positive scalar, which need not be whole. From n on, the set is the whole ball.
     """
 
     center: Leaf
@@ -87,5 +107,7 @@ class SparseBall(LiftedSet):
         return self.support(direction)
 
     def lift(self) -> Lift:
-        limit = jnp.sqrt(jnp.minimum(self.sparsity, 4 * self.center.size))  # no limit from n on
-        return Ball(self.center, self.radius).lift()._replace(domain=UnitSparse(limit))
+        # A sparsity of n or more sets no limit. A huge one would only upset the solvers' scaling.
+        limit = jnp.sqrt(jnp.minimum(self.sparsity, 4 * self.center.size))
+        ball = Ball(self.center, self.radius).lift()
+        return ball._replace(domain=UnitSparse(limit))
