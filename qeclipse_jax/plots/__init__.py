@@ -1,4 +1,8 @@
-"""Figures from labelled results. Each function takes and returns matplotlib axes."""
+"""Figures of the package's results.
+
+Each function draws on the matplotlib axes that it is given, or else on a new figure, and returns
+the axes.
+"""
 
 from .budget import trade_off
 from .comparison import compare

@@ -1,4 +1,4 @@
-"""What `min_bits` tried."""
+"""The figure of the sensors that `min_bits` tried."""
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import FormatStrFormatter
@@ -8,7 +8,15 @@ from .canvas import axes_or_new
 
 
 def trade_off(found: Bits, ax: Axes | None = None) -> Axes:
-    """The bits of a signature against δ, for each width of code. A star marks the choice."""
+    """The bits of a signature against δ, for each width of code. A star marks the choice.
+
+    Args:
+        found: What `min_bits` returned.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
+    """
     ax = axes_or_new(ax)
     for bits, tried in found.table.dropna().groupby("bits"):
         ax.plot(tried.delta, tried.total, "o-", ms=4, label=f"{bits}-bit codes, estimated")

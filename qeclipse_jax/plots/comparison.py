@@ -1,19 +1,37 @@
 """Several sweeps in one figure, each labelled by what sets it apart."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from ..experiments.storage.dataset import settings_of
-from .canvas import axes_or_new, chosen, rows_axis, with_axes
+from .canvas import axes_or_new, chosen, has_eclipses, quantiser_name, rows_axis, with_axes
 
-# What changes the question, and then what only tells two runs of one question apart.
-_QUESTION = ("event", "ensemble", "direction", "bits", "dither", "n", "radii", "sets")
+# The settings that change the question which a sweep answers.
+_QUESTION = (
+    "event",
+    "ensemble",
+    "direction",
+    "bits",
+    "quantiser",
+    "dither",
+    "n",
+    "radii",
+    "sets",
+    "sigma",
+    "delta",
+)
+# These only tell two runs of one question apart.
 _RUN = ("seed", "trials", "sampler", "dtype", "method", "tol", "max_steps", "effort")
+
+_MARKERS = "osD^v"
+_DASHES = ("-", "--", "-.")
+_MOST_MARKED = 24  # points of a curve; any more, and their markers would hide it
 
 
 def compare(
@@ -25,86 +43,154 @@ def compare(
 ) -> Axes:
     """Each sweep's probability of staying apart against m, with its 95% interval.
 
-    That is the proved p_δ where a sweep decided the eclipses, and otherwise P[τ > δ]. `delta`
-    defaults to the smallest that they share, and `sigma` to where they differ most. If they share
-    none, each takes its own smallest.
+    That probability is the proved p_δ where a sweep decided the eclipses, and otherwise P[τ > δ].
+    The legend names the settings in which the sweeps differ.
+
+    Args:
+        sweeps: One sweep or more.
+        ax: The axes to draw on. By default a new figure is made.
+        sigma: The σ to draw. By default it is the shared one at which the sweeps differ most. If
+            they share none, each takes its own smallest.
+        delta: The δ to draw. By default it is the smallest that they share. If they share none,
+            each takes its own smallest.
+
+    Returns:
+        The axes.
     """
     if isinstance(sweeps, xr.Dataset) or not sweeps:
         raise ValueError("sweeps must be a list of one sweep or more")
-    facts = [vars(settings_of(ds)) | {"trials": ds.attrs["trials"]} for ds in sweeps]
-    curves = [_curves(with_axes(ds)) for ds in sweeps]
-    curves = _at(curves, "delta", delta, _shared(curves, "delta")[:1])
-    sigmas = sorted(_shared(curves, "sigma"), key=lambda value: -_spread(curves, value))
-    curves = _at(curves, "sigma", sigma, sigmas[:1])
-    for own, curve in zip(facts, curves, strict=True):
-        own |= {name: curve[name].item() for name in ("sigma", "delta")}
-        own["event"] = "no eclipse" if own["eclipse"] else "τ > δ"
+    settings = [_settings(ds) for ds in sweeps]
+    curves = [_probability(with_axes(ds)) for ds in sweeps]
 
-    ax, lines = axes_or_new(ax), []
-    for index, curve in enumerate(curves):
-        style: dict = {"marker": "osD^v"[index % 5], "markersize": 3.5 * (curve.m.size <= 24)}
-        lines += ax.plot(curve.m, curve.share, ls=("-", "--", "-.")[index % 3], **style)
-        band: dict = {"color": lines[-1].get_color(), "alpha": 0.18 if curve.m.size > 1 else 1}
-        ax.fill_between(curve.m, curve.low, curve.high, lw=curve.m.size == 1, **band)
+    smallest_delta = min(_shared(curves, "delta"), default=None)
+    curves = _selected(curves, "delta", delta, smallest_delta)
+    clearest_sigma = max(_shared(curves, "sigma"), key=partial(_spread, curves), default=None)
+    curves = _selected(curves, "sigma", sigma, clearest_sigma)
+    for sweep_settings, curve in zip(settings, curves, strict=True):
+        sweep_settings["sigma"] = curve.sigma.item()
+        sweep_settings["delta"] = curve.delta.item()
+
+    ax = axes_or_new(ax)
+    lines = [_draw_curve(ax, curve, index) for index, curve in enumerate(curves)]
     rows_axis(ax)
-    shared = [name for name in ("n", "sigma", "delta", "event") if not _differs(facts, name)]
-    ax.set_title(", ".join(_said(name, facts[0][name]) for name in shared), fontsize=10)
-    for text in ax.legend(lines, _labels(facts), fontsize=8).get_texts():
+    shared = [name for name in ("n", "sigma", "delta", "event") if not _differs(settings, name)]
+    ax.set_title(_described(settings[0], shared), fontsize=10)
+    # A label may hold the name of a user's function, which is not mathematics.
+    for text in ax.legend(lines, _labels(settings), fontsize=8).get_texts():
         text.set(parse_math=False, usetex=False)
     return ax
 
 
-def _curves(ds: xr.Dataset) -> xr.Dataset:
-    names = ("p_delta_min", "p_delta") if "p_delta_min" in ds else ("p_bar", "p_bar")
-    return xr.Dataset(
-        {"share": ds[names[0]], **{k: ds[f"{names[1]}_{k}"] for k in ("low", "high")}}
-    )
+def _settings(ds: xr.Dataset) -> dict[str, Any]:
+    """A sweep's settings, with its number of trials and the event that its curve shows."""
+    settings = {"quantiser": None, **vars(settings_of(ds))}
+    settings["trials"] = ds.attrs["trials"]
+    settings["event"] = "no eclipse" if settings["eclipse"] else "τ > δ"
+    return settings
+
+
+def _probability(ds: xr.Dataset) -> xr.Dataset:
+    """The share of trials that stayed apart, and the ends of its interval."""
+    if has_eclipses(ds):
+        return xr.Dataset({"share": ds.p_delta_min, "low": ds.p_delta_low, "high": ds.p_delta_high})
+    return xr.Dataset({"share": ds.p_bar, "low": ds.p_bar_low, "high": ds.p_bar_high})
 
 
 def _shared(curves: list[xr.Dataset], name: str) -> list[float]:
+    """The values of a dimension that every sweep has."""
     return reduce(np.intersect1d, [curve[name].values for curve in curves]).tolist()
 
 
-def _at(curves: list[xr.Dataset], name: str, given: float | None, best: list[float]) -> list:
-    values = [chosen(own, name, given, [*best, own[name].values[0]][0]) for own in curves]
-    return [own.sel({name: value}) for own, value in zip(curves, values, strict=True)]
+def _selected(
+    curves: list[xr.Dataset], name: str, given: float | None, shared: float | None
+) -> list[xr.Dataset]:
+    """The curves at the `given` value of a dimension, else the `shared` one, else their first."""
+    selected = []
+    for curve in curves:
+        default = curve[name].values[0] if shared is None else shared
+        selected.append(curve.sel({name: chosen(curve, name, given, default)}))
+    return selected
 
 
 def _spread(curves: list[xr.Dataset], sigma: float) -> float:
+    """How much there is to see at this σ."""
     rows = np.unique(np.concatenate([curve.m.values for curve in curves]))
     shares = [np.interp(rows, curve.m, curve.share.sel(sigma=sigma)) for curve in curves]
-    return float(np.ptp(shares, axis=0).sum() + np.ptp(shares, axis=1).mean())
+    between_curves = np.ptp(shares, axis=0).sum()
+    along_curves = np.ptp(shares, axis=1).mean()  # this decides among equal curves
+    return float(between_curves + along_curves)
 
 
-def _differs(facts: list[dict[str, Any]], name: str) -> bool:
-    return any(own[name] != facts[0][name] for own in facts)
+def _draw_curve(ax: Axes, curve: xr.Dataset, index: int) -> Line2D:
+    (line,) = ax.plot(
+        curve.m,
+        curve.share,
+        linestyle=_DASHES[index % len(_DASHES)],
+        marker=_MARKERS[index % len(_MARKERS)],
+        markersize=3.5 if curve.m.size <= _MOST_MARKED else 0,
+    )
+    # At a single m the band has no width, so its outline is drawn, as an error bar.
+    is_one_point = curve.m.size == 1
+    ax.fill_between(
+        curve.m,
+        curve.low,
+        curve.high,
+        color=line.get_color(),
+        alpha=1 if is_one_point else 0.18,
+        linewidth=1 if is_one_point else 0,
+    )
+    return line
 
 
-def _labels(facts: list[dict[str, Any]]) -> list[str]:
-    def labelled(names: list[str]) -> list[str]:
-        return [", ".join(_said(name, own[name]) for name in names) for own in facts]
+def _differs(settings: list[dict[str, Any]], name: str) -> bool:
+    first, *others = settings
+    return any(other[name] != first[name] for other in others)
 
-    names = [name for name in (*_QUESTION, "sigma", "delta") if _differs(facts, name)]
-    if len(set(labelled(names))) < len(facts):
-        names += [name for name in _RUN if _differs(facts, name)]
-    labels = labelled(names)
+
+def _labels(settings: list[dict[str, Any]]) -> list[str]:
+    """A different label for each sweep, from as few kinds of setting as will do."""
+    names = [name for name in _QUESTION if _differs(settings, name)]
+    labels = [_described(sweep, names) for sweep in settings]
+    if len(set(labels)) < len(labels):
+        names += [name for name in _RUN if _differs(settings, name)]
+        labels = [_described(sweep, names) for sweep in settings]
     if len(set(labels)) == len(labels) and all(labels):
         return labels
-    return [f"sweep {index + 1}: {label}".rstrip(": ") for index, label in enumerate(labels)]
+    return [f"sweep {number}: {label}".rstrip(": ") for number, label in enumerate(labels, start=1)]
 
 
-def _said(name: str, value: Any) -> str:
-    match name, value:
-        case ("event" | "ensemble", _):
-            return str(value)
-        case "bits", _:
-            return "unbounded" if value is None else f"{value} bit{'s' * (value > 1)}"
-        case "dither", _:
-            return "dither" if value else "no dither"
-        case "sets", _:
-            return "balls" if value is None else ":".join(value.split(":")[::2])[:-10]
-        case _, tuple():
-            numbers = [f"{x:.3g}" for x in value[:3]] + ["…"] * (len(value) > 3)
-            return f"{name} = ({', '.join(numbers)})"
+def _described(settings: dict[str, Any], names: list[str]) -> str:
+    """Words for the named settings of one sweep."""
+    if settings["quantiser"] is not None:  # its `bits` is None, yet it need not be unbounded
+        names = [name for name in names if name != "bits"]
+    return ", ".join(_words(name, settings[name]) for name in names)
+
+
+def _words(name: str, value: Any) -> str:
+    if name in ("event", "ensemble"):
+        return str(value)
+    if name == "bits":
+        if value is None:
+            return "unbounded"
+        return "1 bit" if value == 1 else f"{value} bits"
+    if name == "quantiser":
+        return quantiser_name(value or "uniform")
+    if name == "dither":
+        return "dither" if value else "no dither"
+    if name == "sets":
+        return "balls" if value is None else _short_fingerprint(value)
+    if isinstance(value, tuple):
+        numbers = [f"{x:.3g}" for x in value[:3]]
+        if len(value) > 3:
+            numbers.append("…")
+        return f"{name} = ({', '.join(numbers)})"
     symbol = {"sigma": "σ", "delta": "δ"}.get(name, name)
     return f"{symbol} = {value:g}" if isinstance(value, float) else f"{symbol} = {value}"
+
+
+def _short_fingerprint(fingerprint: str) -> str:
+    """The kinds of the two sets, and the first digits of the last hash.
+
+    A fingerprint is the kinds and then one or two hashes of 16 digits, with colons between them.
+    """
+    return ":".join(fingerprint.split(":")[::2])[:-10]

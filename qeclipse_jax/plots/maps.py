@@ -11,45 +11,70 @@ from matplotlib.axes import Axes
 from ..theory.fits import PROBABILITY_LEVELS
 from .canvas import LABELS, SYMBOLS, position
 
-HALO = [patheffects.withStroke(linewidth=2.5, foreground="white")]
+_HALO = [patheffects.withStroke(linewidth=2.5, foreground="white")]  # keeps text legible on a map
 
 
 def plane(ax: Axes, values: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
     """Label the axes for `values` over (y, x), and return the coordinates x and y."""
-    y, x = map(str, values.dims)
-    ax.set(xlabel=LABELS[x], ylabel=LABELS[y])
-    return position(values, x), position(values, y)
+    y_name, x_name = map(str, values.dims)
+    ax.set(xlabel=LABELS[x_name], ylabel=LABELS[y_name])
+    return position(values, x_name), position(values, y_name)
 
 
 def line(ax: Axes, values: xr.DataArray) -> np.ndarray:
-    """The same for a plane with one row or one column: return the coordinate that varies."""
+    """Label the axes for a plane with one row or column, and return the coordinate that varies."""
     fixed, free = sorted(map(str, values.dims), key=lambda name: values.sizes[name])
     ax.set_xlabel(f"{LABELS[free]},  at ${SYMBOLS[fixed]} = {values[fixed].item():g}$")
     ax.grid(alpha=0.25)
     return position(values, free)
 
 
+def _point_along(path: np.ndarray, share: float) -> tuple[float, float] | None:
+    """The point at this share of the length of a path of (x, y) rows. None if it has no length."""
+    if len(path) == 0:
+        return None
+    x, y = path.T
+    distance = np.concatenate([[0], np.hypot(np.diff(x), np.diff(y)).cumsum()])
+    length = distance[-1]
+    if not length > 0:
+        return None
+    return np.interp(length * share, distance, x), np.interp(length * share, distance, y)
+
+
+def _off_the_frame(coordinate: float, axis: np.ndarray) -> float:
+    """A label on the frame would be cut in half, so it moves in."""
+    least, most = np.interp([0.025, 0.975], [0, 1], axis[[0, -1]])
+    return np.clip(coordinate, least, most)
+
+
 def contour_lines(
     ax: Axes, x: np.ndarray, y: np.ndarray, z: np.ndarray, levels: Sequence[float]
 ) -> None:
+    """Draw and label the contours of z, at those of the `levels` that it crosses."""
     known = z[np.isfinite(z)]
-    if inside := [level for level in levels if known.size and known.min() < level < known.max()]:
-        lines = ax.contour(x, y, z, inside, colors="0.1", linewidths=0.7, linestyles="solid")
+    if known.size == 0:
+        return
+    crossed = [level for level in levels if known.min() < level < known.max()]
+    if not crossed:
+        return
+
+    contours = ax.contour(x, y, z, crossed, colors="0.1", linewidths=0.7, linestyles="solid")
+    for index, (level, segments) in enumerate(zip(crossed, contours.allsegs, strict=True)):
         # Stagger the labels along the lines, which crowd together at a sharp transition.
-        paths = [max(segments, key=len) for segments in lines.allsegs]
-        for index, (level, path) in enumerate(zip(inside, paths, strict=True)):
-            run = np.r_[0, np.hypot(*np.diff(path, axis=0).T).cumsum()] if len(path) else [0]
-            if run[-1] > 0:
-                at = run[-1] * (0.2 + 0.15 * (index % 5))
-                # A label on the frame would be cut in half, so it moves in.
-                spot = [
-                    np.clip(
-                        np.interp(at, run, own), *np.interp([0.025, 0.975], [0, 1], ends[[0, -1]])
-                    )
-                    for own, ends in zip(path.T, (x, y), strict=True)
-                ]
-                style: dict = {"ha": "center", "va": "center", "fontsize": 8, "path_effects": HALO}
-                ax.text(spot[0], spot[1], f"{level:g}".replace("-", "−"), clip_on=True, **style)
+        point = _point_along(max(segments, key=len), share=0.2 + 0.15 * (index % 5))
+        if point is None:
+            continue
+        label_x, label_y = point
+        ax.text(
+            _off_the_frame(label_x, x),
+            _off_the_frame(label_y, y),
+            f"{level:g}".replace("-", "−"),
+            ha="center",
+            va="center",
+            fontsize=8,
+            path_effects=_HALO,
+            clip_on=True,
+        )
 
 
 def mark_missing(ax: Axes, z: np.ndarray) -> None:
@@ -60,29 +85,40 @@ def mark_missing(ax: Axes, z: np.ndarray) -> None:
 
 
 def legend(ax: Axes, where: Any = "lower left") -> None:
-    if ax.get_legend_handles_labels()[0]:
+    """Add a legend, unless there is nothing to put in it."""
+    handles, _ = ax.get_legend_handles_labels()
+    if handles:
         ax.legend(loc=where, fontsize=8, framealpha=0.9)
+
+
+def _probability_curve(
+    ax: Axes, share: xr.DataArray, low: xr.DataArray, high: xr.DataArray, symbol: str
+) -> None:
+    x = line(ax, share)
+    y = share.values.ravel()
+    errors = np.abs([y - low.values.ravel(), high.values.ravel() - y])
+    ax.errorbar(x, y, errors, marker="o", markersize=4, capsize=2)
+    ax.set(ylabel=f"${symbol}$", ylim=(-0.04, 1.04))
 
 
 def probability_map(
     ax: Axes, share: xr.DataArray, low: xr.DataArray, high: xr.DataArray, symbol: str
 ) -> None:
-    """Draw `share`. The band from `low` to `high` shows only on a curve."""
-    z = share.values
-    if 1 in z.shape:
-        x = line(ax, share)
-        errors = np.abs([z - low.values, high.values - z]).reshape(2, -1)
-        ax.errorbar(x, z.ravel(), errors, marker="o", markersize=4, capsize=2)
-        ax.set(ylabel=f"${symbol}$", ylim=(-0.04, 1.04))
+    """Draw the probability `share`. Its interval, from `low` to `high`, shows only on a curve."""
+    if 1 in share.shape:
+        _probability_curve(ax, share, low, high, symbol)
         return
+
     x, y = plane(ax, share)
+    z = share.values
     edges = (0, *PROBABILITY_LEVELS, 1)
     colors = colormaps["YlGnBu"](np.linspace(0.02, 0.72, len(edges) - 1))
+    # A value on the outermost edge might be left out of every band.
     bands = ax.contourf(x, y, np.clip(z, 1e-9, 1 - 1e-9), edges, colors=colors)
     ax.figure.colorbar(bands, ax=ax, label=f"${symbol}$")
     contour_lines(ax, x, y, z, PROBABILITY_LEVELS)
     if np.ptp(z) == 0:
         text = f"${symbol} = {z.flat[0]:g}$ everywhere"
-        ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", path_effects=HALO)
+        ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", path_effects=_HALO)
     mark_missing(ax, z)
     legend(ax)

@@ -8,47 +8,88 @@ from ..classify.certificate import Certificate
 from ..classify.inputs import printable
 from .canvas import axes_or_new
 
-_FAILED = "#f4b6ab"
-_MOST_NUMBERED = 14
+_FAILED_COLOR = "#f4b6ab"
+_MOST_NUMBERED = 14  # classes; with more, a number does not fit in a cell
+_LONGEST_NAME = 24  # characters
+_AXIS_WIDTH = 36  # characters of the classes' names that fit side by side
 
 
 def margins(cert: Certificate, ax: Axes | None = None) -> Axes:
-    """Each pair's margin. Pairs that fail are red, and crossed where the classes overlap."""
-    ax, count = axes_or_new(ax), len(cert.labels)
-    safe = cert.margins > (cert.delta or 0)
-    failed = ~safe & ~np.eye(count, dtype=bool)
+    """The margin of each pair of classes, as a matrix of colours.
+
+    Pairs that fail are red, and are crossed out where the classes themselves overlap.
+
+    Args:
+        cert: What `certify` returned.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
+    """
+    ax = axes_or_new(ax)
+    count = len(cert.labels)
+    passed = cert.margins > (cert.delta or 0)
+    failed = ~passed & ~np.eye(count, dtype=bool)
+    overlapping = _overlapping(cert)
+
+    # A failed pair is drawn as a negative number, which takes the colour for "under the range".
     top = np.nanmax(cert.margins) or 1
-    colours = colormaps["viridis"].with_extremes(under=_FAILED, bad="white")
-    values = np.where(failed, -top, cert.margins)
-    image = ax.imshow(values, colours, vmin=0, vmax=top, aspect="auto")
+    colors = colormaps["viridis"].with_extremes(under=_FAILED_COLOR, bad="white")
+    image = ax.imshow(np.where(failed, -top, cert.margins), colors, vmin=0, vmax=top, aspect="auto")
     ax.figure.colorbar(image, ax=ax, label=r"margin $\tau$")
 
-    place = {name: k for k, name in enumerate(cert.labels.tolist())}
-    overlaps = [[place[x] for x in f.pair] for f in cert.failures if f.more_rows_help is False]
-    crossed = np.zeros_like(safe)
-    for a, b in overlaps:
-        crossed[a, b] = crossed[b, a] = True
-    size = float(np.clip(220 / count, 2.5, 9))
-    across, down = np.nonzero(crossed)
+    size = float(np.clip(220 / count, 2.5, 9))  # of the crosses and the names, in points
+    across, down = np.nonzero(overlapping)
     ax.scatter(across, down, s=size**2, marker="x", color="black", linewidths=size / 8)
     if count <= _MOST_NUMBERED:
-        for a, b in np.argwhere((safe | failed) & ~crossed):
-            dark = safe[a, b] and cert.margins[a, b] < 0.55 * top
-            text, colour = f"{cert.margins[a, b]:.3g}", "white" if dark else "black"
-            fit = min(9, 330 / count / max(len(text), 4))
-            ax.text(b, a, text, color=colour, fontsize=fit, ha="center", va="center")
+        is_dark = passed & (cert.margins < 0.55 * top)
+        _write_numbers(ax, cert.margins, (passed | failed) & ~overlapping, is_dark)
 
-    names = [printable(name, 24) for name in place]
-    turned = 90 if max(map(len, names)) * count > 36 else 0
-    ax.set_xticks(
-        range(count), names, parse_math=False, usetex=False, fontsize=size, rotation=turned
-    )
-    ax.set_yticks(range(count), names, parse_math=False, usetex=False, fontsize=size)
-    bits = f"{cert.bits or 0:,} bit{'s' * (cert.bits != 1)}"
-    verdict = "Certified" if cert.certified else "Not certified"
-    resolution = "" if cert.delta is None else rf", $\delta$ = {cert.delta:.3g}, {bits}"
-    resolution += f", {len(cert.left_out):,} left out" * bool(cert.outliers)
-    ax.set_title(f"{verdict}: $m$ = {cert.m}{resolution}", fontsize=10)
-    keys = {r"red: $\tau \leq \delta$": failed, "×: the classes overlap": crossed}
-    ax.set_xlabel(";  ".join(key for key, cells in keys.items() if cells.any()), fontsize=9)
+    _name_classes(ax, cert, size)
+    ax.set_title(_title(cert), fontsize=10)
+    keys = []
+    if failed.any():
+        keys.append(r"red: $\tau \leq \delta$")
+    if overlapping.any():
+        keys.append("×: the classes overlap")
+    ax.set_xlabel(";  ".join(keys), fontsize=9)
     return ax
+
+
+def _overlapping(cert: Certificate) -> np.ndarray:
+    """For each pair of classes, whether they are known to meet, so that no rows would part them."""
+    index_of = {label: index for index, label in enumerate(cert.labels.tolist())}
+    overlapping = np.zeros(cert.margins.shape, bool)
+    for failure in cert.failures:
+        if failure.more_rows_help is False:  # None means that it is not known
+            first, second = (index_of[label] for label in failure.pair)
+            overlapping[first, second] = True
+    return overlapping | overlapping.T
+
+
+def _write_numbers(ax: Axes, values: np.ndarray, where: np.ndarray, is_dark: np.ndarray) -> None:
+    for row, column in np.argwhere(where):
+        text = f"{values[row, column]:.3g}"
+        color = "white" if is_dark[row, column] else "black"
+        size_that_fits = min(9, 330 / len(values) / max(len(text), 4))
+        ax.text(column, row, text, color=color, fontsize=size_that_fits, ha="center", va="center")
+
+
+def _name_classes(ax: Axes, cert: Certificate, fontsize: float) -> None:
+    names = [printable(label, _LONGEST_NAME) for label in cert.labels.tolist()]
+    fit_side_by_side = max(map(len, names)) * len(names) <= _AXIS_WIDTH
+    # A user's label is not mathematics, whatever signs it has.
+    style: dict = {"parse_math": False, "usetex": False, "fontsize": fontsize}
+    ax.set_xticks(range(len(names)), names, rotation=0 if fit_side_by_side else 90, **style)
+    ax.set_yticks(range(len(names)), names, **style)
+
+
+def _title(cert: Certificate) -> str:
+    facts = [f"$m$ = {cert.m}"]
+    if cert.delta is not None:
+        facts.append(rf"$\delta$ = {cert.delta:.3g}")
+        facts.append("1 bit" if cert.bits == 1 else f"{cert.bits or 0:,} bits")
+    if cert.outliers:
+        facts.append(f"{len(cert.left_out):,} left out")
+    verdict = "Certified" if cert.certified else "Not certified"
+    return f"{verdict}: {', '.join(facts)}"

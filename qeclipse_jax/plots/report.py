@@ -1,12 +1,13 @@
 """The set of figures that the commands write for a sweep."""
 
+import math
 from functools import partial
 from pathlib import Path
 
 import xarray as xr
 
 from .._core.checks import warn_ignored
-from .canvas import chosen, save
+from .canvas import chosen, has_eclipses, margin_separates, save
 from .eclipses import phase_diagram, probabilities
 from .transitions import probability, tau_min
 
@@ -24,22 +25,30 @@ def write_figures(
     m: int | None = None,
     theory: bool = False,
 ) -> list[Path]:
+    """Write a sweep's figures to `folder`, in the format `kind`, and return their paths.
+
+    The keywords are the flags of `qeclipse plot`, and go to the figures that take them.
+    """
     for flag, value in (("--sigma", sigma), ("--m", m)):
-        if value is not None and "p_delta_min" not in ds:
+        if value is not None and not has_eclipses(ds):
             warn_ignored(flag, "it is for a figure of true eclipses, and this sweep decided none")
-    every = ds.delta.values
-    deltas = every[:: -(-every.size // _MOST_DELTAS)]
-    if delta is not None:
-        deltas = [chosen(ds, "delta", delta, delta)]
+    if delta is None:
+        stride = math.ceil(ds.delta.size / _MOST_DELTAS)
+        deltas = list(ds.delta.values[::stride])
+    else:
+        deltas = [chosen(ds, "delta", delta, default=delta)]
+
+    # Each entry maps a part of a file's name to a function that draws on axes.
     suffix = "" if quantile is None else f"_quantile{quantile:g}"
     figures = {f"fig2a{suffix}": partial(tau_min, ds, quantile=quantile, theory=theory)}
     for value in deltas:
-        suffix = f"_delta{value:g}" if every.size > 1 else ""
-        if "bits" not in ds.attrs:
+        suffix = f"_delta{value:g}" if ds.delta.size > 1 else ""
+        if margin_separates(ds):
             figures[f"fig2b{suffix}"] = partial(probability, ds, delta=value, theory=theory)
-        if "p_delta_min" in ds:
+        if has_eclipses(ds):
             figures[f"probabilities{suffix}"] = partial(probabilities, ds, delta=value, sigma=sigma)
-    if "p_delta_min" in ds:
+    if has_eclipses(ds):
         figures["phase"] = partial(phase_diagram, ds, m=m)
+
     folder.mkdir(parents=True, exist_ok=True)
     return [save(draw, folder / f"sweep_{name}.{kind}") for name, draw in figures.items()]

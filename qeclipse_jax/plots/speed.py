@@ -7,12 +7,19 @@ _DASHES = ("-", "--", ":", "-.")
 
 
 def throughput(table: pd.DataFrame, ax: Axes) -> Axes:
-    batches = sorted(table["batch"].unique())
-    for color, ((method, dtype), kind) in enumerate(table.groupby(["method", "dtype"])):
-        for batch, rows in kind.groupby("batch"):
-            dashes = _DASHES[batches[::-1].index(batch) % len(_DASHES)]
-            label = f"{method}, {dtype}, batch {batch}"
-            ax.plot(rows["m"], rows["margins_per_second"], f"C{color}o{dashes}", ms=4, label=label)
+    """Margins a second against m. Each method and dtype has a colour, and each batch its dashes."""
+    batches = sorted(table["batch"].unique(), reverse=True)  # so that the largest is a solid line
+    for color, ((method, dtype), same_solver) in enumerate(table.groupby(["method", "dtype"])):
+        for batch, rows in same_solver.groupby("batch"):
+            ax.plot(
+                rows["m"],
+                rows["margins_per_second"],
+                color=f"C{color}",
+                linestyle=_DASHES[batches.index(batch) % len(_DASHES)],
+                marker="o",
+                markersize=4,
+                label=f"{method}, {dtype}, batch {batch}",
+            )
     ax.set_xscale("log", base=2)
     ax.set(yscale="log", xlabel="rows $m$", ylabel="margins a second")
     ax.set_title(f"Throughput on {table['device'].iloc[0]}, draws included", fontsize=10)

@@ -1,7 +1,7 @@
 """The tail of the probability of failure, beside the theory."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +9,25 @@ from matplotlib.axes import Axes
 from ..experiments.rare.probability import FailureProbability
 from ..theory import proposition_measurements
 from ..theory.linear import linear_failure
-from .canvas import axes_or_new
+from .canvas import UNLABELLED, axes_or_new
+
+_LOG_ANCHOR = -4.6  # log η, for the η near 10⁻² at which Proposition 1 is made to meet a curve
+
+
+class _Estimates(NamedTuple):
+    """The results at one δ, as arrays in order of m."""
+
+    m: np.ndarray
+    eta: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def at(cls, delta: float, results: Sequence[FailureProbability]) -> "_Estimates":
+        chosen = [result for result in results if result.delta == delta]
+        chosen.sort(key=lambda result: result.m)
+        rows = [(result.m, result.estimate, result.low, result.high) for result in chosen]
+        return cls(*np.transpose(rows))
 
 
 def tail(
@@ -20,43 +38,47 @@ def tail(
     sigma: float | None = None,
     radii: Any = (1.0, 1.0),
 ) -> Axes:
-    """Estimates of η against m, with their intervals, in one curve for each δ.
+    """Estimates of the probability of failure η against m, in one curve for each δ.
 
-    Where there is only an upper bound, it is a triangle, and an estimate below it a hollow circle.
+    An estimate has its interval as an error bar. Where there is only an upper bound, that is a
+    triangle, and an estimate below it is a hollow circle.
 
     Given the `n`, `sigma` and `radii` of two balls under a Gaussian Φ, it adds the exact law at
-    δ = 0, and Proposition 1 with its constant set to meet each curve near η = 10⁻².
+    δ = 0, and the paper's Proposition 1 with its constant set to meet each curve near η = 10⁻².
+
+    Args:
+        results: What `failure_probability` returned, for one setting or more.
+        ax: The axes to draw on. By default a new figure is made.
+        n: The dimension of the balls. Give it together with `sigma`, or give neither.
+        sigma: The gap between the balls.
+        radii: The radii of the two balls.
+
+    Returns:
+        The axes.
     """
     if not results or (n is None) != (sigma is None):
         raise ValueError("give one result of failure_probability or more, and n with sigma")
-    ax, balls = axes_or_new(ax), dict[str, Any](n=n, sigma=sigma, radii=radii)
-    drawn = [x for own in results for x in (own.low, own.estimate, own.high) if x > 0]
-    bottom = min(drawn, default=1e-12) / 10
+    ax = axes_or_new(ax)
+    balls: dict[str, Any] = {"n": n, "sigma": sigma, "radii": radii}
+    values = [x for result in results for x in (result.low, result.estimate, result.high)]
+    bottom = min((x for x in values if x > 0), default=1e-12) / 10
+
     label = "Proposition 1's shape"
-    for delta in sorted({own.delta for own in results}):
-        curve = sorted((own for own in results if own.delta == delta), key=lambda own: own.m)
-        m, value, low, high = np.transpose([(r.m, r.estimate, r.low, r.high) for r in curve])
-        seen = low > 0
-        bounded = (low == 0) & (high > 0)
-        unconfirmed = ~seen & (value > 0)
-        errors = [(value - low)[seen], (high - value)[seen]]
-        line, *_ = ax.errorbar(
-            m[seen], value[seen], errors, fmt="o-", ms=3, lw=1, label=f"δ = {delta:g}"
-        )
-        ax.plot(m[bounded], high[bounded], "v", color=line.get_color())
-        ax.plot(m[unconfirmed], value[unconfirmed], "o", ms=4, mfc="none", color=line.get_color())
-        if n is not None and n > 1 and delta > 0 and sum(radii) > 0 and (value[seen] < 1).any():
-            at = np.where(seen & (value < 1), np.abs(np.log(value + 1e-300) + 4.6), np.inf).argmin()
-            eta = np.geomspace(value[at], bottom, 50)
-            constants = np.geomspace(1e-3, 1e3, 4000)
-            fitted = proposition_measurements(**balls, delta=delta, eta=eta[0], constant=constants)
-            constant = constants[np.abs(fitted - m[at]).argmin()]
-            rows = proposition_measurements(**balls, delta=delta, eta=eta, constant=constant)
-            ax.plot(rows, eta, ":", color=line.get_color())
+    for delta in sorted({result.delta for result in results}):
+        estimates = _Estimates.at(delta, results)
+        color = _draw_estimates(ax, estimates, label=f"δ = {delta:g}")
+        proposition_applies = n is not None and n > 1 and delta > 0 and sum(radii) > 0
+        anchor = _anchor(estimates)
+        if proposition_applies and anchor is not None:
+            eta = np.geomspace(estimates.eta[anchor], bottom, 50)
+            rows = _proposition_through(estimates.m[anchor], eta, delta, balls)
+            ax.plot(rows, eta, ":", color=color)
             ax.plot([], [], ":", color="0.4", label=label)
-            label = "_"
+            label = UNLABELLED  # one grey entry in the legend serves every δ
+
     if n is not None:
-        rows = np.unique(np.linspace(1, max(own.m for own in results), 400).round())
+        most_rows = max(result.m for result in results)
+        rows = np.unique(np.linspace(1, most_rows, 400).round())
         ax.plot(rows, linear_failure(m=rows, **balls), "k--", lw=1, label="exact, at δ = 0")
         ax.set_title(rf"The tail of failure  ($n$ = {n:,}, $\sigma$ = {sigma:g})", fontsize=10)
     ax.set_yscale("log", nonpositive="mask")
@@ -64,3 +86,39 @@ def tail(
     ax.grid(alpha=0.25)
     ax.legend(fontsize=8)
     return ax
+
+
+def _draw_estimates(ax: Axes, estimates: _Estimates, label: str) -> Any:
+    """Draw one curve, and return its colour."""
+    m, eta, low, high = estimates
+    has_interval = low > 0
+    errors = [(eta - low)[has_interval], (high - eta)[has_interval]]
+    line, *_ = ax.errorbar(
+        m[has_interval], eta[has_interval], errors, fmt="o-", ms=3, lw=1, label=label
+    )
+    color = line.get_color()
+
+    has_only_upper_bound = (low == 0) & (high > 0)
+    ax.plot(m[has_only_upper_bound], high[has_only_upper_bound], "v", color=color)
+    is_unconfirmed = ~has_interval & (eta > 0)
+    ax.plot(m[is_unconfirmed], eta[is_unconfirmed], "o", ms=4, mfc="none", color=color)
+    return color
+
+
+def _anchor(estimates: _Estimates) -> int | None:
+    """The index of the estimate nearest to 10⁻², among those below 1 that have an interval."""
+    usable = np.flatnonzero((estimates.low > 0) & (estimates.eta < 1))
+    if usable.size == 0:
+        return None
+    distance = np.abs(np.log(estimates.eta[usable]) - _LOG_ANCHOR)
+    return usable[distance.argmin()]
+
+
+def _proposition_through(
+    m: float, eta: np.ndarray, delta: float, balls: dict[str, Any]
+) -> np.ndarray:
+    """Proposition 1's rows for each η, with the constant that gives `m` for the first."""
+    constants = np.geomspace(1e-3, 1e3, 4000)
+    rows = proposition_measurements(**balls, delta=delta, eta=eta[0], constant=constants)
+    constant = constants[np.abs(rows - m).argmin()]
+    return proposition_measurements(**balls, delta=delta, eta=eta, constant=constant)

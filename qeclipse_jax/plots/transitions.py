@@ -1,5 +1,7 @@
 """The paper's Figure 2: the smallest margin, and the probability that the margin exceeds δ."""
 
+import math
+
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps
@@ -7,11 +9,12 @@ from matplotlib.axes import Axes
 
 from .._core.checks import check_flag, check_rank
 from . import overlays
-from .canvas import axes_or_new, chosen, title, with_axes
+from .canvas import axes_or_new, chosen, margin_separates, title, with_axes
 from .maps import contour_lines, legend, line, mark_missing, plane, probability_map
 
 _ZERO_COLOR = "0.82"
 _MOST_LEVELS = 16
+_REFINEMENT = 6  # steps of the drawn map, for each step of the sweep's grid
 
 
 def tau_min(
@@ -19,82 +22,136 @@ def tau_min(
 ) -> Axes:
     """Figure 2a: contours of log₂ τ_min over log₂(m/n) and log₂ σ. Grey marks τ = 0.
 
-    τ_min falls as trials are added. A `quantile` of τ, between 0 and 1, settles instead.
-    `theory` adds the paper's rule m = K·δ²n/σ², with K fitted.
+    τ_min is the least margin over the trials. A sweep with one m or one σ is drawn as a curve.
+
+    Args:
+        ds: A sweep, or a selection from one.
+        ax: The axes to draw on. By default a new figure is made.
+        quantile: A number from 0 to 1, to draw that quantile of τ in place of its minimum. The
+            minimum falls as trials are added, and a quantile settles. It needs every trial kept.
+        theory: Whether to add the paper's rule m = K·δ²n/σ², with K fitted.
+
+    Returns:
+        The axes.
     """
     ds = with_axes(ds)
     theory = check_flag("theory", theory)
     if theory:
         overlays.check_theory(ds)
-    if quantile is not None:
-        check_rank("quantile", quantile, 0)
     if quantile is None:
-        values, symbol, what = ds.tau_min, r"\tau_{\min}", "Smallest margin"
-    elif not 0 <= quantile <= 1:
-        raise ValueError(f"quantile must lie between 0 and 1, got {quantile:g}")
-    elif "tau" not in ds:
-        raise ValueError("a quantile needs every trial, and this sweep kept only counts")
+        values = ds.tau_min
+        symbol = r"\tau_{\min}"
+        heading = "Smallest margin"
     else:
-        values = ds.tau.quantile(quantile, "trial", skipna=False).assign_coords(n=ds.n)
-        symbol, what = rf"\tau_{{{quantile:g}}}", f"{quantile:g}-quantile of the margin"
+        values = _margin_quantile(ds, quantile)
+        symbol = rf"\tau_{{{quantile:g}}}"
+        heading = f"{quantile:g}-quantile of the margin"
     values = values.transpose("sigma", "m")
+
     ax = axes_or_new(ax)
-    title(ax, ds, what)
-    (_margin_curve if 1 in values.shape else _margin_map)(ax, values, symbol)
+    title(ax, ds, heading)
+    if 1 in values.shape:
+        _margin_curve(ax, values, symbol)
+    else:
+        _margin_map(ax, values, symbol)
     if theory:
         overlays.level_curves(ax, values)
         legend(ax)
     return ax
 
 
+def _margin_quantile(ds: xr.Dataset, quantile: float) -> xr.DataArray:
+    check_rank("quantile", quantile, 0)
+    if not 0 <= quantile <= 1:
+        raise ValueError(f"quantile must lie between 0 and 1, got {quantile:g}")
+    if "tau" not in ds:
+        raise ValueError("a quantile needs every trial, and this sweep kept only counts")
+    # xarray's `quantile` drops the scalar coordinates.
+    return ds.tau.quantile(quantile, "trial", skipna=False).assign_coords(n=ds.n)
+
+
+def _mark_on_floor(ax: Axes, x: np.ndarray, marker: str, label: str) -> None:
+    """Mark, just above the lower edge, the places that have no logarithm to draw."""
+    if x.size == 0:
+        return
+    heights = np.full(x.size, 0.03)  # as a share of the axes' height
+    ax.plot(x, heights, marker, color="0.4", label=label, transform=ax.get_xaxis_transform())
+    ax.legend(loc="upper left")
+
+
 def _margin_curve(ax: Axes, values: xr.DataArray, symbol: str) -> None:
-    x, tau = line(ax, values), values.values.ravel()
+    x = line(ax, values)
+    tau = values.values.ravel()
     ax.plot(x, np.log2(np.where(tau > 0, tau, np.nan)), marker="o", markersize=4)
     ax.set_ylabel(rf"$\log_2 {symbol}$")
-    marks = ((tau == 0, "v", f"${symbol} = 0$"), (np.isnan(tau), "x", "not computed"))
-    for where, marker, label in marks:
-        if where.any():
-            floor = np.full(where.sum(), 0.03)
-            ax.plot(
-                x[where], floor, marker, c="0.4", label=label, transform=ax.get_xaxis_transform()
-            )
-            ax.legend(loc="upper left")
+    _mark_on_floor(ax, x[tau == 0], "v", f"${symbol} = 0$")
+    _mark_on_floor(ax, x[np.isnan(tau)], "x", "not computed")
     if not (tau > 0).any():
         ax.set_yticks([])
 
 
-def _refined(x: np.ndarray, y: np.ndarray, tau: np.ndarray) -> tuple[np.ndarray, ...]:
-    """τ on a finer grid, continued below zero so that its edge falls between the grid's points."""
-    sigma, signed = 2**y, np.where(tau == 0, -1e-3 * np.max(tau, where=tau > 0, initial=1e-30), tau)
+def _continued_below_zero(sigma: np.ndarray, tau: np.ndarray) -> np.ndarray:
+    """τ over (σ, m), with each zero replaced by the negative number that the trend suggests.
+
+    The edge of the region where τ = 0 then falls between the grid's points, as it really does.
+    """
+    slightly_negative = -1e-3 * np.max(tau, where=tau > 0, initial=1e-30)
+    signed = np.where(tau == 0, slightly_negative, tau)
     for column in signed.T:
-        known, zero = np.flatnonzero(column > 0)[:2], column < 0
-        if len(known) == 2:  # τ is nearly linear in σ
-            line = np.polyval(
-                np.polyfit(sigma[known] / sigma[known[0]], column[known], 1),
-                sigma / sigma[known[0]],
-            )
-            column[zero] = np.minimum(line, column)[zero]
-    fine = [np.interp(np.arange(6 * len(own) - 5) / 6, range(len(own)), own) for own in (x, y)]
-    rows = np.array([np.interp(fine[0], x, row) for row in signed / sigma[:, None]])
-    ratios = np.array([np.interp(fine[1], y, column) for column in rows.T]).T
-    return *fine, ratios * 2 ** fine[1][:, None]
+        first_positive = np.flatnonzero(column > 0)[:2]
+        if len(first_positive) < 2:
+            continue
+        # τ is nearly linear in σ, so the line through its first two positive values is continued.
+        relative_sigma = sigma / sigma[first_positive[0]]
+        trend = np.polyfit(relative_sigma[first_positive], column[first_positive], deg=1)
+        was_zero = column < 0
+        column[was_zero] = np.minimum(np.polyval(trend, relative_sigma), column)[was_zero]
+    return signed
+
+
+def _subdivided(axis: np.ndarray) -> np.ndarray:
+    """The axis with each of its steps cut into `_REFINEMENT` equal ones."""
+    places = np.arange(_REFINEMENT * (len(axis) - 1) + 1) / _REFINEMENT
+    return np.interp(places, np.arange(len(axis)), axis)
+
+
+def _refined(x: np.ndarray, y: np.ndarray, tau: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The coordinates of a finer grid, and τ on it, continued below zero. Here y is log₂ σ."""
+    fine_x = _subdivided(x)
+    fine_y = _subdivided(y)
+    # τ/σ varies far less than τ does, so it is what is interpolated.
+    sigma = 2**y
+    ratios = _continued_below_zero(sigma, tau) / sigma[:, None]
+    fine_in_x = np.array([np.interp(fine_x, x, row) for row in ratios])
+    fine_in_both = np.array([np.interp(fine_y, y, column) for column in fine_in_x.T]).T
+    return fine_x, fine_y, fine_in_both * 2 ** fine_y[:, None]
+
+
+def _log_levels(positive: np.ndarray) -> range:
+    """Whole values of log₂ τ that span these margins."""
+    top = int(np.floor(np.log2(positive.max()))) + 1
+    # A margin barely above zero would otherwise spend most of the colours.
+    bottom = int(np.floor(np.log2(np.quantile(positive, 0.03))))
+    stride = math.ceil((top - bottom) / _MOST_LEVELS)
+    return range(bottom, top + stride, stride)
 
 
 def _margin_map(ax: Axes, values: xr.DataArray, symbol: str) -> None:
-    (x, y), tau = plane(ax, values), values.values.astype(float)
+    tau = values.values.astype(float)
+    x, y = plane(ax, values)
     x, y, smooth = _refined(x, y, tau)
-    if (positive := tau[tau > 0]).size:
-        top = int(np.floor(np.log2(positive.max()))) + 1
-        # A margin barely above zero would otherwise spend most of the colours.
-        bottom = int(np.floor(np.log2(np.quantile(positive, 0.03))))
-        levels = range(bottom, top + (stride := -(-(top - bottom) // _MOST_LEVELS)), stride)
-        height = np.log2(np.maximum(smooth, 2.0 ** (bottom - 1)))
+
+    positive = tau[tau > 0]
+    if positive.size:
+        levels = _log_levels(positive)
+        log_tau = np.log2(np.maximum(smooth, 2.0 ** (levels.start - 1)))
         colors = colormaps["viridis"](np.linspace(0.15, 1, len(levels)))
-        bands = ax.contourf(x, y, height, levels, colors=colors, extend="min")
+        bands = ax.contourf(x, y, log_tau, levels, colors=colors, extend="min")
         ax.figure.colorbar(bands, ax=ax, label=rf"$\log_2 {symbol}$")
-        contour_lines(ax, x, y, height, [level for level in levels if level >= bottom + 1])
+        contour_lines(ax, x, y, log_tau, levels[1:])
     if (tau == 0).any():
         ax.contourf(x, y, smooth, [-np.inf, 0], colors=[_ZERO_COLOR], zorder=2.5)
+        # A filled contour has no entry in the legend, so an empty patch stands for it.
         ax.fill([], [], facecolor=_ZERO_COLOR, edgecolor="0.4", label=f"${symbol} = 0$")
     ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
     mark_missing(ax, tau)
@@ -106,16 +163,26 @@ def probability(
 ) -> Axes:
     """Figure 2b: contours of p̄_δ = P[τ > δ] over log₂(m/n) and log₂ σ.
 
-    `delta` is one of the sweep's, and defaults to the smallest. `theory` adds m*, and the paper's
-    curves m − c(r² + δ²)n/σ² = C·log(1/η) with c and C fitted.
+    A sweep with one m or one σ is drawn as a curve, with 95% intervals.
+
+    Args:
+        ds: A sweep, or a selection from one.
+        ax: The axes to draw on. By default a new figure is made.
+        delta: One of the sweep's δ. By default it is the smallest.
+        theory: Whether to add the critical number of rows m*, and the paper's curves
+            m − c(r² + δ²)n/σ² = C·log(1/η) with c and C fitted.
+
+    Returns:
+        The axes.
     """
     ds = with_axes(ds)
     theory = check_flag("theory", theory)
     if theory:
         overlays.check_theory(ds)
-        if "bits" in ds.attrs:
-            raise ValueError("the theory is for an unbounded range, and this sweep has bits")
-    delta = chosen(ds, "delta", delta, ds.delta.values[0])
+        if not margin_separates(ds):
+            other = "bits" if "bits" in ds.attrs else "another quantiser"
+            raise ValueError(f"the theory is for an unbounded range, and this sweep has {other}")
+    delta = chosen(ds, "delta", delta, default=ds.delta.values[0])
     cells = ds[["p_bar", "p_bar_low", "p_bar_high"]].sel(delta=delta).transpose("sigma", "m")
     ax = axes_or_new(ax)
     title(ax, ds, rf"$P[\tau > \delta]$ at $\delta = {delta:g}$")
