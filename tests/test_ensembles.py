@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -150,3 +152,47 @@ def test_refusals_come_before_any_work(options, cause, tmp_path):
     with pytest.raises(ValueError, match=cause):
         qe.sweep(n=3, m=2, out=tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+@dataclass(frozen=True)
+class Uniform(qe.ensembles.Ensemble):
+    name = "uniform"
+
+    def draw(self, words, m, n):
+        return (qe.ensembles.uniform_draws(words, m, n) - 0.5) * 12**0.5
+
+
+def test_a_subclass_from_outside_is_drawn_like_a_built_in_ensemble():
+    key = jax.random.key(0)
+    phi = np.asarray(qe.draw_embedding(key, 64, 64, 1.0, Uniform()).phi)
+    assert phi.std() == pytest.approx(1, abs=0.03) and np.abs(phi).max() <= 3**0.5
+    np.testing.assert_array_equal(qe.draw_embedding(key, 3, 64, 1.0, Uniform()).phi, phi[:3])
+
+
+@pytest.mark.slow
+def test_a_subclass_from_outside_is_swept_stored_and_replayed(tmp_path):
+    ds = qe.sweep(n=8, m=[3, 6], sigma=8, trials=4, ensemble=Uniform(), out=tmp_path)
+    assert qe.load(tmp_path).attrs["ensemble"] == "uniform"
+    emb, a, b = qe.replay(ds, m=6, sigma=8, trial=1, ensemble=Uniform())
+    swept = ds.tau.sel(m=6, sigma=8, trial=1).item()
+    assert swept > 0 and qe.margin(emb.phi, a, b).tau == pytest.approx(swept, rel=1e-3)
+
+
+def _key(words):
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+@pytest.mark.parametrize(
+    ("name", "draw", "message"),
+    [
+        ("gaussian", Uniform.draw, "cannot be named"),
+        ("mine", qe.ensembles.Ensemble.draw, "must define a name and a draw"),
+        ("mine", lambda _, words, m, n: jax.numpy.ones((m, n)), "float32"),
+        ("mine", lambda _, words, m, n: Uniform().draw(words, m, n)[::-1], "other leading rows"),
+        ("mine", lambda _, w, m, n: jax.random.uniform(_key(w), (m, n), "f4"), "key for each row"),
+    ],
+)
+def test_a_subclass_that_breaks_its_promises_is_refused(name, draw, message):
+    kind = type("Mine", (qe.ensembles.Ensemble,), {"name": name, "draw": draw})
+    with pytest.raises(ValueError, match=message):
+        qe.draw_embedding(jax.random.key(0), 3, 4, 1.0, kind())

@@ -11,12 +11,23 @@ from typing import Any, TypeAlias
 from .._core.checks import check_choice
 from .._core.subclasses import first_override
 from .base import Ensemble
+from .entries import normal_draws, uniform_draws
 from .entrywise import Gaussian, Signs, Sparse
 from .orthogonal import Orthogonal
 from .own import Own
 from .structured import Circulant, Hadamard
 
-__all__ = ["Circulant", "Ensemble", "Gaussian", "Hadamard", "Orthogonal", "Signs", "Sparse"]
+__all__ = [
+    "Circulant",
+    "Ensemble",
+    "Gaussian",
+    "Hadamard",
+    "Orthogonal",
+    "Signs",
+    "Sparse",
+    "normal_draws",
+    "uniform_draws",
+]
 
 EnsembleLike: TypeAlias = str | Ensemble | Callable[[Any, int, int], Any]
 ENSEMBLES = {kind.name: kind for kind in (Gaussian, Signs, Sparse, Orthogonal, Hadamard, Circulant)}

@@ -42,8 +42,10 @@ class Ensemble:
         """Draw one matrix. JAX traces this method.
 
         Args:
-            words: The two 32-bit words of the trial's key, from which all the randomness must
-                come. `jax.random.wrap_key_data(words, impl="threefry2x32")` makes a key of them.
+            words: The trial's key, from which all the randomness must come. Pass it to
+                `uniform_draws` or `normal_draws`. If `nests` is false, it is always two 32-bit
+                words, and `jax.random.wrap_key_data(words, impl="threefry2x32")` makes a JAX key
+                of them. Otherwise it may hold a key for each row, for the rare-event sampler.
             m: The number of rows.
             n: The number of columns.
 
@@ -67,19 +69,33 @@ class Ensemble:
                 if its rows do not nest though `nests` says so.
         """
         m = min(rows)
-        phi = self._sample(m, n)
-        if self.nests and not np.allclose(self._sample(m + 1, n)[:m], phi, atol=1e-5):
+        words = np.array([1, 0], np.uint32)
+        phi = self._sample(words, m, n)
+        if not self.nests:
+            return self
+
+        remedy = "draw with uniform_draws or normal_draws, or set nests = False"
+        # The rare-event sampler gives each row or column a key. Equal keys must act as one.
+        keys_shape = (2, 1, m + 1) if self.by_columns else (2, m + 1, 1)
+        equal_keys = np.broadcast_to(words[:, None, None], keys_shape)
+        try:
+            taller = self._sample(equal_keys, m + 1, n)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"the ensemble {self.name} cannot take a key for each row; {remedy}"
+            ) from error
+        if not np.allclose(taller[:m], phi, atol=1e-5):
             raise ValueError(
                 f"the ensemble {self.name} gave other leading rows for m = {m + 1} than for "
-                f"m = {m}; take all its randomness from the key, row by row, or set nests = False"
+                f"m = {m}; {remedy}"
             )
         return self
 
-    def _sample(self, m: int, n: int) -> np.ndarray:
+    def _sample(self, words: np.ndarray, m: int, n: int) -> np.ndarray:
         draw = jax.jit(lambda words: self.draw(words, m, n))
         # With 64-bit types on, a sampler that was not told its dtype shows up as float64.
         with outside_trace(), jax.enable_x64(True):
-            phi = np.asarray(draw(np.array([1, 0], np.uint32)))
+            phi = np.asarray(draw(words))
         if phi.shape != (m, n) or phi.dtype != np.float32:
             raise ValueError(
                 f"the ensemble {self.name} must draw float32 numbers of shape {(m, n)}, even with "
