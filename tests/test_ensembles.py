@@ -26,7 +26,8 @@ def drawn(name, m, n, key=KEY):
 @pytest.mark.parametrize("name", NAMES)
 def test_rows_nest_past_n_and_entries_are_standard(name):
     many = jax.vmap(lambda key: jnp.asarray(qe.draw_embedding(key, 23, 6, 1.0, name).phi))
-    phis = np.asarray(many(keys := jax.random.split(KEY, 4000)))
+    keys = jax.random.split(KEY, 4000)
+    phis = np.asarray(many(keys))
     np.testing.assert_allclose(drawn(name, 4, 6, keys[0]), phis[0, :4], atol=1e-6)
     assert np.abs(phis.mean(axis=0)).max() < 0.07 and np.abs(phis.var(axis=0) - 1).max() < 0.12
     assert np.abs(np.mean(phis[:, 0] * phis[:, -1], axis=0)).max() < 0.07
@@ -58,8 +59,10 @@ def test_a_structured_embedding_never_forms_its_matrix():
 
 @pytest.mark.slow
 def test_kernels_take_structured_and_sparse_matrices():
-    emb, balls = qe.draw_embedding(KEY, 6, 8, 1.0, "hadamard"), qe.Ball(np.arange(8.0), 1)
-    phi, origin = np.asarray(emb.phi), qe.Ball(np.zeros(8), 1)
+    emb = qe.draw_embedding(KEY, 6, 8, 1.0, "hadamard")
+    phi = np.asarray(emb.phi)
+    balls = qe.Ball(np.arange(8.0), 1)
+    origin = qe.Ball(np.zeros(8), 1)
     tau = qe.margin(phi, balls).tau
     for form in (emb.phi, BCOO.fromdense(phi), scipy.sparse.csr_array(phi)):
         own = qe.Embedding(form, emb.dither, emb.delta)
@@ -92,7 +95,8 @@ def test_the_direction_matters_as_the_exact_law_says():
 @pytest.mark.slow
 def test_a_sweep_replays_resumes_and_is_the_grid(ensemble, tmp_path):
     grid = {"n": 6, "m": [3, 9], "sigma": [2, 8], "trials": 5, "ensemble": ensemble}
-    ds, own = qe.sweep(**grid, out=tmp_path), ensemble if callable(ensemble) else None
+    ds = qe.sweep(**grid, out=tmp_path)
+    own = ensemble if callable(ensemble) else None
     np.testing.assert_allclose(qe.margin_grid(jax.random.key(0), **grid).tau, ds.tau, atol=1e-3)
     lines = []
     for m, trial in ((3, 1), (9, 1), (9, 4)):
@@ -109,7 +113,7 @@ def test_a_sweep_replays_resumes_and_is_the_grid(ensemble, tmp_path):
 @pytest.mark.slow
 def test_a_users_function_is_not_taken_to_nest():
     def fickle(key, m, n):
-        return (m != 4) * uniform(key, m, n)
+        return jnp.zeros((m, n)) if m == 4 else uniform(key, m, n)
 
     ds = qe.sweep(n=2, m=[3, 4, 5], sigma=100, trials=9, ensemble=fickle, eclipse=True)
     assert ds.p_delta_min.values.ravel().tolist() == [1, 0, 1]
@@ -127,7 +131,8 @@ def test_sizing_with_rows_that_do_not_nest():
 
 
 def test_a_certificate_records_its_ensemble(tmp_path):
-    x, labels = [[0, 0, 1], [1, 0, 0], [5, 4, 0], [6, 4, 1]], list("aabb")
+    x = [[0, 0, 1], [1, 0, 0], [5, 4, 0], [6, 4, 1]]
+    labels = list("aabb")
     qe.certify(x, labels, m=12, ensemble="signs").save(tmp_path / "c.npz")
     cert = qe.load(tmp_path / "c.npz")
     assert cert.ensemble == "signs" and (np.abs(cert.phi) == 1).all() and cert.verify(x, labels)
@@ -187,7 +192,7 @@ def _key(words):
     [
         ("gaussian", Uniform.draw, "cannot be named"),
         ("mine", qe.ensembles.Ensemble.draw, "must define a name and a draw"),
-        ("mine", lambda _, words, m, n: jax.numpy.ones((m, n)), "float32"),
+        ("mine", lambda _, words, m, n: jnp.ones((m, n)), "float32"),
         ("mine", lambda _, words, m, n: Uniform().draw(words, m, n)[::-1], "other leading rows"),
         ("mine", lambda _, w, m, n: jax.random.uniform(_key(w), (m, n), "f4"), "key for each row"),
     ],

@@ -81,7 +81,8 @@ def test_a_stopped_sweep_resumes(stop, status, start, tmp_path):
     assert "Traceback" not in finish(process, status)
     saved = max(int(part.stem.split("-")[1]) for part in tmp_path.glob("parts/*.npz"))
     options = SETTINGS | {"trials": saved + 50, "keep": "counts"}
-    resumed, unbroken = qe.sweep(**options, out=tmp_path), qe.sweep(**options)
+    resumed = qe.sweep(**options, out=tmp_path)
+    unbroken = qe.sweep(**options)
     assert resumed.drop_vars("tau_min").equals(unbroken.drop_vars("tau_min"))
 
 
@@ -193,7 +194,8 @@ def test_reference_grid_against_float64(start, tmp_path):
     grid = ["--n=256", "--m=2:256:x2", "--sigma=1:512:x2", "--seed=1"]
     for dtype in ("float32", "float64"):
         finish(start(*grid, "--dtype", dtype, "--out", tmp_path / dtype))
-    single, double = qe.load(tmp_path / "float32"), qe.load(tmp_path / "float64")
+    single = qe.load(tmp_path / "float32")
+    double = qe.load(tmp_path / "float64")
     assert single.tau.shape == (8, 10, 128) and double.tau.dtype == "float64"
     assert single.converged.all() and double.converged.all()
     assert (single.lower <= double.lower).all() and (double.upper <= single.upper).all()

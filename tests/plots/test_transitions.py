@@ -44,10 +44,8 @@ def test_one_row_is_a_curve(ds):
 
 
 def test_flat_results_say_so():
-    zero, one = (
-        qe.sweep(**GRID, radii=(1e6, 0)).isel(m=[0, 1]),
-        qe.sweep(**GRID, radii=(0, 0), delta=1e-6),
-    )
+    zero = qe.sweep(**GRID, radii=(1e6, 0)).isel(m=[0, 1])
+    one = qe.sweep(**GRID, radii=(0, 0), delta=1e-6)
     assert "= 0" in words(qe.plots.tau_min(zero))
     assert "= 0" in words(qe.plots.tau_min(zero.isel(m=0, sigma=0)))
     assert "= 0$ everywhere" in words(qe.plots.probability(zero))
@@ -74,3 +72,10 @@ def test_overlays_name_their_constants(ds):
     assert "m^*" in words(ax) and ax.get_xlim() == pytest.approx(np.log2([2 / 16, 20 / 16]))
     with pytest.raises(ValueError, match="two m and two sigma"):
         qe.plots.probability(ds.sel(m=8), theory=True)
+
+
+def test_a_comparison_names_what_differs(ds):
+    ax = qe.plots.compare([ds, qe.sweep(**GRID, seed=1)], sigma=8)
+    assert words(ax) == "seed = 0 seed = 1"
+    assert ax.get_title() == "n = 16, σ = 8, δ = 1, τ > δ"
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), ds.p_bar.sel(sigma=8, delta=1))

@@ -32,7 +32,8 @@ def test_normals_are_the_quantiles_of_the_uniforms():
 def test_reduced_draws_have_the_laws_of_bartlett_and_of_the_sphere(n):
     keys = jax.random.key_data(jax.random.split(jax.random.key(1), 4000))
     factor, v = jax.jit(jax.vmap(lambda words: draw_reduced(words, 4, n)))(keys)
-    factor, v = np.asarray(factor, float), np.asarray(v, float)
+    factor = np.asarray(factor, float)
+    v = np.asarray(v, float)
     assert not np.triu(factor, 1).any()
     for j in range(min(4, n)):
         assert stats.kstest(factor[:, j, j] ** 2, stats.chi2(n - j).cdf).pvalue > 1e-3
