@@ -9,7 +9,7 @@ from ._version import __version__
 from .eclipses.eclipse import eclipse
 from .eclipses.verdict import Reason
 from .embedding import Embedding, draw_embedding
-from .experiments.trials.grid import margin_grid
+from .experiments.grid import margin_grid
 from .margins.clearance import clearance
 from .margins.margin import margin
 from .sets import Ball, Box, ConvexSet, Ellipsoid, Hull, LowRankBall, SparseBall

@@ -15,5 +15,6 @@ This is the lowest layer, so it imports nothing else of the package. The tests a
 | `batching` | a batch of large problems is slow on a CPU |
 | `kernels` | a program has several times as many kernels to compile |
 | `options`, `programs`, `exported` | the first answer is slow, and a long session crashes |
+| `jaxprs` | a folder mixes two measures, and a chunk has no room for one |
 | `hosts` | a job fails when a host starts late, or ignores SIGTERM |
 """

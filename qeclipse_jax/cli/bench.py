@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 
 from .._core.checks import check_count
-from .options import Device, Dimension, Format, Json, list_option, numbers
+from .options import Device, Dimension, Format, Json, list_option, parse_list
 from .runtime import prepare_jax
 from .tables import print_table
 
+# For each field of a result that the table shows: its title and its format.
 _COLUMNS = {
     "method": ("method", "{}"),
     "dtype": ("dtype", "{}"),
@@ -30,7 +31,9 @@ def bench(
     batch: Annotated[
         str | None, list_option("Trials in one call (CPU: 1,32; GPU: 64,4096).")
     ] = None,
-    method: Annotated[str, list_option("Any of dual and subgradient.")] = "dual,subgradient",
+    method: Annotated[
+        str, list_option("Solvers, such as dual and subgradient.")
+    ] = "dual,subgradient",
     dtype: Annotated[str, list_option("Any of float32 and float64.")] = "float32,float64",
     seconds: Annotated[float, typer.Option(help="Least time for each measurement.")] = 0.3,
     device: Device = "auto",
@@ -45,9 +48,11 @@ def bench(
     from ..io.bench import write_report
     from ..plots import canvas, speed
 
-    batch = batch or ("1,32" if local_devices(device)[0].platform == "cpu" else "64,4096")
-    rows = [check_count("m", value) for value in numbers("--m", m, whole=True)]
-    sizes = [check_count("batch", value) for value in numbers("--batch", batch, whole=True)]
+    if not batch:
+        on_cpu = local_devices(device)[0].platform == "cpu"
+        batch = "1,32" if on_cpu else "64,4096"
+    rows = [check_count("m", value) for value in parse_list("--m", m, whole=True)]
+    sizes = [check_count("batch", value) for value in parse_list("--batch", batch, whole=True)]
     out.mkdir(parents=True, exist_ok=True)
     table = throughput(
         n=n,

@@ -4,15 +4,13 @@ import math
 import re
 import runpy
 from collections.abc import Callable
-from dataclasses import Field
-from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, Literal
 
 import typer
 
 from .._core.checks import warn_ignored
+from ..ensembles import ENSEMBLES
 from ..experiments.trials.devices import DEVICES, check_device
-from ..experiments.trials.settings import DECLARED
 
 _MOST_VALUES = 10**6  # in one range of a LIST
 LISTS = (
@@ -76,59 +74,39 @@ def list_option(text: str) -> typer.models.OptionInfo:
     return typer.Option(metavar="LIST", help=text)
 
 
-def _flag(setting: Field) -> Any:
-    """The annotation that makes a flag of one of a sweep's settings."""
-    declared = setting.metadata
-    if "text" in declared:  # its default, written as a LIST
-        return Annotated[str, list_option(declared["help"])]
-
-    kind = declared.get("flag", setting.type)
-    if "choices" in declared:
-        kind = Literal[declared["choices"]]
-    # Naming a switch keeps Typer from adding its opposite, such as --no-eclipse.
-    names = [f"--{setting.name}"] if setting.default is False else []
-    return Annotated[kind, typer.Option(*names, help=declared["help"])]
-
-
-_FLAGS = {setting.name: _flag(setting) for setting in DECLARED}
-
-# Other commands share these flags of a sweep, each with a plain type that mypy can check.
-Dimension = Annotated[int, *_FLAGS["n"].__metadata__]
-Radii = Annotated[str, *_FLAGS["radii"].__metadata__]
-Seed = Annotated[int, *_FLAGS["seed"].__metadata__]
-Effort = Annotated[float, *_FLAGS["effort"].__metadata__]
-EnsembleOption = Annotated[str, *_FLAGS["ensemble"].__metadata__]
-Direction = Annotated[str, *_FLAGS["direction"].__metadata__]
-Bits = Annotated[int | None, *_FLAGS["bits"].__metadata__]
-Dither = Annotated[bool, *_FLAGS["dither"].__metadata__]
+# The flags that describe an experiment, which several commands share.
+Dimension = Annotated[int, typer.Option(help="Dimension of the classes.")]
+Radii = Annotated[str, list_option("Radii of the two balls.")]
+Seed = Annotated[int, typer.Option(help="Seed of the draws.")]
+Effort = Annotated[float, typer.Option(help="Scales the search for each true eclipse.")]
+EnsembleOption = Annotated[
+    str,
+    typer.Option(
+        help=f"Law of the matrix: {', '.join(ENSEMBLES)}, sparse:DENSITY or FILE.py:FUNCTION."
+    ),
+]
+Direction = Annotated[str, typer.Option(help="Between the centres: random, axis, flat or a LIST.")]
+Bits = Annotated[int | None, typer.Option(help="Clip each code to this many bits.")]
+QuantiserOption = Annotated[
+    str | None, typer.Option(metavar="NAME[:ARGUMENT]", help="The quantiser, such as uniform:3.")
+]
+Dither = Annotated[bool, typer.Option(help="Shift each row's cells at random.")]
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command that takes `**settings` a flag for each of a sweep's."""
-    flags = [
-        Parameter(
-            setting.name,
-            Parameter.POSITIONAL_OR_KEYWORD,
-            default=setting.metadata.get("text", setting.default),
-            annotation=_FLAGS[setting.name],
-        )
-        for setting in DECLARED
-    ]
-    *own_flags, _settings = signature(command).parameters.values()
-    # Typer reads a command's flags from its signature.
-    vars(command)["__signature__"] = Signature([*flags, *own_flags])
-    return command
+def load_function(flag: str, text: str) -> Callable[..., Any]:
+    """Run the file that FILE.py:FUNCTION names, and return that function."""
+    file, _, name = text.rpartition(":")
+    if not file.endswith(".py"):
+        raise ValueError(f"{flag} must be FILE.py:FUNCTION, got {text!r}")
+    function = runpy.run_path(file).get(name)
+    if not callable(function):
+        raise ValueError(f"{flag}: {file} has no function {name!r}")
+    return function
 
 
 def parse_ensemble(text: str) -> Any:
     """An ensemble's name as it is, or the function that FILE.py:FUNCTION names."""
-    file, _, name = text.rpartition(":")
-    if not file.endswith(".py"):
-        return text
-    function = runpy.run_path(file).get(name)
-    if not callable(function):
-        raise ValueError(f"--ensemble: {file} has no function {name!r}")
-    return function
+    return load_function("--ensemble", text) if ".py:" in text else text
 
 
 def parse_direction(text: str) -> Any:

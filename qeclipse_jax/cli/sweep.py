@@ -3,25 +3,36 @@
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import jax
 import numpy as np
 import typer
 
 from .._core.checks import warn_ignored
-from ..experiments.trials.settings import DECLARED
+from ..quantisers.naming import from_text
+from ..solvers.builtin import METHODS
 from . import supervisor
 from .cluster import join, membership
 from .options import (
+    Bits,
     Device,
+    Dimension,
+    Direction,
+    Dither,
+    Effort,
+    EnsembleOption,
     Format,
     Quantile,
-    fraction,
-    law,
-    line,
-    numbers,
-    with_settings,
+    QuantiserOption,
+    Radii,
+    Seed,
+    list_option,
+    load_function,
+    parse_direction,
+    parse_ensemble,
+    parse_fraction,
+    parse_list,
 )
 from .runtime import prepare_jax
 from .stopping import unwinding_on_sigterm
@@ -30,12 +41,44 @@ from .tables import print_table
 if TYPE_CHECKING:
     import xarray as xr
 
-_TABLE_SIDE = 10
-_TABLES = 5
+    Method = str
+else:
+    Method = Literal[METHODS]  # Typer lists a Literal's values, but mypy wants them spelled out
+
+_MOST_SHOWN = {"m": 10, "sigma": 10, "delta": 5}  # values of each axis, in the printed tables
 
 
-@with_settings
 def sweep(
+    context: typer.Context,
+    n: Dimension = 256,
+    m: Annotated[str, list_option("Rows of the embedding.")] = "2:256:x2",
+    sigma: Annotated[str, list_option("Distances between the balls.")] = "1:512:x2",
+    radii: Radii = "1,1",
+    delta: Annotated[str, list_option("Resolutions of the quantiser.")] = "1",
+    seed: Seed = 0,
+    method: Annotated[Method, typer.Option(help="Solver.")] = "auto",
+    tol: Annotated[float | None, typer.Option(help="Relative gap (1e-5; float64: 1e-9).")] = None,
+    max_steps: Annotated[int | None, typer.Option(help="Most steps for one margin.")] = None,
+    dtype: Annotated[Literal["float32", "float64"], typer.Option(help="Precision.")] = "float32",
+    ensemble: EnsembleOption = "gaussian",
+    direction: Direction = "random",
+    bits: Bits = None,
+    quantiser: QuantiserOption = None,
+    dither: Dither = True,
+    sampler: Annotated[
+        Literal["dense", "reduced"], typer.Option(help="reduced: the same law, at any n.")
+    ] = "dense",
+    keep: Annotated[
+        Literal["all", "counts"], typer.Option(help="Every trial, or only counts and minima.")
+    ] = "all",
+    eclipse: Annotated[
+        bool, typer.Option("--eclipse", help="Also decide the true eclipse, with dithers.")
+    ] = False,
+    effort: Effort = 1.0,
+    measure: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.py:FUNCTION", help="Also record this function of (emb, a, b)."),
+    ] = None,
     trials: Annotated[int, typer.Option(help="Random embeddings for each cell.")] = 128,
     out: Annotated[Path, typer.Option(help="Folder for the results.")] = Path("qeclipse-sweep"),
     overwrite: Annotated[
@@ -57,42 +100,56 @@ def sweep(
     process: Annotated[
         str | None, typer.Option(metavar="I/N", help="With --coordinator: this is process I of N.")
     ] = None,
-    *,
-    context: typer.Context,
-    **settings: Any,
 ) -> None:
     """Run a Monte Carlo sweep. With no options, it is the paper's experiment.
 
     An interrupted sweep resumes when the same command is run again.
     """
-    if quantile is not None and not 0 <= quantile <= 1:
-        raise ValueError(f"--quantile must lie between 0 and 1, got {quantile}")
-    if quantile is not None and settings["keep"] == "counts":
-        raise ValueError("--quantile needs every trial, so it cannot go with --keep counts")
-    for own in DECLARED:
-        if "text" in own.metadata:
-            whole = own.type == tuple[int, ...]
-            settings[own.name] = numbers(f"--{own.name}", settings[own.name], whole=whole)
-    share = None if shard is None else fraction("--shard", shard)
-    for flag, is_given in (("--format", format != "png"), ("--quantile", quantile is not None)):
-        if is_given and share is not None:
-            warn_ignored(flag, "a shard draws no figures; give it to the command that assembles")
-    joins = distributed or coordinator or process
+    rows = parse_list("--m", m, whole=True)
+    sigmas = parse_list("--sigma", sigma)
+    both_radii = parse_list("--radii", radii)
+    deltas = parse_list("--delta", delta)
+    share = None if shard is None else parse_fraction("--shard", shard)
+    _check_figure_flags(format, quantile, keep, is_shard=share is not None)
+
     prepare_jax()
-    if joins:
+    is_multi_host = distributed or coordinator or process
+    if is_multi_host:
         member = membership(coordinator, process)
         if not supervisor.is_worker():
             raise typer.Exit(supervisor.supervise(context.obj))
         supervisor.attach()
         join(member)
-    settings |= {"ensemble": law(settings["ensemble"]), "direction": line(settings["direction"])}
-    from ..experiments.sweep import sweep as run
+
+    # A user's file may use JAX, so it is run only once the hosts have joined.
+    law = parse_ensemble(ensemble)
+    measure_function = None if measure is None else load_function("--measure", measure)
+    from ..experiments.sweep import sweep as run_sweep
 
     began = time.perf_counter()
     with unwinding_on_sigterm():
-        ds = run(
-            **settings,
+        ds = run_sweep(
+            n=n,
+            m=rows,
+            sigma=sigmas,
+            radii=both_radii,
+            delta=deltas,
             trials=trials,
+            seed=seed,
+            method=method,
+            tol=tol,
+            max_steps=max_steps,
+            dtype=dtype,
+            ensemble=law,
+            direction=parse_direction(direction),
+            bits=bits,
+            quantiser=None if quantiser is None else from_text(quantiser),
+            dither=dither,
+            sampler=sampler,
+            keep=keep,
+            eclipse=eclipse,
+            effort=effort,
+            measure=measure_function,
             out=out,
             overwrite=overwrite,
             shard=share,
@@ -100,13 +157,14 @@ def sweep(
             chunk=chunk,
         )
     seconds = time.perf_counter() - began
-    is_first = jax.process_index() == 0
-    if joins:
+
+    is_first_host = jax.process_index() == 0
+    if is_multi_host:
         # At exit, the others would wait for the first's figures, and that wait has a deadline.
         jax.distributed.shutdown()
     if share is not None:
         print(f"Shard {shard} is saved in {out}. Run the command without --shard to assemble.")
-    elif is_first:
+    elif is_first_host:
         try:
             _report(ds, seconds)
         finally:  # whoever reads the table may have closed the pipe
@@ -116,36 +174,63 @@ def sweep(
         print(f"In {out}: sweep.nc, summary.csv,", ", ".join(path.name for path in figures))
 
 
+def _check_figure_flags(format: str, quantile: float | None, keep: str, is_shard: bool) -> None:
+    """The figures are drawn last, so their flags are checked before any trial is run."""
+    if quantile is not None and not 0 <= quantile <= 1:
+        raise ValueError(f"--quantile must lie between 0 and 1, got {quantile}")
+    if quantile is not None and keep == "counts":
+        raise ValueError("--quantile needs every trial, so it cannot go with --keep counts")
+    reason = "a shard draws no figures; give it to the command that assembles"
+    if is_shard and format != "png":
+        warn_ignored("--format", reason)
+    if is_shard and quantile is not None:
+        warn_ignored("--quantile", reason)
+
+
 def _thinned(size: int, most: int) -> list[int]:
     """At most `most` evenly spaced indices, with both ends."""
     return sorted({round(k * (size - 1) / (most - 1)) for k in range(most)})
 
 
 def _report(ds: "xr.Dataset", seconds: float) -> None:
-    sides = {"m": _TABLE_SIDE, "sigma": _TABLE_SIDE, "delta": _TABLES}
-    shown = ds.isel({name: _thinned(ds.sizes[name], most) for name, most in sides.items()})
-    trials = ds.attrs["trials"]
+    shown = ds.isel({axis: _thinned(ds.sizes[axis], most) for axis, most in _MOST_SHOWN.items()})
     for delta in shown.delta.values:
-        if "bits" in ds.attrs:
-            print(f"{ds.attrs['bits']}-bit codes over {trials:,} trials, n = {ds.n.item():,}")
-        else:
-            print(f"P[tau > {delta:g}] over {trials:,} trials, n = {ds.n.item():,}")
-            _print_grid(shown.p_bar.sel(delta=delta))
-        if "p_delta_min" in ds:
-            print(f"P[no eclipse] at delta = {delta:g}; a + marks cells with undecided trials")
-            cells = shown.sel(delta=delta)
-            _print_grid(cells.p_delta_min, marked=cells.count_undecided > 0)
-    if any(shown.sizes[name] < ds.sizes[name] for name in sides):
+        _print_tables(shown.sel(delta=delta))
+    if any(shown.sizes[axis] < ds.sizes[axis] for axis in _MOST_SHOWN):
         print("Part of the grid is shown; summary.csv has all of it.")
+
+    trials = ds.attrs["trials"]
+    margins = ds.tau_min.size * trials
+    unconverged = ds.count_unconverged.sum().item()
+    straddled = ds.count_straddled.sum().item()
+    print(f"{margins:,} margins on {ds.attrs['device']}; this run took {seconds:.1f} s.")
     print(
-        f"{ds.tau_min.size * trials:,} margins on {ds.attrs['device']}; this run took "
-        f"{seconds:.1f} s.\n{ds.count_unconverged.sum().item():,} did not converge. "
-        f"{ds.count_straddled.sum().item():,} straddle delta and count as not separated."
+        f"{unconverged:,} did not converge. "
+        f"{straddled:,} straddle delta and count as not separated."
     )
     if "count_undecided" in ds:
-        undecided, cases = ds.count_undecided.sum().item(), ds.count_undecided.size * trials
-        print(f"{undecided:,} of {cases:,} eclipses are undecided; see --effort.")
+        undecided = ds.count_undecided.sum().item()
+        eclipses = ds.count_undecided.size * trials
+        print(f"{undecided:,} of {eclipses:,} eclipses are undecided; see --effort.")
+    if "measure" in ds.attrs:
+        print("The measure's means, sums and extremes are in summary.csv.")
     sys.stdout.flush()
+
+
+def _print_tables(cells: "xr.Dataset") -> None:
+    """For one δ. Only under the paper's quantiser does τ > δ keep the classes apart."""
+    delta = cells.delta.item()
+    scope = f"over {cells.attrs['trials']:,} trials, n = {cells.n.item():,}"
+    if "bits" in cells.attrs:
+        print(f"{cells.attrs['bits']}-bit codes {scope}")
+    elif "quantiser" in cells.attrs:
+        print(f"Codes of the quantiser {cells.attrs['quantiser']} {scope}")
+    else:
+        print(f"P[tau > {delta:g}] {scope}")
+        _print_grid(cells.p_bar)
+    if "p_delta_min" in cells:
+        print(f"P[no eclipse] at delta = {delta:g}; a + marks cells with undecided trials")
+        _print_grid(cells.p_delta_min, marked=cells.count_undecided > 0)
 
 
 def _print_grid(shares: "xr.DataArray", marked: "xr.DataArray | None" = None) -> None:

@@ -1,6 +1,7 @@
 """The problem behind one entry of a sweep, drawn again."""
 
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -8,16 +9,21 @@ import numpy as np
 import xarray as xr
 
 from .._core.checks import check_count, check_positive, check_rank
-from .._jax.programs import compiler_options
+from .._jax.options import compiler_options
 from ..embedding import Embedding
-from ..ensembles import Law, named
+from ..ensembles import EnsembleLike, as_ensemble
 from ..ensembles.own import Own
+from ..quantisers import Quantiser
+from ..quantisers.naming import checked_quantiser, to_text
 from ..random import draws
-from ..sets import Ball
-from .storage.dataset import settings_of
-from .trials.families import Family, Sets
-from .trials.settings import MAX_TRIALS
-from .trials.trial import Trial
+from .entry import entry_of
+from .experiment import Experiment
+from .limits import MAX_TRIALS
+from .storage.settings import Settings, settings_of
+from .trials.balls import Balls
+from .trials.drawing import Trial
+from .trials.families import Family, SetsFunction
+from .trials.inputs import TrialInputs
 
 
 def replay(
@@ -27,75 +33,123 @@ def replay(
     sigma: float,
     trial: int,
     delta: float | None = None,
-    sets: Sets | None = None,
-    ensemble: Law | None = None,
+    sets: SetsFunction | None = None,
+    ensemble: EnsembleLike | None = None,
+    quantiser: Quantiser | None = None,
 ) -> tuple[Embedding, Any, Any]:
     """Return the embedding and the two classes behind `ds.tau.sel(m=m, sigma=sigma, trial=trial)`.
 
-    They hold NumPy arrays of the sweep's dtype, or float64 where `sets` gave numbers that need it.
-    `delta` may be any resolution, and defaults to the sweep's smallest. After the reduced sampler
-    the problem is an equivalent one, in m + 1 dimensions. A sweep that was given a function, as
-    `sets` or as `ensemble`, needs the same one again.
+    A file cannot hold a function, so a sweep that was given one as `sets` or as `ensemble` needs
+    the same one again. The sweep's solver and measure play no part in a draw, and are not needed.
+
+    Args:
+        ds: the result of `sweep` or of `load`.
+        m: one of the sweep's numbers of rows.
+        sigma: one of its distances.
+        trial: the number of one of its trials.
+        delta: any resolution. The default is the sweep's smallest.
+        sets: the function that the sweep was given, if any.
+        ensemble: the function that the sweep was given, if any.
+        quantiser: the sweep's own, for the embedding to hold. Without it, the embedding gets one
+            with the same codes, which is read from the file.
+
+    Returns:
+        The embedding and the classes, as `(emb, a, b)`. They hold NumPy arrays of the sweep's
+        dtype, or float64 where `sets` gave numbers that need it. After the reduced sampler the
+        problem is an equivalent one, in at most m + 1 dimensions.
     """
-    stored = settings_of(ds)
-    if stored.drawing_scheme != draws.SCHEME:
+    settings = settings_of(ds)
+    if settings["drawing_scheme"] != draws.SCHEME:
         raise ValueError(
-            f"draws of scheme {stored.drawing_scheme} are unknown; upgrade qeclipse_jax"
+            f"draws of scheme {settings['drawing_scheme']} are unknown; upgrade qeclipse_jax"
         )
-    if ensemble is None and stored.ensemble.startswith(f"{Own.name}:"):
-        raise ValueError(f"give the sweep's function as ensemble again; it was {stored.ensemble}")
-    s = stored.with_law(named(ensemble or stored.ensemble))
-    if s != stored:
-        raise ValueError(f"ensemble must be the sweep's, {stored.ensemble}; got {s.ensemble}")
-    m, sigma = int(_on_axis("m", m, s.m)), _on_axis("sigma", sigma, s.sigma)
-    trial = check_count("trial", trial, least=0, most=MAX_TRIALS)
-    if not (trial in ds.trial.values if "trial" in ds.coords else trial < ds.attrs["trials"]):
-        raise ValueError(f"trial {trial} is not in this sweep")
-    delta = s.delta[0] if delta is None else delta
+    m = settings["m"][_index_on_axis("m", m, settings["m"])]
+    sigma_index = _index_on_axis("sigma", sigma, settings["sigma"])
+    number = _checked_trial(ds, trial)
+    if delta is None:
+        delta = settings["delta"][0]
     check_rank("delta", delta, 0)
     check_positive("delta", delta)
 
-    family = None if sets is None else Family.of(sets, s.sigma, s.dtype)
-    given = family and family.fingerprint
-    if s.sets not in (given, family and family.short_fingerprint):
-        raise ValueError(
-            f"sets must be what the sweep was given, which was {s.sets or 'nothing'}; "
-            f"got {given or 'nothing'}"
-        )
+    experiment = _experiment(settings, sets, ensemble, quantiser)
+    inputs = experiment.inputs()
+    with jax.enable_x64(experiment.dtype == "float64"):
+        drawn = _compiled_draw(jax.local_devices()[0].platform)(inputs, np.uint32(number), m)
+    drawn = inputs.law.leading_rows(jax.tree.map(np.array, drawn), m)
 
-    real = np.dtype(s.dtype).type
-    with jax.enable_x64(s.dtype == "float64"):
-        drawn = _drawer(s.trial, s.dtype)(draws.seed_words(s.seed), np.uint32(trial), m=m)
-    phi, dither, direction = (np.array(x) for x in drawn[:3])
-    phi = phi[:m]
-    if s.sampler == "reduced":
-        # One more coordinate, which Φ ignores, holds the rest of the unit vector.
-        phi, direction = np.pad(phi[:, :m], ((0, 0), (0, 1))), direction[:m]
-        direction = np.append(direction, np.sqrt(np.maximum(1 - direction @ direction, 0)))
-    shift = real(delta * s.dither) * dither[:m]
-    # The reduced sampler's Φ is a triangular factor, whose rows `distance` must not trust.
-    law = "reduced" if s.sampler == "reduced" else s.trial.ensemble.name
-    embedding = Embedding(phi, shift, real(delta), s.bits, ensemble=law)
-    if family is not None:
-        a, b = jax.tree.map(lambda x: x[s.sigma.index(sigma)], family.stacked(s.dtype))
-        return embedding, a, b
-    balls = s.balls._replace(radii=np.array(s.radii, real))
-    direction = direction if balls.direction is None else balls.direction.astype(real)
-    a, b = map(Ball, np.outer(balls.offsets(real(sigma)), direction) + real(0), balls.radii)
-    return embedding, a, b
+    classes = inputs.classes
+    if isinstance(experiment.classes, Family):  # as the user's own types, not as the kernels' ones
+        classes = experiment.classes.narrowed(inputs.dtype)
+    return entry_of(experiment, classes, drawn, sigma_index, inputs.dtype.type(delta))
 
 
-def _on_axis(name: str, value: float, axis: tuple[float, ...]) -> float:
+def _index_on_axis(name: str, value: float, axis: tuple[float, ...]) -> int:
     check_rank(name, value, 0)
     nearest = min(axis, key=lambda point: abs(point - value))
     if not np.isclose(value, nearest, rtol=1e-6, atol=0):
         raise ValueError(f"{name} = {value} is not in this sweep; the nearest is {nearest}")
-    return nearest
+    return axis.index(nearest)
 
 
-@lru_cache(maxsize=16)
-def _drawer(trial: Trial, dtype: str) -> Any:
+def _checked_trial(ds: xr.Dataset, trial: int) -> int:
+    number = check_count("trial", trial, least=0, most=MAX_TRIALS)
+    numbers = ds.trial.values if "trial" in ds.coords else range(ds.attrs["trials"])
+    if number not in numbers:
+        raise ValueError(f"trial {number} is not in this sweep")
+    return number
+
+
+def _experiment(settings: Settings, sets: Any, ensemble: Any, quantiser: Any) -> Experiment:
+    """As much of the sweep's experiment as its draws depend on."""
+    stored_ensemble = settings["ensemble"]
+    if ensemble is None and stored_ensemble.startswith(f"{Own.name}:"):
+        raise ValueError(f"give the sweep's function as ensemble again; it was {stored_ensemble}")
+    experiment = Experiment.of(
+        _classes(settings, sets),
+        ensemble=as_ensemble(ensemble or stored_ensemble),
+        quantiser=_quantiser(settings, quantiser),
+        dither=settings["dither"],
+        seed=settings["seed"],
+        dtype=settings["dtype"],
+    ).on_grid(settings["m"], settings["delta"])
+    if str(experiment.ensemble) != stored_ensemble:
+        raise ValueError(
+            f"ensemble must be the sweep's, {stored_ensemble}; got {experiment.ensemble}"
+        )
+    # Set apart from the checks, which would repeat the sweep's warning of an ignored direction.
+    return replace(experiment, sampler=settings["sampler"])
+
+
+def _classes(settings: Settings, sets: SetsFunction | None) -> Balls | Family:
+    stored = settings["sets"]
+    if sets is None and stored is None:
+        return Balls(settings["n"], settings["sigma"], settings["radii"], settings["direction"])
+    given = "nothing"
+    if sets is not None:
+        family = Family.of(sets, settings["sigma"], settings["dtype"])
+        if stored in (family.fingerprint, family.short_fingerprint):
+            return family
+        given = family.fingerprint
+    raise ValueError(
+        f"sets must be what the sweep was given, which was {stored or 'nothing'}; got {given}"
+    )
+
+
+def _quantiser(settings: Settings, given: Quantiser | None) -> Quantiser:
+    stored = checked_quantiser(settings["bits"], settings["quantiser"])
+    if given is None:
+        return stored
+    given = checked_quantiser(quantiser=given)
+    if to_text(given) != to_text(stored):
+        raise ValueError(f"quantiser must be the sweep's, {to_text(stored)}; got {to_text(given)}")
+    return given
+
+
+@lru_cache
+def _compiled_draw(platform: str) -> Any:
     """Compiled as the sweep was, since the options move the last bits of a draw."""
-    options = compiler_options(jax.local_devices()[0].platform)
-    draw = partial(trial.draw, size=trial.groups[-1][0], dtype=np.dtype(dtype))
-    return jax.jit(draw, compiler_options=options)
+
+    def draw(inputs: TrialInputs, number: jax.Array, m: jax.Array) -> Trial:
+        return inputs.draw(number, inputs.padding.most_rows, m)
+
+    return jax.jit(draw, compiler_options=compiler_options(platform))

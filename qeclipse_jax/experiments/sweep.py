@@ -1,9 +1,9 @@
-"""The Monte Carlo sweep over (m, σ, trial)."""
+"""The Monte Carlo sweep over (m, σ, δ, trial)."""
 
 import os
-import time
 from collections.abc import Generator, Iterable
 from contextlib import closing, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,20 +12,24 @@ import jax
 import xarray as xr
 
 from .._core.arrays import Numbers
-from .._core.checks import check_flag, warn_ignored
+from .._core.checks import check_count, check_flag, warn_ignored
 from .._core.progress import progress_bar
-from ..ensembles import Law, named
+from ..ensembles import EnsembleLike
+from ..quantisers import Quantiser
+from ..solvers import Solver
+from .describe import REFERENCE_M, REFERENCE_SIGMA, describe_sweep
 from .distributed import hosts
 from .distributed.rounds import Collective, Rounds
-from .storage.dataset import to_dataset
+from .experiment import Experiment
+from .limits import MAX_TRIALS, check_kept_results
+from .measure import MeasureFunction
+from .runner import Runner
+from .storage.dataset import check_measure_names, to_dataset
 from .storage.folder import Folder
+from .storage.settings import settings_for
+from .tally import FinishedTrials, Tally
 from .trials.devices import avoiding_tpu
-from .trials.families import Family, Sets
-from .trials.runner import Job
-from .trials.settings import DECLARED, REFERENCE_M, REFERENCE_SIGMA, Settings, checked_trials
-from .trials.tally import Ledger, Tally, join
-
-SAVE_SECONDS = 2.0
+from .trials.families import SetsFunction
 
 
 @avoiding_tpu()
@@ -35,22 +39,24 @@ def sweep(
     m: Numbers = REFERENCE_M,
     sigma: Numbers = REFERENCE_SIGMA,
     radii: Numbers | None = None,
-    sets: Sets | None = None,
+    sets: SetsFunction | None = None,
     delta: Numbers = 1.0,
     trials: int = 128,
     seed: int = 0,
-    method: str = "auto",
+    method: str | Solver = "auto",
     tol: float | None = None,
     max_steps: int | None = None,
     dtype: Any = "float32",
-    ensemble: Law = "gaussian",
+    ensemble: EnsembleLike = "gaussian",
     direction: str | Numbers = "random",
     bits: int | None = None,
+    quantiser: Quantiser | None = None,
     dither: bool = True,
     sampler: str = "dense",
     keep: str = "all",
     eclipse: bool = False,
     effort: float = 1.0,
+    measure: MeasureFunction | None = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     shard: tuple[int, int] | None = None,
@@ -65,23 +71,40 @@ def sweep(
     Under `jax.distributed`, every process makes the same call and gets the whole result. If one
     stops, the others save their trials and raise `ConnectionError`.
 
+    With a finite range of codes, or with no dither, it matters where the classes lie. Either
+    implies `eclipse`, and puts the middle of the gap between the balls at the origin.
+
     >>> ds = sweep(n=16, m=[2, 16], sigma=8, delta=[1, 4], trials=10)
     >>> ds.tau.dims, ds.p_bar.dims
     (('m', 'sigma', 'trial'), ('m', 'sigma', 'delta'))
 
     Args:
-        n, radii: the dimension, 256 unless given, and the radii of two balls, 1 unless given.
+        n: the dimension of the two balls, 256 unless given.
+        m: one number of rows, or several.
+        sigma: one distance between the classes, or several.
+        radii: the radii of the two balls, both 1 unless given.
         sets: for other classes, a function from σ to a pair (a, b) of fixed kinds and shapes.
-        m, sigma, delta: one value or several: rows, distances between the classes, resolutions.
-        method, tol, max_steps: as for `margin`.
+        delta: one resolution of the quantiser, or several.
+        trials: how many embeddings to draw.
+        seed: with a trial's number, it determines the trial.
+        method: the solver of the margins, by name or as a `Solver`, as for `margin`.
+        tol: the relative gap to reach, as for `margin`.
+        max_steps: the most steps for one margin, as for `margin`.
         dtype: "float32" or "float64", whatever JAX's own setting is.
         ensemble: the law of Φ: one of `ensembles`, its name, or a function (key, m, n) -> matrix.
         direction: from the second ball to the first: "random", "axis", "flat" or a vector.
-        bits, dither: clip the codes to a finite range; leave the dither out. Either implies
-            `eclipse`, and puts the middle of the gap between the balls at the origin.
+        bits: clip the codes to this many bits. It is short for `quantiser=Uniform(bits)`.
+        quantiser: a `Quantiser`. The default is the paper's, which is uniform and unbounded.
+        dither: whether each row's cells are shifted at random.
         sampler: "dense", or "reduced" for the same law at a cost that does not depend on n.
         keep: "all" trials, or only "counts" and minima, whose size does not grow with `trials`.
-        eclipse: also draw the dithers and decide each true eclipse, with this `effort`.
+        eclipse: also draw the dithers and decide each true eclipse. Any quantiser but the paper's
+            implies this.
+        effort: scales the search for each true eclipse.
+        measure: a function `(emb, a, b) -> {"name": scalar}` that JAX can trace. It is given what
+            `replay` returns for each entry. Its values are kept as `ds["name"]` over (m, sigma,
+            delta, trial), and summarised as `name_mean`, `name_sum`, `name_min` and `name_max`.
+            With `keep="counts"` only the summaries are kept.
         out: a folder for `sweep.nc` and `summary.csv`. Trials are saved there as they finish, and
             those already there are reused. A folder with other settings is refused.
         overwrite: discard the folder's results where they would be refused.
@@ -91,112 +114,113 @@ def sweep(
         chunk: the most trials in one call to a device. It is capped to fit in memory.
         vectorize: run a chunk's trials together, or one by one. The default suits the device.
         progress: show a bar, where standard error is a terminal or a notebook.
+
+    Returns:
+        A dataset with the brackets `lower` and `upper` of each margin `tau`, the share `p_bar` of
+        trials with τ > δ, and the other variables that the manual's page on formats lists.
     """
-    given = locals()
-    accepted = [settings := Settings.checked(**{own.name: given[own.name] for own in DECLARED})]
-    overwrite = check_flag("overwrite", overwrite)
+    keywords: dict[str, Any] = {
+        "n": n,
+        "m": m,
+        "sigma": sigma,
+        "radii": radii,
+        "sets": sets,
+        "direction": direction,
+        "ensemble": ensemble,
+        "sampler": sampler,
+        "delta": delta,
+        "bits": bits,
+        "quantiser": quantiser,
+        "dither": dither,
+        "method": method,
+        "tol": tol,
+        "max_steps": max_steps,
+        "eclipse": eclipse,
+        "effort": effort,
+        "measure": measure,
+        "keep": keep,
+        "seed": seed,
+        "dtype": dtype,
+    }
+    # For any of them, None asks for the default.
+    experiment = describe_sweep(**{name: x for name, x in keywords.items() if x is not None})
+    check_measure_names(experiment.measure_names)
+    trials = check_count("trials", trials, most=MAX_TRIALS)
+    check_kept_results(experiment, trials)
     progress = check_flag("progress", progress)
+    overwrite = check_flag("overwrite", overwrite)
     if overwrite and out is None:
         warn_ignored("overwrite", "without a folder (out) there is nothing to discard")
-    family = None if sets is None else Family.of(sets, settings.sigma, settings.dtype)
-    if family is not None:
-        if radii is not None or n not in (None, family.n):
-            raise ValueError(f"sets has its own radii and its own n = {family.n}; leave them out")
-        accepted = settings.with_sets(family)
-    trials = checked_trials(settings, trials)
-    settings = accepted[0] = accepted[0].with_law(named(ensemble))
-    distributed = jax.process_count() > 1
-    if shard is not None and (out is None or distributed):
+    is_distributed = jax.process_count() > 1
+    if shard is not None and (out is None or is_distributed):
         raise ValueError("a shard needs a folder (out), and cannot run under jax.distributed")
-    index, count = (0, 1) if shard is None else hosts.checked_shard(shard, trials)
-    trials_each = -(-trials // (count * jax.process_count()))
+    own_shard = hosts.Shard(0, 1) if shard is None else hosts.Shard.checked(shard, trials)
+    trials_here = -(-trials // (own_shard.total * jax.process_count()))
 
     # The hosts meet first, so that all hear of it if one has no GPU or is refused its folder.
-    with Rounds(Collective()) if distributed else nullcontext() as rounds:
+    with Rounds(Collective()) if is_distributed else nullcontext() as rounds:
         if rounds is not None:
-            hosts.agree(rounds, settings, trials)
-        job = settings.job(
-            family, trials=trials_each, device=device, chunk=chunk, vectorize=vectorize
+            hosts.agree(rounds, settings_for(experiment), trials)
+        runner = Runner.of(
+            experiment, trials=trials_here, device=device, chunk=chunk, vectorize=vectorize
         )
         folder = None
         if out is not None:
-            folder = Folder(Path(out).expanduser(), accepted, trials, overwrite)
-        previous = None if folder is None else folder.finished
-        finished = 0 if previous is None else int(previous.attrs["trials"])
-        tally: Tally | None
-        if rounds is not None:
-            tally = _run_together(rounds, settings, job, trials, folder, progress)
-        else:
-            mine = hosts.share(trials, finished, index, count)
-            tally = _run_alone(settings, job, mine, folder, progress) if mine else None
-
-        if previous is not None and (tally is None or finished == trials):
-            ds = previous
-        else:
-            assert tally is not None, "a share is empty only when the folder has finished trials"
-            ds = to_dataset(settings, tally, job.placement.describe())
+            folder = Folder(Path(out).expanduser(), experiment, trials, overwrite)
+        work = _Sweep(experiment, trials, runner, folder, progress)
+        ds = work.run_alone(own_shard) if rounds is None else work.run_together(rounds)
         if folder is not None and shard is None and jax.process_index() == 0:
             folder.publish(ds)
     return ds
 
 
-def _run_alone(
-    settings: Settings, job: Job, wanted: range, folder: Folder | None, show: bool
-) -> Tally:
-    ledger = Ledger(() if folder is None else folder.saved(wanted))
-    missing = ledger.missing(wanted)
-    if not missing:
-        return ledger.total()
-    bar = progress_bar("trials", sum(map(len, missing)), show)
-    with bar as advance, closing(_tallies(settings, job, missing, folder)) as tallies:
-        for tally in tallies:
-            ledger.add(tally)
-            advance(len(tally.trials))
-    return ledger.total()
+@dataclass(frozen=True)
+class _Sweep:
+    """One call's work: reuse the trials that are saved, and run the others."""
 
+    experiment: Experiment
+    trials: int
+    runner: Runner
+    folder: Folder | None
+    shows_progress: bool
 
-def _run_together(
-    rounds: Rounds, settings: Settings, job: Job, trials: int, folder: Folder | None, show: bool
-) -> Tally:
-    ledger, missing = hosts.resume(rounds, folder, trials)
-    if not missing:
-        return hosts.gather(rounds, settings, ledger)
-    spans = hosts.portions(rounds, missing, job.placement)
-    bar = progress_bar("trials on this host", None, show)  # its share is not known beforehand
-    with bar as advance, closing(_tallies(settings, job, spans, folder)) as tallies:
-        for tally in tallies:
-            ledger.add(tally)
-            advance(len(tally.trials))
-            rounds.check()
-    return hosts.gather(rounds, settings, ledger)
+    def run_alone(self, shard: hosts.Shard) -> xr.Dataset:
+        """The shard's trials, in one process."""
+        folder = self.folder
+        wanted = shard.share(self.trials, 0 if folder is None else folder.published_trials)
+        if folder is not None and folder.published is not None and not wanted:
+            return folder.published  # there are fewer trials left to run than shards
 
+        finished = FinishedTrials(() if folder is None else folder.saved(wanted))
+        missing = finished.missing(wanted)
+        if missing:
+            bar = progress_bar("trials", sum(map(len, missing)), self.shows_progress)
+            with bar as advance, closing(self._run(missing)) as tallies:
+                for tally in tallies:
+                    finished.add(tally)
+                    advance(len(tally.trials))
+        return self._dataset(finished.total())
 
-def _tallies(
-    settings: Settings, job: Job, spans: Iterable[range], folder: Folder | None
-) -> Generator[Tally, None, None]:
-    """Run the spans, and save their tallies every few seconds and on the way out."""
-    with closing(job.run(spans, partial(Tally.of, settings))) as tallies:
-        yield from tallies if folder is None else _saving(tallies, folder)
+    def run_together(self, rounds: Rounds) -> xr.Dataset:
+        """All the trials, which this host shares with the others."""
+        finished, missing = hosts.resume(rounds, self.folder, self.trials)
+        if missing:
+            spans = hosts.portions(rounds, missing, self.runner.placement)
+            # The bar has no total, since this host's share is not known beforehand.
+            bar = progress_bar("trials on this host", None, self.shows_progress)
+            with bar as advance, closing(self._run(spans)) as tallies:
+                for tally in tallies:
+                    finished.add(tally)
+                    advance(len(tally.trials))
+                    rounds.check()
+        return self._dataset(hosts.gather(rounds, settings_for(self.experiment), finished))
 
+    def _run(self, spans: Iterable[range]) -> Generator[Tally, None, None]:
+        with closing(self.runner.run(spans, partial(Tally.of, self.experiment))) as tallies:
+            yield from tallies if self.folder is None else self.folder.saving(tallies)
 
-def _saving(tallies: Iterable[Tally], folder: Folder) -> Generator[Tally, None, None]:
-    unsaved: list[Tally] = []
-    saved_at = time.monotonic()
-
-    def save() -> None:
-        nonlocal saved_at
-        saved_at = time.monotonic()
-        folder.save(join(unsaved))
-        unsaved.clear()  # only now, so that a save that a signal cuts short is made again
-
-    try:
-        for tally in tallies:
-            if unsaved and unsaved[-1].trials.stop != tally.trials.start:
-                save()
-            unsaved.append(tally)
-            if time.monotonic() - saved_at > SAVE_SECONDS:
-                save()
-            yield tally
-    finally:
-        if unsaved:
-            save()
+    def _dataset(self, tally: Tally) -> xr.Dataset:
+        published = None if self.folder is None else self.folder.published
+        if published is not None and published.attrs["trials"] == self.trials:
+            return published  # whose attributes say where and by what release it was run
+        return to_dataset(settings_for(self.experiment), tally, self.runner.placement.describe())

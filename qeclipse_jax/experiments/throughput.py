@@ -10,7 +10,9 @@ import pandas as pd
 
 from .._core.checks import check_count, check_positive
 from .._core.progress import progress_bar
-from .trials.settings import REFERENCE_SIGMA, Settings
+from .describe import REFERENCE_RADII, describe_sweep
+from .experiment import Experiment
+from .runner import Results, Runner
 
 
 def throughput(
@@ -26,50 +28,62 @@ def throughput(
 ) -> pd.DataFrame:
     """One row for each combination. A batch is the trials in one call to a device.
 
-    Each trial is one m at the ten σ of the reference grid, with its draw on the clock.
+    Each trial is one m at the ten σ of the reference grid, and the time includes its draw.
     """
     check_positive("seconds", seconds)
-    sizes = sorted({check_count("batch", size, most=2**16) for size in batch})
-    kinds = list(product(dict.fromkeys(method), dict.fromkeys(dtype), sorted(set(m))))
-    cases = [Settings.checked(n=n, m=rows, method=how, dtype=real) for how, real, rows in kinds]
-    rows = []
-    with progress_bar("cases", len(cases) * len(sizes), True) as advance:
-        for settings, size in product(cases, sizes):
-            rows.append(measure(settings, size, device, vectorize, seconds))
+    batch_sizes = sorted({check_count("batch", size, most=2**16) for size in batch})
+    # `dict.fromkeys` drops repeats and keeps the order.
+    combinations = product(dict.fromkeys(method), dict.fromkeys(dtype), sorted(set(m)))
+    experiments = [
+        describe_sweep(n=n, m=rows, method=solver_name, dtype=dtype_name)
+        for solver_name, dtype_name, rows in combinations
+    ]
+    records = []
+    with progress_bar("cases", len(experiments) * len(batch_sizes), True) as advance:
+        for experiment, batch_size in product(experiments, batch_sizes):
+            records.append(time_trials(experiment, batch_size, device, vectorize, seconds))
             advance(1)
-    return pd.DataFrame(rows)
+    return pd.DataFrame(records)
 
 
-def measure(
-    settings: Settings, batch: int, device: str, vectorize: bool | None, seconds: float
+def time_trials(
+    experiment: Experiment, batch: int, device: str, vectorize: bool | None, seconds: float
 ) -> dict[str, Any]:
-    job = settings.job(trials=batch, device=device, chunk=batch, vectorize=vectorize)
-    plan = job.placement
+    """One row of the table, for balls of the reference radii. It runs for at least `seconds`."""
+    runner = Runner.of(experiment, trials=batch, device=device, chunk=batch, vectorize=vectorize)
+    placement = runner.placement
     began = time.perf_counter()
-    runners = [job.compile(one) for one in plan.devices]
-    compiled = time.perf_counter()
-    runners[0]([0])
+    programs = [runner.compile(one) for one in placement.devices]
+    compile_seconds = time.perf_counter() - began
+    programs[0]([0])  # a first call also sets up the program's memory
 
-    chunks: list[dict[str, np.ndarray]] = []
-    trials, done, elapsed = plan.chunk * plan.workers, 0, 0.0
-    while elapsed < seconds:
-        start = time.perf_counter()
-        chunks += job.run([range(done, done + trials)], lambda _, results: results)
-        elapsed += time.perf_counter() - start
-        done += trials
-        trials = done
-    entries = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
-    distance = np.add(REFERENCE_SIGMA, sum(settings.radii))
+    results, run_seconds = _run_for(runner, seconds)
+    center_distance = np.add(experiment.sigma, sum(REFERENCE_RADII))
+    relative_gaps = (results["upper"] - results["lower"]) / center_distance
     return {
-        "method": settings.method,
-        "dtype": settings.dtype,
-        "m": settings.m[-1],
-        "batch": plan.chunk,
-        "margins_per_second": entries["lower"].size / elapsed,
-        "compile_seconds": compiled - began,
-        "mean_steps": float(entries["steps"].mean()),
-        "max_steps": int(entries["steps"].max()),
-        "worst_gap": float(((entries["upper"] - entries["lower"]) / distance).max()),
-        "converged": float(entries["converged"].mean()),
-        "device": plan.describe(),
+        "method": experiment.solver.name,
+        "dtype": experiment.dtype,
+        "m": experiment.m[-1],
+        "batch": placement.chunk,
+        "margins_per_second": results["lower"].size / run_seconds,
+        "compile_seconds": compile_seconds,
+        "mean_steps": float(results["steps"].mean()),
+        "max_steps": int(results["steps"].max()),
+        "worst_gap": float(relative_gaps.max()),
+        "converged": float(results["converged"].mean()),
+        "device": placement.describe(),
     }
+
+
+def _run_for(runner: Runner, seconds: float) -> tuple[Results, float]:
+    """Double the trials until they have taken this long. Returns their results and their time."""
+    chunks: list[Results] = []
+    elapsed = 0.0
+    trials = range(runner.placement.chunk * runner.placement.workers)
+    while elapsed < seconds:
+        began = time.perf_counter()
+        chunks += runner.run([trials], lambda _, results: results)
+        elapsed += time.perf_counter() - began
+        trials = range(trials.stop, 2 * trials.stop)
+    results = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+    return results, elapsed

@@ -3,34 +3,52 @@
 import io
 import json
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._core.checks import check_count
 from ..storage import parts
 from ..storage.folder import Folder
-from ..storage.settings import to_json
+from ..storage.settings import Settings, to_json
+from ..tally import FinishedTrials, Tally
 from ..trials.devices import Placement
-from ..trials.settings import Settings
-from ..trials.tally import Ledger, Tally
 from .rounds import Rounds
 
 
-def checked_shard(shard: tuple[int, int], trials: int) -> tuple[int, int]:
-    if np.shape(shard) != (2,):
-        raise ValueError(f"shard must be a pair (i, N), such as (0, 4); got {shard!r}")
-    index, count = check_count("shard", shard[0], least=0), check_count("shard count", shard[1])
-    if index >= count:
-        raise ValueError(f"shard {index}/{count} does not exist: they run from 0 to {count - 1}")
-    if count > trials:
-        raise ValueError(f"{count} shards are more than the {trials} trials")
-    return index, count
+class Shard(NamedTuple):
+    """One of the `total` jobs of an array. They are numbered from 0."""
+
+    number: int
+    total: int
+
+    @classmethod
+    def checked(cls, shard: Any, trials: int) -> "Shard":
+        if np.shape(shard) != (2,):
+            raise ValueError(f"shard must be a pair (i, N), such as (0, 4); got {shard!r}")
+        number = check_count("shard", shard[0], least=0)
+        total = check_count("shard count", shard[1])
+        if number >= total:
+            raise ValueError(
+                f"shard {number}/{total} does not exist: they run from 0 to {total - 1}"
+            )
+        if total > trials:
+            raise ValueError(f"{total} shards are more than the {trials} trials")
+        return cls(number, total)
+
+    def share(self, trials: int, published: int) -> range:
+        """An equal share of the trials left to run. The first also covers the published ones."""
+        left = trials - published
+        start = published + left * self.number // self.total
+        stop = published + left * (self.number + 1) // self.total
+        return range(0 if self.number == 0 else start, stop)
 
 
-def share(trials: int, finished: int, index: int, count: int) -> range:
-    """An equal share of the trials left to run. The first share also covers the finished ones."""
-    start, stop = (finished + (trials - finished) * i // count for i in (index, index + 1))
-    return range(start if index else 0, stop)
+class _Offer(NamedTuple):
+    """Trials that a host has found in its folder."""
+
+    trials: range
+    host: int
 
 
 def agree(rounds: Rounds, settings: Settings, trials: int) -> None:
@@ -40,38 +58,44 @@ def agree(rounds: Rounds, settings: Settings, trials: int) -> None:
         raise ValueError("the processes of this job were started with different settings")
 
 
-def resume(rounds: Rounds, folder: Folder | None, trials: int) -> tuple[Ledger, list[range]]:
+def resume(
+    rounds: Rounds, folder: Folder | None, trials: int
+) -> tuple[FinishedTrials, list[range]]:
     """The saved trials that this host contributes, and the trials that no host has saved.
 
     Hosts may share a folder or have their own, so a saved trial may be known to one or to many.
     """
-    result = None if folder is None else folder.finished
-    published = 0 if result is None else int(result.attrs["trials"])
-    most = max(int(theirs) for theirs in rounds.exchange(str(published).encode()))
+    published = 0 if folder is None else folder.published_trials
+    most_published = max(map(int, rounds.exchange(str(published).encode())))
     # Only the publishing host clears its folder, so the others still hold parts of its result.
-    wanted = range(0 if published == most else most, trials)
-    saved = Ledger(() if folder is None else folder.saved(wanted)).tallies
+    first_wanted = 0 if published == most_published else most_published
+    saved = FinishedTrials(() if folder is None else folder.saved(range(first_wanted, trials)))
 
-    spans = [(tally.trials.start, tally.trials.stop) for tally in saved]
-    offers = [
-        (range(start, stop), host)
-        for host, theirs in enumerate(rounds.exchange(json.dumps(spans).encode()))
-        for start, stop in json.loads(theirs)
-    ]
-    offers.sort(key=lambda offer: (offer[0].start, -offer[0].stop))
-    mine = set()
+    # Every host goes through all the offers in one order, so they agree on which are taken.
+    taken_from_here = set()
     gaps = []
     reached = 0
-    for span, host in offers:
-        if span.start < reached:  # counts cannot be split, so an overlapping span is of no use
+    for offer in _all_offers(rounds, saved):
+        if offer.trials.start < reached:  # counts cannot be split, so an overlap makes it useless
             continue
-        gaps.append(range(reached, span.start))
-        reached = span.stop
-        if host == rounds.index:
-            mine.add(span)
+        gaps.append(range(reached, offer.trials.start))
+        reached = offer.trials.stop
+        if offer.host == rounds.index:
+            taken_from_here.add(offer.trials)
     gaps.append(range(reached, trials))
-    ledger = Ledger(tally for tally in saved if tally.trials in mine)
-    return ledger, [gap for gap in gaps if gap]
+    contributed = (tally for tally in saved.tallies if tally.trials in taken_from_here)
+    return FinishedTrials(contributed), [gap for gap in gaps if gap]
+
+
+def _all_offers(rounds: Rounds, saved: FinishedTrials) -> list[_Offer]:
+    """By their first trial. Of those that start together, the longest comes first."""
+    own_spans = [(tally.trials.start, tally.trials.stop) for tally in saved.tallies]
+    offers = [
+        _Offer(range(start, stop), host)
+        for host, spans in enumerate(rounds.exchange(json.dumps(own_spans).encode()))
+        for start, stop in json.loads(spans)
+    ]
+    return sorted(offers, key=lambda offer: (offer.trials.start, -offer.trials.stop))
 
 
 def portions(rounds: Rounds, missing: list[range], placement: Placement) -> Iterator[range]:
@@ -91,12 +115,12 @@ def portions(rounds: Rounds, missing: list[range], placement: Placement) -> Iter
             passed += len(gap)
 
 
-def gather(rounds: Rounds, settings: Settings, ledger: Ledger) -> Tally:
+def gather(rounds: Rounds, settings: Settings, finished: FinishedTrials) -> Tally:
     """Every host's trials, on every host."""
-    buffer = io.BytesIO()
-    for tally in ledger.tallies:
+    buffer = io.BytesIO()  # `np.save` notes each part's length, so they can follow one another
+    for tally in finished.tallies:
         np.save(buffer, np.frombuffer(parts.to_bytes(tally, settings), np.uint8))
-    everyone = Ledger()
+    everyone = FinishedTrials()
     for theirs in rounds.exchange(buffer.getvalue()):
         stream = io.BytesIO(theirs)
         while stream.tell() < len(theirs):

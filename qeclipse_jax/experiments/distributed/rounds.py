@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from ..._jax.hosts import all_hosts_alive
 
 _PAUSE_SECONDS = 0.05  # after a round in which nothing could be answered
 _LEAVING_SECONDS = 5.0  # how long a host that has failed tries to tell the others
@@ -75,16 +76,19 @@ class Collective:
 
     def wait_for_all(self) -> None:
         """Gloo gives hosts 30 s to reach their first collective. This barrier has no deadline."""
-        with multihost_utils.live_devices(jax.devices()):
+        with all_hosts_alive():
             pass
 
     def gather(self, row: np.ndarray) -> np.ndarray:
+        """Every host's row, stacked. They must all have one length."""
         shape = (self.count, len(row))
         rows = jax.make_array_from_process_local_data(self._by_rows, row[None], shape)
         return np.asarray(self._replicate(rows).addressable_data(0))
 
 
-class _Wish(IntEnum):
+class _Need(IntEnum):
+    """What a host is waiting for."""
+
     NOTHING = 0
     TAKE = 1
     EXCHANGE = 2
@@ -92,7 +96,9 @@ class _Wish(IntEnum):
 
 
 class _Request(NamedTuple):
-    wish: _Wish
+    """A need, with the arguments of `take` or of `exchange`."""
+
+    need: _Need
     unit: int = 0
     total: int = 0
     data: bytes = b""
@@ -121,18 +127,19 @@ class Rounds:
             if failure is None:
                 self.exchange(b"")  # leaving before the others are done would stop them
         finally:
-            self._requests.put(_Request(_Wish.LEAVE))
+            self._requests.put(_Request(_Need.LEAVE))
             self._thread.join(_LEAVING_SECONDS)
 
     def take(self, unit: int, total: int) -> range:
         """Places below `total` that no other host gets, in ascending order. Empty at the end."""
-        return self._ask(_Request(_Wish.TAKE, unit, total))
+        return self._ask(_Request(_Need.TAKE, unit, total))
 
     def exchange(self, data: bytes) -> list[bytes]:
         """Every host's data, once every host has offered some."""
-        return self._ask(_Request(_Wish.EXCHANGE, data=data))
+        return self._ask(_Request(_Need.EXCHANGE, data=data))
 
     def check(self) -> None:
+        """Raise `HostLost` if the rounds have ended."""
         if self._ended:
             raise HostLost from self._cause
 
@@ -145,6 +152,7 @@ class Rounds:
         return reply
 
     def _attend(self) -> None:
+        """The thread's whole life. A reply of None tells a waiting caller that it is over."""
         try:
             self._collective.wait_for_all()
             self._meet()
@@ -155,26 +163,27 @@ class Rounds:
             self._replies.put(None)
 
     def _meet(self) -> None:
+        """Hold rounds until some host leaves."""
         dealer = Dealer(self.count)
-        request = _Request(_Wish.NOTHING)
+        request = _Request(_Need.NOTHING)
         while True:
             request = self._latest(request)
-            numbers = np.array([request.wish, request.unit, request.total, len(request.data)])
+            numbers = np.array([request.need, request.unit, request.total, len(request.data)])
             # As bytes, because JAX would narrow 64-bit integers.
             rows = self._collective.gather(numbers.astype("<i8").view(np.uint8))
-            wishes, units, totals, sizes = rows.view("<i8").T.tolist()
-            if _Wish.LEAVE in wishes:
+            needs, units, totals, sizes = rows.view("<i8").T.tolist()
+            if _Need.LEAVE in needs:
                 return
-            if all(wish == _Wish.EXCHANGE for wish in wishes):
+            if all(need == _Need.EXCHANGE for need in needs):
                 self._replies.put(self._gather_bytes(request.data, sizes))
-                request = _Request(_Wish.NOTHING)
+                request = _Request(_Need.NOTHING)
                 continue
             # Every host deals to all, in one order, so that their dealers stay alike.
-            takers = [host for host, wish in enumerate(wishes) if wish == _Wish.TAKE]
+            takers = [host for host, need in enumerate(needs) if need == _Need.TAKE]
             portions = {host: dealer.deal(host, units[host], totals[host]) for host in takers}
             if self.index in portions:
                 self._replies.put(portions[self.index])
-                request = _Request(_Wish.NOTHING)
+                request = _Request(_Need.NOTHING)
             if not takers:
                 time.sleep(_PAUSE_SECONDS)
 

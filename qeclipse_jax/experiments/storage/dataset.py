@@ -1,27 +1,36 @@
 """A sweep as an `xarray.Dataset`: its variables, its summary table and its netCDF file."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import betaincinv
 
 from ..._version import __version__
 from ...io.files import write_atomically
 from ...io.formats import SWEEP
-from ..trials.settings import Settings
-from ..trials.tally import Tally
-from .settings import from_json, to_json, version_for
+from ..confidence import clopper_pearson
+from ..tally import MEASURE_TOTALS, Tally, measure_totals
+from .settings import Settings, from_json, measure_names, to_json, version_for
 
 CONFIDENCE = 0.95
 _GRID = ("m", "sigma", "delta")
-TOTALS = (
-    *("tau_min", "count_positive", "count_unconverged", "count_above", "count_straddled"),
-    *("count_separated", "count_collided", "count_undecided"),
+_LIBRARY_VERSIONS = {f"{name}_version": version(name) for name in ("jax", "jaxlib", "numpy")}
+
+_MARGIN_ENTRIES = ("lower", "upper", "steps", "converged")
+_MARGIN_TOTALS = (
+    "tau_min",
+    "count_positive",
+    "count_unconverged",
+    "count_above",
+    "count_straddled",
 )
-ENTRIES = ("lower", "upper", "steps", "converged", "separated", "collided")
+_ECLIPSE_ENTRIES = ("separated", "collided")
+_ECLIPSE_TOTALS = ("count_separated", "count_collided", "count_undecided")
 
 _MEANINGS = {
     "tau": "consistency margin; equal to lower",
@@ -41,77 +50,119 @@ _MEANINGS = {
     "p_0": "share of trials with tau > 0",
     "p_bar": "share of trials with tau > delta",
 }
+# Every name that a sweep's dataset or its summary can hold, but for those of a measure.
+_RESERVED = {
+    *(*_GRID, "n", "trial", "trials"),
+    *_MEANINGS,
+    *_ECLIPSE_TOTALS,
+    *(f"{share}_{end}" for share in ("p_0", "p_bar", "p_delta") for end in ("low", "high")),
+}
 
 
-def interval(
-    successes: np.ndarray, trials: int, confidence: float = CONFIDENCE
-) -> tuple[np.ndarray, np.ndarray]:
-    """Clopper and Pearson's exact two-sided interval for a binomial share."""
-    tail, failures = (1 - confidence) / 2, trials - successes
-    low = np.where(successes > 0, betaincinv(successes, failures + 1, tail), 0)
-    high = np.where(failures > 0, betaincinv(successes + 1, failures, 1 - tail), 1)
-    return low, high
+def entry_names(settings: Settings) -> list[str]:
+    """Of the `Tally` of a sweep with these settings."""
+    if settings["keep"] != "all":
+        return []
+    verdicts = _ECLIPSE_ENTRIES if settings["eclipse"] else ()
+    return [*_MARGIN_ENTRIES, *verdicts, *measure_names(settings)]
+
+
+def total_names(settings: Settings) -> list[str]:
+    """Of the `Tally` of a sweep with these settings."""
+    verdicts = _ECLIPSE_TOTALS if settings["eclipse"] else ()
+    measured = [f"{name}_{kind}" for name in measure_names(settings) for kind in MEASURE_TOTALS]
+    return [*_MARGIN_TOTALS, *verdicts, *measured]
+
+
+def check_measure_names(names: Sequence[str]) -> None:
+    """Refuse a measure whose variables would take the place of others."""
+    taken = set(_RESERVED)
+    for name in names:
+        variables = [name, *(f"{name}_{kind}" for kind in (*MEASURE_TOTALS, "mean"))]
+        for variable in variables:
+            if variable in taken:
+                raise ValueError(
+                    f"the measure {name!r} cannot be stored, since the sweep has another "
+                    f"variable called {variable!r}; give it another name"
+                )
+        taken.update(variables)
 
 
 def to_dataset(settings: Settings, tally: Tally, device: str) -> xr.Dataset:
-    trials = len(tally.trials)
-    cells = {name: tally.totals[name] for name in TOTALS if name in tally.totals}
-    for name, count in (("p_0", cells["count_positive"]), ("p_bar", cells["count_above"])):
-        cells[name] = count / trials
-        cells[f"{name}_low"], cells[f"{name}_high"] = interval(count, trials)
-    if settings.eclipse:
-        least, most = cells["count_separated"], trials - cells["count_collided"]
-        cells["p_delta_min"], cells["p_delta_max"] = least / trials, most / trials
-        cells["p_delta_low"], _ = interval(least, trials)
-        _, cells["p_delta_high"] = interval(most, trials)
-
-    entries = {
-        name: np.moveaxis(tally.entries[name], 0, -1) for name in ENTRIES if name in tally.entries
-    }
-    coords: dict = {name: np.array(getattr(settings, name)) for name in (*_GRID, "n")}
-    if entries:
-        entries = {"tau": entries["lower"].copy(), **entries}
+    """`device` says where the trials ran."""
+    coords = {name: np.array(settings[name]) for name in (*_GRID, "n")}
+    variables = {}
+    if tally.entries:
         coords["trial"] = np.arange(tally.trials.start, tally.trials.stop)
-    variables = {name: ((*_GRID[: x.ndim - 1], "trial"), x) for name, x in entries.items()}
-    variables |= {name: (_GRID[: x.ndim], x) for name, x in sorted(cells.items())}
-    labelled = {
-        name: (*variable, {"description": _MEANINGS[name]} if name in _MEANINGS else {})
-        for name, variable in variables.items()
-    }
-    plain = ("seed", "radii", "method", "tol", "max_steps", "sampler", "drawing_scheme")
-    attrs = {
+        entries = {"tau": tally.entries["lower"].copy()}
+        entries |= {name: tally.entries[name] for name in entry_names(settings)}
+        for name, values in entries.items():
+            dims = (*_GRID[: values.ndim - 1], "trial")
+            variables[name] = _variable(name, dims, np.moveaxis(values, 0, -1))
+    for name, values in sorted(_statistics(settings, tally).items()):
+        variables[name] = _variable(name, _GRID[: values.ndim], values)
+    return xr.Dataset(variables, coords, _attributes(settings, len(tally.trials), device))
+
+
+def _variable(name: str, dims: tuple[str, ...], values: np.ndarray) -> xr.Variable:
+    attributes = {"description": _MEANINGS[name]} if name in _MEANINGS else {}
+    return xr.Variable(dims, values, attributes)
+
+
+def _statistics(settings: Settings, tally: Tally) -> dict[str, np.ndarray]:
+    """The variables that are not over the trials: the totals, and what follows from them."""
+    trials = len(tally.trials)
+    statistics = dict(tally.totals)
+
+    for share, count_name in (("p_0", "count_positive"), ("p_bar", "count_above")):
+        count = tally.totals[count_name]
+        low, high = clopper_pearson(count, trials, CONFIDENCE)
+        statistics |= {share: count / trials, f"{share}_low": low, f"{share}_high": high}
+
+    if settings["eclipse"]:
+        # Undecided trials may go either way, so the share that is separated has two bounds.
+        fewest = tally.totals["count_separated"]
+        most = trials - tally.totals["count_collided"]
+        statistics["p_delta_min"] = fewest / trials
+        statistics["p_delta_max"] = most / trials
+        statistics["p_delta_low"], _ = clopper_pearson(fewest, trials, CONFIDENCE)
+        _, statistics["p_delta_high"] = clopper_pearson(most, trials, CONFIDENCE)
+
+    if tally.entries:  # summed afresh, so that the chunks do not show even in the last digit
+        statistics |= measure_totals(measure_names(settings), tally.entries)
+    for name in measure_names(settings):
+        statistics[f"{name}_mean"] = statistics[f"{name}_sum"] / trials
+    return statistics
+
+
+def _attributes(settings: Settings, trials: int, device: str) -> dict[str, Any]:
+    """The settings as JSON, and some of them again in types that netCDF has, for people to read."""
+    plain = ("seed", "method", "tol", "max_steps", "sampler", "drawing_scheme", "ensemble")
+    optional = ("bits", "quantiser", "sets", "measure")
+    attributes = {
         **SWEEP.header(version_for(settings)),
         "settings": to_json(settings),
-        **{name: np.array(getattr(settings, name)).tolist() for name in plain},
+        **{name: settings[name] for name in plain},
+        **{name: settings[name] for name in optional if settings[name] is not None},
+        "dither": int(settings["dither"]),
         "trials": trials,
         "confidence": CONFIDENCE,
         "device": device,
         "qeclipse_jax_version": __version__,
-        **_LIBRARIES,
+        **_LIBRARY_VERSIONS,
     }
-    attrs |= {"ensemble": settings.ensemble, "dither": int(settings.dither)}
-    attrs["direction"] = settings.direction if isinstance(settings.direction, str) else "given"
-    if settings.bits is not None:
-        attrs["bits"] = settings.bits
-    if settings.sets is not None:
-        attrs["sets"] = settings.sets
-        del attrs["radii"], attrs["direction"]
-    return xr.Dataset(labelled, coords, attrs)
-
-
-_LIBRARIES = {f"{name}_version": version(name) for name in ("jax", "jaxlib", "numpy")}
-
-
-def settings_of(ds: xr.Dataset) -> Settings:
-    if "settings" not in ds.attrs:
-        raise ValueError("this dataset is not a sweep, or has lost its attributes")
-    return from_json(ds.attrs["settings"])
+    if settings["sets"] is None:
+        direction = settings["direction"]
+        attributes["radii"] = list(settings["radii"])
+        attributes["direction"] = direction if isinstance(direction, str) else "given"
+    return attributes
 
 
 def to_tally(ds: xr.Dataset) -> Tally:
     """The trials of a finished sweep, to be continued."""
-    totals = {name: ds[name].values for name in TOTALS if name in ds}
-    entries = {name: np.moveaxis(ds[name].values, -1, 0) for name in ENTRIES if name in ds}
+    settings = from_json(ds.attrs["settings"])
+    totals = {name: ds[name].values for name in total_names(settings)}
+    entries = {name: np.moveaxis(ds[name].values, -1, 0) for name in entry_names(settings)}
     return Tally(range(int(ds.attrs["trials"])), totals, entries)
 
 
@@ -120,7 +171,8 @@ def summary(ds: xr.Dataset) -> pd.DataFrame:
     table = ds.drop_dims("trial", errors="ignore").to_dataframe(dim_order=_GRID).reset_index()
     table["trials"] = ds.attrs["trials"]
     first = ["n", *_GRID, "trials", "tau_min", "p_bar", "p_bar_low", "p_bar_high"]
-    return table[[*first, *(name for name in table if name not in first)]]
+    others = [name for name in table if name not in first]
+    return table[first + others]
 
 
 def write_sweep(ds: xr.Dataset, path: Path) -> None:
@@ -136,3 +188,9 @@ def read_sweep(path: Path) -> xr.Dataset:
             raise ValueError(f"{path} is damaged, or is not a saved sweep") from error
     SWEEP.check(path, ds.attrs)
     return ds
+
+
+def settings_of(ds: xr.Dataset) -> Any:  # TEMPORARY
+    from .settings import settings_of
+
+    return SimpleNamespace(**settings_of(ds))

@@ -8,9 +8,11 @@ import errno
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 from zipfile import BadZipFile
 
 import xarray as xr
@@ -18,45 +20,127 @@ from filelock import FileLock
 
 from ...io.files import discard, write_atomically
 from ...io.formats import CLAIM
-from ..trials.settings import Settings
-from ..trials.tally import Tally
+from ..experiment import Experiment
+from ..tally import Tally, join
 from . import parts
-from .dataset import read_sweep, settings_of, summary, to_tally, write_sweep
-from .settings import from_json, to_json, version_for
+from .dataset import read_sweep, summary, to_tally, write_sweep
+from .settings import (
+    Settings,
+    accepted_settings,
+    differences,
+    from_json,
+    settings_of,
+    to_json,
+    version_for,
+)
 
+SAVE_SECONDS = 2.0
 RESULT = "sweep.nc"
-_FIGURE_FORMATS = ("png", "pdf", "svg")
+_SUMMARY = "summary.csv"
 _CLAIM = "settings.json"
+_PART_NAME = re.compile(r"(?P<start>\d+)-(?P<stop>\d+)\.npz")
+_FIGURE_FORMATS = ("png", "pdf", "svg")
 _REMEDY = "choose another folder (--out), or discard its results (--overwrite)"
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
+_DAMAGE = (OSError, ValueError, EOFError, KeyError, BadZipFile, NotImplementedError)
+
+
+class _Part(NamedTuple):
+    trials: range  # according to its name
+    file: Path
 
 
 class Folder:
-    def __init__(
-        self, path: Path, accepted: Sequence[Settings], trials: int, overwrite: bool
-    ) -> None:
-        """Claim the folder, or refuse without changing anything.
+    """A folder that is known to belong to one experiment.
 
-        `accepted` holds the settings, and then the ways in which releases have recorded them.
-        """
-        self.path, self.accepted, self.settings, self.trials = path, accepted, accepted[0], trials
-        self._parts, self._claim = path / "parts", path / _CLAIM
+    Attributes:
+        path: where it is.
+        published: the finished sweep that it held when it was claimed, or None.
+    """
+
+    def __init__(self, path: Path, experiment: Experiment, trials: int, overwrite: bool) -> None:
+        """Claim the folder for this many `trials`, or refuse without changing anything."""
+        self.path = path
+        self._accepted = accepted_settings(experiment)
+        self._settings = self._accepted[0]
+        self._trials = trials
+        self._parts_folder = path / "parts"
+        self._claim = path / _CLAIM
         path.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(path / ".lock")
+
         with self._locked():
             try:
-                self.finished = self._finished()
-                if self.finished is not None and (more := self.finished.attrs["trials"]) > trials:
-                    raise ValueError(f"{path} already holds {more:,} trials, not {trials:,}")
+                self.published = self._read_published()
+                held = self.published_trials
+                if held > trials:
+                    raise ValueError(f"{path} already holds {held:,} trials, not {trials:,}")
             except ValueError as conflict:
                 if not overwrite:
                     raise ValueError(f"{conflict}; {_REMEDY}") from None
-                self.finished = None
+                self.published = None
                 self._discard()
             if not self._claim.exists():
-                claim = CLAIM.header(version_for(self.settings))
-                claim["settings"] = json.loads(to_json(self.settings))
+                claim = CLAIM.header(version_for(self._settings))
+                claim["settings"] = json.loads(to_json(self._settings))
                 write_atomically(self._claim, json.dumps(claim).encode())
+
+    @property
+    def published_trials(self) -> int:
+        return _trials_in(self.published)
+
+    def saved(self, wanted: range) -> Iterator[Tally]:
+        """Saved tallies inside `wanted`, in order and without overlap."""
+        reached = wanted.start
+        if self.published is not None and reached == 0:
+            yield to_tally(self.published)
+            reached = self.published_trials
+        for part in self._parts():
+            if part.trials.start < reached or part.trials.stop > wanted.stop:
+                continue
+            try:
+                tally = parts.from_bytes(part.file.read_bytes(), self._accepted)
+            except _DAMAGE:
+                continue  # so its trials are run again
+            if tally.trials == part.trials:
+                yield tally
+                reached = part.trials.stop
+
+    def saving(self, tallies: Iterable[Tally]) -> Generator[Tally, None, None]:
+        """Pass the tallies on, and save them every few seconds and on the way out."""
+        unsaved: list[Tally] = []
+        saved_at = time.monotonic()
+
+        def save() -> None:
+            nonlocal saved_at
+            saved_at = time.monotonic()
+            self._write_part(join(unsaved))
+            unsaved.clear()  # only now, so that a save that a signal cuts short is made again
+
+        try:
+            for tally in tallies:
+                if unsaved and unsaved[-1].trials.stop != tally.trials.start:
+                    save()  # a part holds consecutive trials
+                unsaved.append(tally)
+                if time.monotonic() - saved_at > SAVE_SECONDS:
+                    save()
+                yield tally
+        finally:
+            if unsaved:
+                save()
+
+    def publish(self, ds: xr.Dataset) -> None:
+        """Write the result, unless another run has meanwhile published more trials."""
+        with self._locked():
+            held = _trials_in(self._read_published())
+            if held > self._trials:
+                return
+            if held < self._trials:
+                write_sweep(ds, self.path / RESULT)
+            write_atomically(self.path / _SUMMARY, summary(ds).to_csv(index=False).encode())
+            for part in self._parts():
+                if part.trials.stop <= self._trials:
+                    part.file.unlink(missing_ok=True)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -77,12 +161,12 @@ class Folder:
             yield
 
     def _check(self, stored: Settings) -> None:
-        if stored not in self.accepted:
-            differences = self.settings.differences(stored)
-            raise ValueError(f"{self.path} holds another sweep: {', '.join(differences)}")
+        if stored not in self._accepted:
+            listed = ", ".join(differences(there=stored, here=self._settings))
+            raise ValueError(f"{self.path} holds another sweep: {listed}")
 
-    def _finished(self) -> xr.Dataset | None:
-        """The published result, once the folder is known to be this sweep's."""
+    def _read_published(self) -> xr.Dataset | None:
+        """The finished result, if there is one. A folder with other settings is refused."""
         if self._claim.exists():
             try:
                 claim = dict(json.loads(self._claim.read_bytes()))
@@ -98,52 +182,29 @@ class Folder:
 
     def _discard(self) -> None:
         figures = [file for kind in _FIGURE_FORMATS for file in self.path.glob(f"sweep_*.{kind}")]
-        for file in [self.path / RESULT, self.path / "summary.csv", *figures]:
+        for file in [self.path / RESULT, self.path / _SUMMARY, *figures]:
             discard(file)
-        for _, file in self._listing():
-            file.unlink(missing_ok=True)
-        discard(self._claim)
+        for part in self._parts():
+            part.file.unlink(missing_ok=True)
+        discard(self._claim)  # last, so that a run that is cut short here leaves the folder claimed
 
-    def _listing(self) -> list[tuple[range, Path]]:
-        names = ((re.fullmatch(r"(\d+)-(\d+)\.npz", f.name), f) for f in self._parts.glob("*.npz"))
-        found = [(range(int(name[1]), int(name[2])), file) for name, file in names if name]
-        return sorted(found, key=lambda part: (part[0].start, -part[0].stop))
+    def _parts(self) -> list[_Part]:
+        """By their first trial. Of those that start together, the longest comes first."""
+        found = []
+        for file in self._parts_folder.glob("*.npz"):
+            name = _PART_NAME.fullmatch(file.name)
+            if name:
+                found.append(_Part(range(int(name["start"]), int(name["stop"])), file))
+        return sorted(found, key=lambda part: (part.trials.start, -part.trials.stop))
 
-    def saved(self, wanted: range) -> Iterator[Tally]:
-        """Saved tallies inside `wanted`, in order and without overlap."""
-        reached = wanted.start
-        if self.finished is not None and reached == 0:
-            yield (tally := to_tally(self.finished))
-            reached = tally.trials.stop
-        for span, file in self._listing():
-            if span.start < reached or span.stop > wanted.stop:
-                continue
-            try:
-                tally = parts.from_bytes(file.read_bytes(), self.accepted)
-            except (OSError, ValueError, EOFError, KeyError, BadZipFile, NotImplementedError):
-                continue  # lost or damaged, so its trials are run again
-            if tally.trials == span:
-                yield tally
-                reached = span.stop
-
-    def save(self, tally: Tally) -> None:
-        self._parts.mkdir(exist_ok=True)
+    def _write_part(self, tally: Tally) -> None:
+        self._parts_folder.mkdir(exist_ok=True)
         name = f"{tally.trials.start:010d}-{tally.trials.stop:010d}.npz"
-        write_atomically(self._parts / name, parts.to_bytes(tally, self.settings))
+        write_atomically(self._parts_folder / name, parts.to_bytes(tally, self._settings))
 
-    def publish(self, ds: xr.Dataset) -> None:
-        """Write the result, unless another run has meanwhile published more trials."""
-        with self._locked():
-            current = self._finished()
-            held = 0 if current is None else current.attrs["trials"]
-            if held > self.trials:
-                return
-            if held < self.trials:
-                write_sweep(ds, self.path / RESULT)
-            write_atomically(self.path / "summary.csv", summary(ds).to_csv(index=False).encode())
-            for span, file in self._listing():
-                if span.stop <= self.trials:
-                    file.unlink(missing_ok=True)
+
+def _trials_in(ds: xr.Dataset | None) -> int:
+    return 0 if ds is None else int(ds.attrs["trials"])
 
 
 def read_result(path: Path) -> xr.Dataset:

@@ -1,142 +1,162 @@
-"""Two balls at several distances, under one matrix.
+"""Two balls at several distances, under one trial's Φ.
 
-Scaled by σ + r, every σ is the same unit centre with another radius, so a trial needs one Gram
-matrix and one Φc in all.
+The difference of two balls is a ball, with the radius r = r₁ + r₂ and a centre of length σ + r.
+Divided by that length, the differences for all σ are concentric: they share a unit centre c, and
+have the radii r/(σ + r). So a trial needs one Gram matrix ΦΦᵀ and one image Φc for its whole grid.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from ..._core.arrays import concatenate
+from ..._core.exact import normalised, shifted
 from ..._jax.derivative import with_derivative
-from ..._jax.loops import when
-from ..._jax.wide import normalised, shifted, wide
-from ...eclipses.balls import decide, step_budget
-from ...eclipses.bound import Coupling
-from ...eclipses.lattice import Lattice
-from ...eclipses.verdict import Reason
-from ...margins.concentric import MOST_LANES, Cells, repays_gram, solve_all, solve_open
-from ...margins.proof import CenterImage, length, rounding
-from ...margins.result import Bracket, Limits, voided
-from ...quantisers.converter import Converter
-from ...solvers.rows import Rows
-from .balls import Balls
-
-
-@partial(
-    jax.tree_util.register_dataclass,
-    data_fields=["phi", "direction", "dither", "balls"],
-    meta_fields=["vectorize", "pooled"],
+from ..._jax.wide import wide
+from ...eclipses.concentric import BallsOnALine, concentric_reasons
+from ...margins.concentric import (
+    MOST_SOLVED_TOGETHER,
+    GridProofs,
+    repays_gram,
+    solve_every_cell,
+    solve_open_cells,
 )
-@dataclass(frozen=True)
-class Concentric:
-    """A `Problem`. `vectorize` and `pooled` are those of its `Trial`."""
+from ...margins.result import Bracket, voided
+from ...solvers.center import CenterImage
+from ...solvers.limits import Limits
+from ...solvers.rows import Rows
+from .balls import BallArrays
+from .drawing import Trial
+from .inputs import RowGroup, TrialInputs
 
-    phi: Array
-    direction: Array
-    dither: Array
-    balls: Balls
-    vectorize: bool
-    pooled: bool
 
-    def margins(self, groups: Sequence[tuple[int, Array]], limits: Limits) -> Bracket:
-        sizes, m = zip(*groups, strict=True)
-        result, slopes = wide(partial(Concentric._margins, sizes=sizes))(self, m, limits)
+class _UnitBalls(NamedTuple):
+    """Over σ, each difference ball divided by its centre's length, `distance`·2^`exponent`."""
+
+    radius: Array
+    distance: Array
+    exponent: Array
+    is_valid: Array
+
+    @classmethod
+    def of(cls, balls: BallArrays) -> "_UnitBalls":
+        lengths = jax.vmap(lambda sigma: normalised((sigma, balls.radii)))(balls.sigma)
+        sigma, radii = lengths.value
+        is_valid = lengths.finite & (sigma >= 0) & (radii >= 0).all(axis=1)
+        radius = radii.sum(axis=1)
+        distance = sigma + radius
+        # A radius of 2 holds the origin, so the solver finds a margin of zero at once.
+        unit_radius = jnp.where(is_valid & (distance > 0), radius / distance, 2)
+        return cls(unit_radius, distance, lengths.exponent, is_valid)
+
+    def divided(self, lengths: Array) -> Array:
+        """Lengths whose second axis is σ, each in the unit of its ball."""
+
+        def divide(length: Array, exponent: Array, distance: Array) -> Array:
+            return shifted(length.astype(float), -exponent) / distance
+
+        over_sigma = jax.vmap(divide, in_axes=(1, 0, 0), out_axes=1)
+        return over_sigma(lengths, self.exponent, self.distance)
+
+
+class ProjectedBalls(NamedTuple):
+    """A `Projection` for two balls, and a solver that can share a Gram matrix."""
+
+    inputs: TrialInputs
+    trial: Trial
+
+    @property
+    def log_weight(self) -> Array | float:
+        return self.trial.log_weight
+
+    def trial_for(self, m: int) -> Trial:
+        return self.trial
+
+    def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Bracket:
+        balls = self.inputs.classes
+        sizes = [group.size for group in groups]
+
+        @wide  # the sizes are static, so they cannot be among its arguments
+        def solve(phi: Array, direction: Array, balls: Any, m: Any, limits: Limits) -> Any:
+            return self._solve(phi, direction, balls, list(map(RowGroup, sizes, m)), limits)
+
+        m_by_group = [group.m for group in groups]
+        brackets, slopes = solve(self.trial.phi, self.trial.direction, balls, m_by_group, limits)
         if slopes is None:
-            return result
-        radius = self.balls.radii.sum()
-        surrogate = slopes[0] * (self.balls.sigma + radius)[None] + slopes[1] * radius
-        return replace(result, tau=with_derivative(result.tau, surrogate))
+            return brackets
+        # With its certificate held fixed, τ is linear in the centre's length and in the radius.
+        by_distance, by_radius = slopes
+        radius = balls.radii.sum()
+        linear_tau = by_distance * (balls.sigma + radius)[None] + by_radius * radius
+        return replace(brackets, tau=with_derivative(brackets.tau, linear_tau))
 
-    def _margins(self, m: Sequence[Array], limits: Limits, sizes: Sequence[int]) -> Any:
-        lengths = jax.vmap(lambda sigma: normalised((sigma, self.balls.radii)))(self.balls.sigma)
-        (sigma, radii), exponent = lengths.value, lengths.exponent
-        valid = lengths.finite & (sigma >= 0) & (radii >= 0).all(axis=1)
-        distance = sigma + radii.sum(axis=1)
-        ratio = jnp.where(valid & (distance > 0), radii.sum(axis=1) / distance, 2)
+    def _solve(
+        self,
+        phi: Array,
+        direction: Array,
+        balls: BallArrays,
+        groups: Sequence[RowGroup],
+        limits: Limits,
+    ) -> tuple[Bracket, Any]:
+        """The brackets and τ's slopes, inside `wide`. It reads only the static inputs of `self`."""
+        solver = self.inputs.solver
+        unit_balls = _UnitBalls.of(balls)
+        radii = unit_balls.radius
+        limits = limits.mapped(unit_balls.divided)
+        center_image = CenterImage.of(phi, direction.astype(float))
+        rows = Rows.of(phi)
 
-        def per_distance(x: Array, exponent: Array, distance: Array) -> Array:
-            return shifted(x.astype(float), -exponent) / distance
-
-        limits = limits.mapped(
-            lambda x: jax.vmap(per_distance, (1, 0, 0), 1)(x, exponent, distance)
-        )
-        view = CenterImage.of(self.phi, self.direction.astype(float))
-        rows = Rows.of(self.phi)
-        pooled = self.pooled and limits.wanted is not None
+        may_stop_early = limits.wanted is not None
+        pooled = self.inputs.pooled and may_stop_early
         # Each solve in turn updates every σ, so with many σ a solve for each is cheaper.
-        in_turn = limits.wanted is not None and not self.vectorize and len(ratio) <= MOST_LANES
+        has_few_sigmas = len(radii) <= MOST_SOLVED_TOGETHER
+        solves_in_turn = may_stop_early and has_few_sigmas and not self.inputs.vectorize
 
-        def solve(size: int, m: Array, limits: Limits) -> Cells:
-            alone = len(m) == len(ratio) == 1 and repays_gram(size, 1)  # so no work can be shared
-            if in_turn and not alone:
-                return solve_open(view.leading(size), m, ratio, limits)
-            return solve_all(view.leading(size), rows.leading(size), m, ratio, limits, pooled)
+        def solve_group(group: RowGroup, limits: Limits) -> GridProofs:
+            leading = center_image.leading(group.size)
+            is_one_cell = len(group.m) == len(radii) == 1
+            has_nothing_to_save = is_one_cell and repays_gram(group.size, 1)
+            if solves_in_turn and not has_nothing_to_save:
+                return solve_open_cells(solver, leading, group.m, radii, limits)
+            leading_rows = rows.leading(group.size)
+            return solve_every_cell(solver, leading, leading_rows, group.m, radii, limits, pooled)
 
-        proof, steps, slopes = concatenate(map(solve, sizes, m, limits.split(map(len, m))))
-        valid &= jnp.isfinite(view.norms).all()
-        lower, upper, scale = (distance[None] * x for x in proof[:3])
-        proof = proof._replace(lower=lower, upper=upper, scale=scale)
-        result = voided(proof.bracket(steps, limits.tol, exponent[None]), valid[None])
-        return result, jax.tree.map(lambda slope: slope.astype(limits.tol.dtype), slopes)
+        limits_by_group = limits.split(len(group.m) for group in groups)
+        solved = concatenate(map(solve_group, groups, limits_by_group))
 
-    def reasons(self, size: int, m: Array, apart: Array, cells: Converter, effort: Array) -> Array:
-        leading = replace(self, phi=self.phi[:size], dither=self.dither[:size])
-        return wide(Concentric._reasons)(leading, m, apart, cells, effort)
-
-    def _reasons(self, m: Array, apart: Array, cells: Converter, effort: Array) -> Array:
-        used, dtype = jnp.arange(len(self.phi)) < m, effort.dtype
-        wider = self.balls, self.direction, self.dither, cells
-        balls, direction, dither, cells = jax.tree.map(lambda x: x.astype(float), wider)
-        phi = jnp.where(used[:, None], self.phi, 0).astype(float)
-        middle = jnp.broadcast_to(0.0 if balls.middle is None else balls.middle, direction.shape)
-        view, base, finite = (
-            CenterImage.of(phi, direction),
-            CenterImage.of(phi, middle),
-            jnp.isfinite(phi).all(),
+        distance = unit_balls.distance[None]
+        proof = solved.proof._replace(
+            lower=distance * solved.proof.lower,
+            upper=distance * solved.proof.upper,
+            scale=distance * solved.proof.scale,
         )
-        cases = [x.ravel() for x in jnp.meshgrid(balls.sigma, cells.delta, indexing="ij")]
+        brackets = proof.bracket(solved.steps, limits.tol, unit_balls.exponent[None])
+        is_valid = unit_balls.is_valid & jnp.isfinite(center_image.norms).all()
+        slopes = jax.tree.map(lambda slope: slope.astype(limits.tol.dtype), solved.slopes)
+        return voided(brackets, is_valid[None]), slopes
 
-        def lattice(sigma: Array, delta: Array) -> Lattice:
-            offsets = jnp.stack(balls.offsets(sigma))
-            image = base.image[None] + jnp.outer(offsets, view.image)
-            spread = base.spread[None] + jnp.outer(jnp.abs(offsets), view.spread)
-            reach, shift = jnp.outer(balls.radii, view.norms), cells.dither * delta * dither
-            # `replay` rounds the centre and the dither, and the verdict is to hold for its problem.
-            error = rounding(phi.shape) * (spread + reach)
-            error += jnp.finfo(dtype).eps * (spread + (shift * (view.norms > 0))[None])
-            quantiser = Converter(shift, delta, cells.half).in_unit(offsets[0] - offsets[1])
-            return Lattice.of(image, reach, error, spread + reach, quantiser, dtype)
-
-        def screen(case: tuple[Array, ...]) -> Array:
-            own = lattice(*case[:2])
-            return own.screen(case[2], own.share_a_cell())
-
-        reasons = lax.map(screen, (*cases, apart.ravel()), batch_size=min(apart.size, 64))
-        reasons = jnp.where(finite, reasons, Reason.UNDECIDED.value)
-        budget = step_budget(effort, m) * finite
-        is_open = (reasons == Reason.UNDECIDED.value) & (budget > 0)
-
-        def search(needed: Array) -> Array:
-            coupling = Coupling.of(view.phi, view.norms)
-
-            def search_next(state: tuple[Array, Array]) -> tuple[Array, Array]:
-                reasons, is_open = state
-                index = jnp.argmax(is_open)
-                sigma, delta = cases[0][index], cases[1][index]
-                # Under vmap, a trial with nothing left to search rides along with the others.
-                allowed = jnp.where(is_open[index], budget, 0)
-                away = (length(middle) + jnp.abs(jnp.stack(balls.offsets(sigma)))) / balls.radii
-                reason, _ = decide(lattice(sigma, delta), coupling, away, allowed, dtype)
-                return reasons.at[index].set(reason), is_open.at[index].set(False)
-
-            start = reasons, is_open & needed
-            return lax.while_loop(lambda state: state[1].any(), search_next, start)[0]
-
-        return when(is_open.any(), search, reasons, is_open).reshape(apart.shape)
+    def reasons(self, size: int, m: Array, apart: Array) -> Array:
+        inputs = self.inputs
+        balls = inputs.classes
+        is_centred = balls.middle is not None
+        on_a_line = BallsOnALine(
+            origin=balls.middle if is_centred else jnp.zeros((), inputs.dtype),
+            direction=self.trial.direction,
+            sigma=balls.sigma,
+            radii=balls.radii,
+            is_centred=jnp.asarray(is_centred, inputs.dtype),
+        )
+        return concentric_reasons(
+            phi=self.trial.phi[:size],
+            m=m,
+            balls=on_a_line,
+            unit_dither=jnp.where(inputs.is_dithered, self.trial.unit_dither[:size], 0),
+            deltas=inputs.deltas,
+            partition=inputs.partition,
+            apart=apart,
+            effort=inputs.effort,
+        )

@@ -9,13 +9,14 @@ from typing import Any
 import jax
 
 from ..._core.checks import check_choice, check_count, check_flag
-from ..._jax.programs import core_count
+from ..._jax.options import core_count
 
 DEVICES = ("auto", "cpu", "gpu")
 _HOST_BYTES = 2**32  # working memory of all CPU workers together
 _CACHE_BYTES = 2**24  # a vectorised chunk that outgrows a CPU's cache takes three times as long
-_CPU_CHUNK = 32
-_WIDE_CHUNK = 8192
+_CPU_CHUNK = 32  # trials that run one by one
+_WIDE_CHUNK = 8192  # trials that run together on an accelerator
+_LONGEST_CHUNK = 2**16
 _NO_TPU = "a TPU cannot run the float64 arithmetic that proves a margin"
 
 
@@ -31,6 +32,7 @@ def check_device(device: str) -> str:
 
 
 def local_devices(device: str) -> list[Any]:
+    """This process's devices of the kind that was asked for."""
     check_device(device)
     if device == "gpu":
         return _gpus()
@@ -46,7 +48,7 @@ def local_devices(device: str) -> list[Any]:
 
 @contextmanager
 def avoiding_tpu() -> Iterator[None]:
-    """Keep a study's preparations, which run on JAX's default device, off a TPU. Also decorates."""
+    """Keep what runs on JAX's default device off a TPU. It serves as a decorator too."""
     if jax.local_devices()[0].platform != "tpu":
         yield
         return
@@ -76,6 +78,8 @@ def _cpus() -> list[Any]:
 
 @dataclass(frozen=True)
 class Placement:
+    """Where the trials run, and how many at a time."""
+
     devices: list[Any]
     workers: int  # host threads, each of which has one chunk in flight
     chunk: int  # trials that the compiled program has room for
@@ -102,17 +106,37 @@ def place(
     vectorize = not on_cpu if vectorize is None else check_flag("vectorize", vectorize)
     # Two threads on an accelerator let one fetch its results while the other's chunk runs.
     workers = max(core_count(), len(devices)) if on_cpu else 2 * len(devices)
-    stats = devices[0].memory_stats() or {}
-    budget = stats["bytes_limit"] // 2 * len(devices) if "bytes_limit" in stats else _HOST_BYTES
-    fit = max(1, budget // trial_bytes)
-    workers = min(workers, max(fit, 1 if on_cpu else len(devices)))
-    most = max(1, fit // workers) if vectorize else 2**16
+    trials_that_fit = max(1, _memory_budget(devices) // trial_bytes)
+    fewest_workers = 1 if on_cpu else len(devices)
+    workers = min(workers, max(trials_that_fit, fewest_workers))
+
+    # Trials that run one by one share their working memory.
+    longest = max(1, trials_that_fit // workers) if vectorize else _LONGEST_CHUNK
     if chunk is not None:
-        chunk = min(check_count("chunk", chunk), most)
+        chunk = min(check_count("chunk", chunk), longest)
     elif vectorize:
-        share = -(-trials // len(devices))
-        widest = max(1, _CACHE_BYTES // trial_bytes) if on_cpu else _WIDE_CHUNK
-        chunk = min(most, 1 << widest.bit_length() - 1, 1 << (share - 1).bit_length())
+        fastest = max(1, _CACHE_BYTES // trial_bytes) if on_cpu else _WIDE_CHUNK
+        trials_a_device = -(-trials // len(devices))
+        # Powers of two, so that sweeps of similar lengths share a program.
+        chunk = min(longest, _power_of_two_below(fastest), _power_of_two_above(trials_a_device))
     else:
         chunk = _CPU_CHUNK
     return Placement(devices, workers, chunk, vectorize)
+
+
+def _memory_budget(devices: list[Any]) -> int:
+    """The bytes that the trials may take on all the devices together."""
+    statistics = devices[0].memory_stats() or {}
+    if "bytes_limit" not in statistics:  # a CPU does not tell
+        return _HOST_BYTES
+    return statistics["bytes_limit"] // 2 * len(devices)
+
+
+def _power_of_two_below(count: int) -> int:
+    """The largest that is at most `count`."""
+    return 1 << (count.bit_length() - 1)
+
+
+def _power_of_two_above(count: int) -> int:
+    """The smallest that is at least `count`."""
+    return 1 << (count - 1).bit_length()

@@ -1,0 +1,225 @@
+"""The one description of an experiment, which sweeps, sizing, rare events and benchmarks share.
+
+Everything else is derived from it: the compiled program's arguments by `Experiment.inputs`, and
+what a file holds by `storage/settings.py`. How the trials are run (their number, the devices, the
+chunks) changes no result beyond the tolerance, and is left to the `Runner`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._core.arrays import Leaf, is_traced
+from .._core.checks import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_positive,
+    check_rank,
+    warn_ignored,
+)
+from ..ensembles import Ensemble, EnsembleLike, Gaussian, as_ensemble
+from ..quantisers import Quantiser
+from ..quantisers.base import partition_of
+from ..quantisers.naming import checked_quantiser
+from ..random import draws
+from ..solvers import Solver
+from ..solvers.builtin import choose_solver
+from ..solvers.limits import default_tol
+from .trials.balls import Balls
+from .trials.drawing import SAMPLERS, TrialLaw
+from .trials.families import Family
+from .trials.inputs import Measure, Padding, TrialInputs
+
+DTYPES = ("float32", "float64")
+KEEPS = ("all", "counts")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Experiment:
+    """Two classes under random embeddings, and what is asked about them.
+
+    Make one with `Experiment.of`, which checks it, and choose its m and δ with `on_grid`.
+
+    Attributes:
+        classes: the two classes, at each distance σ.
+        ensemble: the law of Φ.
+        sampler: "dense" draws Φ whole, and "reduced" draws only what two balls can see of it.
+        m: the numbers of rows, ascending.
+        quantiser: how each row's value becomes a code.
+        delta: its resolutions.
+        dither: whether each row's cells are shifted at random.
+        solver: the method that brackets the margins.
+        tol: the relative gap at which it stops.
+        max_steps: the most steps that it takes for one margin.
+        effort: that of the search for true eclipses. With None, only margins are asked for.
+        measure: a user's function of each entry, which `with_measure` adds.
+        keep: "all" trials' results, or only their "counts" and minima.
+        seed: with a trial's number, it determines the trial.
+        dtype: "float32" or "float64".
+    """
+
+    classes: Balls | Family
+
+    ensemble: Ensemble
+    sampler: str
+    m: tuple[int, ...] = ()
+
+    quantiser: Quantiser
+    delta: tuple[float, ...] = ()
+    dither: bool
+
+    solver: Solver
+    tol: Leaf
+    max_steps: Leaf
+
+    effort: float | None
+    measure: Measure | None = None
+    keep: str
+
+    seed: int
+    dtype: str
+
+    @classmethod
+    def of(
+        cls,
+        classes: Balls | Family,
+        *,
+        ensemble: EnsembleLike = "gaussian",
+        sampler: str = "dense",
+        bits: int | None = None,
+        quantiser: Quantiser | None = None,
+        dither: bool = True,
+        method: str | Solver = "auto",
+        tol: Any = None,
+        max_steps: Any = None,
+        eclipse: bool = False,
+        effort: float = 1.0,
+        keep: str = "all",
+        seed: int = 0,
+        dtype: Any = "float32",
+    ) -> "Experiment":
+        """Check the keywords that the public functions share. `sweep` describes them."""
+        dtype = checked_dtype(dtype)
+        ensemble = as_ensemble(ensemble)
+        _check_sampler(sampler, ensemble, classes)
+        solver = choose_solver(method, classes.kinds)
+        limits = solver.limits(np.dtype(dtype), tol, max_steps)
+        if tol is None:
+            tol = default_tol(dtype)
+        check_rank("effort", effort, 0)
+        check_positive("effort", effort, or_zero=True)
+
+        experiment = cls(
+            classes=classes,
+            ensemble=ensemble,
+            sampler=sampler,
+            quantiser=checked_quantiser(bits, quantiser),
+            dither=check_flag("dither", dither),
+            solver=solver,
+            # `margin_grid` may trace these two. A file holds `tol` as given, not rounded to dtype.
+            tol=tol if is_traced(tol) else float(tol),
+            max_steps=max_steps if is_traced(max_steps) else int(limits.max_steps),
+            effort=float(effort),
+            keep=check_choice("keep", keep, KEEPS),
+            seed=check_count("seed", seed, least=0, most=2**63 - 1),
+            dtype=dtype,
+        )
+        if check_flag("eclipse", eclipse) or experiment.needs_eclipse:
+            return experiment
+        if effort != 1:
+            warn_ignored("effort", "it scales the search for true eclipses, and eclipse is off")
+        return replace(experiment, effort=None)
+
+    def on_grid(self, m: Sequence[int], delta: Any = ()) -> "Experiment":
+        """With these m, which must ascend, and with one δ or several.
+
+        A user's ensemble is tried out at each m, and is fingerprinted by what it draws.
+        """
+        return replace(
+            self,
+            m=tuple(m),
+            delta=tuple(np.ravel(delta).astype(float).tolist()),
+            ensemble=self.ensemble.checked(m, self.n),
+        )
+
+    @property
+    def n(self) -> int:
+        return self.classes.n
+
+    @property
+    def sigma(self) -> Leaf:
+        return self.classes.sigma
+
+    @property
+    def has_balls(self) -> bool:
+        return isinstance(self.classes, Balls)
+
+    @property
+    def is_anchored(self) -> bool:
+        """Whether it matters where the classes lie, and not only how they lie to each other."""
+        return partition_of(self.quantiser).has_ends or not self.dither
+
+    @property
+    def needs_eclipse(self) -> bool:
+        """Whether the quantiser or the dither has an effect that no margin can show."""
+        return self.is_anchored or not partition_of(self.quantiser).margin_can_separate
+
+    @property
+    def measure_names(self) -> list[str]:
+        return [] if self.measure is None else self.measure.names
+
+    @property
+    def law(self) -> TrialLaw:
+        redrawn_rows = () if self.ensemble.nests else self.m
+        return TrialLaw(self.n, self.ensemble, self.sampler, np.dtype(self.dtype), redrawn_rows)
+
+    def inputs(self) -> TrialInputs:
+        """The arguments of the compiled program. They stay on the host, unless they are traced."""
+        dtype = np.dtype(self.dtype)
+        classes: Any
+        if isinstance(self.classes, Balls):
+            is_directed = self.sampler == "dense"
+            classes = self.classes.arrays(
+                dtype, is_directed=is_directed, is_anchored=self.is_anchored
+            )
+        else:
+            classes = self.classes.arrays(dtype)
+        partition = jax.tree.map(lambda x: np.array(x, dtype), partition_of(self.quantiser))
+        return TrialInputs(
+            law=self.law,
+            padding=Padding.of(self.m),
+            solver=self.solver,
+            seed=draws.seed_words(self.seed),
+            classes=classes,
+            m=np.array(self.m, np.int32),
+            partition=partition,
+            deltas=np.array(self.delta, dtype),
+            is_dithered=np.array(self.dither),
+            limits=self.solver.limits(dtype, self.tol, self.max_steps),
+            effort=None if self.effort is None else np.array(self.effort, dtype),
+            measure=self.measure,
+        )
+
+
+def checked_dtype(dtype: Any) -> str:
+    """The name of a dtype that an experiment can run in."""
+    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    return check_choice("dtype", name, DTYPES)
+
+
+def _check_sampler(sampler: str, ensemble: Ensemble, classes: Balls | Family) -> None:
+    if check_choice("sampler", sampler, SAMPLERS) == "dense":
+        return
+    if ensemble != Gaussian():
+        raise ValueError(
+            f"the reduced sampler draws the law of a Gaussian matrix, so it cannot go with the "
+            f"{ensemble.name} ensemble"
+        )
+    if not isinstance(classes, Balls):
+        raise ValueError("the reduced sampler holds only for balls, so it cannot go with sets")
+    if not classes.has_random_direction:
+        warn_ignored("direction", "the reduced sampler's law is the same in every direction")

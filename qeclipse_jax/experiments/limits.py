@@ -1,0 +1,86 @@
+"""The largest experiments that are run. Anything larger is refused before any work is done."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .experiment import Experiment
+
+MAX_ROWS = 8192
+MAX_MATRIX = 2**27  # entries of Φ, and of the certificates of one m
+MAX_REDUCED_N = 10**12
+MAX_CELLS = 10**6  # of the (m, σ, δ) grid, and of a measure's values in one trial
+MAX_MEASURED_ROWS = 256  # values of m, each of which compiles a measure again
+MAX_TRIALS = 2**31 - 1
+MAX_KEPT_BYTES = 2**31
+MIN_LENGTH = 1e-12  # of σ and δ
+MAX_LENGTH = 1e12  # of σ, δ and the radii
+
+
+def check_lengths(name: str, values: Sequence[float], least: float = MIN_LENGTH) -> None:
+    for value in (min(values), max(values)):
+        if not least <= value <= MAX_LENGTH:
+            raise ValueError(
+                f"{name} must lie between {least:g} and {MAX_LENGTH:g}, got {value:g}; "
+                "scale sigma, radii and delta together"
+            )
+
+
+def check_cells(cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise ValueError(
+            f"the (m, sigma, delta) grid has {cells:,} cells, and the limit is {MAX_CELLS:,}; "
+            "split it into several sweeps"
+        )
+
+
+def check_matrix(experiment: Experiment, rows: int) -> None:
+    """Refuse a Φ with this many rows if it, or a vector for each σ, would be too large."""
+    columns = experiment.law.columns(rows)
+    if rows * columns > MAX_MATRIX:
+        raise ValueError(
+            f"a {rows:,} x {experiment.n:,} matrix is past the limit of {MAX_MATRIX:,} entries; "
+            "for Gaussian rows and balls use the reduced sampler (--sampler reduced), whose cost "
+            "is the same at any n"
+        )
+    sigma_count = len(experiment.sigma)
+    if sigma_count * max(columns, rows) > MAX_MATRIX:
+        raise ValueError(
+            f"{sigma_count:,} values of sigma are too many at this m and n (their product with "
+            f"either may be {MAX_MATRIX:,}); split them into several sweeps"
+        )
+
+
+def check_measured_rows(count: int) -> None:
+    if count > MAX_MEASURED_ROWS:
+        raise ValueError(
+            f"a measure is compiled once for each m, so it can go with at most "
+            f"{MAX_MEASURED_ROWS} values of m, not {count:,}; split them into several sweeps"
+        )
+
+
+def check_measured_values(experiment: Experiment, names: int) -> None:
+    values = names * len(experiment.m) * len(experiment.sigma) * len(experiment.delta)
+    if values > MAX_CELLS:
+        raise ValueError(
+            f"the measure gives {values:,} values over the (m, sigma, delta) grid, and the limit "
+            f"is {MAX_CELLS:,}; split it into several sweeps"
+        )
+
+
+def check_kept_results(experiment: Experiment, trials: int) -> None:
+    """Refuse to keep every trial's results if they would not fit in memory."""
+    if experiment.keep != "all":
+        return
+    # For one m and σ: tau, lower and upper, then the steps in an int32 and `converged` in a byte.
+    entry_bytes = 3 * np.dtype(experiment.dtype).itemsize + 4 + 1
+    if experiment.effort is not None:
+        entry_bytes += 2 * len(experiment.delta)  # `separated` and `collided`
+    if experiment.measure is not None:
+        entry_bytes += experiment.measure.bytes_a_cell * len(experiment.delta)
+    size = trials * len(experiment.m) * len(experiment.sigma) * entry_bytes
+    if size > MAX_KEPT_BYTES:
+        raise ValueError(
+            f"{trials:,} trials would take {size / 2**30:.1f} GiB, and the limit is "
+            f"{MAX_KEPT_BYTES // 2**30} GiB; keep only counts and minima (--keep counts)"
+        )

@@ -1,0 +1,207 @@
+"""Run an experiment's trials in chunks, on every core or device, and return the results in order.
+
+Each worker thread calls the compiled program on its own chunk. JAX runs such calls side by side
+even on its single CPU device, so every core is used without a change to JAX's settings.
+"""
+
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import cycle
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from .._jax.programs import one_job_only
+from .experiment import Experiment
+from .trials.devices import Placement, place
+from .trials.drawing import Drawing
+from .trials.inputs import TrialInputs
+from .trials.observables import Observable, every_cell
+from .trials.program import Chunk, compile_chunk, working_bytes
+from .trials.smallest import SmallestMargins
+
+Results: TypeAlias = dict[str, np.ndarray]  # of some trials, with the trial as the first axis
+Digest = TypeVar("Digest")
+Span = TypeVar("Span", range, list[int])  # the numbers of some trials, ascending
+
+_CHUNK_SECONDS = 0.2  # short enough for a lively progress bar and a prompt Ctrl-C
+_LEAST_SECONDS = 2e-3  # of work in a chunk, or handing it to a worker would cost as much
+_BRIEF = 2**32  # entries of Φ and its Gram matrix, over all margins; they take about half a second
+
+
+@dataclass(frozen=True)
+class Runner:
+    """An experiment, with a plan for running its trials.
+
+    Attributes:
+        observable: what is recorded of each trial.
+        inputs: the program's arguments, in NumPy arrays.
+        placement: the devices, and the length of a chunk.
+        smallest: how many of each cell's smallest margins `every_cell` must find. Of the others it
+            only tells on which side of each δ they lie. With None, it finds them all.
+    """
+
+    observable: Observable
+    inputs: TrialInputs
+    placement: Placement
+    smallest: int | None
+
+    @classmethod
+    def of(
+        cls,
+        experiment: Experiment,
+        observable: Observable = every_cell,
+        *,
+        trials: int,
+        device: str = "auto",
+        chunk: int | None = None,
+        vectorize: bool | None = None,
+        smallest: int | None = None,
+        spare_rows: bool = False,
+    ) -> "Runner":
+        """Plan for about this many `trials`. Nothing is compiled yet.
+
+        With `spare_rows`, the program has room for more rows than the experiment's largest m, so
+        that it serves other m too. `sweep` describes `device`, `chunk` and `vectorize`.
+        """
+        inputs = experiment.inputs()
+        if spare_rows:
+            inputs = replace(inputs, padding=inputs.padding.with_spare_rows())
+        placement = place(
+            device=device,
+            trials=trials,
+            trial_bytes=working_bytes(inputs),
+            chunk=chunk,
+            vectorize=vectorize,
+        )
+        if one_job_only.get() and _is_brief(inputs, trials):
+            inputs = replace(inputs, padding=inputs.padding.in_one_size())
+        if experiment.keep == "counts":
+            smallest = 1
+        inputs = replace(
+            inputs,
+            vectorize=placement.vectorize,
+            pooled=placement.vectorize and smallest == 1,
+            cutoff=None if smallest is None else SmallestMargins(smallest, inputs).cutoff(0),
+            enough_rows=np.array(0, np.int32),
+        )
+        return cls(observable, inputs, placement, smallest)
+
+    def with_inputs(
+        self,
+        *,
+        m: Sequence[int] | None = None,
+        effort: float | None = None,
+        enough_rows: int | None = None,
+        drawing: Drawing | None = None,
+    ) -> "Runner":
+        """With other values for some of the traced inputs. Only a new kind of drawing compiles.
+
+        The m must fit the padding. An `effort` has no effect where only margins are asked for.
+        """
+        inputs = self.inputs
+        if m is not None:
+            inputs = replace(inputs, m=np.array(m, np.int32))
+        if effort is not None and inputs.effort is not None:
+            inputs = replace(inputs, effort=np.array(effort, inputs.dtype))
+        if enough_rows is not None:
+            inputs = replace(inputs, enough_rows=np.array(enough_rows, np.int32))
+        if drawing is not None:
+            inputs = replace(inputs, drawing=drawing)
+        return replace(self, inputs=inputs)
+
+    def compile(self, device: Any) -> Callable[..., Results]:
+        """A function from the numbers of a chunk's trials, and a cutoff, to their results."""
+        x64 = self.inputs.dtype == np.float64
+        length = self.placement.chunk
+        with jax.enable_x64(x64):
+            inputs = jax.device_put(self.inputs, device)
+            program = compile_chunk(self.observable, inputs, length, device)
+
+        def run(trials: Sequence[int], cutoff: Any = self.inputs.cutoff) -> Results:
+            with jax.enable_x64(x64):  # the setting belongs to the thread
+                padded = program(replace(inputs, cutoff=cutoff), Chunk.of(trials, length))
+            # Copied, so that the padding is freed.
+            return jax.tree.map(lambda x: x[: len(trials)].copy(), jax.device_get(padded))
+
+        return run
+
+    def run(
+        self, spans: Iterable[Span], digest: Callable[[Span, Results], Digest]
+    ) -> Generator[Digest, None, None]:
+        """Yield `digest(trials, results)` for consecutive chunks of each span.
+
+        The spans are read only as they are needed, and their numbers must rise. `digest` runs on
+        the worker threads.
+        """
+        placement = self.placement
+        programs = cycle([self.compile(device) for device in placement.devices])
+        smallest = None if self.smallest is None else SmallestMargins(self.smallest, self.inputs)
+        seconds_a_trial = _CHUNK_SECONDS  # as last measured; this first guess starts with one trial
+
+        def work(program: Callable[..., Results], trials: Span) -> Digest:
+            nonlocal seconds_a_trial
+            began = time.perf_counter()
+            if smallest is None:
+                results = program(trials)
+            else:
+                cutoff = smallest.cutoff(trials[0])
+                results = smallest.add(trials, program(trials, cutoff), cutoff)
+            seconds_a_trial = (time.perf_counter() - began) / len(trials)
+            return digest(trials, results)
+
+        pending: deque[Future[Digest]] = deque()
+        pool = ThreadPoolExecutor(placement.workers)
+        # LAPACK's own threads would fight the workers, and double the time of a factorisation.
+        blas_limit = _libraries("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
+        try:
+            for span in spans:
+                while span:
+                    if len(pending) >= 2 * placement.workers:
+                        yield pending.popleft().result()
+                    length = self._next_length(len(span), seconds_a_trial, smallest)
+                    pending.append(pool.submit(work, next(programs), span[:length]))
+                    span = span[length:]
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+            blas_limit.restore_original_limits()
+
+    def _next_length(
+        self, trials_left: int, seconds_a_trial: float, smallest: SmallestMargins | None
+    ) -> int:
+        """How many trials to put in the next chunk."""
+        placement = self.placement
+        if placement.vectorize:  # a chunk then costs the same when it is partly empty
+            return placement.chunk
+        # Chunks shrink towards the end, so that the workers finish together.
+        share = trials_left / (2 * placement.workers) + 1
+        length = max(share, _LEAST_SECONDS / seconds_a_trial)
+        length = min(length, _CHUNK_SECONDS / seconds_a_trial, placement.chunk)
+        if smallest is not None:  # a chunk learns no cutoff from its own trials, so start small
+            length = min(length, smallest.trials_seen / placement.workers)
+        return max(1, int(length))
+
+
+@lru_cache
+def _libraries(lapack_is_loaded: bool) -> ThreadpoolController:
+    """The loaded numerical libraries. Finding them is slow, so it is repeated only for LAPACK."""
+    return ThreadpoolController()
+
+
+def _is_brief(inputs: TrialInputs, trials: int) -> bool:
+    """Whether padding every m to the largest would cost less than compiling the smaller sizes."""
+    if not inputs.shares_gram or inputs.effort is not None:
+        return False
+    rows = inputs.padding.most_rows
+    columns = inputs.law.n if inputs.law.sampler == "dense" else rows
+    margins = trials * len(inputs.m) * inputs.sigma_count
+    return margins * rows * (rows + columns) <= _BRIEF

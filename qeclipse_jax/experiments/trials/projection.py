@@ -1,0 +1,76 @@
+"""The classes under one trial's Φ: their margins and their eclipses, over the whole grid."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+import jax
+from jax import Array
+
+from ...margins.result import Bracket
+from ...solvers.limits import Limits, Wanted
+from .concentric import ProjectedBalls
+from .drawing import Trial
+from .inputs import RowGroup, TrialInputs
+from .pairs import ProjectedSets, for_each_m
+
+
+class Projection(Protocol):
+    """The classes under one trial's Φ. `size` is always m's padded number of rows."""
+
+    @property
+    def log_weight(self) -> Array | float:
+        """That of the trial, which is zero unless it was drawn by importance sampling."""
+
+    def trial_for(self, m: int) -> Trial:
+        """The draw whose first m rows are those of the embedding."""
+
+    def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Bracket:
+        """Over (m, σ). What `limits` wants has those two axes in front."""
+
+    def reasons(self, size: int, m: Array, apart: Array) -> Array:
+        """The `Reason` for each verdict, over (σ, δ). Those known to be `apart` are not searched."""
+
+
+def project(inputs: TrialInputs, number: Array) -> Projection:
+    """Draw the trial with this number, and put the classes under its Φ."""
+    if not inputs.law.ensemble.nests:
+        return RedrawnProjection(inputs, number)
+    # Every m takes the leading rows of one matrix.
+    return _project_rows(inputs, number, inputs.padding.most_rows, inputs.m[-1])
+
+
+def _project_rows(inputs: TrialInputs, number: Array, size: int, m: Array) -> Projection:
+    trial = inputs.draw(number, size, m)
+    if inputs.shares_gram:
+        return ProjectedBalls(inputs, trial)
+    return ProjectedSets.of(inputs, trial)
+
+
+class RedrawnProjection(NamedTuple):
+    """A `Projection` for an ensemble whose rows do not nest, so that each m has its own matrix."""
+
+    inputs: TrialInputs
+    number: Array
+
+    @property
+    def log_weight(self) -> float:
+        return 0.0  # importance sampling needs Gaussian rows, and those nest
+
+    def trial_for(self, m: int) -> Trial:
+        # The law's one candidate is this m, so that no other m's matrix is traced.
+        law = replace(self.inputs.law, redrawn_rows=(m,))
+        return replace(self.inputs, law=law).draw(self.number, m, m)
+
+    def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Bracket:
+        def solve(size: int, m: Array, wanted: Wanted | None) -> Bracket:
+            # A grid with this m alone, whose axis for m is added here and removed below.
+            projection = _project_rows(self.inputs, self.number, size, m)
+            own_limits = limits._replace(wanted=wanted).mapped(lambda x: x[None])
+            brackets = projection.margins([RowGroup(size, m[None])], own_limits)
+            return jax.tree.map(lambda x: x[0], brackets)
+
+        return for_each_m(solve, groups, limits)
+
+    def reasons(self, size: int, m: Array, apart: Array) -> Array:
+        return _project_rows(self.inputs, self.number, size, m).reasons(size, m, apart)

@@ -1,0 +1,61 @@
+"""The smallest margins of each cell so far, which let later trials stop early.
+
+Where only a cell's k smallest margins are needed, a later trial need not find its margin exactly.
+It is enough to prove that the margin lies above the k-th smallest so far, the cell's *cutoff*, and
+on which side of each δ it lies.
+"""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from .inputs import TrialInputs
+
+
+class SmallestMargins:
+    """Over (m, σ), the `count` smallest lower bounds of the trials that have finished.
+
+    The runner's threads share one of these.
+    """
+
+    def __init__(self, count: int, inputs: TrialInputs) -> None:
+        self.count = count
+        self.trials_seen = 0
+        self._deltas = inputs.deltas
+        self._bounds = np.full((count, len(inputs.m), inputs.sigma_count), np.inf, inputs.dtype)
+        self._next_trial = 0  # above the number of every trial that has been added
+        self._lock = threading.Lock()
+
+    def cutoff(self, first_trial: int) -> np.ndarray:
+        """For the trials from this one on: the level above which no margin's value is needed.
+
+        It rests on earlier trials alone, so that the first trials of a sweep are a sweep too.
+        """
+        with self._lock:
+            cutoff = self._bounds.max(axis=0, initial=-np.inf)
+            has_seen_later_trials = first_trial < self._next_trial
+        if has_seen_later_trials and self.count > 0:
+            return np.full_like(cutoff, np.inf)
+        return cutoff
+
+    def add(
+        self, trials: Sequence[int], results: dict[str, np.ndarray], cutoff: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Take in a chunk that was run with this `cutoff`.
+
+        Returns its results, in which a bracket counts as converged if it settles all that is asked.
+        """
+        lower = results["lower"]
+        upper = results["upper"]
+        with self._lock:
+            in_order = np.sort(np.concatenate([self._bounds, lower]), axis=0)
+            self._bounds = in_order[: self.count]
+            self._next_trial = max(self._next_trial, trials[-1] + 1)
+            self.trials_seen += len(trials)
+
+        if self.count == 1:  # the trials of a vectorised chunk also stop above one another
+            cutoff = np.minimum(cutoff, upper.min(axis=0))
+        side_is_known = (lower[..., None] > self._deltas) | (upper[..., None] < self._deltas)
+        is_settled = side_is_known.all(axis=-1) & (lower > cutoff)
+        return results | {"converged": results["converged"] | is_settled}
