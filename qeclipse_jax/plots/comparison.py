@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from ..experiments.storage.dataset import settings_of
+from ..experiments.storage.settings import settings_of
 from .canvas import axes_or_new, chosen, has_eclipses, quantiser_name, rows_axis, with_axes
 
 # The settings that change the question which a sweep answers.
@@ -83,7 +83,7 @@ def compare(
 
 def _settings(ds: xr.Dataset) -> dict[str, Any]:
     """A sweep's settings, with its number of trials and the event that its curve shows."""
-    settings = {"quantiser": None, **vars(settings_of(ds))}
+    settings = settings_of(ds)
     settings["trials"] = ds.attrs["trials"]
     settings["event"] = "no eclipse" if settings["eclipse"] else "τ > δ"
     return settings

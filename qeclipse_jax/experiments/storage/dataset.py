@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from ...io.files import write_atomically
 from ...io.formats import SWEEP
 from ..confidence import clopper_pearson
 from ..tally import MEASURE_TOTALS, Tally, measure_totals
-from .settings import Settings, from_json, measure_names, to_json, version_for
+from .settings import Settings, measure_names, settings_of, to_json, version_for
 
 CONFIDENCE = 0.95
 _GRID = ("m", "sigma", "delta")
@@ -160,7 +159,7 @@ def _attributes(settings: Settings, trials: int, device: str) -> dict[str, Any]:
 
 def to_tally(ds: xr.Dataset) -> Tally:
     """The trials of a finished sweep, to be continued."""
-    settings = from_json(ds.attrs["settings"])
+    settings = settings_of(ds)
     totals = {name: ds[name].values for name in total_names(settings)}
     entries = {name: np.moveaxis(ds[name].values, -1, 0) for name in entry_names(settings)}
     return Tally(range(int(ds.attrs["trials"])), totals, entries)
@@ -188,9 +187,3 @@ def read_sweep(path: Path) -> xr.Dataset:
             raise ValueError(f"{path} is damaged, or is not a saved sweep") from error
     SWEEP.check(path, ds.attrs)
     return ds
-
-
-def settings_of(ds: xr.Dataset) -> Any:  # TEMPORARY
-    from .settings import settings_of
-
-    return SimpleNamespace(**settings_of(ds))

@@ -29,7 +29,7 @@ class Projection(Protocol):
         """Over (m, σ). What `limits` wants has those two axes in front."""
 
     def reasons(self, size: int, m: Array, apart: Array) -> Array:
-        """The `Reason` for each verdict, over (σ, δ). Those known to be `apart` are not searched."""
+        """The `Reason` for each verdict, over (σ, δ). Those that are `apart` are not searched."""
 
 
 def project(inputs: TrialInputs, number: Array) -> Projection:
