@@ -1,7 +1,11 @@
-"""Closed forms and bounds for two balls, with r = r₁ + r₂, s = σ + r and ρ = r/s.
+"""Closed forms and bounds for two balls under a Gaussian matrix Φ.
 
-They run on the host in float64 and broadcast over their arguments. `radii` is a pair, each of whose
-two members may be an array.
+The balls lie in n dimensions, with a gap of σ between them. The sum of their radii is r, their
+centres are s = σ + r apart, and ρ = r/s. The difference ball holds all differences of a point of
+one and a point of the other: its radius is r, and its centre is s from the origin.
+
+The formulas run on the host in float64 and broadcast over their arguments. `radii` is a pair, each
+of whose two members may be an array.
 """
 
 from .bounds import gordon_measurements, proposition_measurements

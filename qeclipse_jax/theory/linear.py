@@ -1,7 +1,8 @@
 """The paper's Problem 1, without a quantiser, solved exactly for two balls.
 
-The kernel of Φ misses the difference ball when the row space holds more than a share ρ² of the
-centre's squared length, and that share is Beta(m/2, (n − m)/2).
+Φ keeps the balls apart when its null space misses the difference ball. That happens when the row
+space holds more than a share ρ² of the squared length of that ball's centre. The row space is
+uniformly random, so for m < n the share follows the law Beta(m/2, (n − m)/2).
 """
 
 from typing import Any
@@ -10,41 +11,77 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betainc, betaincc
 
-from .arguments import chance, two_balls, whole
+from .arguments import as_probability, as_two_balls, as_whole
 
 
-def _tail(m: np.ndarray, n: np.ndarray, sigma: np.ndarray, radius: np.ndarray, apart: bool) -> Any:
-    """p₀ if `apart`, and otherwise 1 − p₀, each to full relative accuracy."""
-    distance = sigma + radius
-    share, rest = (radius / distance) ** 2, (sigma / distance) * (1 + radius / distance)
-    a, b = m / 2, np.maximum(n - m, 1) / 2
-    direct, mirrored = (betaincc, betainc) if apart else (betainc, betaincc)
-    tail = np.where(share < 0.5, direct(a, b, share), mirrored(b, a, rest))
-    return np.where(m >= n, float(apart), tail)[()]
+def _beta_tail(m: np.ndarray, n: np.ndarray, sigma: np.ndarray, r: np.ndarray, upper: bool) -> Any:
+    """The chance that the share is above ρ², or else below it, each to full relative accuracy."""
+    s = sigma + r
+    rho_squared = (r / s) ** 2
+    complement = (sigma / s) * (1 + r / s)  # 1 − ρ², in a form that does not cancel
+    a = m / 2
+    b = np.maximum(n - m, 1) / 2
+
+    # If X is Beta(a, b), then 1 − X is Beta(b, a). Use whichever has the smaller argument.
+    if upper:
+        direct = betaincc(a, b, rho_squared)
+        mirrored = betainc(b, a, complement)
+    else:
+        direct = betainc(a, b, rho_squared)
+        mirrored = betaincc(b, a, complement)
+    tail = np.where(rho_squared < 0.5, direct, mirrored)
+
+    # From n rows on there is no null space, and the share is 1.
+    return np.where(m >= n, 1.0 if upper else 0.0, tail)[()]
 
 
 def linear_probability(*, m: ArrayLike, n: ArrayLike, sigma: ArrayLike, radii: Any) -> Any:
-    """p₀, the probability that Φ keeps the balls apart."""
-    rows, balls = whole("m", m), two_balls(n, sigma, radii)
-    return _tail(rows, balls[0], balls[1], balls[2], apart=True)
+    """p₀, the exact probability that Φ keeps the balls apart when there is no quantiser.
+
+    Args:
+        m: the rows of Φ.
+        n: the dimension.
+        sigma: the gap σ between the balls.
+        radii: the two radii.
+
+    Returns:
+        The probability, in the shape that the arguments broadcast to.
+    """
+    rows = as_whole("m", m)
+    return _beta_tail(rows, *as_two_balls(n, sigma, radii), upper=True)
 
 
 def linear_failure(*, m: ArrayLike, n: ArrayLike, sigma: ArrayLike, radii: Any) -> Any:
-    """1 − p₀, however small."""
-    rows, balls = whole("m", m), two_balls(n, sigma, radii)
-    return _tail(rows, balls[0], balls[1], balls[2], apart=False)
+    """1 − p₀, however small. The arguments are those of `linear_probability`."""
+    rows = as_whole("m", m)
+    return _beta_tail(rows, *as_two_balls(n, sigma, radii), upper=False)
 
 
 def linear_measurements(*, n: ArrayLike, sigma: ArrayLike, radii: Any, eta: ArrayLike) -> Any:
     """The smallest m with p₀ >= 1 − η. No quantised embedding does with fewer rows.
 
-    >>> linear_measurements(n=256, sigma=[1, 4, 16], radii=(1, 1), eta=0.05).tolist()
-    [133, 42, 9]
+    Args:
+        n: the dimension.
+        sigma: the gap σ between the balls.
+        radii: the two radii.
+        eta: the probability of failure η that is accepted.
+
+    Returns:
+        An integer between 1 and n, in the shape that the arguments broadcast to.
+
+    Examples:
+        >>> linear_measurements(n=256, sigma=[1, 4, 16], radii=(1, 1), eta=0.05).tolist()
+        [133, 42, 9]
     """
-    size, gap, radius, risk = np.broadcast_arrays(*two_balls(n, sigma, radii), chance(eta))
-    fails, works = np.zeros(size.shape, np.int64), size.astype(np.int64)
-    while (works - fails > 1).any():
-        middle = (fails + works + 1) // 2
-        good = _tail(middle, size, gap, radius, apart=False) <= risk
-        fails, works = np.where(good, fails, middle), np.where(good, middle, works)
-    return works[()]
+    balls = as_two_balls(n, sigma, radii)
+    dimension, gap, r, accepted = np.broadcast_arrays(*balls, as_probability("eta", eta))
+
+    # Bisect between no rows, which always fail, and n rows, which never do.
+    too_few = np.zeros(dimension.shape, np.int64)
+    enough = dimension.astype(np.int64)
+    while (enough - too_few > 1).any():
+        middle = (too_few + enough + 1) // 2
+        suffices = _beta_tail(middle, dimension, gap, r, upper=False) <= accepted
+        too_few = np.where(suffices, too_few, middle)
+        enough = np.where(suffices, middle, enough)
+    return enough[()]

@@ -16,37 +16,73 @@ from .._core.checks import check_count
 from ..random import draws
 from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import check_set
-from .arguments import two_balls
+from .arguments import as_two_balls
+
+_QUADRATURE_NODES = 96
+_BATCH = 64  # directions at a time, which bounds the memory
 
 
 def cone_width(*, n: ArrayLike, sigma: ArrayLike, radii: Any) -> Any:
-    """The width of the unit vectors in the cone of the difference ball. It is close to ρ√n.
+    """The Gaussian width of the unit vectors in the cone of the difference ball.
 
-    The cone is circular, with half-angle α = arcsin ρ. For g at an angle θ to its axis the supremum
-    is |g|·cos(θ − α), except inside the cone, where it is |g|.
+    Args:
+        n: the dimension.
+        sigma: the gap σ between the balls.
+        radii: the two radii, whose sum is r.
+
+    Returns:
+        The width w, which is close to √n·r/(σ + r). It is 0 at n = 1.
     """
-    size, gap, radius = two_balls(n, sigma, radii)
-    ratio, plane = radius / (gap + radius), np.maximum(size, 2)
-    mean_chi = np.sqrt(2) * poch((plane - 1) / 2, 0.5)  # with n − 1 degrees of freedom
-    nodes, weights = np.polynomial.legendre.leggauss(96)
-    angle = np.arcsin(ratio)[..., None]
-    # θ has density ∝ sinⁿ⁻²θ, which is negligible more than 12/√n below the rim.
-    span = np.minimum(angle, 12 / np.sqrt(plane)[..., None])
-    depth = span * (nodes + 1) / 2
-    excess = 2 * np.sin(depth / 2) ** 2 * np.sin(angle - depth) ** (plane[..., None] - 2)
-    inside = (plane - 1) / np.sqrt(2 * np.pi) * ((excess * span / 2) @ weights)
-    return np.where(size > 1, ratio * mean_chi + inside, 0)[()]
+    # The cone is circular, with half-angle α = arcsin ρ. For g at an angle θ to its axis, the
+    # supremum is |g|·cos(θ − α) outside the cone, and |g| inside it. So w is the mean of the first
+    # expression over all g, plus the mean of |g|·(1 − cos(α − θ)) over the inside.
+    dimension, gap, r = as_two_balls(n, sigma, radii)
+    rho = r / (gap + r)
+    at_least_two = np.maximum(dimension, 2)
+
+    # |g|·cos θ has mean 0, and |g|·sin θ has the χ law with n − 1 degrees of freedom.
+    mean_chi = np.sqrt(2) * poch((at_least_two - 1) / 2, 0.5)
+    over_all = rho * mean_chi
+
+    # θ has a density in proportion to sinⁿ⁻²θ, which is negligible more than 12/√n inside the rim.
+    alpha = np.arcsin(rho)[..., None]
+    span = np.minimum(alpha, 12 / np.sqrt(at_least_two)[..., None])
+    nodes, weights = np.polynomial.legendre.leggauss(_QUADRATURE_NODES)
+    depth = span * (nodes + 1) / 2  # α − θ
+    one_less_cosine = 2 * np.sin(depth / 2) ** 2
+    density = np.sin(alpha - depth) ** (at_least_two[..., None] - 2)
+    integral = (one_less_cosine * density * span / 2) @ weights
+    # The factor is E|g| over the integral of sinⁿ⁻²θ from 0 to π.
+    over_inside = (at_least_two - 1) / np.sqrt(2 * np.pi) * integral
+
+    return np.where(dimension > 1, over_all + over_inside, 0)[()]
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Width:
+    """The answer of `mean_width`.
+
+    Attributes:
+        value: the estimated width.
+        standard_error: the standard error of that estimate.
+    """
+
     value: Array
     standard_error: Array
 
 
 def mean_width(key: Array, a: ConvexSet, *, samples: int = 1000) -> Width:
-    """Estimate the width of any set from `samples` Gaussian directions."""
+    """Estimate the Gaussian mean width of any set: E sup gᵀx over its points x.
+
+    Args:
+        key: a JAX key.
+        a: the set.
+        samples: how many standard normal vectors g to average over, at least 2.
+
+    Returns:
+        The estimate and its standard error.
+    """
     check_set("a", a)
     samples = check_count("samples", samples, least=2)
     return _mean_width(draws.key_words(key), cast(a, float_dtype(a)), samples)
@@ -56,10 +92,13 @@ def mean_width(key: Array, a: ConvexSet, *, samples: int = 1000) -> Width:
 def _mean_width(words: Array, a: Any, samples: int) -> Width:
     center = jnp.asarray(a.center)
 
-    def half_extent(index: Array) -> Array:
-        g = draws.normal(draws.trial_words(words, index), (1, center.size))[0].astype(center.dtype)
-        # gᵀ·center averages to zero, and would only add variance.
-        return a.lift().reach(g) if isinstance(a, LiftedSet) else a.support(g) - dot(g, center)
+    def reach(index: Array) -> Array:
+        """sup gᵀ(x − center). The term gᵀ·center averages to zero, and would only add variance."""
+        sample_words = draws.trial_words(words, index)
+        g = draws.normal(sample_words, (1, center.size))[0].astype(center.dtype)
+        if isinstance(a, LiftedSet):
+            return a.lift().reach(g)
+        return a.support(g) - dot(g, center)
 
-    values = lax.map(half_extent, jnp.arange(samples), batch_size=min(samples, 64))
-    return Width(values.mean(), values.std(ddof=1) / samples**0.5)
+    reaches = lax.map(reach, jnp.arange(samples), batch_size=min(samples, _BATCH))
+    return Width(reaches.mean(), reaches.std(ddof=1) / samples**0.5)
