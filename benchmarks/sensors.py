@@ -11,6 +11,7 @@ NAMES = ("gaussian", "signs", "sparse", "orthogonal", "hadamard", "circulant")
 
 
 def grids():
+    """The reference sweep under each ensemble."""
     cases = {name: lambda seed, name=name: qe.sweep(seed=seed, ensemble=name) for name in NAMES}
     seconds = medians(cases, 9)
     for name in NAMES:
@@ -18,7 +19,10 @@ def grids():
 
 
 def encoding():
-    x, m, n = jax.random.normal(jax.random.key(1), (256, 65_536)), 4096, 65_536
+    """The codes of 256 points, under dense rows and under the two fast transforms."""
+    m = 4096
+    n = 65_536
+    x = jax.random.normal(jax.random.key(1), (256, n))
     embeddings = {
         name: qe.draw_embedding(jax.random.key(0), m, n, 64.0, name)
         for name in ("gaussian", "hadamard", "circulant")
@@ -45,35 +49,42 @@ def undecided():
 
 
 def fewest_bits():
+    """`min_bits` for balls either side of the origin, and with one ball at the origin."""
     line = np.eye(256)[0]
     for name, (first, second) in {"either side of 0": (5, -5), "one at 0": (10, 0)}.items():
         pair = qe.Ball(first * line, 1), qe.Ball(second * line, 1)
-        (cold, _), (warm, found) = (timed(qe.min_bits, *pair, seed=seed) for seed in (1, 0))
+        cold, _ = timed(qe.min_bits, *pair, seed=1)
+        warm, found = timed(qe.min_bits, *pair, seed=0)
         print(f"{name}: {found.message}; {warm:.1f} s, or {cold:.1f} s with compiling", flush=True)
 
 
 def low_rank():
-    rng, count = np.random.default_rng(0), 20
-    phis, centers = rng.standard_normal((count, 64, 256)), rng.standard_normal((count, 256))
+    """Margins between two `LowRankBall`s, beside two conic solvers."""
+    rng = np.random.default_rng(0)
+    count = 20
+    phis = rng.standard_normal((count, 64, 256))
+    centers = rng.standard_normal((count, 256))
     distances = np.resize(2 + 2.0 ** np.arange(10), count)
     centers *= (distances / np.linalg.norm(centers, axis=1))[:, None]
 
     def margin(phi, center):
-        return qe.margin(phi, *(qe.LowRankBall(c, 1.0, 2, (16, 16)) for c in (center, 0 * center)))
+        a = qe.LowRankBall(center, 1.0, 2, (16, 16))
+        b = qe.LowRankBall(0 * center, 1.0, 2, (16, 16))
+        return qe.margin(phi, a, b)
 
     def peer(phi, center, solver):
         """Given the difference set, which halves its work."""
         u = cp.Variable((16, 16))
         cost = cp.norm(phi @ center + 2 * phi @ cp.vec(u, order="C"), "inf")
-        rules = [cp.norm(u, "fro") <= 1, cp.normNuc(u) <= 2**0.5]
-        return cp.Problem(cp.Minimize(cost), rules).solve(solver=solver)
+        constraints = [cp.norm(u, "fro") <= 1, cp.normNuc(u) <= 2**0.5]
+        return cp.Problem(cp.Minimize(cost), constraints).solve(solver=solver)
 
-    solve, batch = jax.jit(jax.vmap(margin)), jax.device_put((phis, centers))
+    solve = jax.jit(jax.vmap(margin))
+    batch = jax.device_put((phis, centers))
     result = jax.device_get(solve(*batch))
     for solver in ("CLARABEL", "SCS"):
-        theirs, values = zip(
-            *map(timed, [peer] * count, phis, centers, [solver] * count), strict=True
-        )
+        runs = [timed(peer, phi, center, solver) for phi, center in zip(phis, centers, strict=True)]
+        theirs, values = zip(*runs, strict=True)
         ours = medians({0: lambda _: jax.device_get(solve(*batch))}, 3)[0] / count
         worst = (np.abs(values - result.tau) / distances).max()
         print(
