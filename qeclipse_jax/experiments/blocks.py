@@ -11,18 +11,25 @@ import sys
 from bisect import bisect_right
 from typing import NamedTuple
 
-from .subject import Subject
+from .simulator import Simulator
 
 
 class Blocks(NamedTuple):
-    """The layout of an ensemble's independent rows."""
+    """Where a matrix's rows are independent of all earlier ones.
 
-    period: int | None  # a new draw starts at each multiple of this; None if nothing is known
+    Attributes:
+        period: an independent draw starts at each multiple of this. It is 1 for independent rows,
+            and None where no rows are known to be independent.
+    """
+
+    period: int | None
 
     @classmethod
-    def of(cls, pair: Subject) -> "Blocks":
-        # A direction that is drawn with the matrix is shared by all of its blocks.
-        return cls(None if pair.draws_its_direction else pair.sensor.ensemble.period(pair.n))
+    def of(cls, simulator: Simulator) -> "Blocks":
+        if simulator.draws_direction:  # all rows then share that direction's randomness
+            return cls(period=None)
+        experiment = simulator.experiment
+        return cls(experiment.ensemble.period(experiment.n))
 
     def rows_for(self, size: int, count: int) -> int:
         """The fewest rows that hold `count` blocks, each with the law of the first `size` rows."""
@@ -30,9 +37,10 @@ class Blocks(NamedTuple):
             return size
         if self.period is None:
             return sys.maxsize
-        stride = self.period * math.ceil(size / self.period)
+        stride = self.period * math.ceil(size / self.period)  # a block starts where a draw does
         return (count - 1) * stride + size
 
-    def largest(self, m: int, count: int) -> int:
-        """The largest size of which m rows hold `count` blocks, or 0."""
-        return bisect_right(range(1, m + 1), m, key=lambda size: self.rows_for(size, count))
+    def largest_size(self, m: int, count: int) -> int:
+        """The largest size of which m rows hold `count` blocks, or 0 if they hold none."""
+        sizes = range(1, m + 1)
+        return bisect_right(sizes, m, key=lambda size: self.rows_for(size, count))

@@ -1,107 +1,95 @@
-"""How many trials a claim about a probability of failure takes, and how many of them may fail."""
+"""What counting the failures of independent trials shows about the probability of failure.
+
+The count follows a binomial law, so the interval and the test here are exact at any number of
+trials.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtr
+from numpy.typing import ArrayLike
+from scipy.special import bdtr, betaincinv
 
-from .._core.checks import check_count, check_flag, check_probability, check_rank
+from .._core.checks import check_count
 
-MOST_TRIALS = 10**6
-SLOW_ETA = 2e-4  # below this, the usual 30/η plain trials are slow
-LEAST_ETA = 1e-30
-# What a confidence rests on: plain trials or an argument; a measured coverage; nothing.
-EXACT, APPROXIMATE, ESTIMATE = "exact", "approximate", "estimate"
-PILOT = 2**30  # the first of the trials that steer a search. Those that confirm it start from 0
-_EXPECTED_FAILURES = 30  # puts the bound near the quantile at 0.7·η
+# The `kind` of an answer says what its confidence rests on.
+EXACT = "exact"  # plain trials, or an argument that needs none
+APPROXIMATE = "approximate"  # an estimator whose coverage has been measured
+ESTIMATE = "estimate"  # nothing
+
+MOST_TRIALS = 10**6  # of one test
+_LEAST_USUAL_TRIALS = 400
+_EXPECTED_FAILURES = 30  # with so many, a setting that fails with chance 0.7·η just passes
+_FIRST_PILOT_TRIAL = 2**30  # a test's own trials count from 0, so the two never share one
 
 
 class TooRare(ValueError):
     """η is too small to simulate."""
 
 
+def clopper_pearson(
+    count: ArrayLike, trials: int, confidence: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The exact two-sided interval for the probability of an event seen `count` times."""
+    count = np.asarray(count)
+    others = trials - count
+    tail = (1 - confidence) / 2
+    low = np.where(count > 0, betaincinv(count, others + 1, tail), 0)
+    high = np.where(others > 0, betaincinv(count + 1, others, 1 - tail), 1)
+    return low, high
+
+
 def fewest_trials(eta: float, confidence: float) -> int:
-    """With so many, and no failure among them, 1 − η holds at this confidence."""
-    return math.ceil(min(math.log1p(-confidence) / math.log1p(-eta), 1e300))
+    """The least N with (1 − η)ᴺ <= 1 − confidence: so many trials pass if none of them fails."""
+    trials = math.log1p(-confidence) / math.log1p(-eta)
+    return math.ceil(min(trials, 1e300))  # the quotient can be infinite
 
 
-def allowed_failures(eta: float, confidence: float, trials: int | None) -> tuple[int, int]:
-    """The trials to run, and how many may fail while 1 − η still holds at this confidence."""
-    Goal.of(eta, confidence, trials)
-    fewest = fewest_trials(eta, confidence)
-    if fewest > MOST_TRIALS:
-        raise TooRare(
-            f"eta = {eta:g} is too small to simulate: it takes {fewest:.2g} trials or more, and "
-            f"the limit is {MOST_TRIALS:,}"
-        )
-    if trials is None:
-        trials = min(max(math.ceil(_EXPECTED_FAILURES / eta), 400, fewest), MOST_TRIALS)
-    trials = check_count("trials", trials, least=fewest, most=MOST_TRIALS)
-    return trials, max(int((bdtr(np.arange(trials), trials, eta) <= 1 - confidence).sum()) - 1, 0)
+def usual_trials(eta: float, confidence: float) -> int:
+    """The trials of a test, unless the caller gives their number."""
+    wanted = math.ceil(_EXPECTED_FAILURES / eta)
+    return min(max(wanted, _LEAST_USUAL_TRIALS, fewest_trials(eta, confidence)), MOST_TRIALS)
 
 
-class Goal(NamedTuple):
-    """What a user asks of a setting."""
+class BinomialTest(NamedTuple):
+    """A one-sided test of the claim that a setting fails with probability below η.
+
+    Attributes:
+        eta: the probability of failure that is accepted.
+        trials: the numbers of the trials to run.
+        allowed_failures: the setting passes if at most so many trials fail.
+    """
 
     eta: float
-    confidence: float
-    trials: int | None
-    accept_estimate: bool = False  # in place of an answer with confidence, where that costs rows
-
-    @classmethod
-    def of(
-        cls, eta: float, confidence: float, trials: int | None, accept_estimate: bool = False
-    ) -> "Goal":
-        for name, value in (("eta", eta), ("confidence", confidence)):
-            check_rank(name, value, 0)
-            check_probability(name, value)
-        if eta < LEAST_ETA and trials is None:
-            raise ValueError(f"eta must be at least {LEAST_ETA:g}, got {eta:g}")
-        return cls(
-            float(eta), float(confidence), trials, check_flag("accept_estimate", accept_estimate)
-        )
-
-    @property
-    def chance(self) -> str:
-        return f"{1 - self.eta:.12g}" if self.eta >= 1e-6 else f"1 - {self.eta:g}"
-
-    def __str__(self) -> str:
-        return f"with probability {self.chance}, at confidence {self.confidence:g}"
-
-
-class Test(NamedTuple):
-    """A setting passes if at most `allowed` of the `trials` fail."""
-
-    eta: float
-    confidence: float
     trials: range
-    allowed: int
+    allowed_failures: int
 
     @classmethod
-    def of(cls, eta: float, confidence: float, trials: int | None) -> "Test":
-        trials, allowed = allowed_failures(eta, confidence, trials)
-        return cls(eta, confidence, range(trials), allowed)
+    def of(cls, eta: float, confidence: float, trials: int | None = None) -> "BinomialTest":
+        """The test that a setting worse than η passes with chance 1 − confidence at most."""
+        fewest = fewest_trials(eta, confidence)
+        if fewest > MOST_TRIALS:
+            raise TooRare(
+                f"eta = {eta:g} is too small to simulate: it takes {fewest:.2g} trials or more, "
+                f"and the limit is {MOST_TRIALS:,}"
+            )
+        if trials is None:
+            trials = usual_trials(eta, confidence)
+        trials = check_count("trials", trials, least=fewest, most=MOST_TRIALS)
+
+        # Entry k is the chance of at most k failures, for a setting that fails with chance η.
+        chance_to_pass = bdtr(np.arange(trials), trials, eta)
+        safe_counts = int((chance_to_pass <= 1 - confidence).sum())
+        return cls(eta, range(trials), allowed_failures=max(safe_counts - 1, 0))
 
     @property
-    def typical(self) -> int:
-        """The failures of a setting that only just meets η."""
+    def expected_failures(self) -> int:
+        """Of a setting that fails with chance η exactly. A point estimate allows so many."""
         return math.floor(self.eta * len(self.trials))
 
-    def pilot(self, share: float) -> "Test":
-        """On other trials, fewer of them, and with no confidence."""
-        count = math.ceil(share * len(self.trials))
-        return Test(self.eta, 0, range(PILOT, PILOT + count), math.floor(share * self.allowed))
-
-    def __str__(self) -> str:
-        return str(Goal(self.eta, self.confidence, None))
-
-
-class Found(NamedTuple):
-    """The boldest setting that passed, and the boldest that met η in the trials; or None."""
-
-    value: float | None
-    estimate: float | None
-    unresolved: int
-    trials: int
-    kind: str = EXACT
+    def pilot(self, fraction: float) -> "BinomialTest":
+        """A smaller copy on other trials, to steer a search. It carries no confidence."""
+        count = math.ceil(fraction * len(self.trials))
+        trials = range(_FIRST_PILOT_TRIAL, _FIRST_PILOT_TRIAL + count)
+        return BinomialTest(self.eta, trials, math.floor(fraction * self.allowed_failures))

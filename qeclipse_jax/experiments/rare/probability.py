@@ -1,37 +1,22 @@
 """The probability that a sensor fails, however small, and no more confidence than is earned."""
 
-import math
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ..._core.checks import (
-    check_count,
-    check_positive,
-    check_probability,
-    check_rank,
-    warn_ignored,
-)
+from ..._core.checks import check_count, check_probability, check_rank, warn_ignored
 from ..._core.progress import progress_bar
-from ...ensembles import Law, named
-from ...quantisers.converter import checked_bits
+from ...ensembles import EnsembleLike
+from ...quantisers import Quantiser
 from ...sets import ConvexSet
 from ..confidence import ESTIMATE
-from ..subject import OVERLAP, Run, Sensor, Subject
+from ..simulator import Simulator
 from ..trials.devices import avoiding_tpu
-from . import plain, splitting, tilting
-from .oracle import Estimate, Fallback, Oracle, OutOfBudget, Verdicts
+from . import importance, plain
+from .estimation import MAX_SOLVES, Estimate, Estimation
+from .selection import BY_ARGUMENT, by_argument, estimate_with_confidence
 
-MAX_SOLVES = 2_000_000
-_FLOOR = 1e-14
+_NEGLIGIBLE = 1e-14
 _LEAST_GAP = 0.01  # as a share of the centres' distance
-_COMMON = 1e-3  # plain trials measure a larger probability about as cheaply as any other method
-_COMMON_FOR_BALLS = 0.04  # where importance sampling serves
-_SHARED_ROWS = (
-    "these rows share their randomness, so only plain trials can bound a rare failure: N of them "
-    "show about 4/N (see trials). Anything smaller will be an estimate with no confidence"
-)
 
 
 @dataclass(frozen=True)
@@ -39,15 +24,23 @@ class FailureProbability:
     """The answer of `failure_probability`.
 
     Attributes:
-        low, high: an interval at `confidence`. Unresolved trials count for `high` and not `low`.
-        kind: what that confidence rests on. "exact" is plain trials, or an argument that needs
+        estimate: the probability of failure. See `kind`.
+        low: the lower end of an interval at `confidence`. Unresolved trials do not count for it.
+        high: the upper end, for which unresolved trials count as failures.
+        confidence: of that interval.
+        rel_error: the relative standard error that was reached.
+        converged: whether that is what was asked for. If not, `message` says why.
+        method: of `estimate`: "plain trials", "importance sampling", "subset simulation" or
+            "exact".
+        solves: all the trials that were run.
+        unresolved: those of them in which neither outcome was proved.
+        m: the rows that were asked about.
+        delta: the resolution that was asked about.
+        message: the answer in words.
+        kind: what the confidence rests on. "exact" is plain trials, or an argument that needs
             none. "approximate" is importance sampling, whose coverage has been measured. With
             "estimate", the interval rests on plain trials and may be wide, and `estimate` and
             `rel_error` come from subset simulation, with no confidence at all.
-        rel_error: the relative standard error that was reached.
-        converged: whether that is what was asked for. If not, `message` says why.
-        method: of `estimate`: "plain trials", "importance sampling", "subset simulation", "exact".
-        solves, unresolved: all the trials, and those in which neither outcome was proved.
     """
 
     estimate: float
@@ -65,93 +58,6 @@ class FailureProbability:
     kind: str = ESTIMATE  # so that a result which was pickled without a kind claims the least
 
 
-def _certainty(pair: Subject, m: int, delta: float) -> Estimate | None:
-    if pair.overlap:
-        return Estimate(1, 1, 1, 0, "exact", ending=OVERLAP)
-    # The null space of such a Φ is uniform, so it misses any given line.
-    generic = pair.sensor.ensemble.rotation_invariant and pair.disjoint
-    if delta == 0 and generic and (m >= pair.n or pair.are_points):
-        return Estimate(0, 0, 0, 0, "exact", ending="almost every such matrix keeps them apart")
-    return None
-
-
-def _zero_is_told_apart(pair: Subject) -> bool:
-    """Whether a margin within the tolerance of zero is nearly always zero.
-
-    No bracket proves that τ = 0, so at δ = 0 such a margin counts as a failure. That can only raise
-    an upper bound, but a lower one needs this. It holds for Gaussian balls with a gap between.
-    """
-    return tilting.serves(pair) and pair.classes.sigma > _LEAST_GAP
-
-
-def _unsteered(oracle: Oracle) -> plain.Fair:
-    return lambda count, m: oracle.ask(count, None, m)
-
-
-def estimates(oracle: Oracle) -> Iterator[Estimate]:
-    """Better and better ones, until the budget ends."""
-    with suppress(OutOfBudget):
-        if certain := _certainty(oracle.pair, oracle.m, oracle.delta):
-            yield certain
-        elif oracle.pair.sensor.ensemble.nests:
-            yield from _estimates_by_rows(oracle)
-        else:
-            yield from plain.estimates(oracle, _unsteered(oracle), 0)
-
-
-def _estimates_by_rows(oracle: Oracle) -> Iterator[Estimate]:
-    populations = splitting.Populations(oracle)
-
-    def fair(count: int, m: int) -> Verdicts:
-        """By whichever program is compiled anyway."""
-        if tilting.serves(oracle.pair):
-            return oracle.ask(count, tilting.tilt(oracle, 0), m)
-        return populations.fair(count, m)
-
-    if tilting.serves(oracle.pair):
-        if not oracle.surely_rare:
-            yield from plain.estimates(oracle, fair, _COMMON_FOR_BALLS)
-        yield from tilting.estimates(oracle)
-    if oracle.fallback is Fallback.NONE:
-        return
-    # Plain trials also give way where the budget could not buy them the relative error.
-    affordable = 1 / (oracle.rel_error**2 * oracle.budget)
-    least = _COMMON if oracle.fallback is Fallback.BOUND else 4 * _COMMON
-    yield from plain.estimates(oracle, fair, min(max(least, affordable), _COMMON_FOR_BALLS))
-    if oracle.fallback is Fallback.BOUND:
-        if oracle.pair.sensor.ensemble.by_columns:
-            oracle.bar.note(_SHARED_ROWS)
-        yield plain.bound(oracle, fair)
-    yield from splitting.estimates(populations)
-
-
-def best_estimate(oracle: Oracle) -> Estimate:
-    """The first that meets the relative error, or else the last."""
-    best = earned = Estimate(math.nan, 0, 1, math.inf, "none")
-    for found in estimates(oracle):
-        if found.kind == ESTIMATE and oracle.fallback is Fallback.BOUND:
-            best = _within(found, earned)
-        elif found.trusted:
-            best = earned = found
-        if found.trusted and (found.rel_error <= oracle.rel_error or found.ending):
-            break
-    return best
-
-
-def _within(estimate: Estimate, earned: Estimate) -> Estimate:
-    """An estimate with no confidence, inside the interval that plain trials support."""
-    if estimate.value < earned.low:
-        ending = "subset simulation missed failures that plain trials found, and was set aside"
-        return earned._replace(ending=ending)
-    return estimate._replace(
-        value=min(estimate.value, earned.high),
-        low=earned.low,
-        high=earned.high,
-        rel_error=estimate.rel_error if estimate.trusted else math.inf,
-        basis=earned.basis,
-    )
-
-
 @avoiding_tpu()
 def failure_probability(
     a: ConvexSet,
@@ -165,8 +71,9 @@ def failure_probability(
     confidence: float = 0.95,
     max_solves: int = MAX_SOLVES,
     trials: int | None = None,
-    ensemble: Law = "gaussian",
+    ensemble: EnsembleLike = "gaussian",
     bits: int | None = None,
+    quantiser: Quantiser | None = None,
     dither: bool = True,
     effort: float = 1.0,
     dtype: Any = "float32",
@@ -175,84 +82,142 @@ def failure_probability(
 ) -> FailureProbability:
     """Estimate P[τ <= δ] under `m` random rows, or with `eclipse` the chance of a shared signature.
 
-    It reaches down to 10⁻¹², and runs until the relative standard error is `rel_error`, or
-    `max_solves` trials are spent. The interval always holds at `confidence`, but far in the tail
-    it is narrow only for two balls under Gaussian rows: see the result's `kind`. With `trials`, it
-    runs that many plain trials and nothing else. The other arguments are those of
-    `min_measurements`.
+    It reaches down to 10⁻¹². The interval always holds at `confidence`, but far in the tail it is
+    narrow only for two balls under Gaussian rows: see the result's `kind`.
+
+    Args:
+        a: one class. The classes stay where they are given.
+        b: the other class.
+        m: the rows of Φ.
+        delta: the resolution δ. Zero gives the linear problem, with no quantiser.
+        eclipse: count only a truly shared signature as a failure. `bits`, another `quantiser` and
+            `dither=False` imply it.
+        rel_error: the relative standard error at which to stop.
+        seed: of the draws.
+        confidence: of the interval.
+        max_solves: the most trials to spend.
+        trials: run exactly this many plain trials, and nothing else.
+        ensemble: the law of Φ: a name, an ensemble, or a function of (key, m, n).
+        bits: clip each code to this many bits.
+        quantiser: in place of `bits`, any quantiser. The default is uniform and unbounded.
+        dither: whether each row's cells are shifted at random.
+        effort: scales the search for each true eclipse.
+        dtype: "float32" or "float64".
+        device: "auto", "cpu" or "gpu".
+        progress: whether to show a progress bar, and notes about long work.
+
+    Returns:
+        An estimate, an interval, and what that interval's confidence rests on.
     """
-    sensor = Sensor.of(named(ensemble), checked_bits("bits", bits), dither, eclipse, effort)
-    for name, value in (("delta", delta), ("rel_error", rel_error), ("confidence", confidence)):
+    for name, value in (("rel_error", rel_error), ("confidence", confidence)):
         check_rank(name, value, 0)
-    check_positive("delta", delta, or_zero=bits is None)
-    check_probability("rel_error", rel_error)
-    check_probability("confidence", confidence)
-    delta = float(delta)
-    sensor.check_at(delta)
+        check_probability(name, value)
     budget = check_count("max_solves", max_solves, most=2**31)
     if trials is not None:
         if budget != MAX_SOLVES:
             warn_ignored("max_solves", "trials says how many to run")
         budget = check_count("trials", trials, most=2**31)
-    run = Run.of(seed, dtype, device, progress)
-    pair = Subject.of(a, b, sensor).at(delta)
-    m = check_count("m", m, most=pair.most_rows)
-    with progress_bar("solves", None, run.progress, announce=True) as bar:
-        oracle = Oracle(pair, m, delta, run, rel_error, confidence, budget, _FLOOR, bar)
-        if trials is None or _certainty(pair, m, delta):
-            found = best_estimate(oracle)
+    simulator = Simulator.of_sets(
+        (a, b),
+        eclipse=eclipse,
+        ensemble=ensemble,
+        bits=bits,
+        quantiser=quantiser,
+        dither=dither,
+        effort=effort,
+        seed=seed,
+        dtype=dtype,
+        device=device,
+        progress=progress,
+    )
+    delta = simulator.checked_delta(delta)
+    simulator = simulator.for_resolution(delta)
+    m = check_count("m", m, most=simulator.most_rows)
+
+    with progress_bar("solves", None, simulator.progress, announce=True) as bar:
+        estimation = Estimation(
+            simulator, m, delta, rel_error, confidence, budget, negligible=_NEGLIGIBLE, bar=bar
+        )
+        if trials is None:
+            estimate = estimate_with_confidence(estimation)
         else:
-            found = plain.fixed(oracle, _unsteered(oracle), budget, m)
-            found = found._replace(ending="all the trials were run")
-    if delta == 0 and found.method != "exact" and not _zero_is_told_apart(pair):
-        found = found._replace(low=0)
-    met = bool(found.rel_error <= rel_error)
+            estimate = by_argument(estimation) or _from_whole_budget(estimation)
+    if estimate.method != BY_ARGUMENT and not _has_lower_bound(estimation):
+        estimate = estimate._replace(low=0)
+
+    converged = bool(estimate.rel_error <= rel_error)
     return FailureProbability(
-        estimate=float(found.value),
-        low=float(found.low),
-        high=float(found.high),
+        estimate=float(estimate.value),
+        low=float(estimate.low),
+        high=float(estimate.high),
         confidence=confidence,
-        rel_error=float(found.rel_error),
-        converged=met,
-        method=found.method,
-        solves=oracle.solves,
-        unresolved=oracle.unresolved,
+        rel_error=float(estimate.rel_error),
+        converged=converged,
+        method=estimate.method,
+        solves=estimation.solves,
+        unresolved=estimation.unresolved,
         m=m,
         delta=delta,
-        message=_message(oracle, found, met),
-        kind=found.kind,
+        message=_message(estimation, estimate, converged),
+        kind=estimate.kind,
     )
 
 
-def _message(oracle: Oracle, found: Estimate, met: bool) -> str:
-    event = "a shared signature"
-    if oracle.pair.sensor.effort is None:
-        event = f"tau <= {oracle.delta:g}"
-    if found.method == "exact":
-        return f"P[{event}] is {found.value}: {found.ending}"
+def _from_whole_budget(estimation: Estimation) -> Estimate:
+    estimate = plain.from_trials(estimation, estimation.run, estimation.budget, estimation.m)
+    return estimate._replace(stop_reason="all the trials were run")
 
-    claim = f"between {found.low:.3g} and" if found.low else "at most"
-    if found.low and found.kind != ESTIMATE:
-        claim = f"about {found.value:.3g}, {claim}"
-    basis = found.basis or f"{found.method} in {oracle.solves:,} solves"
-    text = f"P[{event}] at m = {oracle.m} is {claim} {found.high:.3g} at confidence "
-    text += f"{oracle.confidence:g}, by {basis}"
-    if found.kind == ESTIMATE:
-        text += f". Subset simulation estimates {found.value:.3g}, with no confidence, since its "
-        text += "chains can miss a way to fail"
 
-    if found.ending:
-        text += f"; {found.ending}"
-    elif met:
-        text += f"; the relative error of {oracle.rel_error:g} was met"
+def _has_lower_bound(estimation: Estimation) -> bool:
+    """Whether the trials that count as proved failures are truly failures.
+
+    No bracket proves that τ = 0, so at δ = 0 a margin within the tolerance of zero counts as a
+    failure. That can only raise an upper bound, but a lower one needs such a margin to be nearly
+    always zero. It is so for two balls under Gaussian rows that do not nearly touch.
+    """
+    if estimation.delta > 0:
+        return True
+    simulator = estimation.simulator
+    return importance.applies(simulator) and simulator.balls.sigma > _LEAST_GAP
+
+
+def _message(estimation: Estimation, estimate: Estimate, converged: bool) -> str:
+    simulator = estimation.simulator
+    event = "a shared signature" if simulator.asks_true_eclipse else f"tau <= {estimation.delta:g}"
+    if estimate.method == BY_ARGUMENT:
+        return f"P[{event}] is {estimate.value}: {estimate.stop_reason}"
+
+    # What is claimed, and on what basis.
+    interval = f"between {estimate.low:.3g} and {estimate.high:.3g}"
+    if estimate.low == 0:
+        claim = f"at most {estimate.high:.3g}"
+    elif estimate.kind == ESTIMATE:
+        claim = interval
     else:
-        text += f"; the budget (max_solves) ended before a relative error of {oracle.rel_error:g}"
-        if not oracle.pair.sensor.ensemble.nests:
+        claim = f"about {estimate.value:.3g}, {interval}"
+    basis = estimate.basis or f"{estimate.method} in {estimation.solves:,} solves"
+    text = f"P[{event}] at m = {estimation.m} is {claim} "
+    text += f"at confidence {estimation.confidence:g}, by {basis}"
+    if estimate.kind == ESTIMATE:
+        text += f". Subset simulation estimates {estimate.value:.3g}, with no confidence, "
+        text += "since its chains can miss a way to fail"
+
+    # Why it stopped.
+    target = f"relative error of {estimation.rel_error:g}"
+    if estimate.stop_reason:
+        text += f"; {estimate.stop_reason}"
+    elif converged:
+        text += f"; the {target} was met"
+    else:
+        text += f"; the budget (max_solves) ended before a {target}"
+        if not simulator.experiment.ensemble.nests:
             text += ". Only plain trials serve your own ensemble, whose rows may not nest"
-    if found.kind == ESTIMATE and 0 < found.value < found.high / 4:
-        text += f". To confirm the estimate would take about {10 / found.value:.0e} plain trials"
-    if oracle.delta == 0 and found.value > 0 and not _zero_is_told_apart(oracle.pair):
+
+    # Why the interval is wide.
+    if estimate.kind == ESTIMATE and 0 < estimate.value < estimate.high / 4:
+        text += f". To confirm the estimate would take about {10 / estimate.value:.0e} plain trials"
+    if estimate.value > 0 and not _has_lower_bound(estimation):
         text += ". A margin within the tolerance of 0 counts as 0, so there is no lower bound"
-    if oracle.unresolved:
-        text += f". {oracle.unresolved:,} solves were unresolved, and widen the interval"
+    if estimation.unresolved:
+        text += f". {estimation.unresolved:,} solves were unresolved, and widen the interval"
     return text

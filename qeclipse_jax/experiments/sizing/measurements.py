@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..._core.checks import check_count, check_positive, check_rank
-from ...ensembles import Law, named
-from ...quantisers.converter import checked_bits
+from ..._core.checks import check_count
+from ...ensembles import EnsembleLike
+from ...quantisers import Quantiser
 from ...sets import ConvexSet
-from ..confidence import ESTIMATE, Goal
-from ..subject import OVERLAP, Run, Sensor, Subject
+from ..confidence import ESTIMATE
+from ..geometry import OVERLAP
+from ..simulator import Simulator
 from ..trials.devices import avoiding_tpu
-from ..trials.settings import MAX_ROWS
-from . import methods
+from .methods import find_resolution, find_rows
+from .requirement import Requirement
 
 
 @dataclass(frozen=True)
@@ -20,15 +21,17 @@ class Measurements:
 
     Attributes:
         m: rows that separate with probability 1 − η or more, at `confidence`. None if no number up
-            to `max_m` does.
+            to `max_m` is shown to.
         estimate: the fewest rows at which a share 1 − η of the trials separated, or None.
+        confidence: with which `m` meets η. None for the kind "estimate".
+        trials: the plain trials that the answer rests on, or all the solves of another method.
+        max_m: the most rows that could be tried.
         unresolved: trials whose count of rows may be too high, because a solve or a search was cut
             short. They count against `m`.
         message: the answer in words.
         kind: what the confidence rests on. "exact" is a binomial test of plain trials.
-            "approximate" is importance sampling, whose coverage has been measured, and `trials`
-            then counts all its solves. "estimate" has no confidence, so `confidence` is None. It
-            comes only with `accept_estimate=True`.
+            "approximate" is importance sampling, whose coverage has been measured. "estimate" is
+            subset simulation, which has no confidence and comes only with `accept_estimate=True`.
     """
 
     m: int | None
@@ -46,11 +49,14 @@ class Resolution:
     """The answer of `max_resolution`.
 
     Attributes:
-        delta: a δ that separates with probability 1 − η or more, at `confidence`. None if the
-            classes eclipse too often even without a quantiser.
+        delta: a δ that separates with probability 1 − η or more, at `confidence`. None if no δ is
+            shown to, as when the classes eclipse too often even without a quantiser.
         estimate: the largest δ at which a share 1 − η of the trials separated, or None.
+        confidence: with which `delta` meets η. None for the kind "estimate".
+        trials: the plain trials that the answer rests on, or all the solves of another method.
         unresolved: trials that did not converge, or stayed undecided. They count against `delta`.
-        kind: as for `min_measurements`.
+        message: the answer in words.
+        kind: what the confidence rests on, as for `Measurements`.
     """
 
     delta: float | None
@@ -70,8 +76,9 @@ def min_measurements(
     eta: float = 0.05,
     *,
     eclipse: bool = False,
-    ensemble: Law = "gaussian",
+    ensemble: EnsembleLike = "gaussian",
     bits: int | None = None,
+    quantiser: Quantiser | None = None,
     dither: bool = True,
     confidence: float = 0.95,
     trials: int | None = None,
@@ -86,41 +93,77 @@ def min_measurements(
     """The rows needed to keep `a` and `b` apart with probability 1 − η. They may exceed n.
 
     Args:
-        delta: the resolution. Zero gives the linear problem.
-        eclipse: ask that no signature be shared, searching with this `effort`. The default asks
-            for τ > δ, which takes more rows and holds for every dither.
-        ensemble, bits, dither: as for `sweep`, but the classes stay where they are.
-        trials: about 30/η unless given. If none are given and that would be slow, importance
-            sampling serves two balls under Gaussian rows. Other problems get a bound through
-            independent blocks of rows, which may ask for several times too many.
+        a: one class. The classes stay where they are given.
+        b: the other class.
+        delta: the resolution δ. Zero gives the linear problem, with no quantiser.
+        eta: the probability of failure η that is accepted.
+        eclipse: ask that no signature be shared. The default asks for τ > δ, which takes more rows
+            and holds for every dither. `bits`, another `quantiser` and `dither=False` imply it.
+        ensemble: the law of Φ: a name, an ensemble, or a function of (key, m, n).
+        bits: clip each code to this many bits.
+        quantiser: in place of `bits`, any quantiser. The default is uniform and unbounded.
+        dither: whether each row's cells are shifted at random.
+        confidence: with which the answer must meet η.
+        trials: the plain trials to run, about 30/η unless given. If none are given and that would
+            be slow, importance sampling serves two balls under Gaussian rows. Other problems get a
+            bound through independent blocks of rows, which may ask for several times too many.
         accept_estimate: in place of that bound, answer by subset simulation, with no confidence.
         max_m: the most rows to try.
+        effort: scales the search for each true eclipse.
+        seed: of the draws.
+        dtype: "float32" or "float64".
+        device: "auto", "cpu" or "gpu".
+        progress: whether to show a progress bar, and notes about long work.
+
+    Returns:
+        The number of rows, and what its confidence rests on.
     """
-    sensor = Sensor.of(named(ensemble), checked_bits("bits", bits), dither, eclipse, effort)
-    goal = Goal.of(eta, confidence, trials, accept_estimate)
-    run = Run.of(seed, dtype, device, progress)
-    return measurements_for(Subject.of(a, b, sensor), delta, max_m, goal, run)
+    requirement = Requirement.checked(eta, confidence, trials, accept_estimate)
+    simulator = Simulator.of_sets(
+        (a, b),
+        eclipse=eclipse,
+        ensemble=ensemble,
+        bits=bits,
+        quantiser=quantiser,
+        dither=dither,
+        effort=effort,
+        seed=seed,
+        dtype=dtype,
+        device=device,
+        progress=progress,
+    )
+    return measurements_for(simulator, delta, max_m, requirement)
 
 
-def measurements_for(pair: Subject, delta: float, max_m: int, goal: Goal, run: Run) -> Measurements:
-    check_rank("delta", delta, 0)
-    check_positive("delta", delta, or_zero=pair.sensor.bits is None)
-    pair.sensor.check_at(delta)
-    max_m = min(check_count("max_m", max_m, most=MAX_ROWS), pair.most_rows)
-    if pair.overlap:
-        return Measurements(None, None, goal.confidence, 0, max_m, 0, OVERLAP)
-    found, promise = methods.fewest_rows(pair.at(delta), delta, max_m, goal, run)
-    m, estimate = (None if rows is None else int(rows) for rows in found[:2])
-    rows = f"{m} rows separate" if m else f"no m up to max_m = {max_m} is shown to separate"
+def measurements_for(
+    simulator: Simulator, delta: float, max_m: int, requirement: Requirement
+) -> Measurements:
+    """`min_measurements`, for classes that are ready to simulate."""
+    delta = simulator.checked_delta(delta)
+    max_m = simulator.checked_max_m(max_m)
+    if simulator.geometry.overlap:
+        return Measurements(
+            m=None,
+            estimate=None,
+            confidence=requirement.confidence,
+            trials=0,
+            max_m=max_m,
+            unresolved=0,
+            message=OVERLAP,
+        )
+
+    threshold, promise = find_rows(simulator.for_resolution(delta), delta, max_m, requirement)
+    m = None if threshold.value is None else int(threshold.value)
+    claim = f"{m} rows separate" if m else f"no m up to max_m = {max_m} is shown to separate"
     return Measurements(
         m=m,
-        estimate=estimate,
-        confidence=None if found.kind == ESTIMATE else goal.confidence,
-        trials=found.trials,
+        estimate=None if threshold.estimate is None else int(threshold.estimate),
+        confidence=None if threshold.kind == ESTIMATE else requirement.confidence,
+        trials=threshold.trials,
         max_m=max_m,
-        unresolved=found.unresolved,
-        message=f"{rows} the classes {promise}",
-        kind=found.kind,
+        unresolved=threshold.unresolved,
+        message=f"{claim} the classes {promise}",
+        kind=threshold.kind,
     )
 
 
@@ -132,8 +175,9 @@ def max_resolution(
     eta: float = 0.05,
     *,
     eclipse: bool = False,
-    ensemble: Law = "gaussian",
+    ensemble: EnsembleLike = "gaussian",
     bits: int | None = None,
+    quantiser: Quantiser | None = None,
     dither: bool = True,
     confidence: float = 0.95,
     trials: int | None = None,
@@ -146,23 +190,57 @@ def max_resolution(
 ) -> Resolution:
     """The largest δ at which `m` rows keep `a` and `b` apart with probability 1 − η.
 
-    The other arguments are those of `min_measurements`. For the true eclipse, δ is sought from
-    2⁻¹² to 2¹¹ times the distance between the centres, and the answer is about that δ alone.
+    For the true eclipse, δ is sought from 2⁻¹² to 2¹¹ times the distance between the centres, and
+    the answer is about that δ alone: a finer one need not work too.
+
+    Args:
+        a: one class. The classes stay where they are given.
+        b: the other class.
+        m: the rows of Φ.
+        eta: the probability of failure η that is accepted.
+        eclipse: ask that no signature be shared. The default asks for τ > δ, which takes a finer δ
+            and holds for every dither. `bits`, another `quantiser` and `dither=False` imply it.
+        ensemble: the law of Φ: a name, an ensemble, or a function of (key, m, n).
+        bits: clip each code to this many bits.
+        quantiser: in place of `bits`, any quantiser. The default is uniform and unbounded.
+        dither: whether each row's cells are shifted at random.
+        confidence: with which the answer must meet η.
+        trials: the plain trials to run. Unless they are given, the method is chosen by η, as for
+            `min_measurements`.
+        accept_estimate: for a small η, allow subset simulation, which has no confidence.
+        effort: scales the search for each true eclipse.
+        seed: of the draws.
+        dtype: "float32" or "float64".
+        device: "auto", "cpu" or "gpu".
+        progress: whether to show a progress bar, and notes about long work.
+
+    Returns:
+        The resolution, and what its confidence rests on.
     """
-    sensor = Sensor.of(named(ensemble), checked_bits("bits", bits), dither, eclipse, effort)
-    goal = Goal.of(eta, confidence, trials, accept_estimate)
-    run = Run.of(seed, dtype, device, progress)
-    pair = Subject.of(a, b, sensor)
-    m = check_count("m", m, most=pair.most_rows)
-    found, promise = methods.coarsest(pair, m, goal, run)
-    delta = found.value
-    subject = f"delta = {delta:.6g} separates" if delta else "no delta is shown to separate"
+    requirement = Requirement.checked(eta, confidence, trials, accept_estimate)
+    simulator = Simulator.of_sets(
+        (a, b),
+        eclipse=eclipse,
+        ensemble=ensemble,
+        bits=bits,
+        quantiser=quantiser,
+        dither=dither,
+        effort=effort,
+        seed=seed,
+        dtype=dtype,
+        device=device,
+        progress=progress,
+    )
+    m = check_count("m", m, most=simulator.most_rows)
+    threshold, promise = find_resolution(simulator, m, requirement)
+    delta = threshold.value
+    claim = f"delta = {delta:.6g} separates" if delta else "no delta is shown to separate"
     return Resolution(
         delta=delta,
-        estimate=found.estimate,
-        confidence=None if found.kind == ESTIMATE else goal.confidence,
-        trials=found.trials,
-        unresolved=found.unresolved,
-        message=f"{subject} the classes at m = {m} {promise}",
-        kind=found.kind,
+        estimate=threshold.estimate,
+        confidence=None if threshold.kind == ESTIMATE else requirement.confidence,
+        trials=threshold.trials,
+        unresolved=threshold.unresolved,
+        message=f"{claim} the classes at m = {m} {promise}",
+        kind=threshold.kind,
     )

@@ -1,0 +1,187 @@
+"""Run an experiment's trials at whichever m and δ a search or an estimator asks for next.
+
+A sweep knows its grid beforehand. Sizing and rare events choose theirs as they go, so they hold an
+`Experiment` with no grid, and put it on one for each request.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._core.checks import check_count, check_flag, check_positive, check_rank, warn_ignored
+from .._core.progress import progress_bar
+from ..ensembles import Gaussian
+from ..quantisers.base import partition_of
+from ..sets import Ball, ConvexSet
+from .experiment import Experiment
+from .geometry import Geometry, TwoBalls
+from .limits import MAX_MATRIX, MAX_ROWS
+from .runner import Results, Runner
+from .trials import observables
+from .trials.balls import Balls
+from .trials.devices import check_device
+from .trials.families import Family
+
+_LEAST_PADDED_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Simulator:
+    """An experiment on one pair of classes, and where to run it.
+
+    Every δ that it is given is in the caller's unit. The experiment's classes, and the margins that
+    come back, are in `geometry.unit`.
+    """
+
+    experiment: Experiment
+    geometry: Geometry
+    device: str
+    progress: bool
+
+    @classmethod
+    def of_sets(
+        cls, sets: Sequence[ConvexSet], *, device: str, progress: bool, **settings: Any
+    ) -> "Simulator":
+        """For a user's classes. The `settings` are the keywords of `Experiment.of`."""
+        family = Family.of(lambda _: tuple(sets), [0], "float64")
+        first, second = jax.tree.map(lambda leaf: leaf[0], family.pairs)
+        if all(kind is Ball for kind in family.kinds):
+            balls = TwoBalls.of(first, second)
+            return cls.of_balls(balls, device=device, progress=progress, **settings)
+        experiment = Experiment.of(family, **settings)
+        device = check_device(device)
+        progress = check_flag("progress", progress)
+        return cls(experiment, Geometry.of_sets(first, second), device, progress)
+
+    @classmethod
+    def of_balls(
+        cls, balls: TwoBalls, *, device: str, progress: bool, **settings: Any
+    ) -> "Simulator":
+        """For two balls, which get the reduced sampler wherever it draws the same law."""
+        geometry = Geometry.of_balls(balls)
+        # A radius above 1 would mean an overlap, for which no trials are needed. It could overflow.
+        radii = np.minimum(np.divide(balls.radii, geometry.unit), 1)
+        classes = Balls(balls.n, sigma=(balls.gap / geometry.unit,), radii=radii)
+        experiment = Experiment.of(classes, **settings)
+
+        is_off_centre = experiment.is_anchored and bool(np.any(balls.middle))
+        if experiment.ensemble == Gaussian() and not is_off_centre:
+            # A Gaussian Φ cannot tell one line through the origin from another.
+            experiment = replace(experiment, sampler="reduced")
+        else:
+            name = f"n, with this {experiment.ensemble.name} matrix,"
+            check_count(name, balls.n, most=MAX_MATRIX // _LEAST_PADDED_ROWS)
+            middle = balls.middle / geometry.unit if is_off_centre else 0.0
+            classes = replace(classes, direction=balls.direction, middle=middle)
+            experiment = replace(experiment, classes=classes)
+        return cls(experiment, geometry, check_device(device), check_flag("progress", progress))
+
+    def changed(self, **settings: Any) -> "Simulator":
+        """With other values for some of the experiment's fields."""
+        return replace(self, experiment=replace(self.experiment, **settings))
+
+    def for_resolution(self, delta: float) -> "Simulator":
+        """At δ = 0 there is no quantiser, and the true eclipse is τ = 0, which needs no search."""
+        return self if delta > 0 else self.changed(effort=None)
+
+    # What the experiment allows.
+
+    @property
+    def asks_true_eclipse(self) -> bool:
+        """If not, a trial fails when τ <= δ."""
+        return self.experiment.effort is not None
+
+    @property
+    def has_papers_quantiser(self) -> bool:
+        """Whether it is uniform and unbounded. Under no other does τ > δ separate the classes."""
+        return partition_of(self.experiment.quantiser).margin_can_separate
+
+    @property
+    def balls(self) -> Balls:
+        """The classes, for a caller who knows them to be balls. Their centres are 1 apart."""
+        assert isinstance(self.experiment.classes, Balls)
+        return self.experiment.classes
+
+    @property
+    def has_two_points(self) -> bool:
+        return self.experiment.has_balls and not np.any(self.balls.radii)
+
+    @property
+    def draws_direction(self) -> bool:
+        """Whether each trial draws the line between the centres, and that line matters."""
+        is_drawn = self.experiment.has_balls and self.balls.has_random_direction
+        return is_drawn and not self.experiment.ensemble.rotation_invariant
+
+    @property
+    def most_rows(self) -> int:
+        if self.experiment.sampler == "reduced":
+            return MAX_ROWS
+        return min(MAX_ROWS, MAX_MATRIX // self.experiment.n)
+
+    def checked_max_m(self, max_m: int) -> int:
+        """A user's limit on the rows, lowered to what fits in memory."""
+        return min(check_count("max_m", max_m, most=MAX_ROWS), self.most_rows)
+
+    def checked_delta(self, delta: float) -> float:
+        """A user's δ. Zero means no quantiser, which is the limit of the paper's alone."""
+        check_rank("delta", delta, 0)
+        check_positive("delta", delta, or_zero=self.has_papers_quantiser)
+        if delta == 0 and self.asks_true_eclipse:
+            name = "eclipse" if self.experiment.dither else "dither"
+            warn_ignored(name, "at delta = 0 there is no quantiser")
+        return float(delta)
+
+    def margin_separates(self, lower: np.ndarray, delta: Any) -> np.ndarray:
+        """Whether a trial's lower bound on τ proves that the classes share no signature."""
+        partition = partition_of(self.experiment.quantiser)
+        return partition.separates(lower, np.divide(delta, self.geometry.unit))
+
+    # The trials. `trials/observables.py` says what each kind of result holds.
+
+    def one_cell_runner(self, m: int, delta: float, trials: int) -> Runner:
+        """For about so many trials at a time, which the caller chooses and runs."""
+        return self._runner(observables.one_cell, [m], delta, trials)
+
+    def every_cell(
+        self, m: Sequence[int], delta: Any, trials: range, smallest: int
+    ) -> Iterator[Results]:
+        """Chunks of results, for ascending m. Only the `smallest` margins are solved in full."""
+        runner = self._runner(observables.every_cell, m, delta, len(trials), smallest)
+        return self._chunks(runner, trials, m[-1])
+
+    def first_rows(self, limit: int, delta: float, trials: range, enough: int) -> Iterator[Results]:
+        """Chunks of each trial's first m that separates, sought from `enough` up to `limit`."""
+        runner = self._runner(observables.first_rows, [limit], delta, len(trials))
+        return self._chunks(runner.with_inputs(enough_rows=enough), trials, limit)
+
+    def _runner(
+        self,
+        observable: observables.Observable,
+        m: Sequence[int],
+        delta: Any,
+        trials: int,
+        smallest: int | None = None,
+    ) -> Runner:
+        experiment = self.experiment.on_grid(m, np.divide(delta, self.geometry.unit))
+        return Runner.of(
+            experiment,
+            observable,
+            trials=trials,
+            device=self.device,
+            smallest=smallest,
+            spare_rows=True,  # so that the next m of a search compiles nothing
+        )
+
+    def _chunks(self, runner: Runner, trials: range, most_rows: int) -> Iterator[Results]:
+        label = f"m up to {most_rows}"
+        with (
+            progress_bar(label, len(trials), self.progress, announce=True) as bar,
+            closing(runner.run([trials], lambda span, results: (span, results))) as chunks,
+        ):
+            for span, results in chunks:
+                bar(len(span))
+                yield results
