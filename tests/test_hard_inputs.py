@@ -10,7 +10,7 @@ import pytest
 from exact import holds, rational
 
 import qeclipse_jax as qe
-from qeclipse_jax.experiments.subject import Sensor, Subject
+from qeclipse_jax.experiments.geometry import Geometry
 from qeclipse_jax.experiments.trials.families import Family
 
 OPTIMISED = True
@@ -184,9 +184,9 @@ def test_unusual_numbers():
 
 
 def test_sets_that_are_close_for_their_size_are_not_said_to_overlap():
-    sensor, other = Sensor.of(qe.ensembles.Gaussian(), None, True, False, 1), qe.Box([0, 2], [1, 3])
-    assert not Subject.of(qe.Box([0, 0], [1e10, 1]), other, sensor).overlap
-    assert Subject.of(qe.Box([0, 0], [1e10, 2]), other, sensor).overlap
+    other = qe.Box(np.array([0.0, 2]), np.array([1.0, 3]))
+    assert not Geometry.of_sets(qe.Box(np.zeros(2), np.array([1e10, 1])), other).overlap
+    assert Geometry.of_sets(qe.Box(np.zeros(2), np.array([1e10, 2])), other).overlap
 
 
 def test_gradients_at_a_corner_at_a_point_and_through_a_closure():

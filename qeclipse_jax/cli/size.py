@@ -1,4 +1,4 @@
-"""`qeclipse size`."""
+"""`qeclipse size`: the rows that two balls need, by simulation and by the theory."""
 
 import math
 from dataclasses import asdict
@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .._core.checks import check_count, check_positive, check_radii, warn_ignored
-from ..ensembles import Gaussian, named
+from ..ensembles import Gaussian
+from ..experiments.limits import MAX_REDUCED_N
 from ..experiments.trials.balls import checked_direction
-from ..quantisers.converter import checked_bits
 from .options import (
     Bits,
     Device,
@@ -20,21 +20,26 @@ from .options import (
     Direction,
     Dither,
     Effort,
-    Ensemble,
+    EnsembleOption,
     Format,
     Json,
     Radii,
     Seed,
-    law,
-    line,
-    numbers,
+    is_given,
+    parse_direction,
+    parse_ensemble,
+    parse_list,
 )
 from .runtime import prepare_jax
 from .tables import print_table
 
 if TYPE_CHECKING:
-    from ..experiments.sizing import bits as search
-    from ..experiments.subject import Sensor
+    from ..experiments.simulator import Simulator
+    from ..experiments.sizing import bits as bit_sizing
+    from ..experiments.sizing.requirement import Requirement
+
+# One line of the table, as the JSON has it: an `m`, its `guarantee` or None, and other details.
+Answer = dict[str, Any]
 
 
 def size(
@@ -47,7 +52,7 @@ def size(
     eclipse: Annotated[
         bool, typer.Option("--eclipse", help="Simulate the true eclipse, not tau > delta.")
     ] = False,
-    ensemble: Ensemble = "gaussian",
+    ensemble: EnsembleOption = "gaussian",
     direction: Direction = "random",
     bits: Bits = None,
     dither: Dither = True,
@@ -69,93 +74,118 @@ def size(
     json: Json = False,
 ) -> None:
     """How many rows keep two balls apart? By simulation, beside the theory."""
-    pair = tuple(numbers("--radii", radii))
-    check_radii(pair)
+    radius_pair = tuple(parse_list("--radii", radii))
+    check_radii(radius_pair)
     prepare_jax()
-    from ..experiments.confidence import APPROXIMATE, ESTIMATE, Goal, Test, TooRare
-    from ..experiments.sizing.measurements import measurements_for
-    from ..experiments.subject import Run, Sensor, Subject
-    from ..experiments.trials.settings import MAX_REDUCED_N
+    from ..experiments.geometry import TwoBalls
+    from ..experiments.simulator import Simulator
+    from ..experiments.sizing.requirement import Requirement
 
     check_positive("sigma", sigma)
-    balls = {"n": check_count("n", n, most=MAX_REDUCED_N), "sigma": sigma, "radii": pair}
-    for name in ("delta", "bits") if min_bits else ():
-        if _is_given(context, name):
-            raise ValueError(f"--min-bits chooses {name} itself, so it cannot go with --{name}")
-    if min_bits and accept_estimate:
-        warn_ignored("--accept-estimate", "--min-bits uses plain trials only")
-    for name in () if min_bits else ("out", "format"):
-        if _is_given(context, name):
-            warn_ignored(f"--{name}", "only --min-bits draws a figure")
-    width = 1 if min_bits else checked_bits("bits", bits)
-    sensor = Sensor.of(named(law(ensemble)), width, dither, eclipse, effort)
-    along = checked_direction("direction", line(direction))
-    if along != "random" and sensor.ensemble.rotation_invariant:
+    check_count("n", n, most=MAX_REDUCED_N)
+    _check_flags_fit(context, min_bits, accept_estimate)
+    line = checked_direction("direction", parse_direction(direction))
+    simulator = Simulator.of_balls(
+        TwoBalls(n, sigma + sum(radius_pair), radius_pair, line),
+        eclipse=eclipse,
+        ensemble=parse_ensemble(ensemble),
+        bits=1 if min_bits else bits,  # the search starts from any finite range
+        dither=dither,
+        effort=effort,
+        seed=seed,
+        device=device,
+        progress=True,
+    )
+    if line != "random" and simulator.experiment.ensemble.rotation_invariant:
         warn_ignored("--direction", f"{ensemble} rows treat every direction alike")
-    subject = Subject.of_balls(n, sigma + sum(pair), pair, sensor, along)
-    run, eclipse = Run.of(seed, "float32", device, True), sensor.effort is not None
-    asked = {**balls, "eta": eta, "ensemble": ensemble, "direction": along, "dither": dither}
+    requirement = Requirement.checked(eta, confidence, trials, accept_estimate)
+
+    balls = {"n": n, "sigma": sigma, "radii": radius_pair}
+    settings = {**balls, "eta": eta, "ensemble": ensemble, "direction": line, "dither": dither}
     heading = f"n = {n:,}, sigma = {sigma:g}, radii = {radii}, eta = {eta:g}, {ensemble} rows"
     if min_bits:
         from ..experiments.sizing.bits import bits_for
+        from ..plots import canvas, trade_off
 
         out.mkdir(parents=True, exist_ok=True)
-        found = bits_for(subject, max_m, Test.of(eta, confidence, trials), run)
-        _report_bits(found, asked if json else heading, out / f"min_bits.{format}")
+        figure = out / f"min_bits.{format}"
+        found = bits_for(simulator, max_m, requirement)
+        if json:
+            _print_bits_as_json(found, settings, figure)
+        else:
+            _print_bits(found, heading, figure)
+        canvas.save(partial(trade_off, found), figure)
         return
 
-    answers = _theory(balls, delta, eta, sensor)
-    try:
-        goal = Goal.of(eta, confidence, trials, accept_estimate)
-        simulated = asdict(measurements_for(subject, delta, max_m, goal, run))
-    except TooRare as refusal:
-        simulated = {"m": None, "estimate": None, "message": str(refusal)}
-    event = "p_0" if delta == 0 else "p_delta" if eclipse else "P[tau > delta]"
-    promise = f"{event} >= {1 - eta:.15g}, at confidence {confidence:g}"
-    if simulated.get("kind") == APPROXIMATE:
-        promise += " (approximate: from importance sampling)"
-    guaranteed = simulated["m"] and simulated["kind"] != ESTIMATE
-    answers = {"simulated": simulated | {"guarantee": promise if guaranteed else None}, **answers}
+    # The formulas come first, since they refuse a bad value at once.
+    by_theory = _by_theory(simulator, balls, delta, eta)
+    answers = {"simulated": _by_simulation(simulator, delta, max_m, requirement), **by_theory}
     if json:
-        asked |= {"delta": delta, "bits": bits, "eclipse": eclipse}
-        print(dumps(asked | answers, indent=2))
+        settings |= {"delta": delta, "bits": bits, "eclipse": simulator.asks_true_eclipse}
+        print(dumps(settings | answers, indent=2))
     else:
-        print(f"{heading}, delta = {delta:g}" + f", {bits}-bit codes" * bool(bits) + "\n")
-        _report(answers)
+        codes = f", {bits}-bit codes" if bits else ""
+        print(f"{heading}, delta = {delta:g}{codes}\n")
+        _print_answers(answers)
 
 
-def _is_given(context: typer.Context, name: str) -> bool:
-    return getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE"
+def _check_flags_fit(context: typer.Context, min_bits: bool, accept_estimate: bool) -> None:
+    """Refuse the flags that contradict --min-bits, and warn of those that would be ignored."""
+    if not min_bits:
+        for name in ("out", "format"):
+            if is_given(context, name):
+                warn_ignored(f"--{name}", "only --min-bits draws a figure")
+        return
+    for name in ("delta", "bits"):
+        if is_given(context, name):
+            raise ValueError(f"--min-bits chooses {name} itself, so it cannot go with --{name}")
+    if accept_estimate:
+        warn_ignored("--accept-estimate", "--min-bits uses plain trials only")
 
 
-def _report_bits(found: "search.Bits", asked: dict[str, Any] | str, figure: Path) -> None:
-    """As JSON, or under a heading."""
-    from ..plots import canvas, trade_off
+def _by_simulation(
+    simulator: "Simulator", delta: float, max_m: int, requirement: "Requirement"
+) -> Answer:
+    from ..experiments.confidence import APPROXIMATE, ESTIMATE, TooRare
+    from ..experiments.sizing.measurements import measurements_for
 
-    if isinstance(asked, dict):
-        table = found.table.astype(object).where(found.table.notna(), None).to_dict("records")
-        print(dumps(asked | vars(found) | {"table": table, "figure": str(figure)}, indent=2))
+    try:
+        found = measurements_for(simulator, delta, max_m, requirement)
+    except TooRare as refusal:  # the theory's answers are still worth printing
+        return {"m": None, "estimate": None, "message": str(refusal), "guarantee": None}
+    if found.m is None or found.kind == ESTIMATE:
+        return asdict(found) | {"guarantee": None}
+
+    if delta == 0:
+        event = "p_0"
+    elif simulator.asks_true_eclipse:
+        event = "p_delta"
     else:
-        best = found.best_by_width().itertuples(index=False)
-        rows = [[str(bits), f"{delta:g}", f"{m:,}", f"{total:,}"] for bits, delta, m, total in best]
-        print(f"{asked}\n\nThe best delta for each width, estimated from pilot trials:")
-        print_table(["bits", "delta", "m", "m x bits"], rows)
-        print(f"\nOn {found.trials:,} fresh trials: {found.message}.\nThe figure is {figure}.")
-    canvas.save(partial(trade_off, found), figure)
+        event = "P[tau > delta]"
+    guarantee = f"{event} >= {1 - requirement.eta:.15g}, at confidence {requirement.confidence:g}"
+    if found.kind == APPROXIMATE:
+        guarantee += " (approximate: from importance sampling)"
+    return asdict(found) | {"guarantee": guarantee}
 
 
-def _theory(balls: dict[str, Any], delta: float, eta: float, sensor: "Sensor") -> dict[str, Any]:
-    """What does not hold for this sensor has no m, and says why under `left_out`."""
+def _by_theory(
+    simulator: "Simulator", balls: dict[str, Any], delta: float, eta: float
+) -> dict[str, Answer]:
+    """A formula that does not hold for this sensor has no m, and says why under `left_out`."""
     from .. import theory
 
-    width, linear = theory.cone_width(**balls), f"p_0 >= {1 - eta:.15g}, without a quantiser"
+    width = theory.cone_width(**balls)
+    linear = int(theory.linear_measurements(**balls, eta=eta))
+    gordon = int(theory.gordon_measurements(width=width, eta=eta))
     critical = float(theory.critical_measurements(**balls, delta=delta))
-    proposition = math.inf
+    proposition = math.inf  # where it is undefined
     if delta > 0 and width > 0:
         proposition = theory.proposition_measurements(**balls, delta=delta, eta=eta)
-    answers: dict[str, Any] = {
-        "linear": {"m": int(theory.linear_measurements(**balls, eta=eta)), "guarantee": linear},
-        "gordon": {"m": int(theory.gordon_measurements(width=width, eta=eta)), "guarantee": linear},
+
+    linear_guarantee = f"p_0 >= {1 - eta:.15g}, without a quantiser"
+    answers: dict[str, Answer] = {
+        "linear": {"m": linear, "guarantee": linear_guarantee},
+        "gordon": {"m": gordon, "guarantee": linear_guarantee},
         "critical": {
             "m": critical if math.isfinite(critical) else None,
             "guarantee": None,
@@ -167,42 +197,73 @@ def _theory(balls: dict[str, Any], delta: float, eta: float, sensor: "Sensor") -
             "constant": 1.0,
         },
     }
+
+    def leave_out(*names: str, assumption: str) -> None:
+        for name in names:
+            answers[name] = {"m": None, "guarantee": None, "left_out": f"it assumes {assumption}"}
+
+    experiment = simulator.experiment
     # The linear problem sees only the null space, which is uniform under any invariant law.
-    reasons = (
-        (list(answers), sensor.ensemble.rotation_invariant, "a rotation-invariant matrix"),
-        (["critical", "proposition"], sensor.ensemble == Gaussian(), "a Gaussian matrix"),
-        (["critical", "proposition"], sensor.bits is None, "an unbounded range"),
-        (["proposition"], sensor.dither, "a dither"),
-    )
-    for names, holds, need in reasons:
-        if not holds:
-            blank = {"m": None, "guarantee": None, "left_out": f"it assumes {need}"}
-            answers |= dict.fromkeys(names, blank)
+    if not experiment.ensemble.rotation_invariant:
+        leave_out(*answers, assumption="a rotation-invariant matrix")
+    if experiment.ensemble != Gaussian():
+        leave_out("critical", "proposition", assumption="a Gaussian matrix")
+    if not simulator.has_papers_quantiser:
+        leave_out("critical", "proposition", assumption="an unbounded range")
+    if not experiment.dither:
+        leave_out("proposition", assumption="a dither")
     return answers
 
 
-def _report(answers: dict[str, dict[str, Any]]) -> None:
+def _print_answers(answers: dict[str, Answer]) -> None:
     simulated = answers["simulated"]
-    outside = "" if answers["critical"].get("in_range") else ", and is out of its range here"
-    lines = {
-        "simulated": ("simulated", simulated["message"]),
-        "linear": ("exact linear", ""),
-        "gordon": ("Gordon", ""),
-        "critical": ("m*", f"it predicts where P[tau > delta] is 1/2{outside}"),
-        "proposition": ("Proposition 1", "its constant is unknown, and taken as 1"),
-    }
-    rows = []
-    for key, (name, caveat) in lines.items():
-        m, promise = answers[key]["m"], answers[key]["guarantee"]
-        caveat = answers[key].get("left_out", caveat)
-        shown = "-" if m is None else f"{m:,}" if isinstance(m, int) else f"{m:,.1f}"
-        shown = f"{m:.2e}" if m and m >= 1e12 else shown
-        rows.append([name, shown, f"yes: {promise}" if promise else f"no: {caveat}"])
-    print_table(["", "m", "a guarantee?"], rows, left=(0, 2))
-    if simulated["m"] and not simulated["estimate"]:
-        print(f"\n{simulated['message']}.")
+    critical_caveat = "it predicts where P[tau > delta] is 1/2"
+    if not answers["critical"].get("in_range"):
+        critical_caveat += ", and is out of its range here"
+    lines = [
+        _table_line("simulated", simulated, simulated["message"]),
+        _table_line("exact linear", answers["linear"]),
+        _table_line("Gordon", answers["gordon"]),
+        _table_line("m*", answers["critical"], critical_caveat),
+        _table_line(
+            "Proposition 1", answers["proposition"], "its constant is unknown, and taken as 1"
+        ),
+    ]
+    print_table(["", "m", "a guarantee?"], lines, left=(0, 2))
     if simulated["estimate"]:
         print(
             f"\nThe point estimate is m = {simulated['estimate']:,}, from {simulated['trials']:,} "
             f"trials. Unresolved trials, which count against m: {simulated['unresolved']:,}."
         )
+    elif simulated["m"]:  # an answer through blocks of rows, which the message explains
+        print(f"\n{simulated['message']}.")
+
+
+def _table_line(label: str, answer: Answer, caveat: str = "") -> list[str]:
+    """The `caveat` says why the answer is no guarantee, if it is none."""
+    m = answer["m"]
+    if m is None:
+        rows = "-"
+    elif m >= 1e12:
+        rows = f"{m:.2e}"
+    elif isinstance(m, int):
+        rows = f"{m:,}"
+    else:
+        rows = f"{m:,.1f}"
+    if answer["guarantee"]:
+        return [label, rows, f"yes: {answer['guarantee']}"]
+    return [label, rows, f"no: {answer.get('left_out', caveat)}"]
+
+
+def _print_bits(found: "bit_sizing.Bits", heading: str, figure: Path) -> None:
+    best = found.best_by_width().itertuples(index=False)
+    lines = [[str(bits), f"{delta:g}", f"{m:,}", f"{total:,}"] for bits, delta, m, total in best]
+    print(f"{heading}\n\nThe best delta for each width, estimated from pilot trials:")
+    print_table(["bits", "delta", "m", "m x bits"], lines)
+    print(f"\nOn {found.trials:,} fresh trials: {found.message}.\nThe figure is {figure}.")
+
+
+def _print_bits_as_json(found: "bit_sizing.Bits", settings: dict[str, Any], figure: Path) -> None:
+    without_nan = found.table.astype(object).where(found.table.notna(), None)  # JSON has no NaN
+    report = settings | vars(found) | {"table": without_nan.to_dict("records")}
+    print(dumps(report | {"figure": str(figure)}, indent=2))

@@ -1,4 +1,4 @@
-"""How two classes lie: whether they overlap, how far apart they are, and how far from the origin."""
+"""How two classes lie: whether they overlap, how far apart, and how far from the origin."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

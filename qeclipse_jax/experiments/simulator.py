@@ -63,7 +63,7 @@ class Simulator:
     ) -> "Simulator":
         """For two balls, which get the reduced sampler wherever it draws the same law."""
         geometry = Geometry.of_balls(balls)
-        # A radius above 1 would mean an overlap, for which no trials are needed. It could overflow.
+        # A radius of 1 already means an overlap, and a larger one could overflow float32.
         radii = np.minimum(np.divide(balls.radii, geometry.unit), 1)
         classes = Balls(balls.n, sigma=(balls.gap / geometry.unit,), radii=radii)
         experiment = Experiment.of(classes, **settings)

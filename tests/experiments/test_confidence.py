@@ -14,9 +14,8 @@ from qeclipse_jax._core.checks import IgnoredSetting
 from qeclipse_jax.cli.main import run
 from qeclipse_jax.ensembles import ENSEMBLES
 from qeclipse_jax.experiments.blocks import Blocks
-from qeclipse_jax.experiments.rare import probability as front
-from qeclipse_jax.experiments.rare import splitting
-from qeclipse_jax.experiments.rare.oracle import Estimate
+from qeclipse_jax.experiments.rare import selection, subset
+from qeclipse_jax.experiments.rare.estimation import Estimate
 
 OPTIMISED = True
 WITHIN = math.erf(0.5**0.5)  # the chance that a standard normal number is within 1 of zero
@@ -48,7 +47,8 @@ def test_sizing_says_at_once_what_it_cannot_show():
 @pytest.mark.slow
 def test_two_spikes_under_hadamard_rows():
     """Half of the 32 rows miss the spikes, whatever the signs."""
-    pair, truth = two(np.r_[1, 1, np.zeros(30)]), math.comb(16, 14) / math.comb(32, 14)
+    pair = two(np.r_[1, 1, np.zeros(30)])
+    truth = math.comb(16, 14) / math.comb(32, 14)
     found = qe.failure_probability(*pair, 14, 1.0, ensemble="hadamard", max_solves=200_000)
     assert found.low <= truth <= found.high and truth / 10 < found.estimate < 10 * truth
 
@@ -61,7 +61,8 @@ def test_blocks_bound_two_points_closely():
 
 @pytest.mark.slow
 def test_sizing_takes_an_estimate_only_when_asked():
-    pair, law = two([1, 0]), {"ensemble": "sparse:0.5"}  # a row misses with chance ½
+    pair = two([1, 0])
+    law = {"ensemble": "sparse:0.5"}  # a row misses with chance ½
     sure = qe.min_measurements(*pair, 0.5, 1e-7, **law)
     assert sure.kind == "exact" and sure.confidence == 0.95 and 24 <= sure.m <= 28
     assert "2 independent blocks" in sure.message and "accept_estimate" in sure.message
@@ -82,9 +83,9 @@ def test_the_command_gives_no_guarantee_for_an_estimate(capsys):
 
 
 def test_an_estimate_that_plain_trials_contradict_is_set_aside(monkeypatch):
-    wrong = Estimate(1e-12, 0, 2e-12, 0.01, splitting.NAME, kind="estimate")
-    monkeypatch.setattr(splitting, "estimates", lambda _: iter([wrong]))
-    monkeypatch.setattr(front, "_COMMON", 0.04)
+    wrong = Estimate(1e-12, 0, 2e-12, 0.01, subset.METHOD, kind="estimate")
+    monkeypatch.setattr(subset.SubsetSimulation, "estimates", lambda _: iter([wrong]))
+    monkeypatch.setattr(selection, "_BOUND_BELOW", 0.04)
     monkeypatch.setattr(Blocks, "of", lambda _: Blocks(None))
     found = qe.failure_probability(*two([1, 0]), 9, 0.5, ensemble="sparse:0.5")
     assert found.low < 2**-9 < found.high and found.kind == "exact" and "set aside" in found.message
@@ -101,12 +102,12 @@ def test_blocks_fit_in_the_rows(period):
     blocks = Blocks(period)
     for m in range(1, 40):
         for count in (1, 2, 5):
-            size = blocks.largest(m, count)
+            size = blocks.largest_size(m, count)
             starts = [
                 range(0, m - own + 1, period * -(-own // period)) for own in (size or 1, size + 1)
             ]
             assert (len(starts[0]) >= count) == (size > 0) and len(starts[1]) < count
-    assert Blocks(None).largest(9, 1) == 9 and Blocks(None).largest(9, 2) == 0
+    assert Blocks(None).largest_size(9, 1) == 9 and Blocks(None).largest_size(9, 2) == 0
 
 
 @pytest.mark.parametrize("name", ENSEMBLES)
@@ -114,7 +115,8 @@ def test_blocks_fit_in_the_rows(period):
 def test_an_ensembles_blocks_are_independent_and_alike(name):
     """By the chance that one image is small in the first block, in the second, and in both."""
     law = ENSEMBLES[name]() if name != "sparse" else ENSEMBLES[name](0.5)
-    period, x = law.period(3), np.array([1.0, 1.0, 0.5], "f4")
+    period = law.period(3)
+    x = np.array([1.0, 1.0, 0.5], "f4")
     keys = jax.random.split(jax.random.key(0), 20_000)
     images = jax.vmap(lambda key: qe.draw_embedding(key, 2 * period, 3, 1.0, law).phi @ x)(keys)
     first, second = (np.abs(images[:, row]) < 1 for row in (0, period))

@@ -36,7 +36,8 @@ def test_balls_follow_the_beta_law(sigma, m):
 
 @pytest.mark.slow
 def test_intervals_cover_and_are_not_wider_than_needed():
-    pair, truth = balls(256, 16), beta_law(256, 16, 27)
+    pair = balls(256, 16)
+    truth = beta_law(256, 16, 27)
     runs = [qe.failure_probability(*pair, 27, 0, seed=k, confidence=0.6) for k in range(30)]
     assert 12 <= sum(run.low <= truth <= run.high for run in runs) <= 24
 

@@ -2,11 +2,10 @@ import math
 
 import numpy as np
 import pytest
-import xarray as xr
+from scipy import stats
 
 import qeclipse_jax as qe
-from qeclipse_jax.experiments.confidence import allowed_failures
-from qeclipse_jax.theory import fits
+from qeclipse_jax.experiments.confidence import BinomialTest
 
 OPTIMISED = True
 
@@ -26,7 +25,9 @@ def test_covers_the_exact_linear_answer(sigma, exact):
 
 @pytest.mark.parametrize(("eta", "confidence"), [(0.05, 0.95), (0.5, 0.8), (0.001, 0.99)])
 def test_order_statistic_has_its_confidence(eta, confidence):
-    trials, allowed = allowed_failures(eta, confidence, None)
+    test = BinomialTest.of(eta, confidence)
+    trials = len(test.trials)
+    allowed = test.allowed_failures
     chances = [
         math.comb(trials, k) * eta**k * (1 - eta) ** (trials - k) for k in range(allowed + 2)
     ]
@@ -42,7 +43,8 @@ def test_more_rows_than_columns_agree_with_a_sweep():
 
 @pytest.mark.slow
 def test_the_true_eclipse_needs_fewer_rows():
-    pair, options = balls(32, 16), {"eta": 0.2}
+    pair = balls(32, 16)
+    options = {"eta": 0.2}
     linear, margin = (qe.min_measurements(*pair, delta=delta, **options).m for delta in (0, 32))
     true = qe.min_measurements(*pair, delta=32, eclipse=True, **options).m
     idle = qe.min_measurements(*pair, delta=32, eclipse=True, effort=0, **options)
@@ -76,10 +78,44 @@ def test_max_resolution_is_the_converse():
     assert qe.min_measurements(*pair, delta=1.001 * answer.delta).m > 60
 
 
-def test_fits_recover_planted_constants():
-    axes = {"m": np.geomspace(1, 4096, 400), "sigma": [2.0, 4, 8], "delta": [1.0], "n": 100}
-    ds = xr.Dataset(coords=axes, attrs={"radii": [1, 1]})
-    fit = fits.fit_level_curves(ds.sigma * np.sqrt(ds.m / 300))
-    assert fit.constants == pytest.approx((3,)) and fit.misfit < 1e-9
-    ds["p_bar"] = (1 - np.exp((2 * (4 + ds.delta**2) * 100 / ds.sigma**2 - ds.m) / 30)).clip(0)
-    assert fits.fit_iso_probability(ds, 1).constants == pytest.approx((2, 30), rel=0.01)
+class Ternary(qe.quantisers.Quantiser):
+    def edges(self):
+        return [-0.25, 1.0]
+
+
+class Parity(qe.quantisers.Quantiser):
+    def period(self):
+        return 2
+
+
+def ternary_row_fails(delta):
+    """The points 1 and 0 share a code, with no dither, if their one row g is in the middle cell."""
+    return stats.norm.cdf(delta) - stats.norm.cdf(-0.25 * delta)
+
+
+POINTS = qe.Ball([1.0], 0), qe.Ball([0.0], 0)
+
+
+@pytest.mark.slow
+def test_sizing_with_an_outside_quantiser():
+    sensor = {"quantiser": Ternary(), "dither": False, "eta": 0.1}
+    m = qe.min_measurements(*POINTS, 2.0, **sensor).m
+    assert ternary_row_fails(2.0) ** m < 0.1 < ternary_row_fails(2.0) ** (m - 2)
+    delta = qe.max_resolution(*POINTS, 3, **sensor).delta
+    assert 0.04 < ternary_row_fails(delta) ** 3 < 0.1
+
+
+@pytest.mark.slow
+def test_a_large_margin_does_not_separate_periodic_codes():
+    """Nearly every margin exceeds so fine a δ, and yet a row's parities agree half the time."""
+    found = qe.failure_probability(*POINTS, 6, 0.01, quantiser=Parity())
+    assert found.low < 0.5**6 < found.high < 2 * found.low
+    assert found.method == "plain trials" and "a shared signature" in found.message
+
+
+@pytest.mark.parametrize("quantiser", [Ternary(), Parity()], ids=repr)
+def test_only_the_papers_quantiser_has_a_linear_limit(quantiser):
+    with pytest.raises(ValueError, match="delta must be finite and positive"):
+        qe.min_measurements(*POINTS, 0, quantiser=quantiser)
+    with pytest.raises(ValueError, match="delta must be finite and positive"):
+        qe.failure_probability(*POINTS, 1, 0, quantiser=quantiser)

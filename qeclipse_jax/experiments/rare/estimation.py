@@ -1,4 +1,4 @@
-"""What the estimators share: trials on demand within a budget, and an estimate with its interval."""
+"""What the estimators share: trials within a budget, and an estimate with its interval."""
 
 import math
 from collections.abc import Sequence

@@ -178,7 +178,10 @@ def _has_lower_bound(estimation: Estimation) -> bool:
     if estimation.delta > 0:
         return True
     simulator = estimation.simulator
-    return importance.applies(simulator) and simulator.balls.sigma > _LEAST_GAP
+    if not importance.applies(simulator):
+        return False
+    (gap,) = simulator.balls.sigma
+    return gap > _LEAST_GAP
 
 
 def _message(estimation: Estimation, estimate: Estimate, converged: bool) -> str:

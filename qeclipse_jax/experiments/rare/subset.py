@@ -117,7 +117,7 @@ class SubsetSimulation:
     def _run_populations(
         self, count: int, chains: int, levels: list[Level]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each population's estimate of the chance to fail, and of the chance to fail with proof."""
+        """Each population's estimate of the chance to fail, and to fail with proof."""
         keys = self._random_keys(count, chains * _CHAIN_LENGTH, self.keys_per_matrix)
         living = np.arange(count)  # the populations that still have members
         product = np.ones(count)

@@ -223,7 +223,7 @@ class _SettingsSearch:
         return self.rows_needed
 
     def _tune_delta(self, bits: int) -> float:
-        """The fewest rows over δ. Towards a finer δ, it goes on over one step that gains nothing."""
+        """The fewest rows over δ. Towards a finer δ, one step that gains nothing is allowed."""
         finer = self._descend(bits, step=-1, patience=2)
         coarser = self._descend(bits, step=1, patience=1)
         return min(finer, coarser)
