@@ -15,6 +15,7 @@ import pytest
 from qeclipse_jax._jax import kernels
 from qeclipse_jax._jax.options import Optimisation, compiler_options
 
+OPTIMISED = True
 X = np.random.default_rng(0).standard_normal(100).astype("f4")
 
 

@@ -63,7 +63,7 @@ def test_widening_keeps_a_subnormal(x64):
 
 def test_a_product_asks_for_full_precision():
     def for_a_gpu(product):
-        return jax.jit(product).trace(ONES, ONES).lower(lowering_platforms=["cuda"]).as_text()
+        return jax.jit(product).trace(ONES, ONES).lower(lowering_platforms=("cuda",)).as_text()
 
     assert "accumulation_type = f32" in for_a_gpu(products.dot)
     assert "precision = [DEFAULT, DEFAULT]" in for_a_gpu(jnp.matmul)
