@@ -14,7 +14,7 @@ from shapes import pair_problem
 
 import qeclipse_jax as qe
 from qeclipse_jax._core import progress
-from qeclipse_jax._jax import kernels, programs
+from qeclipse_jax._jax import programs
 from qeclipse_jax.margins import calls
 
 PAIRS = [
@@ -154,38 +154,3 @@ def test_a_progress_display_says_when_it_compiles(monkeypatch):
     qe.sweep(**options)
     assert "trials (compiling)" in screen.getvalue()[:first]
     assert "trials" in screen.getvalue()[first:] and "compiling" not in screen.getvalue()[first:]
-
-
-def kernel_count(function, *arguments):
-    return jax.jit(function).lower(*arguments).compile().as_text().count(" fusion(")
-
-
-def test_short_reductions_and_packing_take_fewer_kernels():
-    x = np.random.default_rng(0).standard_normal(100).astype("f4")
-    for ours, plain in [(kernels.total, jnp.sum), (kernels.largest, jnp.max)]:
-        assert ours(x) == pytest.approx(float(plain(x)), rel=1e-5)
-        np.testing.assert_array_equal(jax.grad(ours)(x), jax.grad(plain)(x))
-        assert np.isnan(ours(np.append(x, np.float32("nan"))))
-        counts = [kernel_count(lambda x, f=f: f(x * x), x) for f in (ours, plain)]
-        assert counts[0] < counts[1]
-
-    def vector(join, x):
-        return join([x[k] * x[k + 1] for k in range(10)])
-
-    np.testing.assert_array_equal(vector(kernels.packed, x), vector(jnp.stack, x))
-    counts = [kernel_count(lambda x, f=f: vector(f, x), x) for f in (kernels.packed, jnp.stack)]
-    assert counts[0] < counts[1]
-
-
-def test_a_value_is_computed_once_and_keeps_its_bits():
-    x = np.array([-0.0, 1e-42, np.inf, -3.5], "f4")
-    assert np.array(jax.jit(kernels.computed_once)(x)).tobytes() == x.tobytes()
-
-    def copies(fence):
-        def readers(x):
-            shared = fence(jnp.floor(x * 3) + 1)
-            return shared * 2, shared - 5, jnp.abs(shared)
-
-        return jax.jit(readers).lower(x).compile().as_text().count(" floor(")
-
-    assert copies(kernels.computed_once) == 1 < copies(lambda x: x)

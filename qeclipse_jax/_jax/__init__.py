@@ -1,7 +1,8 @@
 """All that leans on how JAX or XLA works inside. Each trick gives its reason, and has a test.
 
-This is the lowest layer, so it imports nothing else of the package. The tests are in
-`tests/jax_tricks`, except for what only a GPU's compiler does, which is in `tests/rehearsal`.
+This is the lowest layer, so it imports nothing else of the package. Most of the tests are in
+`tests/jax_tricks`. What only a GPU's compiler does is in `tests/rehearsal`, and the stores of
+programs are in `tests/test_latency.py`.
 
 | Module | What goes wrong without it |
 |---|---|

@@ -4,6 +4,7 @@
 """
 
 import os
+import re
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ from qeclipse_jax._jax import kernels
 from qeclipse_jax._jax.options import Optimisation, compiler_options
 
 OPTIMISED = True
+FREE = re.compile(r" (parameter|constant|bitcast|tuple|get-tuple-element)\(")
 X = np.random.default_rng(0).standard_normal(100).astype("f4")
 
 
@@ -24,7 +26,10 @@ def optimised(function, *arguments, options=None):
 
 
 def kernel_count(function):
-    return optimised(function, X).count(" fusion(")
+    """The instructions of the main computation that do work, whether XLA has fused them or not."""
+    _, _, main = optimised(function, X).partition("ENTRY")
+    instructions = [line for line in main.splitlines() if " = " in line]
+    return sum(not FREE.search(line) for line in instructions)
 
 
 @pytest.mark.parametrize(("ours", "plain"), [(kernels.total, jnp.sum), (kernels.largest, jnp.max)])
