@@ -9,20 +9,21 @@ It needs the `rehearsal` extra.
 import argparse
 import os
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 import jax
-import numpy as np
 from card import compiled_for_h100
 from hlo import kernels
 from jax import lax
 from jax.extend.core import jaxprs_in_params
 
 import qeclipse_jax as qe
-from qeclipse_jax.experiments.trials.runner import chunk_of, run_chunk
-from qeclipse_jax.experiments.trials.settings import Settings
+from qeclipse_jax.experiments.describe import describe_sweep
+from qeclipse_jax.experiments.runner import Runner
+from qeclipse_jax.experiments.trials.program import Chunk, run_chunk
 
 BYTES_PER_SECOND = 3.0e12  # 90% of the card's peak; no hit in a cache is credited
 OPERATIONS_PER_SECOND = 3.0e13  # about half its peak in float32, and its peak in plain float64
@@ -105,15 +106,19 @@ def main():
         help="with counts: a first chunk, which knows no least margin",
     )
     options = parser.parse_args()
-    trials, settings = options.trials, Settings.checked(keep=options.keep)
-    job = settings.job(trials=trials, device="cpu", vectorize=True)
-    question, start = job.question, 0
+    trials = options.trials
+    experiment = describe_sweep(keep=options.keep)
+    runner = Runner.of(experiment, trials=trials, device="cpu", vectorize=True)
+    inputs = runner.inputs
+    numbers = range(trials)
     if options.keep == "counts" and not options.first:
         earlier = qe.sweep(keep="counts", trials=trials, progress=False)
-        question, start = question._replace(least=earlier.tau_min.values), trials
-    inputs = question, np.zeros(2, np.uint32), *chunk_of(range(start, start + trials), trials)
-    closed = jax.make_jaxpr(partial(run_chunk, job.trial, job.measure))(*inputs)
-    arguments, trips = jax.tree.leaves(inputs), Counter()
+        inputs = replace(inputs, cutoff=earlier.tau_min.values)
+        numbers = range(trials, 2 * trials)
+    chunk = Chunk.of(numbers, trials)
+    closed = jax.make_jaxpr(partial(run_chunk, runner.observable))(inputs, chunk)
+    arguments = jax.tree.leaves((inputs, chunk))
+    trips = Counter()
 
     def count(path):
         jax.debug.callback(lambda: trips.update([path]))
@@ -125,7 +130,7 @@ def main():
 
     runs, read_backs = kernels(program.as_text(), trips)
     time = sum(times * seconds(kernel) for kernel, times in runs) + read_backs * READ_BACK_SECONDS
-    margins = trials * len(settings.m) * len(settings.sigma)
+    margins = trials * len(experiment.m) * len(experiment.sigma)
     print(f"{trials:,} reference trials, JAX {jax.__version__}; trips {list(trips.values())}")
     print(f"launches        {sum(times for _, times in runs):,}")
     print(f"read-backs      {read_backs:,}")

@@ -3,7 +3,6 @@
 import argparse
 import resource
 import sys
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,14 +12,17 @@ from versions import command_seconds
 
 import qeclipse_jax as qe
 from qeclipse_jax._core.arrays import dot
-from qeclipse_jax.experiments.trials.settings import Settings
+from qeclipse_jax.experiments.describe import describe_sweep
+from qeclipse_jax.experiments.runner import Runner
 
 TRIALS = 128
 LONG = 10_000  # trials of the sweep that keeps only counts
 
 
-def draw_and_gram(trial, problem, question):
-    return dot(dot(problem.phi, problem.phi.T), problem.phi[0])
+def draw_and_gram(inputs, projection):
+    """An observable that solves nothing, so its time is a floor for the sweep's."""
+    phi = projection.trial.phi
+    return dot(dot(phi, phi.T), phi[0])
 
 
 def problem(ds, trial):
@@ -64,7 +66,7 @@ def main():
     start(as_command=not options.library)
     sweep = qe.sweep
     first, ds = timed(sweep, progress=False)
-    floor = replace(Settings.checked().job(trials=TRIALS, device="auto"), measure=draw_and_gram)
+    floor = Runner.of(describe_sweep(), draw_and_gram, trials=TRIALS)
     runs, ours, floors = [], [], []
 
     def take_a_turn():

@@ -17,9 +17,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))  # so that a bare checkout wi
 
 import qeclipse_jax as qe
 from qeclipse_jax._core.arrays import padded_rows
-from qeclipse_jax.experiments.throughput import measure
+from qeclipse_jax.experiments.describe import describe_sweep
+from qeclipse_jax.experiments.throughput import time_trials
 from qeclipse_jax.experiments.trials.devices import local_devices
-from qeclipse_jax.experiments.trials.settings import Settings
 
 BUDGET_SECONDS = 420  # no new batch size is started after this
 
@@ -68,7 +68,7 @@ def main():
         if time.perf_counter() - began > BUDGET_SECONDS:
             print(f"out of time before batch {batch}")
             break
-        row = measure(Settings.checked(), batch, device, vectorize=True, seconds=1)
+        row = time_trials(describe_sweep(), batch, device, vectorize=True, seconds=1)
         rate = row["margins_per_second"]
         share = rate * bytes_per_margin(single) / ceiling
         print(f"{row['batch']:5}  {rate:9,.0f}  {row['compile_seconds']:9.1f}  {share:12.0%}")

@@ -15,7 +15,7 @@ import qeclipse_jax as qe
 from qeclipse_jax._core import memory
 from qeclipse_jax._core.checks import IgnoredSetting
 from qeclipse_jax.cli.main import run
-from qeclipse_jax.experiments.trials.settings import Settings
+from qeclipse_jax.experiments.describe import describe_sweep
 from qeclipse_jax.plots import report
 
 KEY = jax.random.key(0)
@@ -98,8 +98,9 @@ def test_a_flag_must_be_a_bool(case):
 def test_flags_that_were_read_rightly_still_are():
     for off in (0, 0.0, np.False_):
         assert not np.any(qe.draw_embedding(KEY, 2000, 64, 8.0, dither=off).dither)
-        assert Settings.checked(dither=off).dither is False
-    assert Settings.checked(dither=None, eclipse=None, effort=1) == Settings.checked()
+        assert describe_sweep(dither=off).dither is False
+    grid = {"n": 16, "m": 8, "sigma": 4, "trials": 1}
+    assert qe.sweep(**grid, dither=None, eclipse=None, effort=1).identical(qe.sweep(**grid))
 
 
 @pytest.mark.parametrize(
@@ -237,8 +238,8 @@ def test_an_ignored_setting_warns(name, call):
 
 
 def test_effort_is_not_ignored_where_the_eclipse_is_implied():
-    assert Settings.checked(effort=5, bits=2).effort == 5
-    assert Settings.checked(effort=5, dither=False).effort == 5
+    assert describe_sweep(effort=5, bits=2).effort == 5
+    assert describe_sweep(effort=5, dither=False).effort == 5
 
 
 def test_figures_warn_of_a_slice_that_they_do_not_draw(folder, monkeypatch):

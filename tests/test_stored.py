@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from interface import interface
-from stored.cases import CERTIFICATES, LABELS, POINTS, SWEEPS, UNFINISHED
+from stored.cases import CERTIFICATES, LABELS, POINTS, SWEEP_3, SWEEPS, UNFINISHED
 
 import qeclipse_jax as qe
 from qeclipse_jax.io.bench import write_report
@@ -37,6 +37,16 @@ def test_a_sweep_replays_and_grows(name, tmp_path):
     assert emb.phi.shape == (8, len(a.center)) and b.radius == 1
     grown = qe.sweep(**options, trials=6, out=tmp_path)
     assert grown.p_bar.equals(qe.sweep(**options, trials=6).p_bar)
+
+
+def test_a_sweep_with_a_users_objects_opens_and_replays_without_them():
+    ds = qe.load(STORED / "sweep-3.nc")
+    assert ds.identical(xr.load_dataset(STORED / "sweep-3.nc"))
+    assert ds.format_version == 3 and ds.method == "own:mine"
+    for trial in range(4):
+        entry = {"m": 8, "sigma": 8, "delta": 16, "trial": trial}
+        for name, value in SWEEP_3["measure"](*qe.replay(ds, **entry)).items():
+            assert ds[name].sel(entry) == np.asarray(value)
 
 
 @pytest.mark.parametrize("name", UNFINISHED)

@@ -1,10 +1,11 @@
 import json
 
 import jax
+import pandas as pd
 import pytest
 
 import qeclipse_jax as qe
-from qeclipse_jax.cli.options import numbers
+from qeclipse_jax.cli.options import parse_list
 
 SMALL = "sweep --n 16 --m 2,8,20 --sigma 1:8:x8 --trials 10"
 
@@ -46,6 +47,8 @@ def test_shards_then_assembly(command):
         ("sweep --shard 4/4", "from 0 to N - 1"),
         ("sweep --keep counts --quantile 0.5", "--keep counts"),
         ("sweep --quantile nan", "quantile"),
+        ("sweep --measure mine", "--measure must be FILE.py:FUNCTION"),
+        ("sweep --quantiser magic", "quantiser must start with"),
         ("sweep --colour red", "--colour"),
         ("plot nowhere.nc", "nowhere.nc: No such file"),
         ("size --sigma 0", "sigma must be"),
@@ -64,9 +67,20 @@ def test_bad_settings_get_one_line(command, line, cause, tmp_path):
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
+@pytest.mark.slow
+def test_a_measure_from_a_file(command, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "def rows(emb, a, b):\n    return {'rows': emb.phi.shape[0]}\n"
+    )
+    assert command(f"{SMALL} --measure mine.py:rows --out here")[0] == 0
+    assert pd.read_csv(tmp_path / "here/summary.csv").eval("rows_mean == m").all()
+    status, _, error = command(f"{SMALL} --out here")
+    assert status == 2 and "measure is rows:" in error
+
+
 def test_lists():
-    assert numbers("", "1:3,10:30:10,0.1:0.3:0.1") == [1, 2, 3, 10, 20, 30, 0.1, 0.2, 0.3]
-    assert numbers("", "2:7:x1.5", whole=True) == [2, 3, 4, 7]
+    assert parse_list("", "1:3,10:30:10,0.1:0.3:0.1") == [1, 2, 3, 10, 20, 30, 0.1, 0.2, 0.3]
+    assert parse_list("", "2:7:x1.5", whole=True) == [2, 3, 4, 7]
 
 
 @pytest.mark.slow
@@ -78,7 +92,9 @@ def test_bench(command, tmp_path):
         (tmp_path / "qeclipse-bench/bench.json").read_text()
     )
     assert [row["m"] for row in report["results"]] == [4, 8]
-    assert all(0 < row["worst_gap"] < 1e-4 < row["converged"] for row in report["results"])
+    for row in report["results"]:
+        assert 0 < row["worst_gap"] < 1e-4
+        assert row["converged"] >= 0.999
     assert report["jax_version"] == jax.__version__
     assert "margins/s" in command(line)[1] and (tmp_path / "qeclipse-bench/bench.png").exists()
 

@@ -6,7 +6,8 @@ import pytest
 from shapes import make
 
 import qeclipse_jax as qe
-from qeclipse_jax.experiments.trials.settings import Settings
+from qeclipse_jax.experiments.describe import describe_sweep
+from qeclipse_jax.experiments.runner import Runner
 from qeclipse_jax.margins import products
 
 OPTIMISED = True
@@ -78,8 +79,9 @@ def test_a_solve_that_is_cut_short_is_counted():
 def test_later_trials_take_a_fraction_of_the_steps():
     def steps(keep):
         grid = {name: GRID[name] for name in ("m", "sigma", "delta", "seed")}
-        job = Settings.checked(**grid, n=16, keep=keep).job(trials=300, device="cpu")
-        return np.concatenate(list(job.run([range(300)], lambda _, found: found["steps"])))[150:]
+        runner = Runner.of(describe_sweep(**grid, n=16, keep=keep), trials=300, device="cpu")
+        chunks = runner.run([range(300)], lambda _, results: results["steps"])
+        return np.concatenate(list(chunks))[150:]
 
     assert (steps("counts") > 0).sum() < 0.6 * (steps("all") > 0).sum()
 

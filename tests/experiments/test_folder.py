@@ -1,6 +1,7 @@
 """Saving, resuming and sharding."""
 
 import errno
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,8 +10,8 @@ import pytest
 from oracles import same_sweep
 
 import qeclipse_jax as qe
-from qeclipse_jax.experiments import sweep as driver
-from qeclipse_jax.experiments.trials.tally import Tally
+from qeclipse_jax.experiments.storage import folder as storage
+from qeclipse_jax.experiments.tally import Tally
 
 SMALL = {"n": 16, "m": [2, 8, 20], "sigma": [1, 8], "delta": [0.5, 4], "trials": 30}
 
@@ -23,11 +24,12 @@ def options(request):
 @pytest.fixture
 def solved(monkeypatch):
     """The trials that have been computed."""
-    trials, count = [], Tally.of
+    trials = []
+    count = Tally.of
 
-    def spy(settings, span, entries):
+    def spy(experiment, span, entries):
         trials.extend(span)
-        return count(settings, span, entries)
+        return count(experiment, span, entries)
 
     monkeypatch.setattr(Tally, "of", spy)
     return trials
@@ -54,7 +56,9 @@ def test_more_trials_reuse_the_finished_ones(options, tmp_path, solved):
     assert all(same_sweep(ds, qe.sweep(**options)) for ds in [*results, qe.load(tmp_path)])
 
 
-def test_lost_damaged_and_overlapping_parts(options, tmp_path, solved):
+def test_lost_damaged_and_overlapping_parts(options, tmp_path, solved, monkeypatch):
+    # So that each shard saves one part, however long it takes to compile.
+    monkeypatch.setattr(storage, "SAVE_SECONDS", math.inf)
     for shard in [(i, 5) for i in range(5)]:
         qe.sweep(**options, out=tmp_path, shard=shard)
     with pytest.raises(ValueError, match="unfinished"):
@@ -107,7 +111,7 @@ def test_a_full_disk_loses_nothing_saved(options, tmp_path, monkeypatch, solved)
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(driver, "SAVE_SECONDS", -1)
+        patch.setattr(storage, "SAVE_SECONDS", -1)
         patch.setattr(os, "fsync", fsync)
         qe.sweep(**options, out=tmp_path, chunk=1)
     solved.clear()
@@ -117,7 +121,7 @@ def test_a_full_disk_loses_nothing_saved(options, tmp_path, monkeypatch, solved)
 
 
 def test_runs_that_race_leave_one_whole_result(options, tmp_path, monkeypatch):
-    monkeypatch.setattr(driver, "SAVE_SECONDS", -1)
+    monkeypatch.setattr(storage, "SAVE_SECONDS", -1)
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(lambda _: qe.sweep(**options, out=tmp_path), range(3)))
     assert all(same_sweep(ds, qe.sweep(**options)) for ds in [*results, qe.load(tmp_path)])

@@ -13,7 +13,7 @@ from oracles import same_sweep
 import qeclipse_jax as qe
 from qeclipse_jax.experiments import sweep as driver
 from qeclipse_jax.experiments.distributed.rounds import Dealer, Rounds
-from qeclipse_jax.experiments.trials.runner import Job
+from qeclipse_jax.experiments.runner import Runner
 
 SETTINGS = {"n": 16, "m": 8, "sigma": 4}
 PATIENCE = 120  # seconds after which a test that hangs fails instead
@@ -58,7 +58,7 @@ def one_at_a_time(function):
 class Cluster:
     def __init__(self, patch):
         self.patch = patch
-        self.calls = []  # for each call of `Job.run`: its host, and the spans that it consumed
+        self.calls = []  # for each call of `Runner.run`: its host, and the spans that it consumed
         self.after_chunk = lambda host, trials: None
 
     def sweep(self, *keywords):
@@ -66,7 +66,7 @@ class Cluster:
         self.network = Network(len(keywords))
         self.calls.clear()
         here = threading.local()
-        real_run = Job.run
+        real_run = Runner.run
 
         def host(index):
             here.index = index
@@ -77,10 +77,10 @@ class Cluster:
                 consumed.append(span)
                 yield span
 
-        def run(job, spans, digest):
+        def run(runner, spans, digest):
             consumed = []
             self.calls.append((here.index, consumed))
-            for tally in real_run(job, noting(spans, consumed), digest):
+            for tally in real_run(runner, noting(spans, consumed), digest):
                 yield tally
                 self.after_chunk(here.index, tally.trials)
 
@@ -88,7 +88,7 @@ class Cluster:
             patch.setattr(jax, "process_count", lambda: len(keywords))
             patch.setattr(jax, "process_index", lambda: here.index)
             patch.setattr(driver, "Collective", lambda: Link(self.network, here.index))
-            patch.setattr(Job, "run", run)
+            patch.setattr(Runner, "run", run)
             patch.setattr(ast, "parse", one_at_a_time(ast.parse))
             return [pool.submit(host, index) for index in range(len(keywords))]
 
@@ -223,8 +223,25 @@ def test_folders_may_overlap_and_change_hands(cluster, tmp_path):
     assert not cluster.calls and qe.load(tmp_path / "c").attrs["trials"] == 60
 
 
-def test_hosts_must_run_one_sweep(cluster):
-    for future in cluster.sweep({"seed": 0}, {"seed": 1}):
+def entry_above(level):
+    return lambda emb, a, b: {"above": emb.phi[0, 0] > level}
+
+
+@pytest.mark.parametrize("keep", ["all", "counts"])
+def test_hosts_share_a_measure(keep, cluster):
+    options = {"trials": 40, "keep": keep, "measure": entry_above(0.5)}
+    futures = cluster.sweep(options, options)
+    assert_unbroken(futures, **options)
+    assert 0 < futures[0].result().above_sum.item() < 40
+
+
+@pytest.mark.parametrize(
+    "hosts",
+    [({"seed": 0}, {"seed": 1}), ({"measure": entry_above(0)}, {"measure": entry_above(1)})],
+    ids=["seed", "measure"],
+)
+def test_hosts_must_run_one_sweep(hosts, cluster):
+    for future in cluster.sweep(*hosts):
         with pytest.raises(ValueError, match="different settings"):
             future.result()
 

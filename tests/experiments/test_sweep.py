@@ -5,9 +5,9 @@ from oracles import check_certificate, gap_scale, same_sweep
 from scipy import stats
 
 import qeclipse_jax as qe
+from qeclipse_jax.experiments.describe import REFERENCE_M
 from qeclipse_jax.experiments.trials import devices
-from qeclipse_jax.experiments.trials.settings import REFERENCE_M
-from qeclipse_jax.experiments.trials.trial import group_rows
+from qeclipse_jax.experiments.trials.inputs import Padding
 
 SMALL = {"n": 16, "m": [2, 8, 20], "sigma": [1, 8], "delta": [0.5, 4], "trials": 10, "seed": 4}
 
@@ -110,8 +110,7 @@ def test_stored_seeds_keep_their_draws(small):
 
 
 def test_fine_grids_and_more_trials_compile_no_more(small, compilations):
-    shapes = [[size for size, _ in group_rows(m)] for m in (range(1, 257), REFERENCE_M)]
-    assert shapes[0] == shapes[1] == [64, 128, 256]
+    assert Padding.of(range(1, 257)).sizes == Padding.of(REFERENCE_M).sizes == (64, 128, 256)
     qe.sweep(**SMALL | {"trials": 77, "seed": 9, "m": [1, 3, 20], "tol": 1e-3})
     assert not compilations
 

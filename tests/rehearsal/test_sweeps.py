@@ -8,22 +8,23 @@ from rehearsal.translation import rehearsed
 
 import qeclipse_jax as qe
 from qeclipse_jax.ensembles import ENSEMBLES
-from qeclipse_jax.experiments.trials import runner
+from qeclipse_jax.experiments import runner
+from qeclipse_jax.experiments.trials.program import run_chunk
 
 OPTIMISED = True
 GRID = {"n": 16, "m": [4, 12], "sigma": [1, 8], "delta": [1, 8], "trials": 32, "seed": 2}
 
 
 def on_the_card(monkeypatch, **options):
-    def compiled(trial, measure, *_):
-        chunks.append(trial)
-        return rehearsed(partial(runner.run_chunk, trial, measure))
+    def compile_chunk(observable, inputs, *_):
+        compiled_for.append(inputs)
+        return rehearsed(partial(run_chunk, observable))
 
-    chunks = []
+    compiled_for = []
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "_compiled", compiled)
+        patch.setattr(runner, "compile_chunk", compile_chunk)
         ds = qe.sweep(**options, vectorize=True, chunk=options["trials"])  # so it is called once
-    assert chunks and all(trial.vectorize for trial in chunks)
+    assert compiled_for and all(inputs.vectorize for inputs in compiled_for)
     return ds
 
 

@@ -1,5 +1,7 @@
 """What each stored file was made from, in the format version that its name gives."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import qeclipse_jax as qe
@@ -21,6 +23,24 @@ SWEEPS = {
     "sweep-1-counts": GRID | {"keep": "counts"},
     "sweep-2": GRID | {"ensemble": "sparse:0.5", "direction": "flat", "bits": 2, "dither": False},
     "sweep-1-sets": GRID | {"sets": boxes},
+}
+
+
+class Ternary(qe.quantisers.Quantiser):
+    def edges(self):
+        return [-0.5, 0.5]
+
+
+def differing_codes(emb, a, b):
+    differ = emb.codes(a.center) != emb.codes(b.center)
+    return {"differing": differ.sum(), "share": differ.mean(), "distinct": differ.any()}
+
+
+# A measure's fingerprint may change with JAX's version, so this one need not grow, as SWEEPS do.
+SWEEP_3 = GRID | {
+    "quantiser": Ternary(),
+    "method": replace(qe.solvers.DUAL, name="mine"),
+    "measure": differing_codes,
 }
 UNFINISHED = {"unfinished-1": GRID, "unfinished-1-sets": GRID | {"sets": boxes}}
 CERTIFICATES = {
