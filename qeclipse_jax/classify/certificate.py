@@ -1,10 +1,5 @@
-"""A certificate: an embedding, and a test for each pair of classes that reads only codes.
+"""A certificate: an embedding, a test for each pair of classes, and what is proven of them."""
 
-Quantising moves λᵀΦx by at most δ/2 either way when |λ|₁ = 1. So where two classes lie more than δ
-apart along λ, a threshold midway tells them apart. All of this is float64 NumPy.
-"""
-
-import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,20 +9,21 @@ import numpy as np
 import pandas as pd
 
 from ..io.certificate import read_fields, write_certificate
-from ..quantisers.converter import Converter
+from ..io.points import checked_points, column_names
 from . import packing
-from .inputs import checked_labels, checked_points, column_names
-from .verify import holds
+from .classifier import PairwiseClassifier
+from .inputs import checked_labels
+from .verify import claims_hold
 from .wording import in_words
-
-_BATCH = 2**22  # scores held at once
 
 
 @dataclass(frozen=True)
 class Failure:
-    """Two classes whose margin does not exceed δ.
+    """Two classes whose margin does not exceed δ, so that their codes may not tell them apart.
 
     Attributes:
+        pair: The labels of the two classes.
+        margin: The lower bound on their margin that was reached. It is 0 if there is none.
         more_rows_help: False if their sets overlap or touch, so that no embedding can separate
             them. True if they are apart. None if that could not be settled.
     """
@@ -39,11 +35,12 @@ class Failure:
 
 @dataclass(frozen=True, eq=False)
 class Holdout:
-    """How the certificate did on the `rows` of the data that it never saw.
+    """How `Certificate.classify` did on points that the fit never saw.
 
     Attributes:
-        accuracy: the share that got their own label.
-        unclassified: how many got no label. They count as errors.
+        rows: The rows of the data that were held out, counted from 0.
+        accuracy: The share of them that got their own label.
+        unclassified: How many got no label. They count as errors.
     """
 
     rows: np.ndarray = field(repr=False)
@@ -53,28 +50,47 @@ class Holdout:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Certificate:
-    """The answer of `certify`. It promises nothing for a point outside the modelled sets.
+    """The answer of `certify`: an embedding, and a classifier that reads only its codes.
+
+    A point x has the codes floor((phi·z + dither)/delta), clipped to `code_range`, where
+    z = (x − offset)/scale. If the result is `certified`, the codes give the right label to every
+    point of every class's modelled set. Nothing is promised for a point outside those sets.
+    Printing a certificate gives the verdict in words. Below, K is the number of classes.
 
     Attributes:
-        labels: the classes, sorted. They index the matrices below.
-        model: "hull", "ball" or "ellipsoid".
-        phi, dither, delta, offset: the codes are floor((phi·(x − offset) + dither)/delta), clipped
-            to `code_range`. `delta` is None if none was given and no pair is separated.
-        scale: None, or what each column is divided by after `offset` is subtracted. All the other
-            fields are then in those units.
-        margins: a lower bound on each pair's margin, with NaN on the diagonal.
-        duals, thresholds: class a beats b where duals[a, b]·phi·(x − offset) > thresholds[a, b].
-        bits: what a signature takes, with a fixed-width field for each row.
-        code_range: (2, m), each row's lowest and highest code. Without a `budget`, they are those
-            of the modelled sets.
-        failures: the pairs whose margin does not exceed `delta`.
-        table: the m, delta and bits that a search for the fewest bits tried, or else None.
-        columns: the names of the features, if they came with any.
-        centers, axes: each class's ball (its radius) or ellipsoid, less `offset`. Empty for hulls.
-        ensemble: the law from which `phi` was drawn, unless it was `learned`.
-        budget: the `bits` that were asked for, or None.
-        outliers, left_out: the share of the points that could be left out, and the rows that were.
-        needed: where that share is too small, a number of points that is enough, if one was found.
+        labels: The K classes, sorted. They index the arrays below.
+        model: The set that models a class: "hull", "ball" or "ellipsoid".
+        phi: The matrix Φ, of shape (m, n).
+        dither: What is added to each row before it is quantised, of shape (m,).
+        delta: The width δ of a cell. It is None if none was given and no pair is separated.
+        offset: What is subtracted from a point first, of shape (n,).
+        margins: A lower bound on each pair's margin, of shape (K, K), with NaN on the diagonal.
+        duals: The weights of each pair's test, of shape (K, K, m). Class a beats class b where
+            `duals[a, b] @ y > thresholds[a, b]`, for the middles y of the codes' cells.
+        thresholds: The threshold of each pair's test, of shape (K, K).
+        bits: What a signature takes, with a field of fixed width for each row. It is None if
+            `delta` is.
+        code_range: Each row's lowest and highest code, of shape (2, m). Without a `budget`, they
+            are those of the modelled sets.
+        failures: The pairs whose margin does not exceed `delta`.
+        table: The m, delta and bits that a search for the fewest bits tried, or else None.
+        holdout: The accuracy on the points that were held out, or None if none were.
+        columns: The names of the features, if they came with any.
+        centers: The centre of each class's ball or ellipsoid, in the coordinates z, of shape
+            (K, n). It is empty for hulls.
+        axes: Each ball's radius, of shape (K,), or each ellipsoid's axes, of shape (K, n, k). It
+            is empty for hulls.
+        learned: Whether `phi` was fitted to the classes, and not drawn.
+        seed: The seed that `certify` was given.
+        fingerprint: A digest of the points, by which `verify` knows the data of the fit.
+        ensemble: The law from which `phi` was drawn, unless it was `learned`.
+        scale: What each column is divided by after `offset` is subtracted, or None if the columns
+            are not scaled. Margins, centres and axes are in the scaled units.
+        budget: The `bits` that were asked for, or None.
+        outliers: The largest share of the points that could be left out of the sets.
+        left_out: The rows of the data that were left out, counted from 0.
+        needed: Where `outliers` is too small, a number of points whose leaving out is enough, if
+            one was found. Otherwise None.
     """
 
     labels: np.ndarray
@@ -105,7 +121,8 @@ class Certificate:
     needed: int | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"left_out": np.zeros(0, np.int64)} | state)  # early pickles lack it
+        # Pickles of release 0.1.0 lack the last six fields. The class has defaults for the others.
+        vars(self).update({"left_out": np.zeros(0, np.int64)} | state)
 
     @property
     def certified(self) -> bool:
@@ -114,6 +131,7 @@ class Certificate:
 
     @property
     def m(self) -> int:
+        """The number of rows of `phi`."""
         return len(self.phi)
 
     @property
@@ -122,55 +140,148 @@ class Certificate:
         return float(np.nanmin(self.margins))
 
     def __repr__(self) -> str:
-        shown = ("certified", "m", "delta", "bits")
-        fields = ", ".join(f"{name}={getattr(self, name)}" for name in shown)
-        fields += f", left_out={len(self.left_out)}" * bool(self.outliers)
-        return f"Certificate({fields}, classes={len(self.labels)}, failures={len(self.failures)})"
+        shown = f"certified={self.certified}, m={self.m}, delta={self.delta}, bits={self.bits}"
+        if self.outliers:
+            shown += f", left_out={len(self.left_out)}"
+        return f"Certificate({shown}, classes={len(self.labels)}, failures={len(self.failures)})"
 
     def __str__(self) -> str:
         """The verdict in words."""
         return in_words(self)
 
-    def _points(self, x: Any) -> np.ndarray:
-        if self.columns and (column_names(x) or set(self.columns) & set(getattr(x, "columns", ()))):
-            for name in self.columns:
-                if name not in x.columns:
-                    raise ValueError(f"x lacks the column {name!r}")
-            x = x[list(self.columns)]
+    def encode(self, x: Any) -> np.ndarray:
+        """Turn points into their integer codes.
+
+        Args:
+            x: Points of shape (N, n), or one of shape (n,). The columns of a DataFrame are matched
+                by name, if the certificate has names.
+
+        Returns:
+            The int64 codes, of shape (N, m) or (m,), clipped to `code_range`.
+        """
+        if np.ndim(x) == 1:
+            batch_of_one = x.to_frame().T if isinstance(x, pd.Series) else [x]
+            return self.encode(batch_of_one)[0]
+        first, last = self.code_range
+        return self._unclipped_codes(self._checked_points(x)).clip(first, last)
+
+    def predict(self, codes: Any) -> Any:
+        """Name the class that wins the most pairwise tests.
+
+        It agrees with `classify` wherever that gives an answer, and it never declines. Of classes
+        with equal wins, it takes the one whose worst defeat is the narrowest.
+
+        Args:
+            codes: What `encode` returns, of shape (N, m) or (m,).
+
+        Returns:
+            An array of N labels, or one label.
+        """
+        codes = self._checked_codes(codes)
+        winners, _ = self._winners(np.atleast_2d(codes))
+        return self.labels[winners if codes.ndim == 2 else winners[0]]
+
+    def classify(self, codes: Any, unknown: Any = None) -> Any:
+        """Name the class that wins all of its pairwise tests, if there is one.
+
+        The two classes of a pair that failed are never named.
+
+        Args:
+            codes: What `encode` returns, of shape (N, m) or (m,).
+            unknown: The answer where no class can be named.
+
+        Returns:
+            An array of N labels, or one label. It is an array of objects if it has to hold an
+            `unknown` of another type than the labels.
+        """
+        codes = self._checked_codes(codes)
+        if codes.ndim == 1:
+            return self.classify(codes[None], unknown)[0]
+        winners, is_unanimous = self._winners(codes)
+        if is_unanimous.all():
+            return self.labels[winners]
+        answers = _with_unknown_last(self.labels, unknown)
+        return answers[np.where(is_unanimous, winners, -1)]
+
+    def pack(self, codes: Any) -> np.ndarray:
+        """Pack each point's codes into a signature of `bits` bits.
+
+        Args:
+            codes: What `encode` returns, of shape (N, m) or (m,).
+
+        Returns:
+            A uint8 array with ceil(bits/8) bytes for each point.
+        """
+        codes = self._checked_codes(codes)
+        packed = packing.pack(np.atleast_2d(codes), self.code_range)
+        return packed if codes.ndim == 2 else packed[0]
+
+    def unpack(self, packed: Any) -> np.ndarray:
+        """Recover the codes from signatures.
+
+        Args:
+            packed: What `pack` returns. One signature may also come as `bytes`.
+
+        Returns:
+            The codes that `pack` was given.
+        """
+        self._checked_delta()
+        return packing.unpack(packed, self.code_range)
+
+    def verify(self, x: Any, labels: Any) -> bool:
+        """Check the certificate against labelled points, in float64 NumPy and with no solver.
+
+        Given the very data that the certificate was made from, it skips the rows that were left
+        out or held out, and checks the accuracy on the latter.
+
+        Args:
+            x: Points of shape (N, n).
+            labels: The label of each point.
+
+        Returns:
+            Whether it is certified, and its every claim holds for these points, for their hulls,
+            and for its own balls or ellipsoids.
+        """
+        points = self._checked_points(x)
+        labels = checked_labels(labels, len(points))
+        return claims_hold(self, points, labels.astype(object))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one NPZ file, which `qeclipse_jax.load` opens. It holds no pickle.
+
+        Args:
+            path: The file to write or to replace. No extension is added.
+        """
+        write_certificate(Path(path).expanduser(), self)
+
+    def _checked_delta(self) -> float:
+        if self.delta is None:
+            raise ValueError("no pair is separated, so there is no delta to encode with")
+        return self.delta
+
+    def _classifier(self) -> PairwiseClassifier:
+        return PairwiseClassifier(
+            phi=self.phi,
+            dither=self.dither,
+            delta=self._checked_delta(),
+            code_range=self.code_range,
+            duals=self.duals,
+            thresholds=self.thresholds,
+        )
+
+    def _checked_points(self, x: Any) -> np.ndarray:
+        if self.columns:
+            has_a_known_name = not set(self.columns).isdisjoint(getattr(x, "columns", ()))
+            if column_names(x) or has_a_known_name:
+                x = _columns_by_name(x, self.columns)
         points = checked_points(x)
         if points.shape[1] != len(self.offset):
             raise ValueError(f"x has {points.shape[1]} features, not {len(self.offset)}")
         return points
 
-    def _quantiser(self) -> Converter:
-        if self.delta is None:
-            raise ValueError("no pair is separated, so there is no delta to encode with")
-        return Converter(self.dither, self.delta)
-
-    def _placed(self, points: np.ndarray) -> np.ndarray:
-        """In the coordinates on which `phi` acts."""
-        return points - self.offset if self.scale is None else (points - self.offset) / self.scale
-
-    def _unclipped(self, points: np.ndarray) -> np.ndarray:
-        quantiser = self._quantiser()
-        with np.errstate(over="ignore", invalid="ignore"):
-            points = self._placed(points)
-            images, size = points @ self.phi.T, np.abs(points) @ np.abs(self.phi).T
-            for row in np.flatnonzero(~(size / quantiser.delta < 1e300).all(axis=1)):
-                raise ValueError(f"row {row} of x lies too far from the data to encode")
-        # A product's order of summing depends on the batch, so sums near an edge are redone.
-        for row, column in np.argwhere(quantiser.near_an_edge(images, size, len(self.offset))):
-            images[row, column] = math.fsum(points[row] * self.phi[column])
-        return quantiser.codes(images).clip(-(2**62), 2**62).astype(np.int64)
-
-    def encode(self, x: Any) -> np.ndarray:
-        """The int64 codes (N, m) of the points `x` (N, n), or (m,) of one, within `code_range`."""
-        if np.ndim(x) == 1:
-            return self.encode(x.to_frame().T if isinstance(x, pd.Series) else [x])[0]
-        return self._unclipped(self._points(x)).clip(*self.code_range)
-
-    def _codes(self, codes: Any) -> np.ndarray:
-        codes, _ = np.asarray(codes), self._quantiser()
+    def _checked_codes(self, codes: Any) -> np.ndarray:
+        self._checked_delta()
+        codes = np.asarray(codes)
         if codes.ndim not in (1, 2) or codes.shape[-1] != self.m or codes.dtype.kind not in "iu":
             raise ValueError(
                 f"codes must be {self.m} integers for each point, as `encode` returns them; got "
@@ -178,80 +289,49 @@ class Certificate:
             )
         return codes
 
+    def _standardised(self, points: np.ndarray) -> np.ndarray:
+        """In the coordinates on which `phi` acts."""
+        centred = points - self.offset
+        return centred if self.scale is None else centred / self.scale
+
+    def _unclipped_codes(self, points: np.ndarray) -> np.ndarray:
+        classifier = self._classifier()
+        with np.errstate(over="ignore"):  # the classifier refuses such a point by its row
+            points = self._standardised(points)
+        return classifier.unclipped_codes(points)
+
     def _winners(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The class that wins the most tests, and whether it wins them all and they are certified.
+        """The class with the most wins, and whether it wins all its tests, each one certified."""
+        classifier = self._classifier()
+        winners, wins_all = classifier.vote(codes)
+        certified_tests = classifier.quantiser.separates(self.margins).sum(axis=1)
+        has_no_failure = certified_tests == len(self.labels) - 1
+        return winners, wins_all & has_no_failure[winners]
 
-        Of classes with equal wins, it takes the one whose worst defeat is the narrowest.
-        """
-        quantiser, count = self._quantiser(), len(self.labels)
-        winners, sure = np.zeros(len(codes), int), np.zeros(len(codes), bool)
-        certified = quantiser.separates(self.margins).sum(axis=1) == count - 1
-        step = max(_BATCH // max(self.m, count), 1)
-        for part in (slice(start, start + step) for start in range(0, len(codes), step)):
-            middles = quantiser.middle(codes[part])
-            wins, worst = np.zeros((2, len(middles), count))
-            for a, (duals, thresholds) in enumerate(zip(self.duals, self.thresholds, strict=True)):
-                leads = np.delete(middles @ duals.T - thresholds, a, axis=1)
-                # Rounded, so that equal defeats stay equal in any order of summing.
-                worst[:, a] = np.round(leads.min(axis=1) / quantiser.delta, 3)
-                wins[:, a] = (leads > 0).sum(axis=1)
-            most = wins.max(axis=1)
-            winners[part] = np.where(wins == most[:, None], worst, -np.inf).argmax(axis=1)
-            sure[part] = (most == count - 1) & certified[winners[part]]
-        return winners, sure
 
-    def predict(self, codes: Any) -> Any:
-        """The label of each row of `codes`. It agrees with `classify`, and never declines."""
-        codes = self._codes(codes)
-        winners, _ = self._winners(np.atleast_2d(codes))
-        return self.labels[winners if codes.ndim == 2 else winners[0]]
+def _columns_by_name(frame: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:
+    for name in names:
+        if name not in frame.columns:
+            raise ValueError(f"x lacks the column {name!r}")
+    return frame[list(names)]
 
-    def classify(self, codes: Any, unknown: Any = None) -> Any:
-        """The label of each row of `codes`: the class that wins all of its pairwise tests.
 
-        Where none does, the answer is `unknown`. The two classes of a pair that failed are never
-        named.
-        """
-        if (codes := self._codes(codes)).ndim == 1:
-            return self.classify(codes[None], unknown)[0]
-        winners, sure = self._winners(codes)
-        if sure.all():
-            return self.labels[winners]
-        answers = np.array([*self.labels.tolist(), None], object)
-        answers[-1] = unknown
-        if type(unknown.item() if isinstance(unknown, np.generic) else unknown) is type(answers[0]):
-            plain = np.append(self.labels, unknown)
-            answers = plain if type(plain.item(0)) is type(answers[0]) else answers
-        return answers[np.where(sure, winners, -1)]
-
-    def pack(self, codes: Any) -> np.ndarray:
-        """Each row of `codes` as ceil(bits/8) bytes, in a uint8 array."""
-        codes = self._codes(codes)
-        packed = packing.pack(np.atleast_2d(codes), self.code_range)
-        return packed if codes.ndim == 2 else packed[0]
-
-    def unpack(self, packed: Any) -> np.ndarray:
-        """The codes that `pack` was given. One signature may come as `bytes`."""
-        self._quantiser()
-        return packing.unpack(packed, self.code_range)
-
-    def verify(self, x: Any, labels: Any) -> bool:
-        """Whether its every claim holds for these points, their hulls, and its own sets.
-
-        It runs no solver, and uses only float64 NumPy. Given the very data that the certificate
-        was made from, it skips the rows that were left out or held out, and checks the accuracy on
-        the latter.
-        """
-        points = self._points(x)
-        return holds(self, points, checked_labels(labels, len(points)).astype(object))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one NPZ file, which `qeclipse_jax.load` opens. It holds no pickle."""
-        write_certificate(Path(path).expanduser(), self)
+def _with_unknown_last(labels: np.ndarray, unknown: Any) -> np.ndarray:
+    """The labels and then `unknown`, in an array that changes the type of neither."""
+    label_type = type(labels.item(0))
+    unknown_type = type(unknown.item() if isinstance(unknown, np.generic) else unknown)
+    if unknown_type is label_type:
+        plain = np.append(labels, unknown)
+        if type(plain.item(0)) is label_type:  # uint64 labels and −1 would become floats
+            return plain
+    objects = np.array([*labels.tolist(), None], object)
+    objects[-1] = unknown  # set apart, or NumPy would unpack a tuple
+    return objects
 
 
 def read_certificate(path: Path) -> Certificate:
-    stored = read_fields(path)
-    stored["failures"] = tuple(Failure(**failure) for failure in stored["failures"])
-    stored["holdout"] = stored["holdout"] and Holdout(**stored["holdout"])
-    return Certificate(**stored)
+    fields = read_fields(path)
+    fields["failures"] = tuple(Failure(**failure) for failure in fields["failures"])
+    if fields["holdout"]:
+        fields["holdout"] = Holdout(**fields["holdout"])
+    return Certificate(**fields)

@@ -1,91 +1,140 @@
-"""Check each claim of a certificate against the data, with no solver."""
+"""Check each claim of a certificate against the data, in NumPy, with no solver and no fit."""
 
-from typing import Any
+import hashlib
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..quantisers.converter import Converter
-from .bodies import MODELS, Body, code_range, rounding, total_bits
-from .inputs import fingerprint
-from .rule import Rule
+from .class_sets import MODELS, ClassSet
+from .classifier import codes_spanned
+from .guarantee import least_leads, sure_wins
+from .packing import signature_bits
+
+if TYPE_CHECKING:
+    from .certificate import Certificate
 
 
-def holds(cert: Any, points: np.ndarray, labels: np.ndarray) -> bool:
-    own, seen = fingerprint(points) == cert.fingerprint, np.ones(len(points), bool)
-    if own and cert.holdout:
-        seen[cert.holdout.rows] = False
-    if own:
-        out = cert.left_out
-        listed = (np.diff(out) > 0).all() and np.isin(out, np.flatnonzero(seen)).all()
-        if not listed or len(out) > cert.outliers * seen.sum() + 1e-9:
-            return False
-        seen[out] = False
-    members = [seen & (labels == name) for name in cert.labels.tolist()]
-    if not (
-        cert.certified and cert.model in MODELS and cert.delta and cert.delta > 0 and seen.any()
-    ):
+def points_fingerprint(points: np.ndarray) -> str:
+    """It is stored with a certificate, so any change needs a new format version."""
+    return hashlib.sha256(np.ascontiguousarray(points, "<f8").data).hexdigest()
+
+
+def claims_hold(cert: "Certificate", points: np.ndarray, labels: np.ndarray) -> bool:
+    """Some claims name rows of the data, and are checked only on the data of the fit itself."""
+    has_delta = cert.delta is not None and cert.delta > 0
+    if not (cert.certified and has_delta and cert.model in MODELS):
         return False
-    shapes = (
-        [()] * len(members) if cert.model == "hull" else zip(cert.centers, cert.axes, strict=True)
-    )
-    bodies = [
-        Body(cert._placed(points[rows]), *map(np.asarray, shape))
-        for rows, shape in zip(members, shapes, strict=False)
-    ]
+
+    is_own_data = points_fingerprint(points) == cert.fingerprint
+    is_covered = np.ones(len(points), bool)
+    if is_own_data:
+        if cert.holdout:
+            is_covered[cert.holdout.rows] = False
+        if not _outliers_are_allowed(cert, fitted_rows=np.flatnonzero(is_covered)):
+            return False
+        is_covered[cert.left_out] = False
+
+    memberships = [is_covered & (labels == name) for name in cert.labels.tolist()]
+    each_has_one_class = np.array_equal(np.sum(memberships, axis=0), is_covered)
+    if not (is_covered.any() and each_has_one_class):
+        return False
+    if cert.model != "hull" and not len(cert.centers) == len(cert.axes) == len(memberships):
+        return False
+    sets = [_class_set(cert, own, points[rows]) for own, rows in enumerate(memberships)]
+
+    if not (_pairs_agree(cert) and _margins_hold(cert, sets) and _bits_hold(cert)):
+        return False
+    if not _range_holds(cert, sets, is_own_data):
+        return False
+    if not is_own_data:
+        return True
+    are_enclosed = all(class_set.encloses_its_points() for class_set in sets)
+    return are_enclosed and _holdout_holds(cert, points, labels)
+
+
+def holdout_scores(
+    cert: "Certificate", points: np.ndarray, labels: np.ndarray, clip: bool = True
+) -> tuple[float, int]:
+    """The share of the points that get their own label, and how many get none."""
+    if cert.delta is None:
+        return 0.0, len(points)
+    codes = cert.encode(points) if clip else cert._unclipped_codes(points)
+    answers = cert.classify(codes)
+    accuracy = float(np.mean(answers == labels))
+    unclassified = sum(answer is None for answer in answers)
+    return accuracy, unclassified
+
+
+def _outliers_are_allowed(cert: "Certificate", fitted_rows: np.ndarray) -> bool:
+    are_distinct = (np.diff(cert.left_out) > 0).all()
+    were_fitted = np.isin(cert.left_out, fitted_rows).all()
+    are_within_share = len(cert.left_out) <= cert.outliers * len(fitted_rows) + 1e-9
+    return bool(are_distinct and were_fitted and are_within_share)
+
+
+def _class_set(cert: "Certificate", own: int, points: np.ndarray) -> ClassSet:
+    points = cert._standardised(points)
+    if cert.model == "hull":
+        return ClassSet(points)
+    return ClassSet(points, np.asarray(cert.centers[own]), np.asarray(cert.axes[own]))
+
+
+def _pairs_agree(cert: "Certificate") -> bool:
+    """(a, b) and (b, a) have one test and one margin, so that only one of the two can win."""
     return (
-        len(bodies) == len(members)
-        and np.array_equal(np.sum(members, axis=0), seen)
-        and _tests_hold(cert, bodies)
-        and _range_holds(cert, bodies, exactly=own)
-        and (not own or all(body.encloses() for body in bodies))
-        and (not own or _holdout_holds(cert, points, labels))
-    )
-
-
-def _tests_hold(cert: Any, bodies: list[Body]) -> bool:
-    """Each class clears each of its thresholds by half of the pair's margin, which exceeds δ."""
-    mirrored = (
         np.array_equal(cert.duals, -cert.duals.swapaxes(0, 1))
         and np.array_equal(cert.thresholds, -cert.thresholds.T)
         and np.array_equal(cert.margins, cert.margins.T, equal_nan=True)
         and bool(np.isnan(np.diagonal(cert.margins)).all())
     )
-    for a, (body, duals) in enumerate(zip(bodies, cert.duals, strict=True)):
-        clearance = body.extent(duals @ cert.phi)[0] - cert.thresholds[a]
-        clearance -= rounding(duals, cert.phi, body.sizes(), np.abs(cert.dither) + cert.delta)
-        cleared = (2 * clearance >= cert.margins[a] * np.abs(duals).sum(axis=1)) & (clearance > 0)
-        if not np.delete(cleared & (cert.margins[a] > cert.delta), a).all():
+
+
+def _margins_hold(cert: "Certificate", sets: list[ClassSet]) -> bool:
+    """Each class clears each of its thresholds by half of the pair's margin, which exceeds δ."""
+    classifier = cert._classifier()
+    for own, class_set in enumerate(sets):
+        margins = cert.margins[own]
+        leads = least_leads(classifier, own, class_set)
+        dual_norms = np.abs(cert.duals[own]).sum(axis=1)
+        clears_half = (2 * leads >= margins * dual_norms) & (leads > 0)
+        holds = clears_half & classifier.quantiser.separates(margins)
+        if not np.delete(holds, own).all():
             return False
-    return mirrored
+    return True
 
 
-def _range_holds(cert: Any, bodies: list[Body], exactly: bool) -> bool:
-    """Other points than its own need only fit the range. A budget's range may clip them."""
+def _bits_hold(cert: "Certificate") -> bool:
     if np.shape(cert.code_range) != (2, cert.m):
         return False
     first, last = cert.code_range
-    if (first > last).any() or cert.bits != total_bits(last - first + 1):
+    if (first > last).any():
         return False
-    if cert.budget is not None:
-        rule = Rule.within(cert)
-        return cert.bits <= cert.budget and all(rule.wins(*own).all() for own in enumerate(bodies))
-    found = code_range(bodies, cert.phi, Converter(cert.dither, cert.delta))
-    fits = (first <= found[0]).all() and (found[1] <= last).all()
-    return bool(fits and (not exactly or np.array_equal(found, cert.code_range)))
+    bits = signature_bits(cert.code_range)
+    is_within_budget = cert.budget is None or bits <= cert.budget
+    return cert.bits == bits and is_within_budget
 
 
-def _holdout_holds(cert: Any, points: np.ndarray, labels: np.ndarray) -> bool:
-    if not (held := cert.holdout):
+def _range_holds(cert: "Certificate", sets: list[ClassSet], is_own_data: bool) -> bool:
+    """Clipping to `code_range` changes no answer."""
+    classifier = cert._classifier()
+    if cert.budget is not None:  # its range may clip points of the sets
+        wins = (sure_wins(classifier, own, class_set) for own, class_set in enumerate(sets))
+        return all(against_each.all() for against_each in wins)
+
+    spanned = codes_spanned(sets, cert.phi, classifier.quantiser)
+    if is_own_data:
+        return np.array_equal(spanned, cert.code_range)
+    first, last = cert.code_range
+    lowest, highest = spanned
+    return bool((first <= lowest).all() and (highest <= last).all())
+
+
+def _holdout_holds(cert: "Certificate", points: np.ndarray, labels: np.ndarray) -> bool:
+    if cert.holdout is None:
         return True
-    # The first release measured it on codes that were not clipped.
-    found = (scores(cert, points[held.rows], labels[held.rows], clip) for clip in (True, False))
-    return (held.accuracy, held.unclassified) in found
-
-
-def scores(
-    cert: Any, points: np.ndarray, labels: np.ndarray, clip: bool = True
-) -> tuple[float, int]:
-    """The share of the points that get their own label, and how many get none."""
-    encode = cert.encode if clip else cert._unclipped
-    found = [None] * len(points) if cert.delta is None else cert.classify(encode(points))
-    return float(np.mean(found == labels)), sum(name is None for name in found)
+    rows = cert.holdout.rows
+    claimed = (cert.holdout.accuracy, cert.holdout.unclassified)
+    if claimed == holdout_scores(cert, points[rows], labels[rows]):
+        return True
+    # Release 0.1.0 measured it on codes that were not clipped.
+    return claimed == holdout_scores(cert, points[rows], labels[rows], clip=False)

@@ -83,7 +83,7 @@ def test_overlapping_classes_under_rows_that_clip():
     )
     cert = qe.certify(x, y, bits=9, outliers=0.5)
     kept = np.delete(x, cert.left_out, axis=0)
-    assert cert.m == 3 and (cert._unclipped(kept) != cert.encode(kept)).any()
+    assert cert.m == 3 and (cert._unclipped_codes(kept) != cert.encode(kept)).any()
     check_guarantee(cert, x, y)
     narrower = cert.code_range + np.array([[1], [-1]])
     changes = {"left_out": cert.left_out[1:], "outliers": 1e-3, "budget": 8, "code_range": narrower}

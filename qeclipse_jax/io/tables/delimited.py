@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ..._core.checks import warn_ignored
-from ...classify.inputs import check_size, checked_points, folded
 from ..pipes import Source
+from ..points import check_size, checked_points
+from ..text import folded
 from .dialect import Dialect, header_names
 from .numerals import is_grouped, is_number, number
 

@@ -15,8 +15,8 @@ from typing import Any
 
 import pandas as pd
 
-from ...classify.inputs import folded
 from ..pipes import Source
+from ..text import folded
 from .numerals import is_number, possible_decimals
 
 # Before 3.1, pandas reads most floats with an error in the last place unless it is told not to.

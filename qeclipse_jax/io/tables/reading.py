@@ -10,9 +10,9 @@ from zipfile import ZipFile
 import numpy as np
 
 from ..._core.checks import warn_ignored
-from ...classify.inputs import MAX_NUMBERS, checked_points
 from ..certificate import UNREADABLE
 from ..pipes import Source, Spooled, rereadable
+from ..points import MAX_NUMBERS, checked_points
 from .delimited import read_labels, read_table, stream_table
 from .dialect import Dialect
 

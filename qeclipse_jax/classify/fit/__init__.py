@@ -1,0 +1,13 @@
+"""Choose an embedding, and a test for each pair of classes.
+
+There are two fits, which take the same `FitOptions` and give the same `FitResult`:
+
+- `for_margins.py` draws Φ, or learns it with `margin_ascent.py`, and has the solver find each
+  pair's widest margin (`separation.py`). `search.py` chooses m, from the margins that
+  `pair_margins.py` keeps.
+- `for_budget.py` spends a number of bits on accuracy, with the models of `logistic.py`.
+
+`preparation.py` readies the points for both, `enclosing.py` puts a set around each class, and
+`outliers.py` chooses the points to leave out. Solvers and optimisers only propose: each margin that
+is reported is computed again from Φ and the sets, in float64.
+"""

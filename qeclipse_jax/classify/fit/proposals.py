@@ -1,0 +1,131 @@
+"""Ask the margin solver for the dual vector between two images, in few compiled shapes."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ..._core.arrays import padded_rows
+from ...margins.margin import margin
+from ...sets import Ellipsoid, Hull
+from ..class_sets import ClassSet
+
+_LEAST_POINTS = 192  # in a hull that the solver is given
+_TOUCHING = 1e-7  # a margin below this share of the images' width counts as none
+_GUESS_TURNS = 4
+_SOLVES_BEFORE_GROWING = 8  # after which the working set doubles
+
+
+class DualProposal(NamedTuple):
+    dual: np.ndarray  # λ, higher on the first image than on the second if they are apart
+    touching: bool  # whether the two images meet, to rounding
+
+
+def solver_rows(m: int) -> int:
+    """Each shape takes seconds to compile, so there are few: 64, 128, 256, then steps of 256."""
+    return padded_rows(m) if m <= 256 else 256 * math.ceil(m / 256)
+
+
+def propose_dual(a: ClassSet, b: ClassSet, largest_class: int) -> DualProposal:
+    """For two images. The size of the `largest_class` lets all pairs share a few shapes."""
+    point_count = _solver_points(max(len(a.points), len(b.points)), largest_class)
+    working_size = max(solver_rows(len(a.middle)), _LEAST_POINTS)
+    if a.is_hull and point_count > 2 * working_size:
+        dual, upper = _solve_on_working_sets(a.points, b.points, working_size)
+    else:
+        dual, upper = _solve_padded(a, b, point_count)
+    corners = np.array([*a.bounding_box, *b.bounding_box])
+    width = np.ptp(corners, axis=0).max()
+    return DualProposal(dual, touching=bool(upper <= _TOUCHING * width))
+
+
+def _solver_points(count: int, largest_class: int) -> int:
+    """The largest class's size, rounded up, and divided by 8 as often as `count` still fits."""
+    size = _LEAST_POINTS * math.ceil(largest_class / _LEAST_POINTS)
+    while size // 8 >= max(count, _LEAST_POINTS):
+        size //= 8
+    return size
+
+
+def _solve_padded(a: ClassSet, b: ClassSet, point_count: int) -> tuple[np.ndarray, float]:
+    """The dual vector, of ℓ₁ norm 1 or else zero, and an upper bound on the margin."""
+    m = len(a.middle)
+    rows = solver_rows(m)
+    padded_a = _padded(a, rows, point_count)
+    padded_b = _padded(b, rows, point_count)
+    with jax.enable_x64(True):
+        result = jax.device_get(margin(np.eye(rows), padded_a, padded_b))
+    dual = np.nan_to_num(result.dual[:m])
+    return dual / (np.abs(dual).sum() or 1), float(result.upper)
+
+
+def _padded(image: ClassSet, rows: int, point_count: int) -> Hull | Ellipsoid:
+    """Coordinates of zero and repeated points fill the shapes, and change no margin."""
+    extra_rows = rows - len(image.middle)
+    if image.center is None or image.axes is None:
+        points = np.pad(image.points, ((0, 0), (0, extra_rows)))
+        return Hull(np.resize(points, (point_count, rows)))
+    extra_axes = rows - image.axes.shape[1]
+    axes = np.pad(image.axes, ((0, extra_rows), (0, extra_axes)))
+    return Ellipsoid(np.pad(image.center, (0, extra_rows)), axes)
+
+
+def _solve_on_working_sets(a: np.ndarray, b: np.ndarray, size: int) -> tuple[np.ndarray, float]:
+    """The same answer for two large hulls, from `size` points of each at a time.
+
+    Only about m points touch a margin. So solve on those that lie nearest to the other class, and
+    stop once no other point lies nearer along the new dual vector.
+    """
+    dual = _guess_dual(a, b, 2 * size)
+    working_a = _lowest(a @ dual, size)
+    working_b = _lowest(-(b @ dual), size)
+    for solves in itertools.count(1):
+        dual, upper = _solve_padded(ClassSet(a[working_a]), ClassSet(b[working_b]), size)
+        # In both classes, a lower score is nearer to the other class.
+        scores_a = a @ dual
+        scores_b = -(b @ dual)
+        tolerance = 1e-9 * max(np.ptp(scores_a), np.ptp(scores_b))
+        holds_nearest_a = scores_a.min() >= scores_a[working_a].min() - tolerance
+        holds_nearest_b = scores_b.min() >= scores_b[working_b].min() - tolerance
+        if holds_nearest_a and holds_nearest_b:
+            break
+        if solves % _SOLVES_BEFORE_GROWING == 0:
+            size *= 2
+        working_a = _next_working_set(scores_a, working_a, size)
+        working_b = _next_working_set(scores_b, working_b, size)
+    return dual, upper
+
+
+def _next_working_set(scores: np.ndarray, working: np.ndarray, size: int) -> np.ndarray:
+    """The nearest of the old set stay, so that the bound never rises and nothing cycles."""
+    staying = working[_lowest(scores[working], 3 * size // 4)]
+    ranks = scores.copy()
+    ranks[staying] = -np.inf
+    return _lowest(ranks, size)
+
+
+def _guess_dual(a: np.ndarray, b: np.ndarray, size: int) -> np.ndarray:
+    """The line between the means, turned a few times towards Fisher's for the nearest points."""
+    direction = a.mean(axis=0) - b.mean(axis=0)
+    for _ in range(_GUESS_TURNS):
+        nearest_a = a[_lowest(a @ direction, size)]
+        nearest_b = b[_lowest(-(b @ direction), size)]
+        points = np.vstack([nearest_a, nearest_b])
+        points -= points.mean(axis=0)
+        scatter = points.T @ points
+        ridge = 1e-3 * np.trace(scatter) / len(scatter) or 1
+        # The points are centred, so the sum over one class points from the other's mean to its own.
+        towards_a = points[: len(nearest_a)].sum(axis=0)
+        fisher = np.linalg.solve(scatter + ridge * np.eye(len(scatter)), towards_a)
+        direction = _unit(direction) + _unit(fisher)
+    return direction
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / (np.linalg.norm(vector) or 1)
+
+
+def _lowest(scores: np.ndarray, count: int) -> np.ndarray:
+    return np.argsort(scores)[:count]
