@@ -12,7 +12,18 @@ from .io.pipes import DASH, rereadable
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a saved sweep or certificate, from its file or its folder, wholly into memory."""
+    """Read a saved sweep or certificate wholly into memory.
+
+    Args:
+        path: Its file, the folder that holds it, or a pipe.
+
+    Returns:
+        An `xarray.Dataset` for a sweep, or a `Certificate`.
+
+    Raises:
+        ValueError: If the file is damaged, is of another kind, or has a format version that is
+            newer than this release reads.
+    """
     path = Path(path).expanduser()
     if path == DASH:  # only the command takes it for standard input
         path = path.absolute()
@@ -20,10 +31,12 @@ def load(path: str | os.PathLike[str]) -> Any:
         with rereadable(path) as copy:
             try:
                 return load(copy)
-            except ValueError as error:
+            except ValueError as error:  # it should name the pipe, and not the copy
                 raise ValueError(str(error).replace(os.fspath(copy), str(path))) from None
     if (path / FILE_NAME).is_file():
         if (path / "sweep.nc").exists():
             raise ValueError(f"{path} holds both sweep.nc and {FILE_NAME}; name one of them")
         path /= FILE_NAME
-    return read_certificate(path) if path.is_file() and is_archive(path) else read_result(path)
+    if path.is_file() and is_archive(path):
+        return read_certificate(path)
+    return read_result(path)

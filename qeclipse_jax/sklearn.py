@@ -36,11 +36,18 @@ class SignatureClassifier(
     (['a', 'b'], 1)
 
     Args:
-        bits, outliers, scale, model: as for `qeclipse_jax.certify`.
-        random_state: its `seed`, or None or a `RandomState` from which to draw one.
+        bits: The most that a signature may take.
+        outliers: The largest share of the points that may be left out, so that the rest certify.
+        scale: Divide each column by its standard deviation, inside the certificate.
+        model: The convex set that stands for a class: "hull", "ball" or "ellipsoid".
+        random_state: The seed of the fit, or None or a `RandomState` from which to draw one.
 
     Attributes:
-        certificate_: it can `verify`, `pack` and `save`, and lists the rows that were `left_out`.
+        certificate_: The `Certificate` of the fit. It can `verify`, `pack` and `save`, and it
+            lists the rows that were `left_out`.
+        classes_: The labels, sorted.
+        n_features_in_: The number of features that `fit` saw.
+        feature_names_in_: Their names, if they came with any.
     """
 
     def __init__(
@@ -52,40 +59,85 @@ class SignatureClassifier(
         model: str = "hull",
         random_state: Any = 0,
     ) -> None:
-        self.bits, self.outliers, self.scale, self.model = bits, outliers, scale, model
+        self.bits = bits
+        self.outliers = outliers
+        self.scale = scale
+        self.model = model
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Learn the embedding and the tests with `qeclipse_jax.certify`.
+
+        Args:
+            X: The points, of shape (N, n).
+            y: The label of each point.
+
+        Returns:
+            The estimator itself.
+
+        Warns:
+            NotCertifiedWarning: If the classes could not be certified. It still predicts.
+        """
         points, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
         check_classification_targets(y)
         if self.bits is None:
             raise ValueError("bits must be a whole number, got None")
-        if len(classes := np.unique(y)) < 2:
+        classes = np.unique(y)
+        if len(classes) < 2:
             raise ValueError("at least two classes are needed, but y has one class")
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        options = {name: getattr(self, name) for name in ("bits", "outliers", "scale", "model")}
-        named = X if hasattr(self, "feature_names_in_") else points
-        cert = certify(named, y, seed=seed, progress=False, **options)
-        self.certificate_, self.classes_, self._n_features_out = cert, classes, cert.m
+
+        has_column_names = hasattr(self, "feature_names_in_")
+        cert = certify(
+            X if has_column_names else points,  # so that the certificate keeps the names
+            y,
+            bits=self.bits,
+            outliers=self.outliers,
+            scale=self.scale,
+            model=self.model,
+            seed=seed,
+            progress=False,
+        )
+        self.certificate_ = cert
+        self.classes_ = classes
+        self._n_features_out = cert.m
         if not cert.certified:
             warnings.warn(f"{cert}\nIt still predicts.", NotCertifiedWarning, stacklevel=2)
         return self
 
+    def transform(self, X: Any) -> np.ndarray:
+        """Turn points into their integer codes.
+
+        Args:
+            X: The points, of shape (N, n).
+
+        Returns:
+            The int64 codes, of shape (N, m).
+        """
+        return self._encode(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Name each point's class from its codes alone.
+
+        Args:
+            X: The points, of shape (N, n).
+
+        Returns:
+            For each point, the label that wins the most pairwise tests.
+        """
+        codes = self._encode(X)
+        return self.certificate_.predict(codes).astype(self.classes_.dtype)
+
     def _encode(self, X: Any) -> np.ndarray:
+        """Always an array, whereas `set_output` may have `transform` return a DataFrame."""
         check_is_fitted(self)
         points = validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float64)
         return self.certificate_.encode(points)
 
-    def transform(self, X: Any) -> np.ndarray:
-        return self._encode(X)
-
-    def predict(self, X: Any) -> np.ndarray:
-        codes = self._encode(X)
-        return self.certificate_.predict(codes).astype(self.classes_.dtype)
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.transformer_tags.preserves_dtype = True, []
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = []  # codes are integers
         return tags

@@ -17,9 +17,9 @@ from .._core.checks import (
     check_rank,
     warn_ignored,
 )
-from ..ensembles import Gaussian, Law, named
+from ..ensembles import EnsembleLike, Gaussian, as_ensemble
 from ..io.points import MAX_MAGNITUDE, checked_points, column_names
-from ..quantisers.converter import checked_bits
+from ..quantisers.uniform import checked_bits
 from .certificate import Certificate, Holdout
 from .class_sets import MODELS, stacked_axes, stacked_centers
 from .fit.for_budget import fit_for_budget
@@ -41,7 +41,7 @@ def certify(
     delta: float | None = None,
     *,
     model: str = "hull",
-    ensemble: Law = "gaussian",
+    ensemble: EnsembleLike = "gaussian",
     learn: bool = False,
     bits: int | None = None,
     outliers: float = 0.0,
@@ -89,7 +89,7 @@ def certify(
     learn = check_flag("learn", learn)
     scale = check_flag("scale", scale)
     progress = check_flag("progress", progress)
-    law = named(ensemble)
+    law = as_ensemble(ensemble)
     if law != Gaussian() and (learn or bits is not None):
         option = "learn" if learn else "bits"
         raise ValueError(f"a learned matrix follows no law, so {option} cannot go with {law.name}")

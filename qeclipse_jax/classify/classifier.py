@@ -24,7 +24,7 @@ _SCORES_AT_ONCE = 2**22
 
 @dataclass(frozen=True, eq=False)
 class PairwiseClassifier:
-    """All that is needed to encode a point and to name its class. `Certificate` has the same fields.
+    """What it takes to encode a point and to name its class. `Certificate` has the same fields.
 
     Attributes:
         phi, dither, delta: the embedding, of m rows.
@@ -75,7 +75,9 @@ class PairwiseClassifier:
     def unclipped_images(self) -> ValueRange:
         """For each row, the images whose codes lie in `code_range` without clipping."""
         first, last = self.code_range
-        return ValueRange(self.delta * first - self.dither, self.delta * (last + 1) - self.dither)
+        bottom, _ = self.quantiser.partition.edges_of(first)
+        _, top = self.quantiser.partition.edges_of(last)
+        return ValueRange(self.delta * bottom - self.dither, self.delta * top - self.dither)
 
     def unclipped_codes(self, points: np.ndarray) -> np.ndarray:
         """The int64 codes (count, m). Those of a point do not depend on the rest of its batch."""

@@ -1,4 +1,4 @@
-"""A user's labels: checked, searched for likely slips, and made fit to print."""
+"""A user's labels: checked, and searched for likely slips."""
 
 import re
 from collections import defaultdict
@@ -68,12 +68,3 @@ def label_warnings(names: np.ndarray) -> list[str]:
                 "and count as different classes"
             )
     return messages
-
-
-def printable(label: Any, width: int) -> str:
-    """A label for a table or an axis: control characters spelled out, and a long middle cut."""
-    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(label))
-    if len(text) <= width:
-        return text
-    half = width // 2
-    return f"{text[:half]}...{text[3 - half :]}"

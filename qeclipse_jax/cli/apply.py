@@ -1,14 +1,10 @@
 """`qeclipse encode` and `qeclipse classify`: a saved certificate, applied to a new file."""
 
-import csv
-import io
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from json import dumps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 import numpy as np
 import typer
@@ -16,33 +12,33 @@ import typer
 from .._core.checks import warn_ignored
 from ..io.files import atomically, errors_naming, is_stream
 from ..io.pipes import DASH, STANDARD_INPUT, Source, rereadable
+from ..io.predictions import Predictions, write_csv, write_json_lines
+from ..io.signatures import holds_signatures, holds_table, read_signatures, write_signatures
+from ..io.tables.dialect import Dialect
 from . import options as flags
 from .stopping import unwinding_on_sigterm
 
+# Modules that need pandas are imported where they are used, so that every command starts quickly.
 if TYPE_CHECKING:
     from ..classify.certificate import Certificate
-    from ..io.tables.dialect import Dialect
 
-Saved = Annotated[Path, typer.Argument(help="A certificate, or the folder that holds it.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace that file.")]
-Chunks = Iterator[tuple[np.ndarray, np.ndarray]]  # the rows' numbers, and their codes
+CertificatePath = Annotated[
+    Path, typer.Argument(help="A certificate, or the folder that holds it.")
+]
+OverwriteFile = Annotated[bool, typer.Option("--overwrite", help="Replace that file.")]
+NumberedChunks = Iterator[tuple[np.ndarray, np.ndarray]]  # the numbers of some rows, and the rows
 
-_CODES = 2**19  # held at once
-# What a spreadsheet would take for a formula, a number or a date.
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_NOT_TEXT = re.compile(
-    rf"(?is)\s*[-=+@'].*|[\t\r].*|(?!e)(?=.*\d)[-\d.,/($€£ ]*({_MONTH})?[-+\d.,:/e%) ]*"
-)
+_CODES_AT_ONCE = 2**19
 
 
 def encode(
     context: typer.Context,
-    certificate: Saved,
+    certificate: CertificatePath,
     data: Annotated[Path, typer.Argument(help="A table, NPY or NPZ; - is standard input.")],
     out: Annotated[
         Path | None, typer.Option(help="A file: text if .csv or .txt, and otherwise bytes.")
     ] = None,
-    overwrite: Overwrite = False,
+    overwrite: OverwriteFile = False,
     ignore: flags.Ignore = None,
     sep: flags.Sep = None,
     decimal: flags.Decimal = ".",
@@ -52,27 +48,24 @@ def encode(
     drop_empty: flags.DropEmpty = False,
 ) -> None:
     """Write each point's packed signature. Columns are matched by name."""
-    from ..io.signatures import write_signatures
-
     out = _checked_out(context, out, "signatures", "points.sig")
     dialect = flags.dialect_of(context)
-    cert = _opened(certificate, data)
-    with _files(certificate, data, out, overwrite) as (source, file):
-        packed = (
-            cert.pack(codes) for _, codes in _from_points(cert, source, ignore or [], dialect)
-        )
-        write_signatures(file, cert, packed, out is None or out.suffix.lower() in (".csv", ".txt"))
+    cert = _read_usable_certificate(certificate, data)
+    as_text = out is None or out.suffix.lower() in (".csv", ".txt")
+    with _input_and_output(certificate, data, out, overwrite) as (source, file):
+        chunks = _codes_of_points(cert, source, ignore or [], dialect)
+        write_signatures(file, cert, (cert.pack(codes) for _, codes in chunks), as_text)
 
 
 def classify(
     context: typer.Context,
-    certificate: Saved,
+    certificate: CertificatePath,
     data: Annotated[
         Path,
         typer.Argument(help="A table, NPY or NPZ, or what `encode` wrote; - is standard input."),
     ],
     out: Annotated[Path | None, typer.Option(help="A file for the labels.")] = None,
-    overwrite: Overwrite = False,
+    overwrite: OverwriteFile = False,
     json: Annotated[
         bool, typer.Option("--json", help="Write JSON lines, with labels exactly as they are.")
     ] = False,
@@ -91,36 +84,28 @@ def classify(
 
     `unanimous` says whether that class won all of its tests, each of them certified.
     """
-    from ..io.signatures import holds_signatures
-
     out = _checked_out(context, out, "labels", "labels.csv")
     dialect = flags.dialect_of(context)
-    cert = _opened(certificate, data)
-    names = [
-        _spelled(name, json, out is None and sys.stdout.isatty()) for name in cert.labels.tolist()
-    ]
-    line = '{{"row": {}, "label": {}, "unanimous": {}}}\n' if json else "{},{},{}\n"
-    # A spreadsheet reads a file as UTF-8 only if it starts with this mark.
-    mark = "\ufeff" * (out is not None and not "".join(names).isascii())
-    head = "" if json else f"{mark}row,label,unanimous\n"
-    with _files(certificate, data, out, overwrite) as (source, file):
+    cert = _read_usable_certificate(certificate, data)
+    labels = cert.labels.tolist()
+    with _input_and_output(certificate, data, out, overwrite) as (source, file):
         if packed or holds_signatures(source):
-            chunks = _from_signatures(cert, source, ignore or [], dialect, packed)
+            chunks = _codes_of_signatures(cert, source, ignore or [], dialect, packed)
         else:
-            chunks = _from_points(cert, source, ignore or [], dialect)
-        for rows, codes in chunks:
-            answers = zip(rows.tolist(), *(x.tolist() for x in cert._winners(codes)), strict=True)
-            lines = (
-                line.format(row, names[k], ("false", "true")[sure]) for row, k, sure in answers
+            chunks = _codes_of_points(cert, source, ignore or [], dialect)
+        predictions = (Predictions(rows, *cert._winners(codes)) for rows, codes in chunks)
+        if json:
+            write_json_lines(file, labels, predictions)
+        else:
+            is_terminal = out is None and sys.stdout.isatty()
+            write_csv(
+                file, labels, predictions, is_named_file=out is not None, is_terminal=is_terminal
             )
-            file.write((head + "".join(lines)).encode())
-            head = ""
-        file.write(head.encode())
 
 
 def _checked_out(context: typer.Context, out: Path | None, what: str, example: str) -> Path | None:
     """The file to write, or None for standard output."""
-    from ..io.tables.reading import NUMPY_SUFFIXES
+    from ..io.tables.arrays import NUMPY_SUFFIXES
 
     if out is None or out == DASH:
         flags.warn_nothing_saved(context, "overwrite")
@@ -130,7 +115,7 @@ def _checked_out(context: typer.Context, out: Path | None, what: str, example: s
     return out
 
 
-def _opened(path: Path, data: Path) -> "Certificate":
+def _read_usable_certificate(path: Path, data: Path) -> "Certificate":
     from ..classify.certificate import read_certificate
     from ..io.certificate import FILE_NAME
 
@@ -156,10 +141,10 @@ def _on_disk(path: Path) -> Path:
 
 
 @contextmanager
-def _files(
+def _input_and_output(
     certificate: Path, data: Path, out: Path | None, overwrite: bool
 ) -> Iterator[tuple[Source, BinaryIO]]:
-    """The input and the output. The output comes first, so that its refusal uses up no pipe."""
+    """The output is opened first, so that its refusal uses up no pipe."""
     with (
         unwinding_on_sigterm(),  # so that the draft of `out` and the copy of a pipe are removed
         _output(out, overwrite, certificate, data) as file,
@@ -175,7 +160,7 @@ def _output(out: Path | None, overwrite: bool, *inputs: Path) -> Iterator[Binary
             yield sys.stdout.buffer
         return
     if out.exists() and not is_stream(out):
-        if any(own.exists() and out.samefile(own) for own in map(_on_disk, inputs)):
+        if any(path.exists() and out.samefile(path) for path in map(_on_disk, inputs)):
             raise ValueError(f"--out {out} is one of the inputs")
         if not (overwrite and out.is_file()):
             raise ValueError(f"{out} exists; give another --out, or --overwrite for a plain file")
@@ -183,34 +168,37 @@ def _output(out: Path | None, overwrite: bool, *inputs: Path) -> Iterator[Binary
         yield file
 
 
-def _pieces(cert: "Certificate", rows: np.ndarray, values: np.ndarray) -> Chunks:
-    step = max(_CODES // max(cert.m, cert.bits or 0), 1)
-    return ((rows[k : k + step], values[k : k + step]) for k in range(0, len(rows), step))
+def _in_batches(cert: "Certificate", rows: np.ndarray, values: np.ndarray) -> NumberedChunks:
+    """A chunk of few features or bytes may still make many codes, or many bits."""
+    size = max(_CODES_AT_ONCE // max(cert.m, cert.bits or 0), 1)
+    for start in range(0, len(rows), size):
+        yield rows[start : start + size], values[start : start + size]
 
 
-def _from_points(
-    cert: "Certificate", path: Source, ignore: list[str], dialect: "Dialect"
-) -> Chunks:
+def _codes_of_points(
+    cert: "Certificate", path: Source, ignore: list[str], dialect: Dialect
+) -> NumberedChunks:
     from ..io.tables.reading import stream_points
 
     notes: list[str] = []
+    chunks = stream_points(path, cert.columns, len(cert.offset), ignore, dialect, notes)
     try:
-        for chunk in stream_points(path, cert.columns, len(cert.offset), ignore, dialect, notes):
-            yield from ((rows, cert.encode(points)) for rows, points in _pieces(cert, *chunk))
-    finally:
+        for chunk in chunks:
+            for rows, points in _in_batches(cert, *chunk):
+                yield rows, cert.encode(points)
+    finally:  # a note on what was guessed may explain an error
         for note in notes:
             print("note:", note, file=sys.stderr)
 
 
-def _from_signatures(
-    cert: "Certificate", path: Source, ignore: list[str], dialect: "Dialect", said_packed: bool
-) -> Chunks:
-    from ..io.signatures import holds_signatures, holds_table, read_signatures
-    from ..io.tables.reading import is_numpy, slices, warn_not_a_table
+def _codes_of_signatures(
+    cert: "Certificate", path: Source, ignore: list[str], dialect: Dialect, said_packed: bool
+) -> NumberedChunks:
+    from ..io.tables.arrays import is_numpy, stream_array, warn_not_a_table
 
     chunks: Iterator[np.ndarray]
     if is_numpy(path):
-        chunks = (part for _, part in slices(path, ignore))
+        chunks = (packed for _, packed in stream_array(path, ignore))
     else:
         is_bare = not holds_signatures(path)
         if is_bare and holds_table(path):
@@ -223,23 +211,9 @@ def _from_signatures(
             warn_ignored("--ignore", f"{path} holds signatures, which have no columns")
         chunks = read_signatures(path, cert)
     warn_not_a_table(path, dialect)
-    done = 0
+
+    next_row = 1
     for chunk in chunks:
-        for rows, packed in _pieces(cert, done + 1 + np.arange(len(chunk)), chunk):
+        for rows, packed in _in_batches(cert, next_row + np.arange(len(chunk)), chunk):
             yield rows, cert.unpack(packed)
-        done += len(chunk)
-
-
-def _spelled(label: Any, json: bool, terminal: bool) -> str:
-    """A label as it is written. In CSV, an apostrophe in front keeps it text in a spreadsheet."""
-    from ..classify.inputs import printable
-
-    if json:
-        return dumps(label, default=str)
-    if isinstance(label, str):
-        label = "'" * bool(_NOT_TEXT.fullmatch(label)) + label
-    cell = io.StringIO()
-    # A spreadsheet may split at a semicolon or a tab, and start a formula after it.
-    quoting: Any = csv.QUOTE_ALL if re.search("[;\t]", str(label)) else csv.QUOTE_MINIMAL
-    csv.writer(cell, quoting=quoting).writerow([printable(label, 10**6) if terminal else label])
-    return cell.getvalue().removesuffix("\r\n")
+        next_row += len(chunk)

@@ -11,19 +11,21 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 import typer
 
+from ..ensembles import as_ensemble
 from ..io.pipes import DASH
+from ..io.text import counted, printable
 from . import options as flags
-from .options import Ensemble, Format, Json, Seed, dialect_of, law
 from .runtime import prepare_jax
 from .stopping import unwinding_on_sigterm
 from .tables import print_table
 
+# Modules that need pandas are imported where they are used, so that every command starts quickly.
 if TYPE_CHECKING:
     from ..classify.certificate import Certificate
 
-NOT_CERTIFIED = 1
-_MOST_SHOWN = 16  # classes in the terminal's matrix
-_MOST_LISTED = 20  # rows that were left out
+NOT_CERTIFIED = 1  # the exit status
+_MOST_CLASSES_SHOWN = 16  # in the terminal's matrix of margins
+_MOST_ROWS_LISTED = 20  # of those that were left out
 
 
 def certify(
@@ -40,7 +42,7 @@ def certify(
     model: Annotated[
         Literal["hull", "ball", "ellipsoid"], typer.Option(help="The set that models a class.")
     ] = "hull",
-    ensemble: Ensemble = "gaussian",
+    ensemble: flags.EnsembleOption = "gaussian",
     learn: Annotated[bool, typer.Option("--learn", help="Fit the matrix to the classes.")] = False,
     bits: Annotated[
         int | None, typer.Option(help="A budget for one signature, to spend on accuracy.")
@@ -51,7 +53,7 @@ def certify(
         float | None, typer.Option(help="Leave this share out, and report accuracy on it.")
     ] = None,
     max_m: Annotated[int | None, typer.Option(help="Most rows that a search tries.")] = None,
-    seed: Seed = 0,
+    seed: flags.Seed = 0,
     ignore: flags.Ignore = None,
     sep: flags.Sep = None,
     decimal: flags.Decimal = ".",
@@ -65,8 +67,8 @@ def certify(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a certificate in that folder.")
     ] = False,
-    format: Format = "png",
-    json: Json = False,
+    format: flags.Format = "png",
+    json: flags.Json = False,
 ) -> int:
     """Certify that labelled points can be classified from their signatures without error.
 
@@ -74,9 +76,8 @@ def certify(
     certified, 1 if not, and 2 for bad input or a failed write.
     """
     prepare_jax()
-    from ..classify.certify import certify as run
+    from ..classify.certify import certify as certify_points
     from ..classify.inputs import LabelWarning, label_warnings
-    from ..ensembles import named
     from ..io.certificate import FILE_NAME
     from ..io.tables.reading import read_data
 
@@ -84,81 +85,127 @@ def certify(
         raise ValueError("--out names a folder, so it cannot be -; --json prints the result")
     if out is None:
         flags.warn_nothing_saved(context, "overwrite", "format")
-    if out is not None and (out / FILE_NAME).exists() and not overwrite:
+    elif (out / FILE_NAME).exists() and not overwrite:
         raise ValueError(f"{out / FILE_NAME} exists; give another --out, or --overwrite")
-    ensemble_law = named(law(ensemble))
+    law = as_ensemble(flags.parse_ensemble(ensemble))
+
+    dialect = flags.dialect_of(context)
     with unwinding_on_sigterm():  # so that the copy of a pipe is removed
-        points, names, notes = read_data(data, label, labels, ignore or [], dialect_of(context))
+        points, point_labels, notes = read_data(data, label, labels, ignore or [], dialect)
     for note in notes:
         print("note:", note, file=sys.stderr)
-    if out is not None:
+    if out is not None:  # before the fit, so that a folder that cannot be made wastes no time
         out.mkdir(parents=True, exist_ok=True)
-    options: dict[str, Any] = {"model": model, "learn": learn, "holdout": holdout, "seed": seed}
-    options |= {"bits": bits, "outliers": outliers, "scale": scale}
+
+    # The warnings on labels are printed below, and go into the JSON too.
     with warnings.catch_warnings(action="ignore", category=LabelWarning):
-        cert = run(points, names, m, delta, max_m=max_m, ensemble=ensemble_law, **options)
+        cert = certify_points(
+            points,
+            point_labels,
+            m,
+            delta,
+            model=model,
+            ensemble=law,
+            learn=learn,
+            bits=bits,
+            outliers=outliers,
+            scale=scale,
+            holdout=holdout,
+            seed=seed,
+            max_m=max_m,
+        )
     for warning in label_warnings(cert.labels):
         print("warning:", warning, file=sys.stderr)
         notes.append(warning)
-    if out is not None:
-        from ..plots import canvas, margins
 
+    figure_name = f"margins.{format}"
+    if out is not None:
         cert.save(out / FILE_NAME)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # drawn as a box
-            canvas.save(partial(margins, cert), out / f"margins.{format}", size=(6.2, 5.2))
+        _save_figure(cert, out / figure_name)
+
     count, features = np.shape(points)
-    numbers = np.asarray(getattr(points, "index", 1 + np.arange(count)))
+    # A table's points are indexed by their data rows, of which some may have been dropped.
+    row_numbers = np.asarray(getattr(points, "index", 1 + np.arange(count)))
+    left_out_rows = row_numbers[cert.left_out].tolist()
     if json:
-        shape = {"points": count, "features": features}
-        shape["left_out_rows"] = numbers[cert.left_out].tolist()
-        print(dumps({**_summary(cert), **shape, "notes": notes}, indent=2, default=str))
+        of_data = {"points": count, "features": features, "left_out_rows": left_out_rows}
+        print(dumps({**_summary(cert), **of_data, "notes": notes}, indent=2, default=str))
     else:
-        columns = f"{features:,} feature{'s' * (features > 1)}"
-        print(f"{count:,} points, {columns}, {len(cert.labels)} classes\n")
-        _report(cert)
-        if len(cert.left_out):
-            rows = [str(row) for row in numbers[cert.left_out[:_MOST_LISTED]]]
-            rest = ", ...; --json lists them all" * (len(cert.left_out) > _MOST_LISTED)
-            print(f"Data rows left out, counting from 1: {', '.join(rows)}{rest}")
+        print(f"{count:,} points, {counted(features, 'feature')}, {len(cert.labels)} classes\n")
+        _print_search(cert)
+        _print_margins(cert)
+        print(f"\n{cert}")
+        _print_left_out(left_out_rows)
         if out is not None:
-            print(f"In {out}: {FILE_NAME}, margins.{format}")
+            print(f"In {out}: {FILE_NAME}, {figure_name}")
     return 0 if cert.certified else NOT_CERTIFIED
 
 
+def _save_figure(cert: "Certificate", path: Path) -> None:
+    from ..plots import canvas, margins
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # drawn as a box
+        canvas.save(partial(margins, cert), path, size=(6.2, 5.2))
+
+
 def _summary(cert: "Certificate") -> dict[str, Any]:
-    plain = ("certified", "m", "delta", "max_delta", "bits", "model", "learned", "seed", "ensemble")
-    held = cert.holdout
+    """What --json says of the certificate."""
+    holdout = None
+    if cert.holdout is not None:
+        holdout = asdict(cert.holdout) | {"rows": cert.holdout.rows.tolist()}
+    margins = np.where(np.isnan(cert.margins), np.array(None), cert.margins)  # JSON has no NaN
     return {
-        **{name: getattr(cert, name) for name in plain},
-        **{name: getattr(cert, name) for name in ("budget", "outliers", "needed")},
+        "certified": cert.certified,
+        "m": cert.m,
+        "delta": cert.delta,
+        "max_delta": cert.max_delta,
+        "bits": cert.bits,
+        "model": cert.model,
+        "learned": cert.learned,
+        "seed": cert.seed,
+        "ensemble": cert.ensemble,
+        "budget": cert.budget,
+        "outliers": cert.outliers,
+        "needed": cert.needed,
         "left_out": cert.left_out.tolist(),
         "scaled": cert.scale is not None,
         "message": str(cert),
         "labels": cert.labels.tolist(),
-        "margins": np.where(np.isnan(cert.margins), np.array(None), cert.margins).tolist(),
-        "failures": list(map(asdict, cert.failures)),
+        "margins": margins.tolist(),
+        "failures": [asdict(failure) for failure in cert.failures],
         "table": None if cert.table is None else cert.table.to_dict("records"),
-        "holdout": held and asdict(held) | {"rows": held.rows.tolist()},
+        "holdout": holdout,
     }
 
 
-def _report(cert: "Certificate") -> None:
-    from ..classify.inputs import printable
+def _print_search(cert: "Certificate") -> None:
+    """What a search for the fewest bits tried, if there was one."""
+    if cert.table is None:
+        return
+    rows = [
+        [str(m), f"{delta:.4g}", f"{bits:,}", "fewest" if m == cert.m else ""]
+        for m, delta, bits in cert.table.itertuples(index=False)
+    ]
+    print_table(["m", "delta", "bits", ""], rows)
+    print()
 
-    if cert.table is not None:
-        rows = [
-            [str(m), f"{delta:.4g}", f"{bits:,}", "fewest" * (m == cert.m)]
-            for m, delta, bits in cert.table.itertuples(index=False)
-        ]
-        print_table(["m", "delta", "bits", ""], rows)
-        print()
-    names = [printable(name, 24) for name in cert.labels.tolist()]
-    if len(names) <= _MOST_SHOWN:
-        cells = np.strings.mod("%.3g", cert.margins)
-        np.fill_diagonal(cells, "-")
-        rows = [[name, *row] for name, row in zip(names, cells, strict=True)]
-        print_table(["margin", *names], rows, left=(0,))
-    else:
+
+def _print_margins(cert: "Certificate") -> None:
+    if len(cert.labels) > _MOST_CLASSES_SHOWN:
         print(f"The smallest margin is {cert.max_delta:.4g}; --json and --out give them all.")
-    print(f"\n{cert}")
+        return
+    names = [printable(name, 24) for name in cert.labels.tolist()]
+    cells = np.strings.mod("%.3g", cert.margins)
+    np.fill_diagonal(cells, "-")
+    rows = [[name, *row] for name, row in zip(names, cells, strict=True)]
+    print_table(["margin", *names], rows, left=(0,))
+
+
+def _print_left_out(rows: list[int]) -> None:
+    if not rows:
+        return
+    listed = ", ".join(map(str, rows[:_MOST_ROWS_LISTED]))
+    if len(rows) > _MOST_ROWS_LISTED:
+        listed += ", ...; --json lists them all"
+    print(f"Data rows left out, counting from 1: {listed}")

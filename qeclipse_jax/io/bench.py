@@ -12,8 +12,17 @@ from .files import write_atomically
 from .formats import BENCH
 
 COLUMNS = (
-    *("method", "dtype", "m", "batch", "margins_per_second", "compile_seconds", "mean_steps"),
-    *("max_steps", "worst_gap", "converged", "device"),
+    "method",
+    "dtype",
+    "m",
+    "batch",
+    "margins_per_second",
+    "compile_seconds",
+    "mean_steps",
+    "max_steps",
+    "worst_gap",
+    "converged",
+    "device",
 )
 
 

@@ -2,56 +2,81 @@
 
 import io
 import json
-import zlib
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 
 from .._version import __version__
-from .files import write_atomically
+from .files import UNREADABLE_NUMPY, write_atomically
 from .formats import CERTIFICATE
 from .pipes import rereadable
 
-ARRAYS = (
-    *("labels", "phi", "dither", "offset", "margins", "duals", "thresholds", "code_range"),
-    *("centers", "axes"),
-)
-PLAIN = ("model", "delta", "bits", "columns", "learned", "seed", "fingerprint")
-# From format version 2. Each is left out where it has this value, and an array where it is empty.
-OPTIONAL = {"ensemble": "gaussian", "budget": None, "outliers": 0.0, "needed": None}
-OPTIONAL_ARRAYS = ("scale", "left_out")
-FAILURE = ("pair", "margin", "more_rows_help")
-HOLDOUT = ("accuracy", "unclassified")
 FILE_NAME = "certificate.npz"
-# What NumPy raises for a file that is cut short, altered, pickled or of another kind.
-UNREADABLE = (ValueError, EOFError, BadZipFile, zlib.error, NotImplementedError)
+
+_ARRAYS = (
+    "labels",
+    "phi",
+    "dither",
+    "offset",
+    "margins",
+    "duals",
+    "thresholds",
+    "code_range",
+    "centers",
+    "axes",
+)
+_PLAIN_FIELDS = ("model", "delta", "bits", "columns", "learned", "seed", "fingerprint")
+# Format version 2 added these. A field is left out where it has this value, and an array where it
+# is empty. A file with none of them is of version 1.
+_OPTIONAL_FIELDS = {"ensemble": "gaussian", "budget": None, "outliers": 0.0, "needed": None}
+_OPTIONAL_ARRAYS = ("scale", "left_out")
 
 
 def write_certificate(path: Path, cert: Any) -> None:
-    arrays, names = {name: getattr(cert, name) for name in ARRAYS}, cert.labels.tolist()
-    added = {key: own for key, usual in OPTIONAL.items() if (own := getattr(cert, key)) != usual}
-    extra = {
-        key: own for key in OPTIONAL_ARRAYS if (own := getattr(cert, key)) is not None and own.size
+    """`cert` is a `classify.certificate.Certificate`, which lies above this layer."""
+    optional_fields = {
+        name: getattr(cert, name)
+        for name, usual in _OPTIONAL_FIELDS.items()
+        if getattr(cert, name) != usual
     }
-    header = CERTIFICATE.header(2 if added or extra else 1)
-    header |= {"qeclipse_jax_version": __version__} | added
-    header |= {name: getattr(cert, name) for name in PLAIN}
-    header["failures"] = [
-        {name: getattr(one, name) for name in FAILURE} | {"pair": list(map(names.index, one.pair))}
-        for one in cert.failures
-    ]
-    header["table"] = (
-        None if cert.table is None else cert.table[["m", "delta", "bits"]].to_dict("list")
-    )
-    header["holdout"] = cert.holdout and {name: getattr(cert.holdout, name) for name in HOLDOUT}
-    if cert.holdout:
-        arrays["holdout_rows"] = cert.holdout.rows
+    optional_arrays = {}
+    for name in _OPTIONAL_ARRAYS:
+        array = getattr(cert, name)
+        if array is not None and array.size:
+            optional_arrays[name] = array
+
+    arrays = {name: getattr(cert, name) for name in _ARRAYS}
+    labels = cert.labels.tolist()
+    header = {
+        **CERTIFICATE.header(2 if optional_fields or optional_arrays else 1),
+        "qeclipse_jax_version": __version__,
+        **optional_fields,
+        **{name: getattr(cert, name) for name in _PLAIN_FIELDS},
+        "failures": [_stored_failure(failure, labels) for failure in cert.failures],
+        "table": None,
+        "holdout": None,
+    }
+    if cert.table is not None:
+        header["table"] = cert.table[["m", "delta", "bits"]].to_dict("list")
+    if cert.holdout is not None:
+        held = cert.holdout
+        header["holdout"] = {"accuracy": held.accuracy, "unclassified": held.unclassified}
+        arrays["holdout_rows"] = held.rows
+
     buffer = io.BytesIO()
-    np.savez_compressed(buffer, header=json.dumps(header), **arrays, **extra)
+    np.savez_compressed(buffer, header=json.dumps(header), **arrays, **optional_arrays)
     write_atomically(path, buffer.getbuffer())
+
+
+def _stored_failure(failure: Any, labels: list) -> dict[str, Any]:
+    """Its classes are stored by their indices, since JSON cannot hold every label."""
+    return {
+        "pair": [labels.index(label) for label in failure.pair],
+        "margin": failure.margin,
+        "more_rows_help": failure.more_rows_help,
+    }
 
 
 def read_fields(path: Path) -> dict[str, Any]:
@@ -60,26 +85,36 @@ def read_fields(path: Path) -> dict[str, Any]:
         try:
             arrays = dict(np.load(file, allow_pickle=False))
             header = dict(json.loads(arrays.pop("header").item()))
-        except (*UNREADABLE, KeyError, TypeError, OSError) as error:
+        except (*UNREADABLE_NUMPY, KeyError, TypeError, OSError) as error:
             raise ValueError(f"{source} is damaged, or is not a saved certificate") from error
     CERTIFICATE.check(path, header)
     try:
-        fields = {name: arrays[name] for name in ARRAYS} | {name: header[name] for name in PLAIN}
-        fields |= {name: header.get(name, usual) for name, usual in OPTIONAL.items()}
-        fields |= {name: arrays[name] for name in OPTIONAL_ARRAYS if name in arrays}
-        names, table, held = fields["labels"].tolist(), header["table"], header["holdout"]
-        return fields | {
-            "failures": [
-                f | {"pair": tuple(names[k] for k in f["pair"])} for f in header["failures"]
-            ],
-            "table": None if table is None else pd.DataFrame(table),
-            "columns": header["columns"] and tuple(header["columns"]),
-            "holdout": held and held | {"rows": arrays["holdout_rows"]},
-        }
+        return _fields(header, arrays)
     except (KeyError, TypeError, IndexError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
 
 
+def _fields(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    fields: dict[str, Any] = {name: arrays[name] for name in _ARRAYS}
+    fields |= {name: arrays[name] for name in _OPTIONAL_ARRAYS if name in arrays}
+    fields |= {name: header[name] for name in _PLAIN_FIELDS}
+    fields |= {name: header.get(name, usual) for name, usual in _OPTIONAL_FIELDS.items()}
+    if header["columns"]:
+        fields["columns"] = tuple(header["columns"])
+
+    labels = arrays["labels"].tolist()
+    fields["failures"] = [
+        failure | {"pair": tuple(labels[index] for index in failure["pair"])}
+        for failure in header["failures"]
+    ]
+    fields["table"] = None if header["table"] is None else pd.DataFrame(header["table"])
+    fields["holdout"] = None
+    if header["holdout"]:
+        fields["holdout"] = header["holdout"] | {"rows": arrays["holdout_rows"]}
+    return fields
+
+
 def is_archive(path: Path) -> bool:
+    """Whether it starts as every ZIP file does, and so every NPZ file."""
     with path.open("rb") as file:
         return file.read(2) == b"PK"

@@ -4,11 +4,16 @@ import os
 import stat
 import sys
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
+from zipfile import BadZipFile
+
+# What NumPy raises for a file that is cut short, altered, pickled or of another kind.
+UNREADABLE_NUMPY = (ValueError, EOFError, BadZipFile, zlib.error, NotImplementedError)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import codecs
 import hashlib
+import math
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -13,11 +14,11 @@ import numpy as np
 from .formats import SIGNATURES
 from .pipes import Source
 
-_CHUNK = 2**18  # bytes of signatures held at once
+_BYTES_AT_ONCE = 2**18
 _PADDING = b' \t\r\n",;'  # what a spreadsheet may put around a cell
 
 
-def owner(cert: Any) -> str:
+def certificate_digest(cert: Any) -> str:
     """A digest of all that gives a signature its meaning."""
     scale = [] if cert.scale is None else cert.scale
     parts = cert.phi, cert.dither, cert.delta, cert.offset, scale, cert.code_range
@@ -26,63 +27,84 @@ def owner(cert: Any) -> str:
 
 
 def write_signatures(file: BinaryIO, cert: Any, chunks: Iterable[np.ndarray], text: bool) -> None:
-    head = f"{SIGNATURES.name} {SIGNATURES.version} {'hex' if text else 'bytes'} {owner(cert)}\n"
+    """Each chunk is what `pack` returns. With `text`, a signature is a line of hexadecimal."""
+    form = "hex" if text else "bytes"
+    first_line = f"{SIGNATURES.name} {SIGNATURES.version} {form} {certificate_digest(cert)}\n"
+    # It waits for the first chunk, so that input that is refused at once leaves no output.
+    unwritten = first_line.encode()
     for packed in chunks:
-        # With 0x in front, a spreadsheet keeps 0012 and 1e10 as they are.
-        rows = (f"0x{row.tobytes().hex()}\n".encode() for row in packed)
-        file.write(head.encode() + (b"".join(rows) if text else packed.tobytes()))
-        head = ""
-    file.write(head.encode())
+        file.write(unwritten + (_as_hex_lines(packed) if text else packed.tobytes()))
+        unwritten = b""
+    file.write(unwritten)
 
 
-def _first_line(file: IO[bytes]) -> list[str]:
-    line = file.readline(200).removeprefix(codecs.BOM_UTF8)
-    return line.strip(_PADDING).decode("ascii", "replace").lower().split() or [""]
+def _as_hex_lines(packed: np.ndarray) -> bytes:
+    # With 0x in front, a spreadsheet keeps 0012 and 1e10 as they are.
+    return b"".join(f"0x{signature.tobytes().hex()}\n".encode() for signature in packed)
 
 
 def holds_signatures(path: Source) -> bool:
+    """Whether its first line says so."""
     with path.open("rb") as file:
-        return _first_line(file)[0] == SIGNATURES.name
+        name, *_ = _first_words(file)
+    return name == SIGNATURES.name
 
 
 def holds_table(path: Source) -> bool:
     """Whether what is given as bare bytes is rather lines of text with numbers in fields."""
     with path.open("rb") as file:
         head = file.read(2**16)
-    is_text = not re.search(rb"[\x00-\x08\x0e-\x1f]", head)
-    rows = re.findall(rb"(?m)^[^\n]*?\d[\"]?[,;|\t ]+[\"-]*\d", head)
+    has_control_bytes = re.search(rb"[\x00-\x08\x0e-\x1f]", head)
+    lines_with_two_numbers = re.findall(rb"(?m)^[^\n]*?\d[\"]?[,;|\t ]+[\"-]*\d", head)
     # Signatures of a few bits repeat a few bytes, and those may happen to be digits and commas.
-    return is_text and len(rows) > 1 and len(set(head)) > 5
+    is_varied = len(set(head)) > 5
+    return not has_control_bytes and len(lines_with_two_numbers) > 1 and is_varied
 
 
 def read_signatures(path: Source, cert: Any) -> Iterator[np.ndarray]:
-    """A few at a time. A file without the first line is taken as bare bytes."""
-    size, form = -(-cert.bits // 8), "bytes"
-    step = max(_CHUNK // size, 1)
+    """A few at a time, as `pack` returns them. A file without the first line is bare bytes."""
+    size = math.ceil(cert.bits / 8)
+    count = max(_BYTES_AT_ONCE // size, 1)
     with path.open("rb") as file:
-        name, *rest = _first_line(file)
-        if name != SIGNATURES.name:
-            file.seek(0)
-        elif not (rest and rest[0].isdecimal()):
-            raise ValueError(f"{path} is damaged in its first line")
+        if _read_form(path, file, cert) == "hex":
+            signatures = _hex_signatures(path, file, size)
+            blocks = iter(lambda: b"".join(islice(signatures, count)), b"")
         else:
-            SIGNATURES.check(Path(str(path)), {"format": name, "format_version": int(rest[0])})
-            if rest[2:] != [owner(cert)]:
-                raise ValueError(f"{path} was encoded with another certificate")
-            form = rest[1]
-        if form == "hex":
-            rows = (
-                _from_hex(path, k, line, size)
-                for k, line in enumerate(file, 2)
-                if line.strip(_PADDING)
-            )
-        while data := b"".join(islice(rows, step)) if form == "hex" else file.read(step * size):
-            if len(data) % size:
+            blocks = iter(lambda: file.read(count * size), b"")
+        for block in blocks:
+            if len(block) % size:
                 raise ValueError(f"{path} is cut short: a signature takes {size} bytes")
-            yield np.frombuffer(data, np.uint8).reshape(-1, size)
+            yield np.frombuffer(block, np.uint8).reshape(-1, size)
 
 
-def _from_hex(path: Source, number: int, line: bytes, size: int) -> bytes:
-    if not re.fullmatch(rb"0x[0-9a-f]{%d}" % (2 * size), cell := line.strip(_PADDING).lower()):
-        raise ValueError(f"{path}, line {number}, is not 0x and {2 * size} hexadecimal digits")
-    return bytes.fromhex(cell[2:].decode())
+def _first_words(file: IO[bytes]) -> list[str]:
+    line = file.readline(200).removeprefix(codecs.BOM_UTF8)
+    return line.strip(_PADDING).decode("ascii", "replace").lower().split() or [""]
+
+
+def _read_form(path: Source, file: IO[bytes], cert: Any) -> str:
+    """Check the first line, and return "hex" or "bytes". The signatures can be read next."""
+    name, *words = _first_words(file)
+    if name != SIGNATURES.name:
+        file.seek(0)
+        return "bytes"
+    version, *words = words or [""]
+    if not version.isdecimal():
+        raise ValueError(f"{path} is damaged in its first line")
+    SIGNATURES.check(Path(str(path)), {"format": name, "format_version": int(version)})
+    form, *digest = words or [""]
+    if digest != [certificate_digest(cert)]:
+        raise ValueError(f"{path} was encoded with another certificate")
+    return form
+
+
+def _hex_signatures(path: Source, lines: Iterable[bytes], size: int) -> Iterator[bytes]:
+    """From the lines after the first. Blank ones are skipped."""
+    pattern = re.compile(rb"0x[0-9a-f]{%d}" % (2 * size))
+    for number, line in enumerate(lines, start=2):
+        cell = line.strip(_PADDING).lower()
+        if not cell:
+            continue
+        if not pattern.fullmatch(cell):
+            raise ValueError(f"{path}, line {number}, is not 0x and {2 * size} hexadecimal digits")
+        yield bytes.fromhex(cell.removeprefix(b"0x").decode())

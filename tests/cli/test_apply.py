@@ -81,7 +81,7 @@ def test_signatures_of_another_certificate_or_cut_short(command):
     ("bad", "cause"), [("1,", "--drop-empty"), ("1,5,2", "fit"), ("1,x", "'x'")]
 )
 def test_a_bad_row_in_any_chunk_loses_nothing(command, monkeypatch, row, bad, cause):
-    monkeypatch.setattr(tables, "_CHUNK", 4)
+    monkeypatch.setattr(tables, "_NUMBERS_AT_ONCE", 4)
     lines = TABLE.to_csv(index=False).splitlines()
     Path("new.csv").write_text("\n".join([*lines[:row], bad, *lines[row:]]))
     Path("old.csv").write_text("kept")
@@ -114,7 +114,7 @@ def test_refusals(command, line, cause):
 
 
 def test_memory_does_not_grow_with_the_file(command, monkeypatch):
-    monkeypatch.setattr(tables, "_CHUNK", 2**14)
+    monkeypatch.setattr(tables, "_NUMBERS_AT_ONCE", 2**14)
     peaks = []
     for rows in (40_000, 200_000):
         Path("big.csv").write_text("u,v\n" + "1.23456789012345,7.65432109876543\n" * rows)

@@ -111,7 +111,7 @@ def test_load_takes_a_pipe(cert, monkeypatch):
 
 @pytest.mark.slow
 def test_a_long_pipe_loses_no_row_and_takes_no_more_memory(command, monkeypatch):
-    monkeypatch.setattr(tables, "_CHUNK", 2**13)
+    monkeypatch.setattr(tables, "_NUMBERS_AT_ONCE", 2**13)
     peaks = []
     for rows in (40_000, 100_000):
         with piped("descriptor", b"1.2345678901234,7.6543210987654\n" * rows, monkeypatch) as pipe:

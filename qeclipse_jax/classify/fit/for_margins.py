@@ -104,9 +104,8 @@ def _solve_all_pairs(
     delta = options.delta
     if delta is None and (margins > 0).any():
         delta = delta_below(float(margins[margins > 0].min()))
-    if delta is None:
-        code_range = np.zeros((2, m), np.int64)
-    else:
+    code_range = np.zeros((2, m), np.int64)
+    if delta is not None:
         code_range = pair_margins.code_range(m, delta)
     return FitResult(
         kept=kept,

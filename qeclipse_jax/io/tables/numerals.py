@@ -25,10 +25,11 @@ def _to_python(decimal: str) -> dict[int, str]:
 
 
 def is_grouped(cell: str, decimal: str) -> bool:
+    """Whether the cell is a number with marks between its thousands."""
     return bool(_grouped(decimal).fullmatch(cell.strip()))
 
 
-def number(cell: str, decimal: str) -> float | None:
+def parse_number(cell: str, decimal: str) -> float | None:
     """What the cell is worth with this decimal mark, or None if it is then no number."""
     grouped = _grouped(decimal).fullmatch(cell.strip())
     if grouped:
@@ -43,7 +44,7 @@ def possible_decimals(cell: str) -> list[str]:
     """The marks under which the cell is a number: a point for 1.5, but either for 1.500 or 15."""
     if not any(map(str.isdecimal, cell)):  # Python takes "nan" and "infinity" for numbers
         return []
-    return [mark for mark in ".," if number(cell, mark) is not None]
+    return [mark for mark in ".," if parse_number(cell, mark) is not None]
 
 
 def is_number(cell: str) -> bool:
