@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import qeclipse_jax as qe
-from qeclipse_jax.cli.apply import _spelled
+from qeclipse_jax.io.predictions import csv_cell
 from qeclipse_jax.io.tables import delimited as tables
 
 LABELS = ["=1+1", "007", "é;=2", 'plain, "quoted"']
@@ -43,9 +43,9 @@ def test_columns_are_matched_by_name_and_labels_stay_text(command):
 
 def test_what_a_spreadsheet_would_change():
     for label in ("-1", "@a", " =a", "1e5", "1-Mar", "SEPT2", "$5", "(5)", "1/2", "'a"):
-        assert _spelled(label, False, False) == f"'{label}"
+        assert csv_cell(label) == f"'{label}"
     for label in ("may", "E5", "3 oaks", "a=b", "class 1", -1):
-        assert _spelled(label, False, False) == str(label)
+        assert csv_cell(label) == str(label)
 
 
 def test_every_form_of_points_and_signatures(command):
