@@ -12,7 +12,8 @@ class Coder(ClassifierMixin, BaseEstimator):
     """`train` fits the code, and returns the classifier that reads what `decoded` gives."""
 
     def __init__(self, bits, setting):
-        self.bits, self.setting = bits, setting
+        self.bits = bits
+        self.setting = setting
 
     def fit(self, x, y):
         self.reader_ = self.train(x, y).fit(self.decoded(x), y)
@@ -30,7 +31,8 @@ class QuantisedLDA(Coder):
     def train(self, x, y):
         rows = min(max(self.bits // self.setting, 1), len(set(y)) - 1, x.shape[1])
         self.lda_ = LinearDiscriminantAnalysis(n_components=rows).fit(x, y)
-        self.cells_ = 2 ** np.minimum((self.bits + np.arange(rows)[::-1]) // rows, 16)
+        row_bits = (self.bits + np.arange(rows)[::-1]) // rows  # the first rows get any spare bits
+        self.cells_ = 2 ** np.minimum(row_bits, 16)
         self.low_, high = np.quantile(self.lda_.transform(x), [0.01, 0.99], axis=0)
         self.step_ = (high - self.low_) / self.cells_
         return LogisticRegression(max_iter=1000)
@@ -60,14 +62,18 @@ class ProductQuantiser(Coder):
     SETTINGS = ((4, 1), (4, 5), (8, 1), (8, 5))
 
     def train(self, x, y):
-        count = min(max(self.bits // self.setting[0], 1), x.shape[1])
+        block_bits, neighbours = self.setting
+        count = min(max(self.bits // block_bits, 1), x.shape[1])
         self.blocks_ = np.array_split(np.arange(x.shape[1]), count)
         self.books_ = []
         for block in self.blocks_:
             words = min(2 ** (self.bits // count), len(np.unique(x[:, block], axis=0)))
             self.books_.append(KMeans(words, random_state=0).fit(x[:, block]))
-        return KNeighborsClassifier(self.setting[1])
+        return KNeighborsClassifier(neighbours)
 
     def decoded(self, x):
-        parts = zip(self.books_, self.blocks_, strict=True)
-        return np.hstack([book.cluster_centers_[book.predict(x[:, own])] for book, own in parts])
+        nearest_words = [
+            book.cluster_centers_[book.predict(x[:, block])]
+            for book, block in zip(self.books_, self.blocks_, strict=True)
+        ]
+        return np.hstack(nearest_words)

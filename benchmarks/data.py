@@ -49,16 +49,17 @@ def accuracy():
         x, y = load(return_X_y=True)
         curves = []
         for bits in budgets:
-            runs = [scored(SignatureClassifier(bits), x, y)]
-            runs += [best_peer(kind, bits, x, y) for kind in PEERS.values()]
-            certs = [model.certificate_ for model in runs[0]["estimator"]]
-            out = max(len(cert.left_out) for cert in certs) / (0.8 * len(x))
+            ours = scored(SignatureClassifier(bits), x, y)
+            runs = [ours, *(best_peer(kind, bits, x, y) for kind in PEERS.values())]
+            certs = [model.certificate_ for model in ours["estimator"]]
+            training_points = 0.8 * len(x)
+            most_left_out = max(len(cert.left_out) for cert in certs) / training_points
             cells = [
                 name,
                 bits,
                 certs[0].bits,
                 f"{sum(c.certified for c in certs)} of 5",
-                f"{out:.1%}",
+                f"{most_left_out:.1%}",
             ]
             cells += [
                 f"{r['test_score'].mean():.1%}, {np.median(r['fit_time']):.2g} s" for r in runs
@@ -92,7 +93,8 @@ def digits():
 def large():
     """Ten Gaussian classes of 6,000 points in 784 dimensions, with centres about 20 apart."""
     rng = np.random.default_rng(0)
-    labels, x = np.repeat(np.arange(10), 6000), rng.standard_normal((60_000, 784))
+    labels = np.repeat(np.arange(10), 6000)
+    x = rng.standard_normal((60_000, 784))
     x += rng.normal(0, 0.5, (10, 784))[labels]
     for options in ({"m": 256}, {}):
         seconds, cert = timed(qe.certify, x, labels, **options)
