@@ -18,8 +18,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from timing import timed
-from versions import command_seconds
+from timing import command_seconds, timed
 
 import qeclipse_jax as qe
 

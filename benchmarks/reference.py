@@ -7,8 +7,7 @@ from functools import partial
 
 import numpy as np
 import peers
-from timing import start, timed
-from versions import command_seconds
+from timing import command_seconds, start, timed
 
 import qeclipse_jax as qe
 from qeclipse_jax._core.arrays import dot

@@ -3,7 +3,10 @@
 import argparse
 import os
 import platform
+import subprocess
+import tempfile
 import time
+from functools import partial
 
 import jax
 import numpy as np
@@ -23,6 +26,15 @@ def timed(function, *arguments, **options):
     began = time.perf_counter()
     result = function(*arguments, **options)
     return time.perf_counter() - began, result
+
+
+def command_seconds(python):
+    """The whole command with an empty cache, then again with the cache that it left."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+        run = partial(subprocess.run, env=environment, cwd=folder, check=True, capture_output=True)
+        line = [python, "-m", "qeclipse_jax", "sweep", "--out"]
+        return {f"command, {name}": timed(run, [*line, name])[0] for name in ("cold", "cached")}
 
 
 def medians(cases, rounds):

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import ensembles
+from . import ensembles, quantisers, solvers
 from ._released import keep_old_paths
 from ._version import __version__
 from .eclipses.eclipse import eclipse
@@ -48,7 +48,9 @@ __all__ = [
     "min_bits",
     "min_measurements",
     "plots",
+    "quantisers",
     "replay",
+    "solvers",
     "sweep",
     "theory",
 ]

@@ -1,7 +1,8 @@
 import doctest
-import importlib.util
+import importlib
 import pkgutil
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,14 +12,10 @@ import pytest
 import qeclipse_jax as qe
 
 ROOT = Path(__file__).parents[1]
-LAYERS = """
-_jax _core random matrices ensembles quantisers sets embedding margins eclipses theory trials store
-classify studies loading plots sklearn cli
-""".split()  # noqa: SIM905
 PUBLIC = """
 Ball Embedding Reason __version__ draw_embedding eclipse load margin margin_grid plots replay sweep
 Box ConvexSet Ellipsoid Hull SparseBall certify max_resolution min_measurements theory
-LowRankBall clearance ensembles failure_probability min_bits
+LowRankBall clearance ensembles failure_probability min_bits quantisers solvers
 """
 
 
@@ -39,17 +36,27 @@ assert not {"xarray", "pandas", "matplotlib", "typer"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+def lint_imports(folder):
+    """import-linter's report on the package in `folder`, by the contracts of pyproject.toml."""
+    program = "from importlinter.cli import lint_imports_command; lint_imports_command()"
+    flags = ["--no-cache", "--config", ROOT / "pyproject.toml"]
+    line = [sys.executable, "-c", program, *flags]
+    return subprocess.run(line, cwd=folder, capture_output=True, encoding="utf-8", check=False)
+
+
 def test_imports_run_down_the_layout():
-    present = {path.stem for path in (ROOT / "qeclipse_jax").glob("[a-z]*")}
-    assert present == {"py", *LAYERS[2:]}
-    for height, layer in enumerate(LAYERS):
-        home = ROOT / "qeclipse_jax" / layer
-        for file in home.rglob("*.py") if home.is_dir() else [home.with_suffix(".py")]:
-            package = ".".join(file.relative_to(ROOT).parent.parts)
-            for name in re.findall(r"from (\.[.\w]*) import", file.read_text("utf-8")):
-                imported = importlib.util.resolve_name(name, package).split(".")[1:2]
-                above = LAYERS[height + 1 :] + ["classify"] * (layer == "studies")
-                assert not set(imported) & set(above), (file, name)
+    report = lint_imports(ROOT)
+    assert report.returncode == 0, report.stdout
+
+
+def test_an_import_from_above_is_caught_in_any_spelling(tmp_path):
+    package = shutil.copytree(ROOT / "qeclipse_jax", tmp_path / "qeclipse_jax")
+    (package / "sets" / "relative.py").write_text("from .. import cli\n")
+    (package / "sets" / "absolute.py").write_text("import qeclipse_jax.plots\n")
+    report = lint_imports(tmp_path)
+    assert report.returncode == 1
+    assert "qeclipse_jax.sets.relative -> qeclipse_jax.cli" in report.stdout
+    assert "qeclipse_jax.sets.absolute -> qeclipse_jax.plots" in report.stdout
 
 
 @pytest.mark.slow
@@ -60,10 +67,13 @@ def test_docstring_examples():
     assert sum(r.attempted for r in results) > 0 and not any(r.failed for r in results)
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
-)
-@pytest.mark.slow
+PAGES = [
+    pytest.param(page, id=page.name, marks=[] if page.name == "README.md" else pytest.mark.slow)
+    for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+]
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_manual(page, tmp_path, monkeypatch):
     """Its Python examples run, with their assertions, and its links lead somewhere."""
     text = page.read_text("utf-8")
