@@ -38,9 +38,12 @@ assert not {"xarray", "pandas", "matplotlib", "typer"} & set(sys.modules)
 
 def lint_imports(folder):
     """import-linter's report on the package in `folder`, by the contracts of pyproject.toml."""
-    program = "from importlinter.cli import lint_imports_command; lint_imports_command()"
-    flags = ["--no-cache", "--config", ROOT / "pyproject.toml"]
-    line = [sys.executable, "-c", program, *flags]
+    program = """
+import sys
+from importlinter.cli import lint_imports
+sys.exit(lint_imports(config_filename=sys.argv[1], no_cache=True))
+"""
+    line = [sys.executable, "-c", program, ROOT / "pyproject.toml"]
     return subprocess.run(line, cwd=folder, capture_output=True, encoding="utf-8", check=False)
 
 

@@ -85,7 +85,7 @@ def test_pickles_open_and_every_released_call_remains():
     )
     assert found["eclipse"].separated and found.pop("reason") is qe.Reason.ROW
     emb, sets = found.pop("embedding"), found.pop("sets")
-    assert qe.margin(emb.phi, sets[0]).tau == pytest.approx(found["margin"].tau, rel=1e-5)
+    assert qe.margin(emb.phi, sets[0]).tau == pytest.approx(float(found["margin"].tau), rel=1e-5)
     assert list(map(type, sets)) == [qe.Ball, qe.Box, qe.Hull, qe.Ellipsoid, qe.SparseBall]
 
     now = interface(*found.values())
