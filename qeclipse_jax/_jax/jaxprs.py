@@ -102,7 +102,10 @@ def _lines(jaxpr: Any, known: dict[int, str]) -> Iterator[str]:
     yield define([*jaxpr.constvars, *jaxpr.invars])
     for equation in jaxpr.eqns:
         operands = ",".join(map(use, equation.invars))
-        parameters = _describe(sorted(equation.params.items()), known)
+        given = dict(equation.params)
+        if list(_inner_jaxprs(equation)):
+            given.pop("name", None)  # a called function counts by its body
+        parameters = _describe(sorted(given.items()), known)
         yield f"{define(equation.outvars)} = {equation.primitive.name}{parameters}({operands})"
     yield ",".join(map(use, jaxpr.outvars))
 

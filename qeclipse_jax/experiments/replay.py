@@ -1,7 +1,8 @@
 """The problem behind one entry of a sweep, drawn again."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -11,8 +12,7 @@ import xarray as xr
 from .._core.checks import check_count, check_positive, check_rank
 from .._jax.options import compiler_options
 from ..embedding import Embedding
-from ..ensembles import EnsembleLike, as_ensemble
-from ..ensembles.own import Own
+from ..ensembles import ENSEMBLES, EnsembleLike, as_ensemble
 from ..quantisers import Quantiser
 from ..quantisers.naming import checked_quantiser, to_text
 from ..random import draws
@@ -21,9 +21,8 @@ from .experiment import Experiment
 from .limits import MAX_TRIALS
 from .storage.settings import Settings, settings_of
 from .trials.balls import Balls
-from .trials.drawing import Trial
+from .trials.drawing import Fair, Trial, TrialLaw
 from .trials.families import Family, SetsFunction
-from .trials.inputs import TrialInputs
 
 
 def replay(
@@ -49,7 +48,7 @@ def replay(
         trial: the number of one of its trials.
         delta: any resolution. The default is the sweep's smallest.
         sets: the function that the sweep was given, if any.
-        ensemble: the function that the sweep was given, if any.
+        ensemble: the sweep's, if it is not a built-in one.
         quantiser: the sweep's own, for the embedding to hold. Without it, the embedding gets one
             with the same codes, which is read from the file.
 
@@ -73,9 +72,11 @@ def replay(
 
     experiment = _experiment(settings, sets, ensemble, quantiser)
     inputs = experiment.inputs()
+    draw = _compiled_draw(inputs.law, inputs.padding.most_rows)
     with jax.enable_x64(experiment.dtype == "float64"):
-        drawn = _compiled_draw(jax.local_devices()[0].platform)(inputs, np.uint32(number), m)
-    drawn = inputs.law.leading_rows(jax.tree.map(np.array, drawn), m)
+        padded = draw(inputs.seed, np.uint32(number), m=m)
+    padded = inputs.directed(jax.tree.map(np.array, padded))
+    drawn = inputs.law.leading_rows(padded, m)
 
     classes = inputs.classes
     if isinstance(experiment.classes, Family):  # as the user's own types, not as the kernels' ones
@@ -102,8 +103,11 @@ def _checked_trial(ds: xr.Dataset, trial: int) -> int:
 def _experiment(settings: Settings, sets: Any, ensemble: Any, quantiser: Any) -> Experiment:
     """As much of the sweep's experiment as its draws depend on."""
     stored_ensemble = settings["ensemble"]
-    if ensemble is None and stored_ensemble.startswith(f"{Own.name}:"):
-        raise ValueError(f"give the sweep's function as ensemble again; it was {stored_ensemble}")
+    is_built_in = stored_ensemble.partition(":")[0] in ENSEMBLES
+    if ensemble is None and not is_built_in:
+        raise ValueError(
+            f"give the sweep's function or object as ensemble again; it was {stored_ensemble}"
+        )
     experiment = Experiment.of(
         _classes(settings, sets),
         ensemble=as_ensemble(ensemble or stored_ensemble),
@@ -145,11 +149,8 @@ def _quantiser(settings: Settings, given: Quantiser | None) -> Quantiser:
     return given
 
 
-@lru_cache
-def _compiled_draw(platform: str) -> Any:
+@lru_cache(maxsize=16)
+def _compiled_draw(law: TrialLaw, size: int) -> Callable[..., Trial]:
     """Compiled as the sweep was, since the options move the last bits of a draw."""
-
-    def draw(inputs: TrialInputs, number: jax.Array, m: jax.Array) -> Trial:
-        return inputs.draw(number, inputs.padding.most_rows, m)
-
-    return jax.jit(draw, compiler_options=compiler_options(platform))
+    options = compiler_options(jax.local_devices()[0].platform)
+    return jax.jit(partial(Fair().draw, law, size=size), compiler_options=options)

@@ -56,9 +56,8 @@ def measured():
 
 
 def assert_equals_replay(ds, measure, **objects):
-    for m, sigma, delta, trial in itertools.product(
-        GRID["m"], GRID["sigma"], GRID["delta"], [0, 5]
-    ):
+    axes = [ds[axis].values.tolist() for axis in ("m", "sigma", "delta")]
+    for m, sigma, delta, trial in itertools.product(*axes, [0, 5]):
         entry = {"m": m, "sigma": sigma, "delta": delta, "trial": trial}
         for name, value in measure(*qe.replay(ds, **entry, **objects)).items():
             assert ds[name].sel(entry).item() == pytest.approx(np.asarray(value).item(), abs=3e-4)
@@ -94,10 +93,11 @@ def test_every_kind_of_sweep_gives_what_it_replays(options):
 
 @slow
 def test_a_measure_may_call_the_kernels_with_a_users_quantiser():
-    ds = qe.sweep(**GRID, measure=with_kernels, quantiser=Ternary(), effort=0, vectorize=True)
+    options = GRID | {"m": 8, "quantiser": Ternary(), "effort": 0, "vectorize": True}
+    ds = qe.sweep(**options, measure=with_kernels)
     assert abs(ds.mine - ds.tau).max() < 3e-4 and ds.mine.max() > 1
     assert_equals_replay(ds, with_kernels)
-    entry = {"m": 2, "sigma": 1, "trial": 0}
+    entry = {"m": 8, "sigma": 1, "trial": 0}
     assert type(qe.replay(ds, **entry, quantiser=Ternary())[0].quantiser) is Ternary
     with pytest.raises(ValueError, match="quantiser must be the sweep's"):
         qe.replay(ds, **entry, quantiser=qe.quantisers.Uniform(2))

@@ -1,11 +1,13 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracles import check_certificate, gap_scale, same_sweep
 from scipy import stats
 
 import qeclipse_jax as qe
-from qeclipse_jax.experiments.describe import REFERENCE_M
+from qeclipse_jax.experiments.describe import REFERENCE_M, describe_sweep
+from qeclipse_jax.experiments.runner import Runner
 from qeclipse_jax.experiments.trials import devices
 from qeclipse_jax.experiments.trials.inputs import Padding
 
@@ -126,6 +128,23 @@ def test_chunks_fit_an_accelerator(monkeypatch):
     plan = devices.place(device="gpu", trials=10**6, trial_bytes=2**21)
     assert (plan.vectorize, plan.workers, plan.chunk) == (True, 4, 1024)
     assert devices.place(device="gpu", trials=100, trial_bytes=2**21).chunk == 64
+
+
+def test_chunks_leave_room_for_a_measure():
+    def table_of_distances(emb, a, b):
+        points = jnp.linspace(0, emb.delta, 8192)
+        table = jnp.abs(points[:, None] - points[None])  # 256 MiB
+        return {"median": jnp.median(table)}
+
+    def trials_in_flight(**options):
+        experiment = describe_sweep(n=16, m=8, sigma=1, **options)
+        plan = Runner.of(
+            experiment, trials=1024, chunk=1024, device="cpu", vectorize=True
+        ).placement
+        return plan.chunk * plan.workers
+
+    assert trials_in_flight() >= 1024
+    assert trials_in_flight(measure=table_of_distances) <= 16  # which is 4 GiB
 
 
 @pytest.mark.parametrize(

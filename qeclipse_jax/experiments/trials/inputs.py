@@ -148,7 +148,10 @@ class TrialInputs:
 
     def draw(self, number: Array, size: int, m: Array | int) -> Trial:
         """The trial with this number. It has `size` rows, of which the first m will be used."""
-        trial = self.drawing.draw(self.law, self.seed, number, size, m)
+        return self.directed(self.drawing.draw(self.law, self.seed, number, size, m))
+
+    def directed(self, trial: Trial) -> Trial:
+        """With the balls' own direction, if they have one, in place of the one that was drawn."""
         if isinstance(self.classes, BallArrays) and self.classes.direction is not None:
             return trial._replace(direction=self.classes.direction)
         return trial
