@@ -106,7 +106,7 @@ def _experiment(settings: Settings, sets: Any, ensemble: Any, quantiser: Any) ->
     is_built_in = stored_ensemble.partition(":")[0] in ENSEMBLES
     if ensemble is None and not is_built_in:
         raise ValueError(
-            f"give the sweep's function or object as ensemble again; it was {stored_ensemble}"
+            f"give the sweep's object or function as ensemble again; it was {stored_ensemble}"
         )
     experiment = Experiment.of(
         _classes(settings, sets),
