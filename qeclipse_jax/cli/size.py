@@ -23,6 +23,7 @@ from .options import (
     EnsembleOption,
     Format,
     Json,
+    QuantiserOption,
     Radii,
     Seed,
     is_given,
@@ -55,6 +56,7 @@ def size(
     ensemble: EnsembleOption = "gaussian",
     direction: Direction = "random",
     bits: Bits = None,
+    quantiser: QuantiserOption = None,
     dither: Dither = True,
     min_bits: Annotated[
         bool, typer.Option("--min-bits", help="Search delta and bits for the least m x bits.")
@@ -90,6 +92,7 @@ def size(
         eclipse=eclipse,
         ensemble=parse_ensemble(ensemble),
         bits=1 if min_bits else bits,  # the search starts from any finite range
+        quantiser=quantiser,
         dither=dither,
         effort=effort,
         seed=seed,
@@ -121,11 +124,16 @@ def size(
     by_theory = _by_theory(simulator, balls, delta, eta)
     answers = {"simulated": _by_simulation(simulator, delta, max_m, requirement), **by_theory}
     if json:
-        settings |= {"delta": delta, "bits": bits, "eclipse": simulator.asks_true_eclipse}
+        settings |= {"delta": delta, "bits": bits, "quantiser": quantiser}
+        settings["eclipse"] = simulator.asks_true_eclipse
         print(dumps(settings | answers, indent=2))
     else:
-        codes = f", {bits}-bit codes" if bits else ""
-        print(f"{heading}, delta = {delta:g}{codes}\n")
+        heading += f", delta = {delta:g}"
+        if bits is not None:
+            heading += f", {bits}-bit codes"
+        elif quantiser is not None:
+            heading += f", quantiser {quantiser}"
+        print(f"{heading}\n")
         _print_answers(answers)
 
 
@@ -136,7 +144,7 @@ def _check_flags_fit(context: typer.Context, min_bits: bool, accept_estimate: bo
             if is_given(context, name):
                 warn_ignored(f"--{name}", "only --min-bits draws a figure")
         return
-    for name in ("delta", "bits"):
+    for name in ("delta", "bits", "quantiser"):
         if is_given(context, name):
             raise ValueError(f"--min-bits chooses {name} itself, so it cannot go with --{name}")
     if accept_estimate:
