@@ -1,15 +1,30 @@
-"""The dual method for a ball: τ = max λᵀb − r·√(λᵀGλ) over |λ|₁ <= 1, with b = Φc and G = ΦΦᵀ.
+"""The dual method for a ball of centre c and radius r.
 
-The best λ is the direction of the Lasso solution argmin ½wᵀGw − bᵀw + t|w|₁ at t = τ, so nothing
-is projected on the ℓ₁ ball. Proximal gradient steps run on that Lasso while t, the best lower
-bound so far, climbs to τ (Dinkelbach's method). Each iterate w gives both bounds, for q = √(wᵀGw):
+With b = Φc and G = ΦΦᵀ, the dual of the margin problem is
 
-    τ >= (bᵀw − rq)/|w|₁,      τ <= |b − αGw|∞ for any α <= r/q, at z = c − αΦᵀw.
+    τ = max λᵀb − r·√(λᵀGλ)   over ‖λ‖₁ <= 1.
 
-A step costs one product with G. At first it is combined with the last move so as to minimise the
-quadratic over their plane, which is the conjugate gradient method once the active rows are known.
-That may raise the objective, but only by a share of what earlier steps gained. A problem that
-overspends, or outlasts this phase, goes on with Nesterov's momentum, restarted when it opposes.
+The best λ is the direction of the solution of the Lasso problem
+
+    min ½wᵀGw − bᵀw + t‖w‖₁   over all w,
+
+at the threshold t = τ, so nothing has to be projected on the ℓ₁ ball. Proximal gradient steps run
+on that Lasso while t, the best lower bound so far, climbs to τ. That is Dinkelbach's method for the
+largest ratio. Each iterate w gives both bounds. With q = √(wᵀGw) = ‖Φᵀw‖₂,
+
+    τ >= (bᵀw − rq)/‖w‖₁,   the dual's value at λ = w/‖w‖₁;
+    τ <= ‖b − αGw‖∞,        the norm at z = c − αΦᵀw, which is in the ball for any α <= r/q.
+
+A step costs one product with G. It goes from a base point w to a trial point x. The next base point
+combines that step d = x − w with the last move p, in one of two ways:
+
+1. At first, so as to minimise the quadratic over the plane of d and p. Once the rows with non-zero
+   weights are known, that is the conjugate gradient method. It may raise the objective, but only by
+   a share of what earlier steps gained, which is kept as a *credit*.
+2. Once the credit is overdrawn, or after `_CONJUGATE_STEPS`, by Nesterov's momentum, which is
+   restarted whenever it opposes the step.
+
+Steps are preconditioned by D, the diagonal of G. In names, `gw` is Gw, `d_g_p` is dᵀGp, and so on.
 """
 
 from typing import NamedTuple
@@ -19,152 +34,230 @@ from jax import Array
 
 from .._core.arrays import peak, select, soft
 from .._jax.kernels import computed_once, largest, packed, sums
-from .lanes import BallIteration, Lane, Shared
+from .schedule import BallIteration, BallProblem, SharedTerms
 
 _CONJUGATE_STEPS = 96
 _PATIENCE = 500  # a run has stalled when its gap shrinks by under 2% in 2·steps + this many more
 
 
 class _Scalars(NamedTuple):
-    """The loop carries these as one vector: XLA runs a kernel for each array that it updates."""
+    """The numbers that one step hands to the next."""
 
-    backlog: Array  # the gap of the last iterate, or zero once the run has ended
-    level: Array  # t
-    upper: Array  # the least so far
-    carried: Array  # pᵀGp
-    curvature: Array  # what the step length allows for, relative to G's diagonal
+    open_gap: Array  # the gap of the last iterate, or zero once the run has ended
+    threshold: Array  # t
+    upper: Array  # the least upper bound so far
+    p_g_p: Array
+    curvature: Array  # the largest dᵀGd/dᵀDd that the step length allows for
     credit: Array  # how far the objective may rise
-    streak: Array  # steps since the momentum was restarted; −1 in the conjugate phase
+    momentum_age: Array  # steps since the momentum was restarted, or −1 in the conjugate phase
     milestone: Array  # the gap that counts as progress
-    deadline: Array
+    deadline: Array  # the step by which it must be reached
     steps: Array
 
 
 class _State(NamedTuple):
-    x: Array  # the iterate to try next, or the answer once the run has ended
-    w: Array  # where its step began
+    x: Array  # the trial point, or the answer once the run has ended
+    w: Array  # the base point, from which the step to x began
     gw: Array
-    p: Array  # the last move
+    p: Array  # the last move; with momentum, only its part beyond the last trial point
     gp: Array
-    scalars: Array
+    packed_scalars: Array  # as one vector, since XLA runs a kernel for each array that it updates
+
+    @property
+    def scalars(self) -> _Scalars:
+        return _Scalars(*self.packed_scalars)
 
 
-def _bounds(shared: Shared, lane: Lane, gw: Array, *totals: Array) -> tuple[Array, Array, Array]:
-    """Both bounds and α, from Gw and the totals wᵀGw, bᵀw and |w|₁."""
-    square, gain, weight = totals
-    q = jnp.sqrt(square)
-    lower = jnp.fmax((gain - lane.radius * q) / weight, 0)
-    alpha = jnp.where(lower > 0, lane.radius / q, jnp.minimum(1, lane.radius / q))
-    upper = peak(jnp.where(lane.used(gw.size), shared.image - alpha * gw, 0))
-    return lower, jnp.fmin(upper, lane.ceiling), alpha
+class _Bounds(NamedTuple):
+    lower: Array
+    upper: Array
+    alpha: Array  # the α of the upper bound's point
 
 
-def _next(shared: Shared, lane: Lane, s: _Scalars, w: Array, gw: Array, answer: Array) -> Array:
+class _Plane(NamedTuple):
+    """Inner products in the plane of the step d and the last move p."""
+
+    d_diag_d: Array
+    d_diag_p: Array
+    d_g_d: Array
+    d_g_p: Array
+    p_g_p: Array
+
+
+def _bounds(
+    shared: SharedTerms, problem: BallProblem, gw: Array, w_g_w: Array, b_w: Array, l1_norm: Array
+) -> _Bounds:
+    """The bounds that a point w gives, from Gw, wᵀGw, bᵀw and ‖w‖₁."""
+    q = jnp.sqrt(w_g_w)
+    lower = jnp.fmax((b_w - problem.radius * q) / l1_norm, 0)  # `fmax` drops the NaN of w = 0
+    # If τ > 0 the solution is on the ball's surface. Otherwise Gw = b is the aim, so α = 1.
+    alpha = jnp.where(lower > 0, problem.radius / q, jnp.minimum(1, problem.radius / q))
+    upper = peak(jnp.where(problem.used(gw.size), shared.image - alpha * gw, 0))
+    return _Bounds(lower, jnp.fmin(upper, problem.ceiling), alpha)
+
+
+def _trial_point(
+    shared: SharedTerms, problem: BallProblem, scalars: _Scalars, w: Array, gw: Array, answer: Array
+) -> Array:
     """The proximal gradient step from w, unless the run has ended with `answer`."""
-    length = jnp.where(lane.used(w.size), shared.inverse, 0) * (1 / s.curvature)
-    return jnp.where(
-        s.backlog > 0, soft(w + (shared.image - gw) * length, s.level * length), answer
-    )
+    # Rows that are not in use get a step length of 0, so their weights stay at 0.
+    lengths = jnp.where(problem.used(w.size), shared.inverse_diagonal, 0) * (1 / scalars.curvature)
+    descended = w + (shared.image - gw) * lengths
+    return jnp.where(scalars.open_gap > 0, soft(descended, scalars.threshold * lengths), answer)
 
 
-def _start(shared: Shared, lane: Lane, last: _State | None, related: Array | bool) -> _State:
-    """From zero, or from a related lane's answer rescaled, unless one row alone will do."""
-    b, origin = shared.image, jnp.zeros_like(shared.image)
-    alone = jnp.where(lane.used(b.size), jnp.abs(b) - lane.radius * shared.rows.norms, 0)
-    level, row = jnp.maximum(largest(alone), 0), jnp.argmax(alone)
-    answer = jnp.where((jnp.arange(b.size) == row) & (level > 0), jnp.sign(b), 0)
-    backlog, w, gw = lane.backlog(level, lane.ceiling, 0), origin, origin
-    if last is not None:
-        totals = sums(last.w * last.gw, last.w * b, jnp.abs(last.w))
-        lower, upper, alpha = _bounds(shared, lane, last.gw, *totals)
-        useful = related & (backlog > 0) & (totals[0] > 0) & (totals[0] < jnp.inf)
-        warm = alpha * last.w, alpha * last.gw, alpha * last.w, jnp.maximum(lower, level)
-        w, gw, answer, level = select(useful, warm, (w, gw, answer, level))
-        backlog = jnp.where(useful, lane.backlog(lower, upper, 0), backlog)
-    zero = jnp.zeros_like(level)
-    s = _Scalars(
-        backlog=backlog,
-        level=level,
-        upper=lane.ceiling,
-        carried=zero,
+def _start(
+    shared: SharedTerms, problem: BallProblem, previous: _State | None, same_rows: Array | bool
+) -> _State:
+    """From zero, or from the answer for another radius, unless one row alone solves the problem."""
+    b = shared.image
+    origin = jnp.zeros_like(b)
+
+    # Row j alone proves τ >= |bⱼ| − r‖φⱼ‖₂.
+    row_bounds = jnp.where(problem.used(b.size), jnp.abs(b) - problem.radius * shared.rows.norms, 0)
+    threshold = jnp.maximum(largest(row_bounds), 0)
+    is_best_row = jnp.arange(b.size) == jnp.argmax(row_bounds)
+    answer = jnp.where(is_best_row & (threshold > 0), jnp.sign(b), 0)
+    open_gap = problem.open_gap(threshold, problem.ceiling, 0)
+    w = gw = origin
+
+    if previous is not None:
+        w_g_w, b_w, l1_norm = sums(previous.w * previous.gw, previous.w * b, jnp.abs(previous.w))
+        warm = _bounds(shared, problem, previous.gw, w_g_w, b_w, l1_norm)
+        is_useful = same_rows & (open_gap > 0) & (w_g_w > 0) & (w_g_w < jnp.inf)
+        # Scaled by α, the previous answer reaches the surface of this ball.
+        w = jnp.where(is_useful, warm.alpha * previous.w, w)
+        gw = jnp.where(is_useful, warm.alpha * previous.gw, gw)
+        answer = jnp.where(is_useful, warm.alpha * previous.w, answer)
+        threshold = jnp.where(is_useful, jnp.maximum(warm.lower, threshold), threshold)
+        open_gap = jnp.where(is_useful, problem.open_gap(warm.lower, warm.upper, 0), open_gap)
+
+    zero = jnp.zeros_like(threshold)
+    scalars = _Scalars(
+        open_gap=open_gap,
+        threshold=threshold,
+        upper=problem.ceiling,
+        p_g_p=zero,
         curvature=zero + 1,
         credit=zero,
-        streak=zero - 1,
-        milestone=backlog,
+        momentum_age=zero - 1,
+        milestone=open_gap,
         deadline=zero + _PATIENCE,
         steps=zero,
     )
-    return _State(_next(shared, lane, s, w, gw, answer), w, gw, origin, origin, packed(s))
+    x = _trial_point(shared, problem, scalars, w, gw, answer)
+    return _State(x, w, gw, p=origin, gp=origin, packed_scalars=packed(scalars))
 
 
-def _shares(s: _Scalars, moved: Array, along: Array, bent: Array, cross: Array) -> tuple:
-    """The multiples of the step d and of the last move p that make the next move, and the streak.
-
-    With D for G's diagonal, the arguments are dᵀDd, dᵀDp, dᵀGd and dᵀGp.
-    """
-    line = jnp.where(bent > 0, s.curvature * moved / bent, 1)  # the minimiser along d
-    determinant = bent * s.carried - cross**2
-    plane = moved * s.carried - along * cross, along * bent - moved * cross
-    solved = (bent > 0) & (determinant > 1e-4 * bent * s.carried) & (jnp.minimum(*plane) >= 0)
-    conjugate = select(solved, (plane[0] / determinant, plane[1] / determinant), (line, 0))
-
-    cut = jnp.where(line < 0.5, line, 1)
-    streak = jnp.where((moved + along < 0) | (cut < 1), 0, s.streak + 1)
-    momentum = streak / (streak + 3)
-    return select(s.streak < 0, (*conjugate, -1), (cut + momentum, momentum, streak))
+def _conjugate_shares(plane: _Plane, line_minimum: Array) -> tuple[Array, Array]:
+    """The multiples of d and p that minimise the quadratic over their plane, by Cramer's rule."""
+    determinant = plane.d_g_d * plane.p_g_p - plane.d_g_p**2
+    d_numerator = plane.d_diag_d * plane.p_g_p - plane.d_diag_p * plane.d_g_p
+    p_numerator = plane.d_diag_p * plane.d_g_d - plane.d_diag_d * plane.d_g_p
+    # If d and p are nearly parallel, or the minimum lies behind either, move along d alone.
+    is_regular = (plane.d_g_d > 0) & (determinant > 1e-4 * plane.d_g_d * plane.p_g_p)
+    is_usable = is_regular & (jnp.minimum(d_numerator, p_numerator) >= 0)
+    return (
+        jnp.where(is_usable, d_numerator / determinant, line_minimum),
+        jnp.where(is_usable, p_numerator / determinant, 0),
+    )
 
 
-def _step(shared: Shared, lane: Lane, state: _State) -> _State:
-    (x, w, gw, p, gp, _), s, b = state, _Scalars(*state.scalars), shared.image
+def _momentum_shares(plane: _Plane, line_minimum: Array, age: Array) -> tuple[Array, Array, Array]:
+    """The multiples of d and p that Nesterov's method takes, and the momentum's new age."""
+    # A step of over twice the best length would raise the objective, so it is cut short.
+    step_share = jnp.where(line_minimum < 0.5, line_minimum, 1)
+    opposes = plane.d_diag_d + plane.d_diag_p < 0  # d points against the whole move d + p
+    age = jnp.where(opposes | (step_share < 1), 0, age + 1)
+    momentum = age / (age + 3)
+    return step_share + momentum, momentum, age
+
+
+def _step(shared: SharedTerms, problem: BallProblem, state: _State) -> _State:
+    x, w, gw, p, gp, _ = state
+    old = state.scalars
+    b = shared.image
+
     gx = shared.rows.gram_product(x)
-    d, gd, diagonal = x - w, gx - gw, shared.rows.norms**2
-    moved, along, bent, cross, slope, *totals = sums(
-        *(d * d * diagonal, d * p * diagonal, d * gd, p * gd),
-        p * (gw - b) + s.level * (jnp.abs(w) - jnp.abs(w - p)),
-        *(x * gx, x * b, jnp.abs(x)),
+    d = x - w
+    gd = gx - gw
+    diagonal = shared.rows.norms**2
+    # All the sums of a step are taken in one pass.
+    d_diag_d, d_diag_p, d_g_d, d_g_p, slope, x_g_x, b_x, l1_norm = sums(
+        d * d * diagonal,
+        d * p * diagonal,
+        d * gd,
+        p * gd,
+        p * (gw - b) + old.threshold * (jnp.abs(w) - jnp.abs(w - p)),
+        x * gx,
+        x * b,
+        jnp.abs(x),
     )
-    lower, upper, _ = _bounds(shared, lane, gx, *totals)
+    lower, upper, _ = _bounds(shared, problem, gx, x_g_x, b_x, l1_norm)
 
-    bent = jnp.where(bent > 8 * jnp.finfo(b.dtype).eps * moved, bent, 0)  # or else only rounding
-    onward, back, streak = _shares(s, moved, along, bent, cross)
-    conjugate, rise = s.streak < 0, slope - s.carried / 2  # what the last move cost
-    undo = conjugate & (rise > s.credit) & (s.carried > 0)
-    onward, back = select(undo, (0, -1), (onward, back))
-    switch = conjugate & (undo | (s.steps >= _CONJUGATE_STEPS))
-    onward, back, switch = computed_once((onward, back, switch))
+    # The next move is d_share·d + p_share·p.
+    d_g_d = jnp.where(d_g_d > 8 * jnp.finfo(b.dtype).eps * d_diag_d, d_g_d, 0)  # or only rounding
+    plane = _Plane(d_diag_d, d_diag_p, d_g_d, d_g_p, old.p_g_p)
+    line_minimum = jnp.where(d_g_d > 0, old.curvature * d_diag_d / d_g_d, 1)  # along d alone
+    is_conjugate = old.momentum_age < 0
+    d_share, p_share, momentum_age = select(
+        is_conjugate,
+        (*_conjugate_shares(plane, line_minimum), -1),
+        _momentum_shares(plane, line_minimum, old.momentum_age),
+    )
 
-    def advance(w: Array, d: Array, p: Array) -> tuple[Array, Array]:
-        move = onward * d + back * p
-        return w + move, jnp.where(switch, 0, jnp.where(conjugate, move, move - d))
+    # If the last move raised the objective by more than the credit, undo it and change phase.
+    rise = slope - old.p_g_p / 2
+    is_overdrawn = is_conjugate & (rise > old.credit) & (old.p_g_p > 0)
+    d_share = jnp.where(is_overdrawn, 0, d_share)
+    p_share = jnp.where(is_overdrawn, -1, p_share)
+    changes_phase = is_conjugate & (is_overdrawn | (old.steps >= _CONJUGATE_STEPS))
+    d_share, p_share, changes_phase = computed_once((d_share, p_share, changes_phase))
 
-    gap, live = upper - lower, s.backlog > 0
+    gap = upper - lower
+    is_running = old.open_gap > 0
     # The gap does not fall steadily, so a run that has stalled waits for a good iterate to end on.
-    stalled = s.steps >= jnp.where(gap < 1.2 * s.milestone, 1, 1.3) * s.deadline
-    curvature = jnp.maximum(1.2 * bent / moved, 0.97 * s.curvature)
-    s = _Scalars(
-        backlog=jnp.where(live & ~stalled, lane.backlog(lower, upper, s.steps + 1), 0),
-        level=jnp.maximum(lower, s.level),
-        upper=jnp.where(live, jnp.fmin(upper, s.upper), s.upper),
-        carried=onward**2 * bent + 2 * onward * back * cross + back**2 * s.carried,
-        curvature=jnp.where((bent > 0) & ~conjugate, curvature, s.curvature),
-        credit=0.9 * (s.credit - rise) + jnp.fmax(lower - s.level, 0) * totals[2],
-        streak=jnp.where(switch, 0, streak),
-        milestone=jnp.where(gap < s.milestone, 0.98 * gap, s.milestone),
-        deadline=jnp.where(gap < s.milestone, 3 * s.steps + _PATIENCE, s.deadline),
-        steps=jnp.where(live, s.steps + 1, s.steps),
+    grace = jnp.where(gap < 1.2 * old.milestone, 1, 1.3)
+    has_stalled = old.steps >= grace * old.deadline
+    has_progressed = gap < old.milestone
+    open_gap = problem.open_gap(lower, upper, old.steps + 1)
+    # With momentum, the step shortens at once to suit the curvature met, and lengthens slowly.
+    curvature = jnp.maximum(1.2 * d_g_d / d_diag_d, 0.97 * old.curvature)
+    # Raising t raises the objective at x by this much, and the steps may spend as much again.
+    earned = jnp.fmax(lower - old.threshold, 0) * l1_norm
+    new = _Scalars(
+        open_gap=jnp.where(is_running & ~has_stalled, open_gap, 0),
+        threshold=jnp.maximum(lower, old.threshold),
+        upper=jnp.where(is_running, jnp.fmin(upper, old.upper), old.upper),
+        p_g_p=d_share**2 * d_g_d + 2 * d_share * p_share * d_g_p + p_share**2 * old.p_g_p,
+        curvature=jnp.where((d_g_d > 0) & ~is_conjugate, curvature, old.curvature),
+        credit=0.9 * (old.credit - rise) + earned,
+        momentum_age=jnp.where(changes_phase, 0, momentum_age),
+        milestone=jnp.where(has_progressed, 0.98 * gap, old.milestone),
+        deadline=jnp.where(has_progressed, 3 * old.steps + _PATIENCE, old.deadline),
+        steps=jnp.where(is_running, old.steps + 1, old.steps),
     )
-    (w, p), (gw, gp) = advance(w, d, p), advance(gw, gd, gp)
-    return _State(_next(shared, lane, s, w, gw, x), w, gw, p, gp, packed(s))
+
+    def moved(w: Array, d: Array, p: Array) -> tuple[Array, Array]:
+        """The next w and p. Being linear, it gives their images under G without a product."""
+        move = d_share * d + p_share * p
+        return w + move, jnp.where(changes_phase, 0, jnp.where(is_conjugate, move, move - d))
+
+    w, p = moved(w, d, p)
+    gw, gp = moved(gw, gd, gp)
+    return _State(_trial_point(shared, problem, new, w, gw, x), w, gw, p, gp, packed(new))
+
+
+def _open_gap(state: _State) -> Array:
+    return state.scalars.open_gap
+
+
+def _upper(state: _State) -> Array:
+    return state.scalars.upper
 
 
 def _answer(state: _State) -> tuple[Array, Array]:
-    return state.x, _Scalars(*state.scalars).steps.astype(jnp.int32)
+    return state.x, state.scalars.steps.astype(jnp.int32)
 
 
-ITERATION = BallIteration(
-    start=_start,
-    step=_step,
-    backlog=lambda state: _Scalars(*state.scalars).backlog,
-    upper=lambda state: _Scalars(*state.scalars).upper,
-    answer=_answer,
-)
+ITERATION = BallIteration(_start, _step, _open_gap, _upper, _answer)

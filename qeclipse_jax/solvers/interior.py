@@ -1,5 +1,18 @@
 """Mehrotra's predictor-corrector interior-point method, for the built-in sets.
 
+With the norm as a variable t, the margin problem is
+
+    min t   subject to   ±(b + Kx) <= t,   and the constraints of each domain.
+
+A domain has *walls*, which bound each variable, and *caps*, which bound them together (see
+`sets/domain.py`). Every constraint has a slack s > 0 and a multiplier z > 0. On the *central path*
+each product s·z is a fixed share of the duality gap, and the path leads to the solution as that gap
+falls to 0. Each step solves one Newton system (see `newton.py`) for two aims:
+
+1. The predictor aims at products of 0. How near it gets says how far the gap can fall.
+2. The corrector aims at the central path at that gap, and allows for the terms of second order that
+   the predictor showed.
+
 It takes ten or twenty steps whatever the sets, each with one Cholesky factor of size about m. Every
 iterate gives both bounds, and the best are kept, so a factor that rounding breaks does no harm.
 """
@@ -11,129 +24,182 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.arrays import dot, peak, select
+from .._core.arrays import Tree, dot, peak, select
 from .._jax.kernels import largest, total
 from .._jax.loops import varying
-from .newton import Constants, Constraints, Iterate, fold, linearize
+from .newton import Constants, Constraints, Iterate, NewtonSystem, as_point
 from .problem import Best, Problem
 
 _PATIENCE = 10  # steps in a row that shrink neither gap by a tenth
-_SHORT = 0.99  # of the way to the nearest constraint
+_STEP_SHARE = 0.99  # of the way to the nearest constraint
 _SET_SHARE = 0.2  # of the gap, for a set's constraint beside a row's; 1 takes a quarter more steps
 
 
 class _State(NamedTuple):
     now: Iterate
-    image: Array
-    pulls: list[Array]
+    residual: Array  # b + Kx
+    gradients: list[Array]  # Kᵢᵀλ for each set
     best: Best
-    idle: Array
+    idle_steps: Array
     ridge: Array  # added to the normal equations' unit diagonal; it grows when their factor fails
 
 
 class _Aim(NamedTuple):
-    change: Constraints  # that is wanted in each product of a slack and its price
-    squares: list[Array]  # the squared length that each set's step is expected to have
+    change: Constraints  # that is wanted in each product s·z
+    squared_lengths: list[Array]  # that each set's step is expected to have
     reached: Iterate  # by the step towards the last aim
 
 
-def _total(tree: Constraints) -> Array:
-    return jax.tree.reduce(operator.add, jax.tree.map(total, tree))
+def _sum_of(values: Constraints) -> Array:
+    return jax.tree.reduce(operator.add, jax.tree.map(total, values))
+
+
+def _products(point: Iterate) -> Constraints:
+    return jax.tree.map(operator.mul, point.slack, point.multiplier)
 
 
 def _gap(point: Iterate) -> Array:
     """The duality gap, if the point were feasible."""
-    return _total(jax.tree.map(operator.mul, point.slack, point.price))
+    return _sum_of(_products(point))
 
 
-def _longest(values: Constraints, changes: Constraints) -> Array:
+def _dual(point: Iterate) -> Array:
+    """λ: for each row, the multiplier of its upper constraint less that of its lower one."""
+    return point.multiplier.rows[0] - point.multiplier.rows[1]
+
+
+def _longest_step(values: Constraints, changes: Constraints) -> Array:
     """The longest step, up to 1, that keeps the values positive."""
     rates = jax.tree.map(lambda value, change: largest(-change / value), values, changes)
-    return _SHORT / jnp.maximum(jax.tree.reduce(jnp.maximum, rates), _SHORT)
+    return _STEP_SHARE / jnp.maximum(jax.tree.reduce(jnp.maximum, rates), _STEP_SHARE)
 
 
 def _start(problem: Problem) -> tuple[Iterate, Constraints]:
     """A point on the central path, and each constraint's share of the gap along it."""
-    b, domains = problem.offset, problem.domains
+    b = problem.offset
     x = [lift.domain.start(lift.axes.shape[-1], b.dtype) for lift in problem.lifts]
-    # The gap that the largest row proves alone says how far above it t should start.
-    top = jnp.where(jnp.arange(b.size) == jnp.argmax(jnp.abs(b)), jnp.sign(b), 0)
-    t = peak(b) + jnp.clip(0.2 * (peak(b) - problem.dual_value(top)), 1e-4 * peak(b), peak(b) / 2)
-    caps = [domain.caps(own) for domain, own in zip(domains, x, strict=True)]
+
+    # t starts above ‖b‖∞, by a part of the gap that is left when the largest row is used alone.
+    norm = peak(b)
+    largest_row = jnp.where(jnp.arange(b.size) == jnp.argmax(jnp.abs(b)), jnp.sign(b), 0)
+    first_gap = norm - problem.dual_value(largest_row)
+    t = norm + jnp.clip(0.2 * first_gap, 1e-4 * norm, norm / 2)
+
+    sets = list(zip(problem.domains, x, strict=True))
+    caps = [domain.caps(own) for domain, own in sets]
     slack = Constraints(
-        t - jnp.stack([b, -b]),
-        [[w.limit - w.sign * own for w in d.walls()] for d, own in zip(domains, x, strict=True)],
-        [[-cap.value for cap in own] for own in caps],
+        rows=t - jnp.stack([b, -b]),
+        walls=[[wall.limit - wall.sign * own for wall in domain.walls()] for domain, own in sets],
+        caps=[[-cap.value for cap in own] for own in caps],
     )
-    # A curved cap counts as many constraints, which keeps the path away from it.
-    heavy = 0.1 * (2 * b.size + sum(w.size for w in jax.tree.leaves(slack.walls)))
-    counts = [[jnp.asarray(max(heavy * c.curvature, 1), b.dtype) for c in own] for own in caps]
-    walls, counts = jax.tree.map(
-        lambda count: _SET_SHARE * count, (jax.tree.map(jnp.ones_like, slack.walls), counts)
+
+    # A curved cap counts as a tenth of all the flat constraints, which keeps the path away from it.
+    flat_count = 2 * b.size + sum(wall.size for wall in jax.tree.leaves(slack.walls))
+    cap_counts = [
+        [jnp.asarray(max(0.1 * flat_count * cap.curvature, 1), b.dtype) for cap in own]
+        for own in caps
+    ]
+    share = Constraints(
+        rows=jnp.ones_like(slack.rows),
+        walls=jax.tree.map(lambda wall: _SET_SHARE * jnp.ones_like(wall), slack.walls),
+        caps=jax.tree.map(lambda count: _SET_SHARE * count, cap_counts),
     )
-    share, level = (
-        Constraints(jnp.ones_like(slack.rows), walls, counts),
-        1 / total(1 / slack.rows),
-    )
-    return Iterate(x, t, slack, jax.tree.map(lambda w, s: level * w / s, share, slack)), share
+    # With this product for each row, the rows' multipliers sum to 1, as they do at the solution.
+    product = 1 / total(1 / slack.rows)
+    multiplier = jax.tree.map(lambda own, s: product * own / s, share, slack)
+    return Iterate(x, t, slack, multiplier), share
 
 
-def _advance(problem: Problem, state: _State, share: Constraints, constants: Constants) -> Iterate:
+def _follow(now: Iterate, direction: Iterate) -> tuple[Iterate, Array]:
+    """Go as far as the slacks and the multipliers each allow. Also the slacks' step length."""
+    primal_length = _longest_step(now.slack, direction.slack)
+    dual_length = _longest_step(now.multiplier, direction.multiplier)
+
+    def moved(length: Array, old: Tree, change: Tree) -> Tree:
+        return jax.tree.map(lambda value, rate: value + length * rate, old, change)
+
+    reached = Iterate(
+        x=moved(primal_length, now.x, direction.x),
+        t=moved(primal_length, now.t, direction.t),
+        slack=moved(primal_length, now.slack, direction.slack),
+        multiplier=moved(dual_length, now.multiplier, direction.multiplier),
+    )
+    return reached, primal_length
+
+
+def _predict_and_correct(
+    problem: Problem, state: _State, share: Constraints, constants: Constants
+) -> Iterate:
     now = state.now
-    step = linearize(problem, now, state.image, state.pulls, constants, state.ridge)
-    products = jax.tree.map(operator.mul, now.slack, now.price)
-    gap = _total(products)
-
-    def follow(move: Iterate) -> tuple[Iterate, Array]:
-        primal, dual = _longest(now.slack, move.slack), _longest(now.price, move.price)
-        x, t, slack = jax.tree.map(lambda old, change: old + primal * change, now[:3], move[:3])
-        price = jax.tree.map(lambda old, change: old + dual * change, now.price, move.price)
-        return Iterate(x, t, slack, price), primal
+    system = NewtonSystem(problem, now, state.residual, state.gradients, constants, state.ridge)
+    products = _products(now)
+    gap = _sum_of(products)
 
     def take(aim: _Aim, _: None) -> tuple[_Aim, None]:
         """Step towards one aim, and correct the aim for what that step leaves out."""
-        move = step(aim.change, aim.squares)
-        ahead, length = follow(move)
-        level = (_gap(ahead) / gap) ** 3 * gap
-        level = jnp.maximum(level, problem.target / 10) / _total(share)
+        direction = system.direction(aim.change, aim.squared_lengths)
+        reached, length = _follow(now, direction)
+        # Mehrotra's rule. A gap far below the target would only spoil the system's condition.
+        next_gap = jnp.maximum((_gap(reached) / gap) ** 3 * gap, problem.target / 10)
+        gap_per_share = next_gap / _sum_of(share)
         change = jax.tree.map(
-            lambda w, product, ds, dz: level * w - product - length * ds * dz,
-            *(share, products, move.slack, move.price),
+            lambda own, product, ds, dz: gap_per_share * own - product - length * ds * dz,
+            share,
+            products,
+            direction.slack,
+            direction.multiplier,
         )
-        return _Aim(change, [length**2 * total(dx * dx) for dx in move.x], ahead), None
+        squared_lengths = [length**2 * total(dx * dx) for dx in direction.x]
+        return _Aim(change, squared_lengths, reached), None
 
-    # The predictor and then the corrector. As a loop, they are compiled once.
     predictor = _Aim(jax.tree.map(operator.neg, products), [0 * now.t for _ in now.x], now)
-    return lax.scan(take, predictor, length=2)[0].reached
+    # As two turns of a loop, the predictor and the corrector are compiled once.
+    last, _ = lax.scan(take, predictor, length=2)
+    return last.reached
 
 
 def solve(problem: Problem) -> Best:
+    """Follow the central path from the centres of the sets."""
     start, share = _start(problem)
     constants = Constants.of(problem)
 
     def step(state: _State) -> _State:
-        now = _advance(problem, state, share, constants)
-        broken = ~jnp.isfinite(now.t + _gap(now))
-        now = select(broken, state.now, now)
-        dual = now.price.rows[0] - now.price.rows[1]
-        pulls, raw = problem.backward(dual), [fold(x) for x in now.x]
+        now = _predict_and_correct(problem, state, share, constants)
+        # If rounding broke the factor, stay put, and try again with a larger ridge.
+        is_broken = ~jnp.isfinite(now.t + _gap(now))
+        now = select(is_broken, state.now, now)
+        ridge = jnp.where(is_broken, 4, 1) * state.ridge
+
+        dual = _dual(now)
+        gradients = problem.backward(dual)
+        parts = zip(problem.domains, gradients, now.multiplier.caps, strict=True)
+        support = sum(domain.support_bound(-gradient, caps) for domain, gradient, caps in parts)
+        lower = (dot(dual, problem.offset) - support) / total(jnp.abs(dual))
+
+        # The iterate may lie a little outside a curved cap, so the bound uses repaired points.
+        raw = [as_point(x) for x in now.x]
         points = [domain.repair(u) for domain, u in zip(problem.domains, raw, strict=True)]
-        reach = sum(
-            domain.support_bound(-pull, prices)
-            for domain, pull, prices in zip(problem.domains, pulls, now.price.caps, strict=True)
-        )
-        bound = (dot(dual, problem.offset) - reach) / total(jnp.abs(dual))
-        image, value = (problem.offset + problem.forward(u) for u in (raw, points))
-        best = state.best.updated(bound, dual, peak(value), points)
-        closing = (_gap(now) < 0.9 * _gap(state.now)) & (_gap(now) > problem.target)
-        idle = jnp.where(closing | (best.gap < 0.9 * state.best.gap), 0, state.idle + 1)
-        ridge = jnp.where(broken, 4, 1) * state.ridge
-        return _State(now, image, pulls, best._replace(steps=best.steps + 1), idle, ridge)
+        residual = problem.residual(raw)
+        upper = peak(problem.residual(points))
+        best = state.best.updated(lower, dual, upper, points)
+        best = best._replace(steps=best.steps + 1)
 
-    def running(state: _State) -> Array:
-        return state.best.unfinished(problem) & (state.idle < _PATIENCE)
+        gap = _gap(now)
+        path_advanced = (gap < 0.9 * _gap(state.now)) & (gap > problem.target)
+        bounds_advanced = best.gap < 0.9 * state.best.gap
+        idle_steps = jnp.where(path_advanced | bounds_advanced, 0, state.idle_steps + 1)
+        return _State(now, residual, gradients, best, idle_steps, ridge)
 
-    pulls = problem.backward(start.price.rows[0] - start.price.rows[1])
-    best, ridge = Best.first(problem), jnp.asarray(jnp.finfo(start.t.dtype).eps)
-    first = _State(start, problem.offset, pulls, best, best.steps, ridge)
-    return lax.while_loop(running, step, varying(first, problem)).best
+    def unfinished(state: _State) -> Array:
+        return state.best.unfinished(problem) & (state.idle_steps < _PATIENCE)
+
+    best = Best.first(problem)
+    first = _State(
+        now=start,
+        residual=problem.offset,
+        gradients=problem.backward(_dual(start)),
+        best=best,
+        idle_steps=best.steps,
+        ridge=jnp.asarray(jnp.finfo(start.t.dtype).eps),
+    )
+    return lax.while_loop(unfinished, step, varying(first, problem)).best

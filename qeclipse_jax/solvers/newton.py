@@ -1,73 +1,64 @@
 """One Newton system of the interior-point method, reduced to normal equations and factored.
 
 The problem is min t subject to ±(b + Kx) <= t and each domain's walls and caps. Every constraint
-g <= 0 has a slack s and a multiplier z, and a step aims at g + s = 0 and at a given product s·z.
-Walls add to a diagonal Hessian H. With W = H⁻¹ and R the gradients of the caps, what is left is
+g <= 0 has a slack s and a multiplier z. A direction (dx, dt, ds, dz) makes these hold to first
+order:
 
-    ([K; R]·W·[K; R]ᵀ + diagonal)·(dλ, dν) + v·dt = right side,
+    the Lagrangian is stationary in x and in t,
+    g + s = 0                  for each constraint,
+    z·ds + s·dz = change       for each constraint, where the caller chooses the change in s·z.
 
-of size m plus the number of caps, and one equation for dt.
+The last two eliminate every ds, and the walls' dz. The walls and the caps' curvature then make a
+diagonal Hessian H, so with W = H⁻¹ and R for the gradients of the caps,
+
+    dx = W·(force − Kᵀdλ − Rᵀdν),
+
+where λ is the difference of a row's two multipliers, and ν holds those of the caps. What is left is
+
+    ([K; R]·W·[K; R]ᵀ + diagonal)·(dλ, dν) + border·dt = right side,
+
+of size m plus the number of caps, and one equation for dt. `NewtonSystem` factors that once, and
+`NewtonSystem.direction` solves it and substitutes back.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from .._core.arrays import dot
 from .._jax.kernels import total
+from ..sets.domain import Cap, Domain
 from .problem import Problem
 
 
 class Constraints(NamedTuple):
     """One number for each constraint."""
 
-    rows: Array  # (2, m): for b + Kx <= t, and for its mirror image
-    walls: list[list[Array]]  # by set
-    caps: list[list[Array]]
+    rows: Array  # (2, m): for the upper constraints b + Kx <= t, and for the lower ones
+    walls: list[list[Array]]  # for each set and each of its walls, shaped like the set's x
+    caps: list[list[Array]]  # for each set and each of its caps, a scalar
 
 
 class Iterate(NamedTuple):
-    x: list[Array]
+    """All the variables of the method, or a change in them."""
+
+    x: list[Array]  # for each set, of shape (1, k), or (2, k) where u is a difference of two parts
     t: Array
     slack: Constraints
-    price: Constraints
+    multiplier: Constraints
 
 
-def fold(x: Array) -> Array:
+def as_point(x: Array) -> Array:
     """From a set's variables to its u."""
     return x[0] - x[1] if len(x) == 2 else x[0]
 
 
-def _unfold(direction: Array, like: Array) -> Array:
-    return jnp.stack([direction, -direction][: len(like)])
-
-
-def _factor(
-    matrix: Array, border: Array, corner: Array, ridge: Array
-) -> Callable[[Array, Array], tuple]:
-    """Solve matrix·y + border·dt = right, border·y − corner·dt = last.
-
-    Towards the optimum the matrix is singular without its border, and swamped if dt is eliminated.
-    So a moderate multiple of the last equation is added to the others.
-    """
-    unit = jax.lax.rsqrt(jnp.diagonal(matrix))
-    edge = border * unit
-    share = 1 / jnp.maximum(total(edge * edge), corner)
-    scaled = matrix * jnp.outer(unit, unit) + share * jnp.outer(edge, edge)
-    scaled += ridge * jnp.eye(len(unit), dtype=unit.dtype)
-    factor = jax.lax.linalg.cholesky(scaled, symmetrize_input=False)
-    lean, rest = solve_triangular(factor, edge, lower=True), 1 - share * corner
-
-    def solve(right: Array, last: Array) -> tuple[Array, Array]:
-        half = solve_triangular(factor, right * unit + share * last * edge, lower=True)
-        dt = (dot(lean, half) - last) / (corner + rest * dot(lean, lean))
-        return solve_triangular(factor, half - rest * dt * lean, trans=1, lower=True) * unit, dt
-
-    return solve
+def _in_variables(gradient: Array, like: Array) -> Array:
+    """From a gradient in u to one in the variables. It is the transpose of `as_point`."""
+    return jnp.stack([gradient, -gradient] if len(like) == 2 else [gradient])
 
 
 class Constants(NamedTuple):
@@ -82,116 +73,220 @@ class Constants(NamedTuple):
     @classmethod
     def of(cls, problem: Problem) -> "Constants":
         floor = 400 * jnp.finfo(problem.phi.dtype).eps / problem.scale
-        damping, grams = [], []
+        damping = []
+        grams = []
         for domain, matrix in zip(problem.domains, problem.matrices(), strict=True):
-            walled = bool(domain.walls())
-            damping.append(floor * jnp.max(matrix * matrix, axis=0 if walled else None))
-            grams.append(None if walled else dot(matrix, matrix.T))
+            has_walls = bool(domain.walls())
+            damping.append(floor * jnp.max(matrix * matrix, axis=0 if has_walls else None))
+            grams.append(None if has_walls else dot(matrix, matrix.T))
         return cls(damping, grams)
 
 
-def linearize(
-    problem: Problem,
-    now: Iterate,
-    image: Array,
-    pulls: list[Array],
-    constants: Constants,
-    ridge: Array,
-) -> Callable[[Constraints, list[Array]], Iterate]:
-    """Given b + Kx and Kᵀλ, return the map from the wanted change in each s·z to a step.
+class _BorderedFactor(NamedTuple):
+    """Solves matrix·y + border·dt = right, and border·y − corner·dt = last.
 
-    Its second argument is the squared length that each set's step is expected to have.
+    Towards the optimum the matrix is singular without its border, and swamped if dt is eliminated.
+    So a moderate multiple of the last equation is added to the others.
     """
-    s, z, m, sets = now.slack, now.price, len(image), range(len(now.x))
-    signs = [[wall.sign for wall in domain.walls()] for domain in problem.domains]
-    caps = [domain.caps(x) for domain, x in zip(problem.domains, now.x, strict=True)]
-    owners = [(i, j) for i in sets for j in range(len(caps[i]))]
 
-    weights, residuals = [], []
-    for i, x in enumerate(now.x):
-        hessian = jnp.broadcast_to(constants.damping[i], x.shape)
-        residual = _unfold(pulls[i], x)
-        for sign, slack, price in zip(signs[i], s.walls[i], z.walls[i], strict=True):
-            hessian, residual = hessian + price / slack, residual + sign * price
-        for cap, price in zip(caps[i], z.caps[i], strict=True):
-            hessian, residual = hessian + cap.curvature * price, residual + price * cap.gradient
-        if not signs[i]:
-            # A round cap's price ends at |Kᵀλ|. Where it has fallen far below, x would fly out.
-            hessian = jnp.maximum(hessian, 0.8 * jnp.sqrt(total(pulls[i] ** 2)))
-        weights.append(1 / hessian)
-        residuals.append(residual)
+    scaling: Array  # gives the matrix a unit diagonal
+    border: Array  # scaled
+    corner: Array
+    multiple: Array  # of the last equation
+    cholesky: Array  # the lower factor L, after scaling and adding
+    solved_border: Array  # L⁻¹·border
+    border_left: Array  # the share of the border that the addition leaves in the column of dt
 
-    def constrained(moves: list[Array]) -> Array:
+    @classmethod
+    def of(cls, matrix: Array, border: Array, corner: Array, ridge: Array) -> "_BorderedFactor":
+        scaling = lax.rsqrt(jnp.diagonal(matrix))
+        border = border * scaling
+        multiple = 1 / jnp.maximum(total(border * border), corner)
+        scaled = matrix * jnp.outer(scaling, scaling) + multiple * jnp.outer(border, border)
+        scaled += ridge * jnp.eye(len(scaling), dtype=scaling.dtype)
+        cholesky = lax.linalg.cholesky(scaled, symmetrize_input=False)
+        solved_border = solve_triangular(cholesky, border, lower=True)
+        border_left = 1 - multiple * corner
+        return cls(scaling, border, corner, multiple, cholesky, solved_border, border_left)
+
+    def solve(self, right: Array, last: Array) -> tuple[Array, Array]:
+        """y and dt."""
+        right = right * self.scaling + self.multiple * last * self.border
+        solved_right = solve_triangular(self.cholesky, right, lower=True)
+        pivot = self.corner + self.border_left * dot(self.solved_border, self.solved_border)
+        dt = (dot(self.solved_border, solved_right) - last) / pivot
+        rest = solved_right - self.border_left * dt * self.solved_border
+        return solve_triangular(self.cholesky, rest, trans=1, lower=True) * self.scaling, dt
+
+
+class _SetTerms(NamedTuple):
+    """One set's part of the system."""
+
+    signs: list[int]  # the gradient of each wall
+    caps: list[Cap]
+    weight: Array  # W = H⁻¹
+    imbalance: Array  # the Lagrangian's gradient in x, which the step should bring to 0
+
+    @classmethod
+    def of(
+        cls, domain: Domain, now: Iterate, index: int, gradient: Array, damping: Array
+    ) -> "_SetTerms":
+        """For the set of this index, whose `gradient` is Kᵀλ."""
+        x = now.x[index]
+        signs = [wall.sign for wall in domain.walls()]
+        caps = domain.caps(x)
+
+        hessian = jnp.broadcast_to(damping, x.shape)
+        imbalance = _in_variables(gradient, x)
+        walls = zip(signs, now.slack.walls[index], now.multiplier.walls[index], strict=True)
+        for sign, slack, multiplier in walls:
+            hessian += multiplier / slack
+            imbalance += sign * multiplier
+        for cap, multiplier in zip(caps, now.multiplier.caps[index], strict=True):
+            hessian += cap.curvature * multiplier
+            imbalance += multiplier * cap.gradient
+        if not signs:
+            # A round cap's multiplier ends at ‖Kᵀλ‖. Where it has fallen far below, x would fly out.
+            hessian = jnp.maximum(hessian, 0.8 * jnp.sqrt(total(gradient**2)))
+        return cls(signs, caps, 1 / hessian, imbalance)
+
+
+def _other_change(change: Array, known: Array, other: Array, other_rate: Array) -> Array:
+    """Solve z·ds + s·dz = change for ds, given s, z and dz; or for dz, given z, s and ds."""
+    return (change - known * other_rate) / other
+
+
+class NewtonSystem:
+    """The Newton system at one iterate, factored."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        now: Iterate,
+        residual: Array,
+        gradients: list[Array],
+        constants: Constants,
+        ridge: Array,
+    ) -> None:
+        """`residual` is b + Kx at `now`, and `gradients` holds each set's Kᵀλ."""
+        self.problem = problem
+        self.now = now
+        self.sets = [
+            _SetTerms.of(domain, now, i, gradients[i], constants.damping[i])
+            for i, domain in enumerate(problem.domains)
+        ]
+        # The caps' order in the normal equations, each as (its set, its place in that set).
+        self.cap_places = [(i, j) for i, one in enumerate(self.sets) for j in range(len(one.caps))]
+
+        # A row's two constraints are merged into one equation for dλ, through their ratios z/s.
+        ratios = now.multiplier.rows / now.slack.rows
+        self.upper_ratio = ratios[0]
+        self.lower_ratio = ratios[1]
+        self.ratio_sum = self.upper_ratio + self.lower_ratio
+        self.harmonic = self.upper_ratio * (self.lower_ratio / self.ratio_sum)
+        self.infeasibility = jnp.stack([residual, -residual]) - now.t + now.slack.rows  # g + s
+
+        matrix = self._weighted_gram(constants)
+        cap_diagonal = [
+            (now.slack.caps[i][j] / now.multiplier.caps[i][j])[None] for i, j in self.cap_places
+        ]
+        diagonal = jnp.concatenate([1 / self.ratio_sum, *cap_diagonal])
+        row_border = (self.upper_ratio - self.lower_ratio) / self.ratio_sum
+        border = jnp.pad(row_border, (0, len(self.cap_places)))
+        corner = 4 * total(self.harmonic)
+        self.factor = _BorderedFactor.of(matrix + jnp.diag(diagonal), border, corner, ridge)
+
+    def _jacobian_times(self, moves: list[Array]) -> Array:
         """[K; R] times a change in x."""
-        along = [total(caps[i][j].gradient * moves[i])[None] for i, j in owners]
-        return jnp.concatenate([problem.forward([fold(move) for move in moves]), *along])
+        caps = [total(self.sets[i].caps[j].gradient * moves[i])[None] for i, j in self.cap_places]
+        return jnp.concatenate([self.problem.forward([as_point(move) for move in moves]), *caps])
 
-    ratio = z.rows / s.rows
-    both = ratio[0] + ratio[1]
-    series = ratio[0] * (ratio[1] / both)
-    known = list(zip(constants.grams, weights, strict=True))
-    terms = problem.grams([w.sum(axis=0) if gram is None else None for gram, w in known])
-    terms += [gram * w[0, 0] for gram, w in known if gram is not None]
-    matrix = sum(terms[1:], terms[0])
-    if owners:
-        sides = jnp.stack(
-            [
-                constrained([weights[k] * (caps[i][j].gradient if k == i else 0) for k in sets])
-                for i, j in owners
+    def _weighted_gram(self, constants: Constants) -> Array:
+        """[K; R]·W·[K; R]ᵀ."""
+        pairs = list(zip(constants.grams, self.sets, strict=True))
+        weights = [one.weight.sum(axis=0) if gram is None else None for gram, one in pairs]
+        terms = self.problem.grams(weights)
+        terms += [gram * one.weight[0, 0] for gram, one in pairs if gram is not None]
+        matrix = sum(terms[1:], terms[0])
+        if not self.cap_places:
+            return matrix
+
+        def cap_row(owner: int, place: int) -> Array:
+            gradient = self.sets[owner].caps[place].gradient
+            moves = [
+                one.weight * (gradient if i == owner else 0) for i, one in enumerate(self.sets)
             ]
-        )
-        matrix = jnp.concatenate([jnp.concatenate([matrix, sides[:, :m].T], axis=1), sides])
-    diagonal = jnp.concatenate(
-        [1 / both, *((s.caps[i][j] / z.caps[i][j])[None] for i, j in owners)]
-    )
-    tilt = jnp.pad((ratio[0] - ratio[1]) / both, (0, len(owners)))
-    solve = _factor(matrix + jnp.diag(diagonal), tilt, 4 * total(series), ridge)
-    excess = jnp.stack([image, -image]) - now.t + s.rows
+            return self._jacobian_times(moves)
 
-    def step(change: Constraints, squares: list[Array]) -> Iterate:
-        free = (change.rows + z.rows * excess) / s.rows  # dz, if nothing moved
-        common = (ratio[1] * free[0] + ratio[0] * free[1]) / both
-        forces = [
-            -residuals[i]
-            - sum(g * c / w for g, c, w in zip(signs[i], change.walls[i], s.walls[i], strict=True))
-            for i in sets
-        ]
+        cap_rows = jnp.stack([cap_row(i, j) for i, j in self.cap_places])
+        m = len(matrix)
+        return jnp.concatenate([jnp.concatenate([matrix, cap_rows[:, :m].T], axis=1), cap_rows])
+
+    def _force(self, index: int, change: Constraints) -> Array:
+        """H·dx for one set, if λ and ν stayed as they are."""
+        one = self.sets[index]
+        walls = zip(one.signs, change.walls[index], self.now.slack.walls[index], strict=True)
+        return -one.imbalance - sum(sign * wanted / slack for sign, wanted, slack in walls)
+
+    def _overshoot(self, i: int, j: int, change: Constraints, squared_length: Array) -> Array:
+        """The right side for cap j of set i. A step of this length also meets the cap's curve."""
+        cap = self.sets[i].caps[j]
+        return (
+            cap.value
+            + self.now.slack.caps[i][j]
+            + cap.curvature * squared_length / 2
+            + change.caps[i][j] / self.now.multiplier.caps[i][j]
+        )
+
+    def direction(self, change: Constraints, squared_lengths: list[Array]) -> Iterate:
+        """The direction for a wanted change in each s·z.
+
+        `squared_lengths` says how long each set's step is expected to be.
+        """
+        s = self.now.slack
+        z = self.now.multiplier
+        m = len(self.ratio_sum)
+
+        # The right side. `free` is each row constraint's dz if neither x nor t moved.
+        free = (change.rows + z.rows * self.infeasibility) / s.rows
+        upper_free = free[0]
+        lower_free = free[1]
+        common = (self.lower_ratio * upper_free + self.upper_ratio * lower_free) / self.ratio_sum
+        forces = [self._force(i, change) for i in range(len(self.sets))]
         overshoots = [
-            caps[i][j].value
-            + s.caps[i][j]
-            + caps[i][j].curvature * squares[i] / 2
-            + change.caps[i][j] / z.caps[i][j]
-            for i, j in owners
+            self._overshoot(i, j, change, squared_lengths[i])[None] for i, j in self.cap_places
         ]
-        right = jnp.concatenate([(free[0] - free[1]) / both, *(o[None] for o in overshoots)])
-        right += constrained([w * f for w, f in zip(weights, forces, strict=True)])
-        y, dt = solve(right, 1 - total(z.rows) - 2 * total(common))
-
-        dz_caps = [[y[m + owners.index((i, j))] for j in range(len(caps[i]))] for i in sets]
-        dx = [
-            weights[i]
-            * (
-                forces[i]
-                - _unfold(pull, now.x[i])
-                - sum(dz * cap.gradient for dz, cap in zip(dz_caps[i], caps[i], strict=True))
-            )
-            for i, pull in enumerate(problem.backward(y[:m]))
-        ]
-        dz_rows = (common - 2 * series * dt)[None] + jnp.stack([ratio[0], -ratio[1]]) * (
-            y[:m] / both
-        )[None]
-
-        def partner(change: Array, own: Array, other: Array, known: Array) -> Array:
-            """ds from dz, or dz from ds, by z·ds + s·dz = change."""
-            return (change - own * known) / other
-
-        ds_walls = [[-sign * dx[i] for sign in signs[i]] for i in sets]
-        ds = Constraints(
-            partner(change.rows, s.rows, z.rows, dz_rows),
-            ds_walls,
-            jax.tree.map(partner, change.caps, s.caps, z.caps, dz_caps),
+        right = jnp.concatenate([(upper_free - lower_free) / self.ratio_sum, *overshoots])
+        right += self._jacobian_times(
+            [one.weight * force for one, force in zip(self.sets, forces, strict=True)]
         )
-        dz_walls = jax.tree.map(partner, change.walls, z.walls, s.walls, ds_walls)
-        return Iterate(dx, dt, ds, Constraints(dz_rows, dz_walls, dz_caps))
+        # Stationarity in t says that the rows' multipliers sum to 1.
+        last = 1 - total(z.rows) - 2 * total(common)
 
-    return step
+        solution, dt = self.factor.solve(right, last)
+        d_dual = solution[:m]
+        dz_caps: list[list[Array]] = [[] for _ in self.sets]
+        for position, (i, _) in enumerate(self.cap_places):
+            dz_caps[i].append(solution[m + position])
+
+        # Substitute back, for x and then for each constraint's ds and dz.
+        dx = []
+        for i, from_rows in enumerate(self.problem.backward(d_dual)):
+            one = self.sets[i]
+            from_caps = sum(dz * cap.gradient for dz, cap in zip(dz_caps[i], one.caps, strict=True))
+            net_force = forces[i] - _in_variables(from_rows, self.now.x[i]) - from_caps
+            dx.append(one.weight * net_force)
+
+        dz_shared = common - 2 * self.harmonic * dt
+        signed_ratios = jnp.stack([self.upper_ratio, -self.lower_ratio])
+        dz_rows = dz_shared[None] + signed_ratios * (d_dual / self.ratio_sum)[None]
+        ds_rows = _other_change(change.rows, s.rows, z.rows, dz_rows)
+        ds_caps = jax.tree.map(_other_change, change.caps, s.caps, z.caps, dz_caps)
+        ds_walls = [[-sign * dx[i] for sign in one.signs] for i, one in enumerate(self.sets)]
+        dz_walls = jax.tree.map(_other_change, change.walls, z.walls, s.walls, ds_walls)
+        return Iterate(
+            x=dx,
+            t=dt,
+            slack=Constraints(ds_rows, ds_walls, ds_caps),
+            multiplier=Constraints(dz_rows, dz_walls, dz_caps),
+        )

@@ -1,7 +1,8 @@
-"""Φ as the solvers see it: in the working precision, with its Gram matrix.
+"""Φ as the dual method sees it: in the working precision, with its Gram matrix G = ΦΦᵀ.
 
-wᵀGw cancels when G = ΦΦᵀ is ill-conditioned, and can show a separation that is not there. So these
-numbers only steer. Φ must be of moderate size: the callers normalise it.
+wᵀGw cancels when G is ill-conditioned, and can show a separation that is not there. So these
+numbers only guide a search, and no proof rests on them. Φ must be of moderate size: the callers
+normalise it.
 """
 
 from typing import NamedTuple
@@ -13,12 +14,15 @@ from .._core.arrays import dot
 
 
 class Rows(NamedTuple):
+    """The rows of Φ, their inner products and their lengths."""
+
     phi: Array
-    gram: Array | None  # left out for a tall Φ, where two products with Φ cost less than one with G
+    gram: Array | None  # G, or None where it is not worth forming
     norms: Array
 
     @classmethod
     def of(cls, phi: Array) -> "Rows":
+        """G is left out for a tall Φ, where two products with Φ cost less than one with G."""
         m, n = phi.shape
         if m > 2 * n:
             return cls(phi, None, jnp.sqrt(jnp.sum(phi * phi, axis=1)))
@@ -26,8 +30,12 @@ class Rows(NamedTuple):
         return cls(phi, gram, jnp.sqrt(jnp.diagonal(gram)))
 
     def leading(self, size: int) -> "Rows":
+        """The first `size` rows."""
         gram = None if self.gram is None else self.gram[:size, :size]
         return Rows(self.phi[:size], gram, self.norms[:size])
 
     def gram_product(self, w: Array) -> Array:
-        return dot(dot(w, self.phi), self.phi.T) if self.gram is None else dot(w, self.gram)
+        """Gw."""
+        if self.gram is None:
+            return dot(dot(w, self.phi), self.phi.T)
+        return dot(w, self.gram)

@@ -17,10 +17,10 @@ from ..sets import Ball
 from ..sets.base import Lift, LiftedSet
 from . import balls
 from .center import CenterImage
-from .lanes import BallIteration
 from .limits import Limits, default_tol
 from .problem import Best, Problem, Proposal, checked_proposal
 from .rows import Rows
+from .schedule import BallIteration
 
 _MOST_STEPS = 10**7  # the dual method counts its steps in a float32, which is exact up to here
 

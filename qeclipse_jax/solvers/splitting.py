@@ -1,8 +1,21 @@
-"""Restarted Halpern primal-dual steps, for sets that are known only by their projections.
+"""Restarted Halpern primal-dual splitting, for sets that are known only by their projections.
 
-The saddle point of λᵀ(b + Σ Kᵢuᵢ) over |λ|₁ <= 1 is a fixed point of the Chambolle-Pock step. Each
-iterate reflects that step and leans back towards an anchor. When the step has shrunk enough, the
-anchor moves up, and the primal and dual step lengths are rebalanced by how far each has travelled.
+The margin is the value of the saddle-point problem
+
+    τ = min over u, max over ‖λ‖₁ <= 1, of λᵀ(b + Σ Kᵢuᵢ).
+
+Its solutions are the fixed points of the Chambolle-Pock step T, which maps y = (u, λ) to
+
+    u' = the projection on the domains of u − s·Kᵀλ,
+    λ' = the projection on the ℓ₁ ball of λ + s'·(b + K(2u' − u)),
+
+for step lengths s and s'. Halpern's iteration reflects that step, and leans back towards an anchor
+y₀ by a share that shrinks with the number k of steps since the anchor was set:
+
+    y ← (1 − β)(2T(y) − y) + β·y₀,   where β = 1/(k + 2).
+
+When T(y) − y has shrunk enough, the anchor moves up to T(y). The two step lengths are then
+rebalanced, by how far u and λ have each travelled since the last restart.
 """
 
 from typing import NamedTuple
@@ -17,84 +30,133 @@ from .._jax.loops import varying
 from .problem import Best, Problem
 
 _BLOCK = 16  # steps between looks at the bounds
+_ENOUGH_DECAY = 0.2  # of T(y) − y, for a restart
+_LONGEST_EPOCH = 0.36  # the share of all steps so far after which a restart comes anyway
 
 
-class _Pair(NamedTuple):
+class _PrimalDual(NamedTuple):
     points: list[Array]
     dual: Array
 
 
+class _StepLengths(NamedTuple):
+    primal: list[Array]  # one for each set
+    dual: Array  # one for each row
+
+
 class _State(NamedTuple):
-    now: _Pair
-    anchor: _Pair
+    now: _PrimalDual
+    anchor: _PrimalDual
     age: Array  # steps since the anchor moved
-    first_stride: Array
-    balance: Array
+    first_stride: Array  # the size of T(y) − y in the first block after that
+    balance: Array  # multiplies the dual step lengths, and divides the primal ones
     best: Best
 
 
-def _step_lengths(problem: Problem) -> tuple[list[Array], Array]:
-    """For each set and each row, such that the scaled K has a norm just under 1."""
+def _step_lengths(problem: Problem) -> _StepLengths:
+    """Lengths such that K, scaled by their roots, has a norm just under 1, as T requires."""
     matrices = problem.matrices()
     sizes = [norm(matrix) for matrix in matrices]
-    columns = [jnp.where(size > 0, 1 / size, 1) for size in sizes]
-    whole = jnp.concatenate([c * matrix for c, matrix in zip(columns, matrices, strict=True)], 1)
-    squares = jnp.sum(whole * whole, axis=1)
-    rows = 1 / jnp.fmax(squares, 1e-8 * largest(squares) + 1e-30)
-    scaled = whole * jnp.sqrt(rows)[:, None]
-    small = dot(scaled, scaled.T) if len(rows) <= whole.shape[1] else dot(scaled.T, scaled)
-    top = 1.01 * jnp.maximum(jnp.linalg.eigvalsh(small)[-1], 1)
-    return [c * c for c in columns], rows / top
+    set_scales = [jnp.where(size > 0, 1 / size, 1) for size in sizes]
+    pairs = zip(set_scales, matrices, strict=True)
+    whole = jnp.concatenate([scale * matrix for scale, matrix in pairs], axis=1)
+
+    row_squares = jnp.sum(whole * whole, axis=1)
+    row_lengths = 1 / jnp.fmax(row_squares, 1e-8 * largest(row_squares) + 1e-30)
+    scaled = whole * jnp.sqrt(row_lengths)[:, None]
+
+    # Both Gram matrices have the squared norm as their largest eigenvalue, so take the smaller.
+    m, k = scaled.shape
+    gram = dot(scaled, scaled.T) if m <= k else dot(scaled.T, scaled)
+    squared_norm = 1.01 * jnp.maximum(jnp.linalg.eigvalsh(gram)[-1], 1)
+    return _StepLengths([scale * scale for scale in set_scales], row_lengths / squared_norm)
+
+
+def _project_on_l1_ball(dual: Array, lengths: Array) -> Array:
+    """In the norm that the step lengths define: a soft threshold, whose level is bisected."""
+
+    def too_low(level: Array) -> Array:
+        return total(jnp.abs(soft(dual, level * lengths))) > 1
+
+    highest = peak(dual / lengths)  # this level leaves only zeros
+    level = bisect(too_low, 0 * highest, highest)
+    return soft(dual, level * lengths)
+
+
+def _chambolle_pock(
+    problem: Problem, lengths: _StepLengths, balance: Array, now: _PrimalDual
+) -> _PrimalDual:
+    """T(y)."""
+    parts = zip(now.points, lengths.primal, problem.backward(now.dual), strict=True)
+    points = problem.project([u - length / balance * gradient for u, length, gradient in parts])
+    extrapolated = [2 * new - old for new, old in zip(points, now.points, strict=True)]
+    ascended = now.dual + balance * lengths.dual * problem.residual(extrapolated)
+    return _PrimalDual(points, _project_on_l1_ball(ascended, lengths.dual))
+
+
+def _distances(lengths: _StepLengths, one: _PrimalDual, other: _PrimalDual) -> tuple[Array, Array]:
+    """Between the points and between the multipliers, in the norms of the step lengths."""
+    parts = zip(one.points, other.points, lengths.primal, strict=True)
+    primal_square = sum(total((u - v) ** 2) / length for u, v, length in parts)
+    dual_square = total((one.dual - other.dual) ** 2 / lengths.dual)
+    return jnp.sqrt(primal_square), jnp.sqrt(dual_square)
+
+
+def _rebalanced(balance: Array, primal_distance: Array, dual_distance: Array) -> Array:
+    """Halfway to the ratio of the distances, on a log scale, and by at most a factor of 4."""
+    both_moved = (primal_distance > 0) & (dual_distance > 0)
+    factor = jnp.clip(jnp.sqrt(dual_distance / primal_distance / balance), 0.25, 4)
+    factor_otherwise = jnp.where(dual_distance > 0, 4, 1)
+    return jnp.where(both_moved, balance * factor, factor_otherwise * balance)
 
 
 def solve(problem: Problem) -> Best:
-    primal, rows = _step_lengths(problem)
+    """Iterate from `problem.starts` and λ = 0."""
+    lengths = _step_lengths(problem)
 
-    def chambolle_pock(now: _Pair, balance: Array) -> _Pair:
-        parts = zip(problem.domains, now.points, primal, problem.backward(now.dual), strict=True)
-        points = [domain.project(u - size / balance * pull) for domain, u, size, pull in parts]
-        beyond = [2 * new - old for new, old in zip(points, now.points, strict=True)]
-        dual = now.dual + balance * rows * (problem.offset + problem.forward(beyond))
-        top = peak(dual / rows)
-        level = bisect(lambda level: total(jnp.abs(soft(dual, level * rows))) > 1, 0 * top, top)
-        return _Pair(points, soft(dual, level * rows))
+    def block(state: _State) -> _State:
+        """Some Halpern steps, and then one plain step, whose result is feasible and gives bounds."""
+        count = jnp.minimum(_BLOCK, problem.limits.max_steps - state.best.steps)
 
-    def travel(one: _Pair, other: _Pair) -> tuple[Array, Array]:
-        parts = zip(one.points, other.points, primal, strict=True)
-        moved = sum(total((u - v) ** 2) / size for u, v, size in parts)
-        return jnp.sqrt(moved), jnp.sqrt(total((one.dual - other.dual) ** 2 / rows))
-
-    def block(s: _State) -> _State:
-        count = jnp.minimum(_BLOCK, problem.limits.max_steps - s.best.steps)
-
-        def halpern(k: Array, now: _Pair) -> _Pair:
-            pull = 1 / (s.age + k + 2).astype(rows.dtype)
+        def halpern(k: Array, now: _PrimalDual) -> _PrimalDual:
+            beta = 1 / (state.age + k + 2).astype(lengths.dual.dtype)
             return jax.tree.map(
-                lambda new, old, anchor: (1 - pull) * (2 * new - old) + pull * anchor,
-                *(chambolle_pock(now, s.balance), now, s.anchor),
+                lambda new, old, anchor: (1 - beta) * (2 * new - old) + beta * anchor,
+                _chambolle_pock(problem, lengths, state.balance, now),
+                now,
+                state.anchor,
             )
 
-        now = lax.fori_loop(0 * count, count - 1, halpern, s.now)
-        new = chambolle_pock(now, s.balance)
-        bound = problem.dual_value(new.dual) / total(jnp.abs(new.dual))
-        value = peak(problem.offset + problem.forward(new.points))
-        best = s.best.updated(bound, new.dual, value, new.points)
-        best, age = best._replace(steps=best.steps + count), s.age + count - 1
+        now = lax.fori_loop(0 * count, count - 1, halpern, state.now)
+        age = state.age + count - 1
+        new = _chambolle_pock(problem, lengths, state.balance, now)
 
-        du, dl = travel(new, now)
-        stride = jnp.sqrt(s.balance * du**2 + dl**2 / s.balance)
-        first = jnp.where(s.age == 0, stride, s.first_stride)
-        restart = (stride < 0.2 * first) | (age > 0.36 * best.steps)
-        du, dl = travel(new, s.anchor)
-        balance = s.balance * jnp.clip(jnp.sqrt(dl / du / s.balance), 0.25, 4)
-        balance = jnp.where((du > 0) & (dl > 0), balance, jnp.where(dl > 0, 4, 1) * s.balance)
-        return select(
-            restart,
-            _State(new, new, 0 * age, first, balance, best),
-            _State(now, s.anchor, age, first, s.balance, best),
-        )
+        lower = problem.dual_value(new.dual) / total(jnp.abs(new.dual))
+        upper = peak(problem.residual(new.points))
+        best = state.best.updated(lower, new.dual, upper, new.points)
+        best = best._replace(steps=best.steps + count)
+
+        primal_stride, dual_stride = _distances(lengths, new, now)
+        stride = jnp.sqrt(state.balance * primal_stride**2 + dual_stride**2 / state.balance)
+        first_stride = jnp.where(state.age == 0, stride, state.first_stride)
+        restart = (stride < _ENOUGH_DECAY * first_stride) | (age > _LONGEST_EPOCH * best.steps)
+
+        balance = _rebalanced(state.balance, *_distances(lengths, new, state.anchor))
+        restarted = _State(new, new, 0 * age, first_stride, balance, best)
+        continued = _State(now, state.anchor, age, first_stride, state.balance, best)
+        return select(restart, restarted, continued)
+
+    def unfinished(state: _State) -> Array:
+        return state.best.unfinished(problem)
 
     best = Best.first(problem)
-    start = _Pair(problem.starts, best.dual)
-    first = _State(start, start, best.steps, best.upper, 1 / peak(problem.offset * rows), best)
-    return lax.while_loop(lambda s: s.best.unfinished(problem), block, varying(first, problem)).best
+    start = _PrimalDual(problem.starts, best.dual)
+    first = _State(
+        now=start,
+        anchor=start,
+        age=best.steps,
+        first_stride=best.upper,  # any number, since the first block sets it
+        balance=1 / peak(problem.offset * lengths.dual),  # so that λ's first step has a size of 1
+        best=best,
+    )
+    return lax.while_loop(unfinished, block, varying(first, problem)).best

@@ -1,8 +1,10 @@
-"""Projected subgradient descent on min |b + Ku|∞ over a convex set of u: the baseline method.
+"""Projected subgradient descent on min ‖b + Σ Kᵢuᵢ‖∞: the baseline method.
 
-Each step moves against the row with the largest residual, by a length that an optax schedule
-shrinks, and projects. The rows that were used, weighted by their step lengths, average to a dual
-vector. It converges slowly, and serves as a cross-check that shares no step with the other methods.
+A subgradient of the norm is the row with the largest residual, with that residual's sign. Each step
+moves against it, by a length that an optax schedule shrinks, and projects on the domains. The rows
+that were used, weighted by their step lengths, average to the multipliers λ.
+
+It converges slowly, and serves as a cross-check that shares no step with the other methods.
 """
 
 from typing import NamedTuple
@@ -17,31 +19,47 @@ from .problem import Best, Problem
 
 class _State(NamedTuple):
     points: list[Array]
-    visits: Array  # signed step lengths of each row, since the average was last restarted
+    row_weights: Array  # each row's signed step lengths, summed since the average last restarted
     best: Best
 
 
+def _domain_size(problem: Problem) -> Array:
+    """About how far the largest domain reaches: its support along the diagonal."""
+    diagonals = [jnp.ones_like(u) / u.size**0.5 for u in problem.starts]
+    pairs = zip(problem.domains, diagonals, strict=True)
+    return jnp.stack([domain.support(diagonal) for domain, diagonal in pairs]).max()
+
+
 def solve(problem: Problem) -> Best:
+    """Descend from `problem.starts`."""
     import optax  # slow to import, and only this method needs it
 
-    matrices, domains, dtype = problem.matrices(), problem.domains, problem.offset.dtype
-    norms = jnp.linalg.norm(jnp.concatenate(matrices, axis=1), axis=1)
-    ones = [jnp.ones_like(u) / u.size**0.5 for u in problem.starts]
-    reach = jnp.stack([domain.support(v) for domain, v in zip(domains, ones, strict=True)]).max()
+    matrices = problem.matrices()
+    row_norms = jnp.linalg.norm(jnp.concatenate(matrices, axis=1), axis=1)
+    domain_size = _domain_size(problem)
+    # It takes the share of the steps that has been used, and falls from 0.3 to 0.0003.
     schedule = optax.exponential_decay(0.3, transition_steps=1, decay_rate=1e-3)
 
-    def step(s: _State) -> _State:
-        steps, residual = s.best.steps, problem.offset + problem.forward(s.points)
+    def step(state: _State) -> _State:
+        steps = state.best.steps
+        residual = problem.residual(state.points)
         row = jnp.argmax(jnp.abs(residual))
-        rate = jnp.where(steps == 0, 1, schedule(steps / problem.limits.max_steps)).astype(dtype)
-        length = jnp.sign(residual[row]) * rate / jnp.where(norms[row] > 0, norms[row], 1)
-        # The average restarts at each power of two, which forgets the early, wild steps.
-        visits = jnp.where(steps & (steps - 1) == 0, 0, s.visits).at[row].add(length)
-        dual = visits / jnp.sum(jnp.abs(visits))
-        best = s.best.updated(problem.dual_value(dual), dual, peak(residual), s.points)
-        parts = zip(domains, s.points, matrices, strict=True)
-        points = [domain.project(u - reach * length * matrix[row]) for domain, u, matrix in parts]
-        return _State(points, visits, best._replace(steps=steps + 1))
+        rate = jnp.where(steps == 0, 1, schedule(steps / problem.limits.max_steps))
+        rate = rate.astype(problem.offset.dtype)
+        length = jnp.sign(residual[row]) * rate / jnp.where(row_norms[row] > 0, row_norms[row], 1)
 
-    first = varying(_State(problem.starts, 0 * problem.offset, Best.first(problem)), problem)
-    return lax.while_loop(lambda s: s.best.unfinished(problem), step, first).best
+        # The average restarts at each power of two, which forgets the early, wild steps.
+        is_power_of_two = steps & (steps - 1) == 0
+        row_weights = jnp.where(is_power_of_two, 0, state.row_weights).at[row].add(length)
+        dual = row_weights / jnp.sum(jnp.abs(row_weights))
+        best = state.best.updated(problem.dual_value(dual), dual, peak(residual), state.points)
+
+        pairs = zip(state.points, matrices, strict=True)
+        points = problem.project([u - domain_size * length * matrix[row] for u, matrix in pairs])
+        return _State(points, row_weights, best._replace(steps=steps + 1))
+
+    def unfinished(state: _State) -> Array:
+        return state.best.unfinished(problem)
+
+    first = _State(problem.starts, 0 * problem.offset, Best.first(problem))
+    return lax.while_loop(unfinished, step, varying(first, problem)).best
