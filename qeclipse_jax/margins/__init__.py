@@ -1,1 +1,1 @@
-"""The margin: its front door, the methods that propose, and the proof that bounds."""
+"""The margin and the clearance: their public functions, and the proof of their brackets."""

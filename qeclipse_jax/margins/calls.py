@@ -1,8 +1,14 @@
 """One call of a kernel: whether its problem is padded, and which program runs it.
 
-A small problem on concrete arrays is padded to one of a few shapes, so that it can share a draft
-(see `_jax/programs.py`). The padding changes no answer. A row of zeros has the same image for every
-point, a column of zeros ignores its coordinate, and a hull's further points repeat its first.
+A call is one of three kinds:
+
+- Inside the caller's `jit`, `vmap` or `grad`, it becomes part of the caller's program.
+- A small problem on concrete arrays is padded to one of a few shapes, and runs a *draft*: a hardly
+  optimised program that all problems of that padded shape share (see `_jax/programs.py`).
+- Any other problem, or a shape that has spent long enough in drafts, gets a program of its own.
+
+The padding changes no answer. A row of zeros has the same image for every point, a column of zeros
+ignores its coordinate, and a hull's further points repeat its first.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -20,18 +26,20 @@ from ..sets import Ball, Box, Ellipsoid, Hull, SparseBall
 from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import lifted
 from ..sets.hull import PaddedHull
-from ..solvers import Solver
+from ..solvers.solver import Solver
 from .proof import rounding
 
 Result = TypeVar("Result")
 
+# The sizes that a draft may have.
 _ROWS = (64, 128, 256)
 _COLUMNS = (64, 256, 1024)
 _AXES = (256, 1024)  # of an ellipsoid, or the points of a hull
 _ROUNDINGS_IN_TOL = 1000  # the proof allows for the padding's sums too, which must not show
 
 
-def _size(length: int, sizes: Sequence[int]) -> int | None:
+def _padded_size(length: int, sizes: Sequence[int]) -> int | None:
+    """The least of the sizes that holds this length, if any does."""
     return next((size for size in sizes if size >= length), None)
 
 
@@ -61,7 +69,8 @@ _PADDED: dict[type, Callable[[Any, int, int], LiftedSet]] = {
 }
 
 
-def _axes(one: ConvexSet) -> int:
+def _axis_count(one: ConvexSet) -> int:
+    """The axes or points that need padding apart from the coordinates."""
     if type(one) is Hull:
         return len(one.points)
     return shape_of(one.axes)[1] if type(one) is Ellipsoid else 0
@@ -85,10 +94,10 @@ class Call:
 
     def run(self, kernel: Callable[..., Result], *arguments: Any, static: tuple = ()) -> Result:
         """`kernel(solver, *static, phi, sets, *arguments)`."""
-        given = self.phi, self.sets, *arguments
-        results = SOLVER_PROGRAMS.run(
-            kernel, (self.solver, *static), given, self.platform, self.effort
-        )
+        all_static = self.solver, *static
+        all_traced = self.phi, self.sets, *arguments
+        results = SOLVER_PROGRAMS.run(kernel, all_static, all_traced, self.platform, self.effort)
+        # The time in drafts is measured, so their work must be done before this returns.
         return jax.block_until_ready(results) if self.effort is Effort.DRAFT else results
 
     def for_each_row(self, values: Any) -> Any:
@@ -106,9 +115,9 @@ class Call:
 
 def _draft(exact: Call, phi: Any, sets: Sequence[Any], tol: float) -> Call | None:
     """The padded call, unless the problem is too large for one."""
-    rows = _size(exact.shape[0], _ROWS)
-    columns = _size(exact.shape[1], _COLUMNS)
-    axes = _size(max(map(_axes, sets)), _AXES)
+    rows = _padded_size(exact.shape[0], _ROWS)
+    columns = _padded_size(exact.shape[1], _COLUMNS)
+    axes = _padded_size(max(map(_axis_count, sets)), _AXES)
     if rows is None or columns is None or axes is None:
         return None
     if tol < _ROUNDINGS_IN_TOL * rounding((rows, columns), axes):
@@ -131,12 +140,22 @@ def _draft(exact: Call, phi: Any, sets: Sequence[Any], tol: float) -> Call | Non
 def calling(
     name: Hashable, solver: Solver, phi: Any, sets: Sequence[ConvexSet], tol: Any, others: Any
 ) -> Iterator[Call]:
-    """For checked arguments. `name` tells the kernels apart, and `others` are all the rest."""
+    """The call to make, for checked arguments. Run its kernels inside the `with` block.
+
+    Args:
+        name: of the public function, under which its time in drafts is counted.
+        solver: the solver that the kernels use.
+        phi: the matrix, dense.
+        sets: one or two sets.
+        tol: the least tolerance that a margin will be solved to.
+        others: all the other arguments, since the call is traced if any of them is.
+    """
     call = Call(solver, as_given(phi), [lifted(as_given(one)) for one in sets], shape_of(phi))
     device = eager_device((call.phi, call.sets, tol, others))
     if device is None:
         yield call
         return
+
     call = replace(call, platform=device.platform, effort=Effort.BRISK)
     key = name, solver, signature((call.phi, call.sets, tol))
     draft = _draft(call, phi, sets, float(tol)) if DRAFTS.are_worthwhile(key) else None

@@ -1,29 +1,33 @@
-"""The margins of concentric balls under leading rows of one Φ. Call these inside `wide`.
+"""The margins of balls with one centre, under leading rows of one Φ. Call these inside `wide`.
 
-A *cell* is one number of rows with one radius. Results are over (m, radius), where m rises and the
-radius falls, so τ rises along both axes. What `limits` wants has those two axes in front too.
+They need a solver that `shares_gram`. A *grid point* is one number of rows with one radius. Results
+are over (m, radius), where m rises and the radius falls, so τ rises along both axes. What `limits`
+wants has those two axes in front too.
 """
 
+import math
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import dot
-from ..solvers import DUAL, Solver
+from .._jax import products
+from ..solvers import DUAL  # TEMPORARY
+from ..solvers.center import CenterImage, length
+from ..solvers.limits import Limits, Wanted
 from ..solvers.rows import Rows
-from . import products
-from .proof import CenterImage, Normal, Proof, ball_evidence, certify, length, unit_dual
-from .result import Limits, Wanted
+from ..solvers.solver import Solver
+from .proof import Normal, Proof, ball_evidence, certify, unit_dual
 
-MOST_SOLVED_TOGETHER = 64  # cells that are solved together, unless there are more radii
+MOST_SOLVED_TOGETHER = 64  # grid points, unless there are more radii than that
 
 
 def repays_gram(rows: int, counts: int) -> bool:
-    """Whether G is worth forming for this many values of m, when their solves stop early.
+    """Whether G is worth forming for `counts` values of m, when their solves stop early.
 
     It costs as much as one step without it for every 6 rows, and each m takes some 15 steps.
     """
@@ -31,124 +35,165 @@ def repays_gram(rows: int, counts: int) -> bool:
 
 
 class GridProofs(NamedTuple):
+    """Each field is over (m, radius)."""
+
     proof: Proof
     steps: Array
-    slopes: tuple[Array, Array] | None  # of τ, in the centre's length and in the radius
+    slopes: tuple[Array, Array] | None  # τ's derivatives in the centre's length and in the radius
+
+
+def _used_rows(center_image: CenterImage, m: Array) -> Array:
+    """For each m, a mask of the leading m rows."""
+    return jnp.arange(len(center_image.image))[None] < m[:, None]
 
 
 def solve_every_cell(
     solver: Solver,
-    view: CenterImage,
+    center_image: CenterImage,
     rows: Rows,
     m: Array,
     radii: Array,
     limits: Limits,
     pooled: bool,
 ) -> GridProofs:
-    """Give every cell a solve and a proof of its own. That suits a batch, and full accuracy."""
-    radii = view.capped(radii)
+    """Give every grid point a solve and a proof of its own. That suits a batch, and full accuracy.
+
+    `pooled` says that a `vmap` runs over trials, of which only the least margin is wanted.
+    """
+    radii = center_image.capped(radii)
 
     def solve(batch: tuple[Array, Wanted | None]) -> GridProofs:
+        """For some of the m, with every radius."""
         m, wanted = batch
-        # Warm starts run from the smallest radius, which is the easiest.
-        lane_radii = jnp.tile(radii[::-1], len(m))
-        lane_m = jnp.repeat(m, len(radii))
-        wanted = jax.tree.map(lambda x: x[:, ::-1].reshape(len(lane_m), *x.shape[2:]), wanted)
-        own = limits._replace(wanted=wanted)
-        weights, steps = solver.propose_for_balls(view, rows, lane_m, lane_radii, own, pooled)
 
-        used = jnp.arange(len(view.image))[None] < lane_m[:, None]
-        normals = jax.vmap(partial(Normal.of, view))(used, weights)
-        evidence = jax.vmap(partial(ball_evidence, view))(used, lane_radii, normals)
-        proof = jax.vmap(partial(certify, view, dtype=limits.tol.dtype))(used, evidence)
-        dual = jnp.where(proof.lower[:, None] > 0, evidence.dual, 0)
-        slopes = dot(dual, view.image), -length(dot(dual, view.phi.astype(float)))
-        return jax.tree.map(
-            lambda x: x.reshape(len(m), -1)[:, ::-1], GridProofs(proof, steps, slopes)
+        # The solver takes a flat list. Its warm starts run from the smallest radius, the easiest.
+        def flattened(x: Array) -> Array:
+            return x[:, ::-1].reshape(len(m) * len(radii), *x.shape[2:])
+
+        def as_grid(x: Array) -> Array:
+            return x.reshape(len(m), -1)[:, ::-1]
+
+        flat_radii = jnp.tile(radii[::-1], len(m))
+        flat_m = jnp.repeat(m, len(radii))
+        flat_limits = limits._replace(wanted=wanted).mapped(flattened)
+        weights, steps = solver.propose_for_balls(
+            center_image, rows, flat_m, flat_radii, flat_limits, pooled
         )
 
-    batches = -(-len(m) // max(1, MOST_SOLVED_TOGETHER // len(radii)))
+        used = _used_rows(center_image, flat_m)
+        normals = jax.vmap(partial(Normal.of, center_image))(used, weights)
+        evidence = jax.vmap(partial(ball_evidence, center_image))(used, flat_radii, normals)
+        proof = jax.vmap(partial(certify, center_image, dtype=limits.tol.dtype))(used, evidence)
+
+        # τ = λᵀΦc − r‖Φᵀλ‖₂, and by Danskin's theorem λ may be held fixed.
+        dual = jnp.where(proof.lower[:, None] > 0, evidence.dual, 0)
+        center_slope = dot(dual, center_image.image)
+        radius_slope = -length(dot(dual, center_image.phi.astype(float)))
+        return jax.tree.map(as_grid, GridProofs(proof, steps, (center_slope, radius_slope)))
+
+    most_in_batch = max(1, MOST_SOLVED_TOGETHER // len(radii))
+    batches = math.ceil(len(m) / most_in_batch)
     if batches == 1:
         return solve((m, limits.wanted))
 
-    def batched(x: Array) -> Array:
+    def in_batches(x: Array) -> Array:
+        """The last batch is filled up with copies of the first m."""
         padding = jnp.repeat(x[:1], -len(m) % batches, axis=0)
-        return jnp.concatenate([x, padding]).reshape(batches, -(-len(m) // batches), *x.shape[1:])
+        batch_size = math.ceil(len(m) / batches)
+        return jnp.concatenate([x, padding]).reshape(batches, batch_size, *x.shape[1:])
 
-    cells = lax.map(solve, jax.tree.map(batched, (m, limits.wanted)))
-    return jax.tree.map(lambda x: x.reshape(-1, len(radii))[: len(m)], cells)
+    results = lax.map(solve, jax.tree.map(in_batches, (m, limits.wanted)))
+    return jax.tree.map(lambda x: x.reshape(-1, len(radii))[: len(m)], results)
 
 
-class _Progress(NamedTuple):
+class _Known(NamedTuple):
+    """Each field is over (m, radius)."""
+
     proof: Proof
     steps: Array
-    is_open: Array  # neither solved yet, nor settled by another cell's certificate
+    is_open: Array  # neither solved yet, nor settled by another grid point's certificate
+
+
+def _carried_over(known: Proof, found: Proof, index: Array) -> Proof:
+    """Tighten the grid with `found`, which holds a proof for each radius at the m of this index.
+
+    More rows can only raise τ, so its lower bounds hold for larger m, and its upper for smaller.
+    """
+    found = jax.tree.map(itemgetter(None), found)
+    offset = jnp.arange(len(known.lower))[:, None] - index
+    return known._replace(
+        lower=jnp.maximum(known.lower, jnp.where(offset >= 0, found.lower, 0)),
+        upper=jnp.minimum(known.upper, jnp.where(offset <= 0, found.upper, jnp.inf)),
+        vanishes=known.vanishes | (found.vanishes & (offset == 0)),
+    )
 
 
 def solve_open_cells(
-    solver: Solver, view: CenterImage, m: Array, radii: Array, limits: Limits
+    solver: Solver, center_image: CenterImage, m: Array, radii: Array, limits: Limits
 ) -> GridProofs:
-    """Solve one open cell after another, until all that `limits` wants is told.
+    """Solve one open grid point after another, until all that `limits` wants is settled.
 
-    One w gives a λ and a z for every radius. That λ also holds under more rows, and that z under
-    fewer, so most cells are settled with no solve, and all share the products of its proof.
+    One solve gives a λ and a z for every radius. That λ also holds under more rows, and that z
+    under fewer, so most grid points are settled with no solve, and share the products of its proof.
     """
+    assert limits.wanted is not None
     dtype = limits.tol.dtype
     shape = len(m), len(radii)
-    radii = view.capped(radii)
-    if repays_gram(len(view.image), len(m)):
-        rows = Rows.of(view.phi.astype(dtype))
+    radii = center_image.capped(radii)
+    if repays_gram(len(center_image.image), len(m)):
+        rows = Rows.of(center_image.phi.astype(dtype))
     else:
-        rows = Rows(view.phi.astype(dtype), None, view.norms.astype(dtype))
-    phi = products.prepared(view.phi)
-    used = jnp.arange(len(view.image))[None] < m[:, None]
-    scale = jnp.broadcast_to(jax.vmap(view.scale)(used)[:, None], shape)
-    assert limits.wanted is not None
-    is_told = partial(jax.vmap(jax.vmap(Wanted.is_settled_by)), limits.wanted)
+        rows = Rows(center_image.phi.astype(dtype), None, center_image.norms.astype(dtype))
+    phi = products.prepared(center_image.phi)
+    used = _used_rows(center_image, m)
+    scale = jnp.broadcast_to(jax.vmap(center_image.scale)(used)[:, None], shape)
+    is_settled = partial(jax.vmap(jax.vmap(Wanted.is_settled_by)), limits.wanted)
     # Rounding to the result's dtype moves a bound by less than this share of it.
     spare = 4 * float(jnp.finfo(dtype).eps)
 
-    def solve_next(known: _Progress) -> _Progress:
-        index = jnp.argmax(known.is_open.ravel())
-        i, j = divmod(index, len(radii))
-        own = limits.mapped(itemgetter((i, j)))
-        lane = m[i][None], radii[j][None], own.mapped(itemgetter(None))
-        weights, steps = solver.propose_for_balls(view, rows, *lane)
-
+    def solve_one(i: Array, j: Array) -> tuple[Normal, Array]:
+        """The normal and the steps for the i-th m and the j-th radius."""
+        own_limits = limits.mapped(itemgetter((i, j)))
+        weights, steps = solver.propose_for_balls(
+            center_image, rows, m[i][None], radii[j][None], own_limits.mapped(itemgetter(None))
+        )
         dual, weight = unit_dual(jnp.where(used[i], weights[0], 0))
         vector = products.combination(dual, phi)
-        bound = dot(dual, view.image) - radii[j] * length(vector)
+
+        # The second product serves only the upper bound, so it is skipped if the lower will do.
+        lower = dot(dual, center_image.image) - radii[j] * length(vector)
         image = lax.cond(
-            own.may_stop(bound, jnp.array(jnp.inf), scale[i, j]),
+            own_limits.may_stop(lower, jnp.array(jnp.inf), scale[i, j]),
             lambda: jnp.full_like(dual, jnp.nan),
             lambda: products.image(phi, vector),
         )
-        normal = Normal(dual, weight, vector, image)
+        return Normal(dual, weight, vector, image), steps[0]
+
+    def solve_next(known: _Known) -> _Known:
+        index = jnp.argmax(known.is_open.ravel())
+        i, j = divmod(index, len(radii))
+        normal, steps = solve_one(i, j)
 
         def prove(radius: Array) -> Proof:
-            evidence = ball_evidence(view, used[i], radius, normal)
-            return certify(view, used[i], evidence, dtype)
+            evidence = ball_evidence(center_image, used[i], radius, normal)
+            return certify(center_image, used[i], evidence, dtype)
 
-        found: Any = jax.tree.map(itemgetter(None), jax.vmap(prove)(radii))
-        place = jnp.arange(len(m))[:, None] - i
-        lower = jnp.maximum(known.proof.lower, jnp.where(place >= 0, found.lower, 0))
-        upper = jnp.minimum(known.proof.upper, jnp.where(place <= 0, found.upper, jnp.inf))
-        vanishes = known.proof.vanishes | (found.vanishes & (place == 0))
+        proof = _carried_over(known.proof._replace(scale=scale), jax.vmap(prove)(radii), i)
 
-        low = lower * (1 - spare)
-        high = upper * (1 + spare)
-        converged = (high - low <= limits.tol * scale) | vanishes
-        solved = jnp.arange(scale.size).reshape(shape) == index
-        return _Progress(
-            Proof(lower, upper, scale, vanishes),
-            jnp.where(solved, steps[0], known.steps),
-            known.is_open & ~solved & ~converged & ~is_told(low, high),
+        lower = proof.lower * (1 - spare)
+        upper = proof.upper * (1 + spare)
+        converged = (upper - lower <= limits.tol * scale) | proof.vanishes
+        just_solved = jnp.arange(scale.size).reshape(shape) == index
+        return _Known(
+            proof=proof,
+            steps=jnp.where(just_solved, steps, known.steps),
+            is_open=known.is_open & ~just_solved & ~converged & ~is_settled(lower, upper),
         )
 
     nothing = Proof(jnp.zeros(shape), jnp.full(shape, jnp.inf), scale, jnp.zeros(shape, bool))
-    start = _Progress(nothing, jnp.zeros(shape, jnp.int32), jnp.ones(shape, bool))
+    start = _Known(nothing, steps=jnp.zeros(shape, jnp.int32), is_open=jnp.ones(shape, bool))
     end = lax.while_loop(lambda known: known.is_open.any(), solve_next, start)
-    return GridProofs(end.proof, end.steps, None)
+    return GridProofs(end.proof, end.steps, slopes=None)
 
 
 MOST_LANES = MOST_SOLVED_TOGETHER  # TEMPORARY

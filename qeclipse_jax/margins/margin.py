@@ -1,4 +1,8 @@
-"""The consistency margin: the front door, and its derivative."""
+"""The consistency margin: the public function, the way from a solver to a proof, and τ's derivative.
+
+`margin` checks its arguments and picks a program (`calls.py`). Inside that program the inputs are
+scaled (`scaling.py`), a solver proposes a solution, and `proof.py` turns it into a bracket.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,23 +19,28 @@ from .._jax.wide import rounded, shifted
 from ..matrices import dense
 from ..sets.base import ConvexSet, Lift, LiftedSet, Summands
 from ..sets.custom import check_set, lifted
-from ..solvers import Solver
 from ..solvers.builtin import choose_solver
+from ..solvers.center import CenterImage
+from ..solvers.limits import Limits
+from ..solvers.solver import Solver
 from .calls import calling
-from .proof import CenterImage, Evidence, Proof, certify, evidence_for
-from .result import Limits, Margin, voided
+from .proof import Evidence, Proof, certify, evidence_for
+from .result import Margin, voided
 from .scaling import ScaledInputs
 
 _SMALL = 2**12  # entries of Φ times a set's axes
 
 
 def check_sets(n: int, sets: Sequence[ConvexSet]) -> None:
+    """Refuse the arguments `a` and `b` if they are malformed, or are not in n dimensions."""
     for name, one in zip("ab", sets, strict=False):
-        if (size := check_set(name, one)) != n:
-            raise ValueError(f"{name} has dimension {size}, but phi has {n} columns")
+        dimension = check_set(name, one)
+        if dimension != n:
+            raise ValueError(f"{name} has dimension {dimension}, but phi has {n} columns")
 
 
 def solver_for(method: str | Solver, sets: Sequence[ConvexSet]) -> Solver:
+    """The solver that a `method` argument stands for, given the sets."""
     return choose_solver(method, [type(lifted(one)) for one in sets])
 
 
@@ -44,7 +53,7 @@ def margin(
     tol: Numbers | None = None,
     max_steps: Array | int | None = None,
 ) -> Margin:
-    """Bracket τ = min |Φ(x₁ − x₂)|∞ over x₁ in `a` and x₂ in `b`, with a certificate.
+    """Bracket τ = min ‖Φ(x₁ − x₂)‖∞ over x₁ in `a` and x₂ in `b`, with a certificate.
 
     If τ > δ, no point of `a` shares a signature with a point of `b`, whatever the dither.
 
@@ -54,16 +63,21 @@ def margin(
 
     Args:
         phi: the (m, n) matrix. A sparse or structured one is formed in full.
-        a, b: the two classes. With `b=None`, `a` is their difference set.
-        method: "auto" or "dual", which both pick the fast solver for these sets, or another by
-            name, such as the slow baseline "subgradient".
+        a: the first class, or with `b=None` the difference set of the two.
+        b: the second class.
+        method: a `solvers.Solver`, or the name of a built-in one, such as the slow baseline
+            "subgradient". "auto" and "dual" both pick the fastest for these sets.
         tol: the relative gap to reach: 1e-5 in float32 and 1e-9 in float64 unless given.
-        max_steps: 20,000 unless given, or 4,000 for "subgradient".
+        max_steps: the most steps that the solver may take. By default it is the solver's own
+            limit, which is 20,000, or 4,000 for "subgradient".
 
-    Only `tau` has a derivative, which is 0 where τ = 0. Asking for a second one raises an error.
+    Returns:
+        Proved bounds on τ, with the point and the multipliers that prove them. Only `tau` has a
+        derivative, which is 0 where τ = 0. Asking for a second one raises an error.
     """
     sets = [a] if b is None else [a, b]
-    check_sets(check_rank("phi", phi, 2)[1], sets)
+    _, n = check_rank("phi", phi, 2)
+    check_sets(n, sets)
     phi = dense(phi)
     solver = solver_for(method, sets)
     limits = solver.limits(float_dtype(phi, sets), tol, max_steps)
@@ -75,76 +89,112 @@ def margin(
 
 
 class Solved(NamedTuple):
+    """What `prove` finds, in the unit of the scaled inputs."""
+
     proof: Proof
     evidence: Evidence
     points: list[Array]  # each set's u at the upper bound
     steps: Array
 
+    @property
+    def gap(self) -> Array:
+        return self.proof.upper - self.proof.lower
 
-def is_small(view: CenterImage, lifts: Sequence[Lift]) -> bool:
+
+class Contact(NamedTuple):
+    """Where the solution lies in one set, which a derivative holds fixed."""
+
+    u: Array  # in the set's domain
+    point: Array  # in the caller's coordinates
+
+    @classmethod
+    def each(cls, scaled: ScaledInputs, points: list[Array], dtype: Any) -> list["Contact"]:
+        """For each of the scaled sets, given its u."""
+        return [
+            cls(u.astype(dtype), scaled.placed(lift.center + lift.move(u)).astype(dtype))
+            for lift, u in zip(scaled.lifts, points, strict=True)
+        ]
+
+
+def _is_small(center_image: CenterImage, lifts: Sequence[Lift]) -> bool:
     """Whether steps in float64 cost little more than in float32, so that one solver will do."""
-    columns = max(len(view.center), *(lift.terms for lift in lifts))
-    return len(view.image) * columns <= _SMALL
+    columns = max(len(center_image.center), *(lift.terms for lift in lifts))
+    return len(center_image.image) * columns <= _SMALL
 
 
-def prove(solver: Solver, inputs: ScaledInputs, limits: Limits) -> Solved:
-    view, lifts = inputs.difference()
+def prove(solver: Solver, scaled: ScaledInputs, limits: Limits) -> Solved:
+    """Run the solver and prove its proposal, once more in float64 if that is needed and may help.
+
+    `limits` is the caller's: its tolerance has the result's dtype, and what it wants is unscaled.
+    """
+    center_image, lifts = scaled.difference()
     summands = Summands.of(lifts)
     tol = limits.tol
-    limits = limits._replace(max_steps=jnp.where(inputs.valid, limits.max_steps, 0))
-    limits = limits.mapped(lambda x: shifted(x.astype(float), -inputs.image_exponent))
+    limits = limits._replace(max_steps=jnp.where(scaled.valid, limits.max_steps, 0))
+    limits = limits.mapped(lambda x: shifted(x.astype(float), -scaled.image_exponent))
 
-    def attempt(view: CenterImage, limits: Limits) -> Solved:
-        proposal = solver.propose(view, summands.lifts, limits)
-        evidence, points = evidence_for(view, summands.lifts, proposal, tol.dtype)
-        proof = certify(view, True, evidence, tol.dtype)
+    def attempt(center_image: CenterImage, limits: Limits) -> Solved:
+        """The solver works in the dtype of the tolerance that it is given."""
+        proposal = solver.propose(center_image, summands.lifts, limits)
+        evidence, points = evidence_for(center_image, summands.lifts, proposal, tol.dtype)
+        proof = certify(center_image, True, evidence, tol.dtype)
         return Solved(proof, evidence, summands.each(points), proposal.steps)
 
-    if solver.float64 or (solver.retries and is_small(view, lifts)):
-        return attempt(view, limits._replace(tol=tol.astype(float)))
-    first = attempt(view, limits)
+    if solver.float64 or (solver.retries and _is_small(center_image, lifts)):
+        return attempt(center_image, limits._replace(tol=tol.astype(float)))
+    first = attempt(center_image, limits)
     if not solver.retries or tol.dtype == jnp.float64:
         return first
 
-    def again(needed: Array) -> Solved:
-        left = jnp.where(needed, limits.max_steps - first.steps, 0)
-        own = view._replace(phi=jnp.where(needed, view.phi, 0))
-        second = attempt(own, Limits(tol.astype(float), left, limits.wanted))
-        gaps = [one.proof.upper - one.proof.lower for one in (first, second)]
-        return select(gaps[1] < gaps[0], second, first)._replace(steps=first.steps + second.steps)
+    def retry(needed: Array) -> Solved:
+        # Under `vmap`, problems that need no retry ride along, with no steps. Φ must depend on
+        # `needed` too, as `when` explains.
+        steps_left = jnp.where(needed, limits.max_steps - first.steps, 0)
+        masked = center_image._replace(phi=jnp.where(needed, center_image.phi, 0))
+        second = attempt(masked, Limits(tol.astype(float), steps_left, limits.wanted))
+        better = select(second.gap < first.gap, second, first)
+        return better._replace(steps=first.steps + second.steps)
 
-    short = ~first.proof.bracket(first.steps, tol, 0).converged
+    falls_short = ~first.proof.bracket(first.steps, tol, 0).converged
     if limits.wanted is not None:
-        short &= ~limits.wanted.is_settled_by(first.proof.lower, first.proof.upper)
-    hopeful = (first.steps < limits.max_steps) & (tol > 8 * jnp.finfo(tol.dtype).eps)
-    return when(short & hopeful, again, first, (inputs, limits))
+        falls_short &= ~limits.wanted.is_settled_by(first.proof.lower, first.proof.upper)
+    # A tolerance near the rounding of the result cannot be met by any solver.
+    may_help = (first.steps < limits.max_steps) & (tol > 8 * jnp.finfo(tol.dtype).eps)
+    return when(falls_short & may_help, retry, first, (scaled, limits))
 
 
-def _margin(solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits) -> tuple[Margin, Any]:
-    """Also each set's u at the upper bound, and its point there."""
-    inputs, dtype = ScaledInputs.of(phi, sets), limits.tol.dtype
-    proof, evidence, points, steps = prove(solver, inputs, limits)
-    bracket = proof.bracket(steps, limits.tol, inputs.image_exponent)
-    z = shifted(inputs.difference()[0].center + evidence.move, inputs.exponent).astype(dtype)
-    dual = jnp.where(bracket.lower > 0, evidence.dual, 0).astype(dtype)
-    places = [
-        (u.astype(dtype), inputs.placed(lift.center + lift.move(u)).astype(dtype))
-        for lift, u in zip(inputs.lifts, points, strict=True)
-    ]
-    return voided(Margin(**vars(bracket), z=z, dual=dual), inputs.valid), places
+def _margin(
+    solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits
+) -> tuple[Margin, list[Contact]]:
+    dtype = limits.tol.dtype
+    scaled = ScaledInputs.of(phi, sets)
+    solved = prove(solver, scaled, limits)
+    bracket = solved.proof.bracket(solved.steps, limits.tol, scaled.image_exponent)
+
+    center_image, _ = scaled.difference()
+    z = shifted(center_image.center + solved.evidence.move, scaled.exponent).astype(dtype)
+    dual = jnp.where(bracket.lower > 0, solved.evidence.dual, 0).astype(dtype)  # 0 proves τ >= 0
+    result = voided(Margin(**vars(bracket), z=z, dual=dual), scaled.valid)
+    return result, Contact.each(scaled, solved.points, dtype)
 
 
 def _without_derivative(solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits) -> Margin:
-    return solver.kernel(lambda *arguments: _margin(*arguments)[0])(phi, sets, limits)
+    def result_alone(*arguments: Any) -> Margin:
+        result, _ = _margin(*arguments)
+        return result
+
+    return solver.kernel(result_alone)(phi, sets, limits)
 
 
 def any_margin(solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits) -> Margin:
-    """`margin`, for what `as_given` returns."""
-    result, places = solver.kernel(_margin)(phi, sets, limits)
+    """`margin` with its derivative, for checked arguments in the form that `as_given` returns."""
+    result, contacts = solver.kernel(_margin)(phi, sets, limits)
+
     # Danskin's theorem: τ varies as λᵀΦz does, with the saddle point held in its place in the sets.
+    # With v = Φᵀλ, the least vᵀ(x₁ − x₂) is −h₁(−v) − h₂(v), for the sets' support functions h.
     phi, sets = rounded((phi, sets), limits.tol.dtype)
     normal = lax.stop_gradient(dot(result.dual, phi))
     surrogate = dot(result.dual, dot(phi, result.z))
-    for one, sign, place in zip(sets, (-1, 1), places, strict=False):
-        surrogate -= one.held_support(sign * normal, *place)
+    for one, sign, contact in zip(sets, (-1, 1), contacts, strict=False):
+        surrogate -= one.held_support(sign * normal, contact.u, contact.point)
     return replace(result, tau=with_derivative(result.tau, surrogate))

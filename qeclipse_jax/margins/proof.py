@@ -1,7 +1,19 @@
-"""The proof of a bracket, for any set. `docs/method.md` gives the argument that this code follows.
+"""The proof of a bracket, for any set. `docs/method.md` gives the argument, in numbered steps.
 
-A solver only proposes multipliers and a point, and both bounds are computed again here from Φ, in
-float64. Call it inside `wide`, on normalised numbers: entries of Φ and of the sets below about 2.
+Write a point of the difference set as z = c + x, and let b = Φc. For any λ and any such x,
+
+    (λᵀb − h)/max(‖λ‖₁, 1)  <=  τ  <=  ‖b + Φx‖∞,   where h is the largest −λᵀΦx over the set.
+
+A solver only proposes λ and x. The proof has three parts:
+
+1. `set_evidence` or `ball_evidence` moves x into the set, and computes h and Φx from Φ, with a
+   bound on each row's rounding error. That is the `Evidence`.
+2. `certify` evaluates both sides, and moves each outward by those errors. That is the `Proof`.
+3. `Proof.bracket` rounds them outward to the result's dtype.
+
+All of it is in float64, so call it inside `wide`, on numbers from `ScaledInputs`: entries of Φ and
+of the sets below about 2. The error bounds hold for the operations as they are written here, so
+change none of them without going through the argument again. Bars denote entrywise absolute values.
 """
 
 from collections.abc import Sequence
@@ -14,6 +26,7 @@ from jax.typing import DTypeLike
 
 from .._core.arrays import dot, select
 from .._jax.kernels import computed_once, every, largest, sums, total
+from .._jax.products import image_before_transposing
 from .._jax.rounding import as_stored
 from .._jax.wide import rounded_down, rounded_up, shifted
 from ..sets.base import Lift
@@ -23,6 +36,7 @@ from .result import Bracket
 
 EPS = float(np.finfo(np.float64).eps)
 _UNDERFLOW = 2.0**-400  # above all that a bound can lose to flushed subnormals
+_LARGEST_PROPOSAL = 2.0**100  # a larger entry of a solver's u could overflow while it is repaired
 
 
 def rounding(shape: tuple[int, ...], terms: int = 0) -> float:
@@ -30,143 +44,207 @@ def rounding(shape: tuple[int, ...], terms: int = 0) -> float:
     return (sum(shape) + terms + 16) * EPS
 
 
-def _row_error(view: CenterImage, extent: Array, terms: int = 0) -> Array:
-    """For each row, a bound on the rounding of Φ(c + x), given the size of the terms of Φx."""
-    size = view.spread + extent
-    underflow = jnp.where((size > 0) | view.may_underflow, _UNDERFLOW, 0)
-    return rounding(view.phi.shape, terms) * size + underflow
+def _row_error(center_image: CenterImage, extent: Array, terms: int = 0) -> Array:
+    """For each row, a bound on the rounding of Φ(c + x), given the size of the terms of Φx.
+
+    These are steps 2 to 4 of the argument.
+    """
+    size = center_image.spread + extent
+    # A row whose terms are all exactly zero has lost nothing.
+    underflow = jnp.where((size > 0) | center_image.may_underflow, _UNDERFLOW, 0)
+    return rounding(center_image.phi.shape, terms) * size + underflow
 
 
 class Evidence(NamedTuple):
-    """What a set makes of a proposal. Below, x is a point of the set, less c."""
+    """All that `certify` needs to know of a set and a proposal. Here c + x is a point of the set."""
 
     dual: Array  # λ, zero on rows that are not used
-    support: Array  # the largest −λᵀΦx
+    support: Array  # h, the largest −λᵀΦx
     extent: Array  # for each row, a bound on the summed sizes of Φx's terms, whatever x
-    error: Array  # and on the rounding of Φ(c + x)
-    move: Array  # one x
-    moved: Array  # Φx for that x
-    moved_size: Array  # at least |Φ||x|
+    error: Array  # for each row, a bound on the rounding of Φ(c + x), whatever x
+    move: Array  # the proposed x
+    move_image: Array  # Φx for that x
+    move_spread: Array  # at least |Φ||x| for that x
 
 
 class Proof(NamedTuple):
+    """Proved bounds on τ, in float64 and in the unit of the scaled inputs."""
+
     lower: Array
     upper: Array
-    scale: Array
+    scale: Array  # what the tolerance is relative to
     vanishes: Array  # Φc and the upper bound are both below the rounding of the set's own size
 
     def bracket(self, steps: Array, tol: Array, exponent: Array | int) -> Bracket:
-        """Scale by 2^exponent, and round outward to `tol`'s dtype."""
+        """Scale by 2^exponent, and round outward to `tol`'s dtype. This is step 6."""
         lower = computed_once(rounded_down(self.lower, exponent, tol.dtype))
         upper = computed_once(rounded_up(self.upper, exponent, tol.dtype))
-        low, high = (shifted(x.astype(jnp.float64), -exponent) for x in as_stored((lower, upper)))
-        return Bracket(lower, lower, upper, steps, (high - low <= tol * self.scale) | self.vanishes)
+
+        # Convergence is judged on the very numbers that the caller gets, scaled back.
+        stored_lower, stored_upper = as_stored((lower, upper))
+        scaled_lower = shifted(stored_lower.astype(jnp.float64), -exponent)
+        scaled_upper = shifted(stored_upper.astype(jnp.float64), -exponent)
+        converged = (scaled_upper - scaled_lower <= tol * self.scale) | self.vanishes
+        return Bracket(tau=lower, lower=lower, upper=upper, steps=steps, converged=converged)
 
 
-def certify(view: CenterImage, used: Array | bool, evidence: Evidence, dtype: np.dtype) -> Proof:
-    """Bracket the margin under the `used` rows, for results of this dtype."""
-    b, dual, unit = view.image, evidence.dual, float(jnp.finfo(dtype).eps) / 2
+def certify(
+    center_image: CenterImage, used: Array | bool, evidence: Evidence, dtype: np.dtype
+) -> Proof:
+    """Bound the margin under the `used` rows, for results of this dtype. This is step 5."""
+    b = center_image.image
+    dual = evidence.dual
+    roundoff = float(jnp.finfo(dtype).eps) / 2
 
-    def worst(x: Array) -> Array:
-        return largest(jnp.where(used, jnp.where(jnp.isnan(x), np.inf, x), 0))
+    def worst_row(values: Array) -> Array:
+        """The largest over the rows in use. A NaN bounds nothing, so it counts as infinite."""
+        return largest(jnp.where(used, jnp.where(jnp.isnan(values), np.inf, values), 0))
 
-    # The shares in `unit` keep the bracket true of z as rounded, and of a sweep's replayed centre.
-    error = evidence.error + unit * (view.spread + 3 * jnp.abs(b))
-    gain, weight = sums(dual * b - jnp.abs(dual) * error, jnp.abs(dual))
-    lower = (gain - evidence.support) / jnp.maximum(weight, 1)
-    upper = worst(jnp.abs(b + evidence.moved) + error + unit * evidence.moved_size)
+    # The terms in `roundoff` keep the bracket true of z as it is rounded for the result, and of a
+    # sweep's centre as `replay` rounds it.
+    error = evidence.error + roundoff * (center_image.spread + 3 * jnp.abs(b))
+    dual_at_center, dual_norm = sums(dual * b - jnp.abs(dual) * error, jnp.abs(dual))
+    lower = (dual_at_center - evidence.support) / jnp.maximum(dual_norm, 1)
+    upper = worst_row(jnp.abs(b + evidence.move_image) + error + roundoff * evidence.move_spread)
 
-    least = 4 * (unit + rounding(view.phi.shape)) * worst(evidence.extent) + 2 * _UNDERFLOW
-    vanishes = (jnp.maximum(upper, worst(jnp.abs(b))) <= least) & (least < np.inf)
-    # The bounds can cross only if a user's `support` and `project` describe different sets.
+    # Below this floor a bound is all rounding, so no tolerance could be met.
+    relative_floor = 4 * (roundoff + rounding(center_image.phi.shape))
+    floor = relative_floor * worst_row(evidence.extent) + 2 * _UNDERFLOW
+    vanishes = (jnp.maximum(upper, worst_row(jnp.abs(b))) <= floor) & (floor < np.inf)
+
+    # The bounds can cross only if a user's `support` and `project` describe different sets. Then
+    # neither is to be believed. A lower bound that is negative or NaN becomes 0, as τ is a norm.
     crossed = lower > upper
-    lower, upper = jnp.where((lower > 0) & ~crossed, lower, 0), jnp.where(crossed, np.inf, upper)
-    return Proof(lower, upper, view.scale(used), vanishes & ~crossed)
+    return Proof(
+        lower=jnp.where((lower > 0) & ~crossed, lower, 0),
+        upper=jnp.where(crossed, np.inf, upper),
+        scale=center_image.scale(used),
+        vanishes=vanishes & ~crossed,
+    )
 
 
 def unit_dual(weights: Array, dtype: DTypeLike = float) -> tuple[Array, Array]:
-    """λ, which `dtype` holds exactly and whose 1-norm is 1 to rounding; and the weights' 1-norm."""
-    weight = total(jnp.abs(weights))
-    dual = weights / jnp.where(weight > 0, weight, 1)
+    """λ in the direction of the weights, and the weights' 1-norm.
+
+    ‖λ‖₁ is 1 to rounding. `dtype` holds λ exactly, so the proof is about the λ that is returned.
+    """
+    norm = total(jnp.abs(weights))
+    dual = weights / jnp.where(norm > 0, norm, 1)
     info = jnp.finfo(dtype)
-    return dual if info.bits == 64 else lax.reduce_precision(dual, info.nexp, info.nmant), weight
+    if info.bits < 64:
+        dual = lax.reduce_precision(dual, info.nexp, info.nmant)
+    return dual, norm
 
 
-def set_error(view: CenterImage, lifts: Sequence[Lift]) -> tuple[Array, Array]:
-    """The extent and the error of a sum of sets."""
-    size = jnp.abs(view.phi)
-    extent = jnp.stack([lift.extent(size) for lift in lifts]).sum(axis=0)
-    blur = sum(lift.domain.blur(size * lift.axes[None]) for lift in lifts if lift.axes.ndim == 1)
-    return extent, _row_error(view, extent, max(lift.terms for lift in lifts)) + blur
+# Any sum of sets.
+
+
+def set_error(center_image: CenterImage, lifts: Sequence[Lift]) -> tuple[Array, Array]:
+    """The `extent` and the `error` of the `Evidence` for a sum of sets."""
+    sizes = jnp.abs(center_image.phi)
+    extent = jnp.stack([lift.extent(sizes) for lift in lifts]).sum(axis=0)
+    # A user's own set adds the rounding of its code. Its axes are diagonal.
+    users_error = sum(
+        lift.domain.blur(sizes * lift.axes[None]) for lift in lifts if lift.axes.ndim == 1
+    )
+    terms = max(lift.terms for lift in lifts)
+    return extent, _row_error(center_image, extent, terms) + users_error
 
 
 def set_evidence(
-    view: CenterImage,
+    center_image: CenterImage,
     lifts: Sequence[Lift],
     weights: Array,
     points: Sequence[Array],
     dtype: np.dtype,
 ) -> tuple[Evidence, list[Array]]:
     """For a sum of sets, from any multipliers and any u for each. Also each u, repaired."""
+    phi = center_image.phi
     dual, _ = unit_dual(weights.astype(float), dtype)
-    normal = dot(dual, view.phi)
-    points = [
-        lift.domain.repair(jnp.where(jnp.abs(u) < 2.0**100, u, 0).astype(float))
-        for lift, u in zip(lifts, points, strict=True)
-    ]
-    move = jnp.stack(list(map(Lift.move, lifts, points))).sum(axis=0)
+    normal = dot(dual, phi)
     support = jnp.stack([lift.reach(-normal) for lift in lifts]).sum()
-    moved = dot(view.phi, move), dot(jnp.abs(view.phi), jnp.abs(move))
-    return Evidence(dual, support, *set_error(view, lifts), move, *moved), points
+
+    # The comparison is false of NaN too.
+    moderate = [jnp.where(jnp.abs(u) < _LARGEST_PROPOSAL, u, 0).astype(float) for u in points]
+    repaired = [lift.domain.repair(u) for lift, u in zip(lifts, moderate, strict=True)]
+    move = jnp.stack([lift.move(u) for lift, u in zip(lifts, repaired, strict=True)]).sum(axis=0)
+
+    extent, error = set_error(center_image, lifts)
+    evidence = Evidence(
+        dual=dual,
+        support=support,
+        extent=extent,
+        error=error,
+        move=move,
+        move_image=dot(phi, move),
+        move_spread=dot(jnp.abs(phi), jnp.abs(move)),
+    )
+    return evidence, repaired
+
+
+# One ball, whose point follows from the multipliers.
 
 
 class Normal(NamedTuple):
-    """What a ball of any radius needs of one vector w = weight·λ."""
+    """The products of Φ with multipliers w = weight·λ. They serve a ball of any radius."""
 
     dual: Array  # λ
-    weight: Array
-    vector: Array  # Φᵀλ
+    weight: Array  # ‖w‖₁
+    vector: Array  # Φᵀλ, the normal of the hyperplane that λ defines
     image: Array  # ΦΦᵀλ, or NaN if only a lower bound is needed
 
     @classmethod
     def of(
-        cls, view: CenterImage, used: Array | bool, weights: Array, dtype: DTypeLike = float
+        cls, center_image: CenterImage, used: Array | bool, weights: Array, dtype: DTypeLike = float
     ) -> "Normal":
-        phi = view.phi.astype(float)
+        """From the weights of the `used` rows, with a λ that `dtype` holds exactly."""
+        phi = center_image.phi.astype(float)
         dual, weight = unit_dual(jnp.where(used, weights, 0), dtype)
         vector = dot(dual, phi)
-        # Folded into the product, a later transposition would triple its time on a CPU.
-        return cls(dual, weight, vector, lax.optimization_barrier(dot(phi, vector)))
+        return cls(dual, weight, vector, image_before_transposing(phi, vector))
 
 
-def ball_evidence(view: CenterImage, used: Array | bool, radius: Array, normal: Normal) -> Evidence:
-    """For a ball. z lies from c towards c − Φᵀw, or else towards the origin."""
-    b = view.image
-    size = length(normal.vector)
-    apart = total(normal.dual * b) > radius * size
-    step = jnp.where(apart, radius / size, jnp.minimum(radius / size, normal.weight))
-    share = jnp.minimum(radius / length(view.center), 1)
-    towards_origin = (1 - share) * largest(jnp.where(used, jnp.abs(b), 0))
-    better = (jnp.abs(b - step * normal.image) < towards_origin) | ~jnp.asarray(used)
-    move = select(
-        every(better),
-        (-step * normal.vector, -step * normal.image, step * size * view.norms),
-        (-share * view.center, -share * b, share * view.spread),
+def ball_evidence(
+    center_image: CenterImage, used: Array | bool, radius: Array, normal: Normal
+) -> Evidence:
+    """For a ball. Its point is the better of two: against the normal, or towards the origin."""
+    b = center_image.image
+    normal_length = length(normal.vector)
+    support = radius * normal_length
+
+    # The first is c − step·Φᵀλ. If λ separates the ball from Φ's kernel, the solution is on the
+    # surface. Otherwise the solver aimed at c − Φᵀw, and the step ends there if that comes sooner.
+    separates = total(normal.dual * b) > support
+    to_surface = radius / normal_length
+    step = jnp.where(separates, to_surface, jnp.minimum(to_surface, normal.weight))
+
+    # The second is c − share·c, the point nearest the origin.
+    share = jnp.minimum(radius / length(center_image.center), 1)
+    norm_towards_origin = (1 - share) * largest(jnp.where(used, jnp.abs(b), 0))
+
+    # A NaN fails the comparison, so the second is taken.
+    row_is_better = (jnp.abs(b - step * normal.image) < norm_towards_origin) | ~jnp.asarray(used)
+    move, move_image, move_spread = select(
+        every(row_is_better),
+        (-step * normal.vector, -step * normal.image, step * normal_length * center_image.norms),
+        (-share * center_image.center, -share * b, share * center_image.spread),
     )
-    extent = radius * view.norms
-    return Evidence(normal.dual, radius * size, extent, _row_error(view, extent), *move)
+    extent = radius * center_image.norms  # by the Cauchy-Schwarz inequality
+    error = _row_error(center_image, extent)
+    return Evidence(normal.dual, support, extent, error, move, move_image, move_spread)
 
 
 def evidence_for(
-    view: CenterImage, lifts: Sequence[Lift], proposal: Proposal, dtype: np.dtype
+    center_image: CenterImage, lifts: Sequence[Lift], proposal: Proposal, dtype: np.dtype
 ) -> tuple[Evidence, list[Array]]:
-    """What a sum of sets makes of a proposal, and the u of each set that it uses."""
+    """The evidence for either kind of proposal, and the u of each set that it uses."""
     if proposal.points is not None:
-        return set_evidence(view, lifts, proposal.dual, proposal.points, dtype)
+        return set_evidence(center_image, lifts, proposal.dual, proposal.points, dtype)
+
     (ball,) = lifts
     radius = ball.axes[0]
-    normal = Normal.of(view, True, proposal.dual, dtype)
-    evidence = ball_evidence(view, True, view.capped(radius), normal)
+    normal = Normal.of(center_image, True, proposal.dual, dtype)
+    evidence = ball_evidence(center_image, True, center_image.capped(radius), normal)
     # The cap must not hide the ball's size, beside which a centre may count as zero.
-    evidence = evidence._replace(extent=radius * view.norms)
+    evidence = evidence._replace(extent=radius * center_image.norms)
     return evidence, [evidence.move / jnp.where(radius > 0, ball.gain * radius, 1)]

@@ -1,7 +1,8 @@
-"""The door through which Φ and the sets enter every kernel. Call it inside `wide`.
+"""Φ and the sets, widened to float64 and scaled: the first step of every kernel and proof.
 
-They are scaled by powers of two, which rounds nothing. Then a point of the last set is subtracted
-from the inputs themselves, so that no later error grows with the distance from the origin.
+They are scaled by powers of two, which rounds nothing. Then a point of the second set is subtracted
+from both sets. That leaves their difference as it is, and keeps later errors from growing with the
+distance from the origin. Call all this inside `wide`.
 """
 
 import operator
@@ -18,6 +19,22 @@ from ..sets.base import Lift, LiftedSet
 from ..solvers.center import CenterImage
 
 
+def _lengths(one: LiftedSet) -> dict[str, Any]:
+    """The fields that scale with the set."""
+    return {name: value for name, value in vars(one).items() if name not in one.UNITLESS}
+
+
+def _first_position(one: LiftedSet) -> Array:
+    """A point that is given among the set's fields, such as a centre or a corner."""
+    return jnp.atleast_2d(getattr(one, one.POSITIONS[0]))[0]
+
+
+def _relative_to(origin: Array, one: LiftedSet) -> LiftedSet:
+    positions = {name: getattr(one, name) for name in one.POSITIONS}
+    moved = {name: x - jnp.broadcast_to(origin, x.shape) for name, x in positions.items()}
+    return one.replaced(**moved)
+
+
 class ScaledInputs(NamedTuple):
     """In float64. Φ is `phi`·2^`matrix_exponent`, and a set is (`origin` + a lift)·2^`exponent`."""
 
@@ -26,8 +43,8 @@ class ScaledInputs(NamedTuple):
     lifts: list[Lift]
     matrix_exponent: Array
     exponent: Array
-    valid: Array
-    may_underflow: Array
+    valid: Array  # whether all is finite and the sets are well formed; traced input may not be
+    may_underflow: Array  # whether an entry is so far below the largest that products may lose it
 
     @property
     def faint(self) -> Array:  # TEMPORARY
@@ -35,23 +52,28 @@ class ScaledInputs(NamedTuple):
 
     @classmethod
     def of(cls, phi: Any, sets: Sequence[LiftedSet]) -> "ScaledInputs":
+        """From Φ and one or two sets, as `as_given` returns them."""
         sets = [one.measured() for one in sets]
         matrix = normalised(phi)
-        lengths = normalised(
-            [{name: x for name, x in vars(one).items() if name not in one.UNITLESS} for one in sets]
-        )
+        lengths = normalised([_lengths(one) for one in sets])  # one exponent for both sets
         sets = [widened(one).replaced(**own) for one, own in zip(sets, lengths.value, strict=True)]
-        valid = reduce(operator.and_, [one.valid() for one in sets], matrix.finite & lengths.finite)
-        origin = jnp.atleast_2d(getattr(sets[-1], sets[-1].POSITIONS[0]))[0] * (len(sets) > 1)
 
-        def lift(one: LiftedSet) -> Lift:
-            places = {name: getattr(one, name) for name in one.POSITIONS}
-            moved = {name: x - jnp.broadcast_to(origin, x.shape) for name, x in places.items()}
-            return one.replaced(**moved).lift()
+        is_finite = matrix.finite & lengths.finite
+        valid = reduce(operator.and_, [one.valid() for one in sets], is_finite)
+        valid, may_underflow = computed_once((valid, matrix.faint | lengths.faint))
 
-        valid, faint = computed_once((valid, matrix.faint | lengths.faint))
-        lifts = list(map(lift, sets))
-        return cls(matrix.value, origin, lifts, matrix.exponent, lengths.exponent, valid, faint)
+        # A set that comes alone is a difference set already, and must stay where it is.
+        position = _first_position(sets[-1])
+        origin = position if len(sets) > 1 else jnp.zeros_like(position)
+        return cls(
+            phi=matrix.value,
+            origin=origin,
+            lifts=[_relative_to(origin, one).lift() for one in sets],
+            matrix_exponent=matrix.exponent,
+            exponent=lengths.exponent,
+            valid=valid,
+            may_underflow=may_underflow,
+        )
 
     @property
     def image_exponent(self) -> Array:
@@ -66,10 +88,10 @@ class ScaledInputs(NamedTuple):
         return CenterImage.of(self.phi, center, self.may_underflow), [first, *mirrored]
 
     def placed(self, point: Array) -> Array:
-        """A point of the inputs, in the caller's coordinates."""
+        """A point of the scaled sets, in the caller's coordinates."""
         return shifted(self.origin + point, self.exponent)
 
     def measured(self, size: Any) -> Array:
-        """A length of the caller's among the images, such as δ, in the inputs's unit."""
+        """A caller's length among the images, such as δ, in the unit of the scaled images."""
         own = normalised(size)
         return shifted(own.value, own.exponent - self.image_exponent)

@@ -146,7 +146,7 @@ class _SetTerms(NamedTuple):
             hessian += cap.curvature * multiplier
             imbalance += multiplier * cap.gradient
         if not signs:
-            # A round cap's multiplier ends at ‖Kᵀλ‖. Where it has fallen far below, x would fly out.
+            # A round cap's multiplier ends at ‖Kᵀλ‖. If it has fallen far below, x would fly out.
             hessian = jnp.maximum(hessian, 0.8 * jnp.sqrt(total(gradient**2)))
         return cls(signs, caps, 1 / hessian, imbalance)
 

@@ -115,7 +115,7 @@ def solve(problem: Problem) -> Best:
     lengths = _step_lengths(problem)
 
     def block(state: _State) -> _State:
-        """Some Halpern steps, and then one plain step, whose result is feasible and gives bounds."""
+        """Some Halpern steps and then a plain one, whose result is feasible and gives bounds."""
         count = jnp.minimum(_BLOCK, problem.limits.max_steps - state.best.steps)
 
         def halpern(k: Array, now: _PrimalDual) -> _PrimalDual:

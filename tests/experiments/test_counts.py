@@ -6,9 +6,9 @@ import pytest
 from shapes import make
 
 import qeclipse_jax as qe
+from qeclipse_jax._jax import products
 from qeclipse_jax.experiments.describe import describe_sweep
 from qeclipse_jax.experiments.runner import Runner
-from qeclipse_jax.margins import products
 
 OPTIMISED = True
 GRID = {"m": [2, 8, 20], "sigma": [0.5, 2, 8, 32], "delta": [0.5, 4], "trials": 150, "seed": 4}
