@@ -1,4 +1,4 @@
-"""The consistency margin: the public function, the way from a solver to a proof, and τ's derivative.
+"""The consistency margin: the public function, the way from solver to proof, and the derivative.
 
 `margin` checks its arguments and picks a program (`calls.py`). Inside that program the inputs are
 scaled (`scaling.py`), a solver proposes a solution, and `proof.py` turns it into a bracket.

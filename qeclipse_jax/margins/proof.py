@@ -56,7 +56,7 @@ def _row_error(center_image: CenterImage, extent: Array, terms: int = 0) -> Arra
 
 
 class Evidence(NamedTuple):
-    """All that `certify` needs to know of a set and a proposal. Here c + x is a point of the set."""
+    """All that `certify` needs of a set and a proposal. Here c + x is a point of the set."""
 
     dual: Array  # λ, zero on rows that are not used
     support: Array  # h, the largest −λᵀΦx
