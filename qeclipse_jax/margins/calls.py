@@ -20,8 +20,10 @@ import jax
 import numpy as np
 
 from .._core.arrays import doubles, is_sequence, shape_of
-from .._jax.programs import DRAFTS, SOLVER_PROGRAMS, Effort, eager_device, signature
-from .._jax.wide import as_given
+from .._core.exact import as_given
+from .._jax.options import Optimisation
+from .._jax.programs import DRAFTS, SOLVER_PROGRAMS, signature
+from .._jax.tracing import eager_device
 from ..sets import Ball, Box, Ellipsoid, Hull, SparseBall
 from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import lifted
@@ -85,24 +87,28 @@ class Call:
     sets: list[LiftedSet]
     shape: tuple[int, ...]  # of Φ as it was given
     platform: str = ""  # of the device, unless the call is part of the caller's program
-    effort: Effort = Effort.USUAL
+    optimisation: Optimisation = Optimisation.USUAL
 
     @property
     def is_eager(self) -> bool:
         """If so, no derivative can be asked of the result, and the host may look at it."""
-        return self.effort is not Effort.USUAL
+        return self.optimisation is not Optimisation.USUAL
 
     def run(self, kernel: Callable[..., Result], *arguments: Any, static: tuple = ()) -> Result:
         """`kernel(solver, *static, phi, sets, *arguments)`."""
         all_static = self.solver, *static
         all_traced = self.phi, self.sets, *arguments
-        results = SOLVER_PROGRAMS.run(kernel, all_static, all_traced, self.platform, self.effort)
+        results = SOLVER_PROGRAMS.run(
+            kernel, all_static, all_traced, self.platform, self.optimisation
+        )
         # The time in drafts is measured, so their work must be done before this returns.
-        return jax.block_until_ready(results) if self.effort is Effort.DRAFT else results
+        return (
+            jax.block_until_ready(results) if self.optimisation is Optimisation.DRAFT else results
+        )
 
     def for_each_row(self, values: Any) -> Any:
         """An argument such as the dither, with a zero for each row that was added."""
-        if self.effort is not Effort.DRAFT:
+        if self.optimisation is not Optimisation.DRAFT:
             return values
         return _zeros_added(values, len(self.phi.words))
 
@@ -132,7 +138,7 @@ def _draft(exact: Call, phi: Any, sets: Sequence[Any], tol: float) -> Call | Non
         solver=exact.solver.in_float64(),
         phi=as_given(_zeros_added(phi, rows, columns)),
         sets=[lifted(as_given(one)) for one in sets],
-        effort=Effort.DRAFT,
+        optimisation=Optimisation.DRAFT,
     )
 
 
@@ -156,7 +162,7 @@ def calling(
         yield call
         return
 
-    call = replace(call, platform=device.platform, effort=Effort.BRISK)
+    call = replace(call, platform=device.platform, optimisation=Optimisation.BRISK)
     key = name, solver, signature((call.phi, call.sets, tol))
     draft = _draft(call, phi, sets, float(tol)) if DRAFTS.are_worthwhile(key) else None
     if draft is None:

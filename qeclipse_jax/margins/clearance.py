@@ -26,10 +26,10 @@ from jax import Array, lax
 
 from .._core.arrays import Numbers, dot, float_dtype
 from .._core.checks import check_positive, check_rank
+from .._core.exact import as_given, rounded, rounded_down, rounded_up, shifted, widened
 from .._jax.derivative import with_derivative
 from .._jax.kernels import every, some, total
 from .._jax.loops import varying
-from .._jax.wide import as_given, rounded, rounded_down, rounded_up, shifted, widened
 from ..matrices import dense
 from ..sets.base import ConvexSet, Lift, LiftedSet, Summands
 from ..solvers.center import CenterImage

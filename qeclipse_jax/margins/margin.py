@@ -13,9 +13,9 @@ from jax import Array, lax
 
 from .._core.arrays import Numbers, dot, float_dtype, select
 from .._core.checks import check_rank
+from .._core.exact import rounded, shifted
 from .._jax.derivative import with_derivative
 from .._jax.loops import when
-from .._jax.wide import rounded, shifted
 from ..matrices import dense
 from ..sets.base import ConvexSet, Lift, LiftedSet, Summands
 from ..sets.custom import check_set, lifted

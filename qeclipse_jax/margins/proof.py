@@ -25,10 +25,9 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from .._core.arrays import dot, select
-from .._jax.kernels import computed_once, every, largest, sums, total
-from .._jax.products import image_before_transposing
+from .._core.exact import rounded_down, rounded_up, shifted
+from .._jax.kernels import computed_once, every, kept_apart, largest, sums, total
 from .._jax.rounding import as_stored
-from .._jax.wide import rounded_down, rounded_up, shifted
 from ..sets.base import Lift
 from ..solvers.center import CenterImage, length
 from ..solvers.problem import Proposal
@@ -201,7 +200,7 @@ class Normal(NamedTuple):
         phi = center_image.phi.astype(float)
         dual, weight = unit_dual(jnp.where(used, weights, 0), dtype)
         vector = dot(dual, phi)
-        return cls(dual, weight, vector, image_before_transposing(phi, vector))
+        return cls(dual, weight, vector, kept_apart(dot(phi, vector)))
 
 
 def ball_evidence(

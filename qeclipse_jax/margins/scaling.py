@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from .._core.exact import normalised, shifted, widened
 from .._jax.kernels import computed_once
-from .._jax.wide import normalised, shifted, widened
 from ..sets.base import Lift, LiftedSet
 from ..solvers.center import CenterImage
 
