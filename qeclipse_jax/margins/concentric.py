@@ -16,7 +16,6 @@ from jax import Array, lax
 
 from .._core.arrays import dot
 from .._jax import products
-from ..solvers import DUAL  # TEMPORARY
 from ..solvers.center import CenterImage, length
 from ..solvers.limits import Limits, Wanted
 from ..solvers.rows import Rows
@@ -194,9 +193,3 @@ def solve_open_cells(
     start = _Known(nothing, steps=jnp.zeros(shape, jnp.int32), is_open=jnp.ones(shape, bool))
     end = lax.while_loop(lambda known: known.is_open.any(), solve_next, start)
     return GridProofs(end.proof, end.steps, slopes=None)
-
-
-MOST_LANES = MOST_SOLVED_TOGETHER  # TEMPORARY
-Cells = GridProofs  # TEMPORARY
-solve_all = partial(solve_every_cell, DUAL)  # TEMPORARY
-solve_open = partial(solve_open_cells, DUAL)  # TEMPORARY

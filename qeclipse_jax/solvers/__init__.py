@@ -11,7 +11,7 @@ Attributes:
     SUBGRADIENT: projected subgradient descent, a slow baseline for any set.
 """
 
-from .builtin import DUAL, INTERIOR, METHODS, SOLVERS, SPLITTING, SUBGRADIENT, chosen  # noqa: F401  # TEMPORARY: METHODS, SOLVERS, chosen
+from .builtin import DUAL, INTERIOR, SPLITTING, SUBGRADIENT
 from .problem import Best, Problem, iterate
 from .solver import Solver
 

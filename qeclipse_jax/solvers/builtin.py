@@ -59,10 +59,3 @@ def built_in_name(solver: Solver) -> str | None:
         if replace(solver, name=name) == original:
             return name
     return None
-
-
-SOLVERS = BUILT_IN  # TEMPORARY
-
-
-def chosen(method: str, kinds: Sequence[type[LiftedSet]]) -> str:  # TEMPORARY
-    return choose_solver(method, kinds).name

@@ -41,7 +41,7 @@ def check(phi, a, b, result, slack=2e-9):
     proved = -support(a, -dual @ phi) - support(b, dual @ phi)
     allowance = 100 * eps * scale + 1e-11 * scale  # the second for worst-case sums in float64
     assert -1e-12 * scale <= proved - result.lower <= allowance
-    assert np.abs(phi @ z).max() == pytest.approx(result.upper, abs=allowance)
+    assert np.abs(phi @ z).max() == pytest.approx(float(result.upper), abs=allowance)
 
 
 def entries(result):
@@ -244,7 +244,7 @@ def test_large_problems_under_nested_transforms():
         result = jax.tree.map(lambda x, at=(i, j): x[at], results)
         check(phis[i], qe.Box(a.lower + shifts[j], a.upper + shifts[j]), b, result)
         # τ is homogeneous in Φ.
-        assert np.sum(slopes[i, j] * phis[i]) == pytest.approx(result.tau, rel=1e-3)
+        assert np.sum(slopes[i, j] * phis[i]) == pytest.approx(float(result.tau), rel=1e-3)
     assert results.converged.all() and results.tau.all()
     text = jax.export.export(jax.jit(nested), platforms=["cuda"])(phis, shifts).mlir_module()
     assert "tensor<2x3x32x32xf32>" in text

@@ -8,8 +8,9 @@ import pytest
 from exact import holds, proved_by, rational, root
 
 import qeclipse_jax as qe
-from qeclipse_jax._jax.wide import as_given, normalised, rounded_down, rounded_up
-from qeclipse_jax.margins.proof import CenterImage, Normal, ball_evidence, certify
+from qeclipse_jax._core.exact import as_given, normalised, rounded_down, rounded_up
+from qeclipse_jax.margins.proof import Normal, ball_evidence, certify
+from qeclipse_jax.solvers.center import CenterImage
 
 OPTIMISED = True
 

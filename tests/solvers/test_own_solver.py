@@ -200,7 +200,7 @@ def test_a_users_solver_runs_a_sweep():
     grid = {"n": 10, "m": [3, 6], "sigma": [2, 8], "trials": 4}
     mine = qe.sweep(**grid, method=SMOOTHED, tol=1e-2)
     exact = qe.sweep(**grid)
-    assert mine.attrs["method"] == "smoothed" and mine.attrs["max_steps"] == 5000
+    assert mine.attrs["method"] == "own:smoothed" and mine.attrs["max_steps"] == 5000
     assert (mine.lower <= exact.upper).all() and (exact.lower <= mine.upper).all()
     assert mine.converged.mean() > 0.5 and (mine.steps != exact.steps).any()
 
@@ -210,6 +210,6 @@ def test_a_renamed_solver_gives_the_same_sweep():
     grid = {"n": 16, "m": [4, 8, 12], "sigma": [1, 2], "delta": [2, 4], "trials": 12}
     original = qe.sweep(**grid, eclipse=True)
     clone = qe.sweep(**grid, eclipse=True, method=replace(DUAL, name="mine"))
-    assert (original.attrs["method"], clone.attrs["method"]) == ("dual", "mine")
+    assert (original.attrs["method"], clone.attrs["method"]) == ("dual", "own:mine")
     assert original.collided.any() and original.separated.any()
     xr.testing.assert_equal(original, clone)  # the steps and the verdicts too
