@@ -1,8 +1,8 @@
-"""The quantised embedding A(x) = δ·floor((Φx + ξ)/δ)."""
+"""The quantised embedding A(x) = δ·floor((Φx + ξ)/δ), or the same with another quantiser."""
 
 import math
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,13 +42,21 @@ _QUANTILES = np.arange(1, 32, dtype=np.float32) / 32  # at which a dither is tes
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Embedding:
-    """A matrix `phi` (m, n), a `dither` (m,) and a resolution `delta`.
+    """A sensor: it maps a point x to the m codes of (Φx + ξ)/δ. `draw_embedding` draws one.
 
-    With `bits`, codes are clipped to [−2^(bits − 1), 2^(bits − 1) − 1]. `ensemble` names the law of
-    `phi`, which only `distance` asks. Both are static.
+    It is a pytree, whose leaves are `phi`, `dither` and `delta`. The other fields are static.
 
     >>> Embedding([[1.0], [90.0]], [0.0, 0.0], 1.0, bits=3).codes([-0.1]).tolist()
     [-1, -4]
+
+    Attributes:
+        phi: The matrix Φ, of shape (m, n).
+        dither: The offsets ξ, of shape (m,).
+        delta: The resolution δ, a positive scalar.
+        bits: If given, codes are clipped to [−2^(bits − 1), 2^(bits − 1) − 1]. It stands for
+            `quantiser=Uniform(bits)`, and that quantiser sets it.
+        ensemble: The name of the law of `phi`, which only `distance` asks.
+        quantiser: A `qe.quantisers.Quantiser`, or None for the uniform one that `bits` describes.
     """
 
     phi: Leaf
@@ -64,7 +72,11 @@ class Embedding:
             object.__setattr__(self, "bits", self.quantiser.bits)
 
     def check(self) -> tuple[int, int]:
-        """Refuse a malformed embedding, and return (m, n)."""
+        """Refuse a malformed embedding. Every call that takes one does this first.
+
+        Returns:
+            The shape (m, n) of `phi`.
+        """
         m, n = check_rank("phi", self.phi, 2)
         if shape_of(self.dither) != (m,):
             raise ValueError(f"dither has shape {shape_of(self.dither)}, but phi has {m} rows")
@@ -73,81 +85,242 @@ class Embedding:
         checked_quantiser(self.bits, self.quantiser)
         return m, n
 
-    def _check_encoding(self, caller: str) -> None:
-        """For a `caller` that reasons from the fields, and never asks the embedding for a code."""
-        name = first_override(type(self), Embedding, ("codes", "__call__", "_cells", "_quantiser"))
-        if name is not None:
-            raise ValueError(
-                f"{caller} holds only for the codes floor((phi @ x + dither) / delta), but the "
-                f"embedding is a {type(self).__name__}, which overrides {name}"
-            )
-
-    @property
-    def _quantiser(self) -> Converter:
-        return Converter.of(self.dither, self.delta, checked_quantiser(self.bits, self.quantiser))
-
     def codes(self, x: Numbers) -> Array:
-        """The integer cell indices (..., m) of the points `x` (..., n).
+        """Quantise points.
 
         From 2²³ cells out in float32, and 2⁵² in float64, neighbouring cells cannot be told
-        apart. Without `bits` that is an error, as a point that is not finite always is. Under jit
-        such a code is the sentinel `jnp.iinfo(codes.dtype).min`, which names no cell.
+        apart. Unless the quantiser has a finite range that is an error, as a point that is not
+        finite always is. Under jit such a code is the sentinel `jnp.iinfo(codes.dtype).min`.
+
+        Args:
+            x: Points, of shape (..., n).
+
+        Returns:
+            Their integer codes, of shape (..., m).
         """
-        cells = self._cells(x)
-        integer = jnp.dtype(f"int{jnp.finfo(cells.dtype).bits}")
-        return jnp.where(jnp.isnan(cells), jnp.iinfo(integer).min, cells.astype(integer))
+        codes = self._cells(x)
+        integer = jnp.dtype(f"int{jnp.finfo(codes.dtype).bits}")
+        return jnp.where(jnp.isnan(codes), jnp.iinfo(integer).min, codes.astype(integer))
 
     def __call__(self, x: Numbers) -> Array:
-        """The signatures (..., m) of the points `x` (..., n); NaN where a code is the sentinel."""
-        cells = self._cells(x)
-        return cells * cast(self.delta, cells.dtype)
+        """Compute the signatures A(x), which are δ times the codes.
+
+        Args:
+            x: Points, of shape (..., n).
+
+        Returns:
+            Floats of shape (..., m), with NaN where a code is the sentinel.
+        """
+        codes = self._cells(x)
+        return codes * cast(self.delta, codes.dtype)
 
     def distance(self, codes1: Numbers, codes2: Numbers) -> Array:
-        """Estimate |x₁ − x₂| from the `codes` (..., m) of two points. NaN if one is the sentinel.
+        """Estimate the distance ‖x₁ − x₂‖ between two points from their codes.
 
-        With a uniform dither the estimate is unbiased, whatever δ. That needs an unbounded range,
-        and Gaussian, orthogonal or circulant rows of unit variance; other embeddings are refused.
-        A traced dither that is not uniform gives NaN, and a traced `phi` is taken on trust.
+        With a uniform dither the estimate is unbiased, whatever δ. That needs the unbounded uniform
+        quantiser, and Gaussian, orthogonal or circulant rows of unit variance. Other embeddings are
+        refused. A traced dither that is not uniform gives NaN, and a traced `phi` is taken on
+        trust.
+
+        Args:
+            codes1: What `codes` returned for x₁, of shape (..., m).
+            codes2: The same for x₂. The leading axes are broadcast.
+
+        Returns:
+            The estimates, of shape (...), with NaN where a code is the sentinel.
         """
         m, n = self.check()
         self._check_encoding("distance")
-        if self.bits is not None:
-            raise ValueError("distance needs an unbounded range: clipped codes hide distances")
-        mean = _mean_projection(self.phi, self.ensemble, m, n)
-        first, second = jnp.asarray(codes1), jnp.asarray(codes2)
-        for name, codes in (("codes1", first), ("codes2", second)):
-            if codes.shape[-1:] != (m,) or not jnp.issubdtype(codes.dtype, jnp.integer):
-                raise ValueError(
-                    f"{name} must be {m} integers for each point, as `codes` returns them; "
-                    f"got {codes.dtype} of shape {codes.shape}"
-                )
+        self._check_codes_keep_distances()
+        mean_projection = _mean_projection(self.phi, self.ensemble, m, n)
         dtype = float_dtype(self)
+        first = _checked_codes("codes1", codes1, m, dtype)
+        second = _checked_codes("codes2", codes2, m, dtype)
         is_uniform = _is_uniform(self.dither, self.delta, dtype)
         if not is_traced(is_uniform) and not is_uniform:
             raise ValueError(
                 "distance needs a dither that is uniform over a cell of width delta, and this "
                 "embedding's is not; draw it with dither=True, or uniformly from [0, delta)"
             )
-        first, second = jnp.broadcast_arrays(_known(first, dtype), _known(second, dtype))
-        estimate = cast(self.delta, dtype) / mean * jnp.abs(first - second).mean(-1)
+
+        # Over the dither, two codes differ by |φ·(x₁ − x₂)|/δ on average.
+        first, second = jnp.broadcast_arrays(first, second)
+        mean_difference = jnp.abs(first - second).mean(-1)
+        estimate = cast(self.delta, dtype) / mean_projection * mean_difference
         return jnp.where(is_uniform, estimate, math.nan) if is_traced(is_uniform) else estimate
 
+    @property
+    def _converter(self) -> Converter:
+        return Converter.of(self.dither, self.delta, checked_quantiser(self.bits, self.quantiser))
+
+    def _check_encoding(self, caller: str) -> None:
+        """For a `caller` that reasons from the fields, and never asks the embedding for a code."""
+        name = first_override(type(self), Embedding, ("codes", "__call__", "_cells", "_converter"))
+        if name is not None:
+            raise ValueError(
+                f"{caller} holds only for the quantiser's codes of (phi @ x + dither) / delta, but "
+                f"the embedding is a {type(self).__name__}, which overrides {name}; "
+                "pass a quantiser= instead"
+            )
+
+    def _check_codes_keep_distances(self) -> None:
+        partition = self._converter.partition
+        if not partition.is_even:
+            raise ValueError(
+                f"distance needs cells of one width, and those of {self.quantiser!r} are uneven"
+            )
+        if partition.is_periodic:
+            raise ValueError(
+                f"distance needs a code for each cell, and the codes of {self.quantiser!r} repeat"
+            )
+        if partition.has_ends:
+            raise ValueError("distance needs an unbounded range: clipped codes hide distances")
+
     def _cells(self, x: Numbers) -> Array:
+        """The codes as floats, with NaN for the sentinel."""
         _, n = self.check()
         if shape_of(x)[-1:] != (n,):
             raise ValueError(f"x has shape {shape_of(x)}, but phi has {n} columns")
         dtype = float_dtype(self, x)
         phi = self.phi if isinstance(self.phi, Matrix) else Dense(dense(self.phi))
-        cells = SMALL_PROGRAMS.run(
-            _cells, (dtype,), tuple(map(as_given, (phi, self._quantiser, x)))
-        )
-        if not is_traced(cells) and jnp.isnan(cells).any():
+        arguments = as_given(phi), as_given(self._converter), as_given(x)
+        codes = SMALL_PROGRAMS.run(_encode, (dtype,), arguments)
+        if not is_traced(codes) and jnp.isnan(codes).any():
             raise ValueError(
                 f"x is not finite, or lies more than 2^{jnp.finfo(dtype).nmant} cells of "
                 f"delta = {float(self.delta):g} from the origin, which {dtype} cannot resolve; "
                 "centre the points, raise delta or use float64"
             )
-        return cells
+        return codes
+
+
+def draw_embedding(
+    key: Array,
+    m: int,
+    n: int,
+    delta: Numbers,
+    ensemble: Law = "gaussian",
+    bits: int | None = None,
+    *,
+    dither: bool = True,
+    quantiser: Quantiser | None = None,
+) -> Embedding:
+    """Draw a random matrix and a random dither.
+
+    Another δ rescales the same dither, and under a built-in ensemble fewer rows give the leading
+    rows of the same embedding. A Hadamard or circulant `phi` is not formed until it is used as an
+    array.
+
+    Args:
+        key: A JAX random key.
+        m: The number of rows, that is of measurements.
+        n: The dimension of the points.
+        delta: The resolution δ. Its dtype is the embedding's, and a Python number gives JAX's
+            default.
+        ensemble: The law of Φ.
+        bits: The bits of each code, for a uniform quantiser with a finite range.
+        dither: If true, the dither is uniform on [0, δ). If false, it is zero.
+        quantiser: A `qe.quantisers.Quantiser`, in place of `bits`.
+
+    Returns:
+        The embedding.
+    """
+    m = check_count("m", m)
+    n = check_count("n", n)
+    bits = checked_bits("bits", bits)
+    if quantiser is not None:
+        quantiser = checked_quantiser(bits, quantiser)
+    check_rank("delta", delta, 0)
+    check_positive("delta", delta)
+    is_dithered = check_flag("dither", dither)
+    dtype = float_dtype(delta)
+    arguments = draws.key_words(key), cast(delta, dtype)
+    law = named(ensemble)
+    size = law.stored_numbers(m, n) * dtype.itemsize
+    remedy = "use fewer rows or columns, or a Hadamard or circulant ensemble, which is not formed"
+    check_fits((m, n), size, remedy, traced=is_traced(arguments))
+    law = law.checked([m], n)
+
+    # The leading rows of a larger draw are the same rows, so that a loop over m compiles once.
+    can_share_program = law.entrywise and m * n <= _MOST_SHARED and eager_device(arguments)
+    rows = padded_rows(m) if can_share_program else m
+    phi, offsets, delta = SMALL_PROGRAMS.run(_draw, (law, rows, n, is_dithered), arguments)
+    if rows > m:
+        phi, offsets = jax.device_put([np.asarray(phi)[:m], np.asarray(offsets)[:m]])
+    return Embedding(phi, offsets, delta, bits, ensemble=law.name, quantiser=quantiser)
+
+
+def _draw(
+    law: Ensemble, m: int, n: int, is_dithered: bool, words: Array, delta: Array
+) -> tuple[Any, Array, Array]:
+    """Φ, the dither and δ."""
+
+    def in_dtype(x: Array) -> Array:
+        # A structured matrix may hold integers too, such as a permutation.
+        return x.astype(delta.dtype) if x.dtype == jnp.float32 else x
+
+    phi = jax.tree.map(in_dtype, law.draw(words, m, n))
+    unit_dither = jnp.where(is_dithered, draws.unit_dither(words, m), 0)
+    return phi, delta * in_dtype(unit_dither), delta
+
+
+class _Images(NamedTuple):
+    values: Array  # (points, m)
+    is_doubtful: Array  # (m,): the rows that are still to be summed again
+
+
+def _encode(dtype: np.dtype, phi: Matrix, converter: Converter, x: Any) -> Array:
+    """The codes as floats of `dtype`. A point's do not depend on what else is in its batch.
+
+    They are computed in float64. A fast product sums in an order that depends on its shape. That
+    can matter only on a row with an image within rounding of an edge, and there the terms are added
+    again, in a fixed order.
+    """
+
+    @wide
+    def encode(*arguments: Any) -> Array:
+        phi, converter, x = widened(arguments)
+        m, n = phi.shape
+        points = x.reshape(-1, x.shape[-1])
+        images = phi.images(points)
+        size, roundings = phi.error(points)
+        roundings += n.bit_length()  # those of the sum in a fixed order
+        is_doubtful = converter.near_an_edge(images, size, roundings).any(axis=0)
+
+        def sum_again(state: _Images) -> _Images:
+            row = jnp.argmax(state.is_doubtful)
+            column = pairwise_sum(points * phi.row(row)[None])
+            values = state.values.at[:, row].set(column)
+            return _Images(values, state.is_doubtful.at[row].set(False))
+
+        start = _Images(images, is_doubtful)
+        images = lax.while_loop(lambda state: state.is_doubtful.any(), sum_again, start).values
+
+        partition = converter.partition
+        cells = converter.cells(images)
+        most_cells = np.inf if partition.has_ends else 2.0 ** jnp.finfo(dtype).nmant
+        is_resolved = (jnp.abs(cells) < most_cells) & (converter.delta > 0)
+        codes = jnp.where(is_resolved, partition.code(cells), math.nan)
+        return codes.astype(dtype).reshape(*x.shape[:-1], m)
+
+    # The codes are sharded like the points along the leading axes, and like the dither along the
+    # last. Float64 points from the host have one more axis, for their two words.
+    point_axes = axes_of(x)[:-1] if isinstance(x, Array) else axes_of(x)[:-2]
+    row_axis = axes_of(converter.dither)[0]
+    return left_to_xla(encode, *point_axes, row_axis)(phi, converter, x)
+
+
+def _checked_codes(name: str, given: Numbers, m: int, dtype: np.dtype) -> Array:
+    """Integer codes as floats, with NaN for the sentinel."""
+    codes = jnp.asarray(given)
+    if codes.shape[-1:] != (m,) or not jnp.issubdtype(codes.dtype, jnp.integer):
+        raise ValueError(
+            f"{name} must be {m} integers for each point, as `codes` returns them; "
+            f"got {codes.dtype} of shape {codes.shape}"
+        )
+    if codes.dtype not in (jnp.int32, jnp.int64):  # `codes` returns no other, so no sentinel
+        return codes.astype(dtype)
+    return jnp.where(codes == jnp.iinfo(codes.dtype).min, math.nan, codes.astype(dtype))
 
 
 def _is_readable(x: Any) -> bool:
@@ -196,87 +369,3 @@ def _is_uniform(dither: Leaf, delta: Leaf, dtype: np.dtype) -> Array | np.bool_:
     # That test passes any dither of a few rows, but chance hardly ever gives zeros or equals.
     varies = (shares.min() < shares.max()) | (rows == 1)
     return is_spread & varies & (shares.max() > 0)
-
-
-def _known(codes: Array, dtype: np.dtype) -> Array:
-    sentinel = codes.dtype in (jnp.int32, jnp.int64) and codes == jnp.iinfo(codes.dtype).min
-    return jnp.where(sentinel, math.nan, codes.astype(dtype))
-
-
-def _cells(dtype: np.dtype, phi: Matrix, quantiser: Converter, x: Any) -> Array:
-    """Computed in float64, and the same for a point whatever else is in its batch.
-
-    A fast product sums in an order that depends on its shape. That can matter only on a row with an
-    image within rounding of an edge, and there the terms are added again, in a fixed order.
-    """
-
-    @wide
-    def cells(*arguments: Any) -> Array:
-        phi, quantiser, x = widened(arguments)
-        (m, n), points = phi.shape, x.reshape(-1, x.shape[-1])
-        images, (size, terms) = phi.images(points), phi.error(points)
-        close = quantiser.near_an_edge(images, size, terms + n.bit_length()).any(axis=0)
-
-        def redo(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            row = jnp.argmax(state[1])
-            again = pairwise_sum(points * phi.row(row)[None])
-            return state[0].at[:, row].set(again), state[1].at[row].set(False)
-
-        images, _ = lax.while_loop(lambda state: state[1].any(), redo, (images, close))
-        found, limit = quantiser.codes(images), 2.0 ** jnp.finfo(dtype).nmant
-        resolved = jnp.abs(found) < (np.inf if quantiser.partition.has_ends else limit)
-        found = jnp.where(resolved & (quantiser.delta > 0), found, math.nan)
-        return found.astype(dtype).reshape(*x.shape[:-1], m)
-
-    leading = axes_of(x)[: -1 if isinstance(x, Array) else -2]  # or else it is pairs of words
-    return left_to_xla(cells, *leading, axes_of(quantiser)[0])(phi, quantiser, x)
-
-
-def draw_embedding(
-    key: Array,
-    m: int,
-    n: int,
-    delta: Numbers,
-    ensemble: Law = "gaussian",
-    bits: int | None = None,
-    *,
-    dither: bool = True,
-    quantiser: Quantiser | None = None,
-) -> Embedding:
-    """Draw Φ from the `ensemble`, and a dither that is uniform on [0, δ), or else zero.
-
-    Another δ rescales the same dither, and under a built-in ensemble fewer rows give the leading
-    rows of the same embedding. The dtype is that of `delta`, or JAX's default for a Python number.
-    A Hadamard or circulant `phi` is not formed until it is used as an array.
-    """
-    m = check_count("m", m)
-    n = check_count("n", n)
-    chosen = checked_quantiser(bits, quantiser)
-    check_rank("delta", delta, 0)
-    check_positive("delta", delta)
-    dither = check_flag("dither", dither)
-    dtype = float_dtype(delta)
-    arguments = draws.key_words(key), cast(delta, dtype)
-    law = named(ensemble)
-    size = law.stored_numbers(m, n) * dtype.itemsize
-    remedy = "use fewer rows or columns, or a Hadamard or circulant ensemble, which is not formed"
-    check_fits((m, n), size, remedy, traced=is_traced(arguments))
-    law = law.checked([m], n)
-    # Leading rows of a larger draw are the same rows, so that a loop over m compiles once.
-    shares = law.entrywise and m * n <= _MOST_SHARED and eager_device(arguments)
-    rows = padded_rows(m) if shares else m
-    drawn = SMALL_PROGRAMS.run(_draw, (law, rows, n, dither), arguments)
-    if rows > m:
-        phi, shift = jax.device_put([np.asarray(x)[:m] for x in (drawn.phi, drawn.dither)])
-        drawn = replace(drawn, phi=phi, dither=shift)
-    if quantiser is None:
-        return replace(drawn, bits=checked_bits("bits", bits), ensemble=law.name)
-    return replace(drawn, quantiser=chosen, ensemble=law.name)
-
-
-def _draw(law: Ensemble, m: int, n: int, dither: bool, words: Array, delta: Array) -> Embedding:
-    phi, shares = jax.tree.map(
-        lambda x: x.astype(delta.dtype) if x.dtype == jnp.float32 else x,
-        (law.draw(words, m, n), draws.unit_dither(words, m) * dither),
-    )
-    return Embedding(phi, delta * shares, delta)

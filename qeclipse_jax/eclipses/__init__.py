@@ -1,1 +1,11 @@
-"""The true eclipse: whether some cell of the lattice meets both classes."""
+"""The true eclipse: whether a point of one class has the same code as a point of the other.
+
+`docs/method.md` gives the mathematics. To read the code, follow this order:
+
+- `lattice.py` puts the classes among the cells, and settles what single rows can.
+- `boxes.py` is the set of cells that remain possible, and how it is divided.
+- For two balls, `coupling.py`, `candidates.py` and `bound.py` prove that a box holds no shared
+  code. `relax.py` and `tree.py` search for that proof or for a witness, and `balls.py` joins them.
+- `general.py` serves every other pair of sets.
+- `eclipse.py` is the public call, and `concentric.py` is the same for a sweep's many balls.
+"""

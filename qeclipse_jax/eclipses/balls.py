@@ -1,5 +1,6 @@
 """One eclipse of two balls. The search steers in the result's dtype, and float64 checks it."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -7,59 +8,89 @@ from jax import Array
 from .._core.arrays import dot
 from .._jax.kernels import every, sums, total
 from .._jax.loops import when
-from ..margins.proof import length, rounding
+from ..margins.proof import rounding
 from ..margins.scaling import ScaledInputs
-from .bound import Coupling
+from ..solvers.center import length
+from .coupling import Coupling
 from .lattice import Lattice
 from .tree import search
 from .verdict import Reason, first_reason
 
+# At an effort of 1. Work is counted in multiplications, of which a step takes about m² + overhead.
+_WORK = 2**28
+_STEP_OVERHEAD = 2**12
+_LEAST_STEPS = 4000
+_MOST_STEPS = 2**30  # at any effort, so that int32 can count them
+
 
 def step_budget(effort: Array, m: Array | int) -> Array:
-    """A step costs about m², beyond a fixed part, so fewer are allowed as m grows."""
-    steps = jnp.maximum(2**28 / (jnp.square(1.0 * m) + 2**12), 4000)
-    return jnp.minimum(effort * steps, 2**30).astype(jnp.int32)
+    """The steps that a search may take. They cost more as m grows, so fewer are allowed."""
+    step_cost = jnp.square(1.0 * m) + _STEP_OVERHEAD
+    steps = effort * jnp.maximum(_WORK / step_cost, _LEAST_STEPS)
+    return jnp.minimum(steps, _MOST_STEPS).astype(jnp.int32)
 
 
-def decide(
+def search_balls(
     lattice: Lattice, coupling: Coupling, remoteness: Array, budget: Array, dtype: np.dtype
 ) -> tuple[Array, Array]:
-    """The reason, and each ball's u. `remoteness` is each centre's length over its radius."""
-    eps, phi = float(jnp.finfo(dtype).eps), coupling.rows.phi
-    # What is left of each radius once the points have been rounded.
-    room = jnp.fmax(1 - rounding(phi.shape) - eps * (16 + remoteness), 0)
-    cells = jnp.stack(lattice.common_cells())
+    """Run the search, and check what it finds.
+
+    Args:
+        lattice: The balls among the cells.
+        coupling: Of the rows of Φ.
+        remoteness: (2,): each centre's distance from the caller's origin, over its ball's radius.
+        budget: The steps allowed.
+        dtype: That of the result.
+
+    Returns:
+        The `Reason`, and (2, n): each ball's u, which is a witness if the reason says so.
+    """
+    eps = float(jnp.finfo(dtype).eps)
+    unit_rows = coupling.rows.phi
+    # The share of each radius within which a point stays in its ball when it is rounded.
+    room = jnp.fmax(1 - rounding(unit_rows.shape) - eps * (16 + remoteness), 0)
+    box = lattice.common_cells()
     # The search numbers the cells in its own dtype, which must tell neighbours apart.
-    budget = jnp.where(every(jnp.abs(cells) < 1 / eps), budget, 0)
-    outcome = search(lattice, coupling, room.astype(dtype), cells.astype(dtype), budget)
+    can_number = every(jnp.abs(jnp.stack(box)) < 1 / eps)
+    budget = jnp.where(can_number, budget, 0)
+    narrow_box = jax.tree.map(lambda x: x.astype(dtype), box)
+    result = search(lattice, coupling, room.astype(dtype), narrow_box, budget)
 
-    unit = dot(outcome.w.astype(float), phi)
-    unit *= jnp.fmin(room / length(unit), 1)[:, None]
+    u = dot(result.w.astype(float), unit_rows)
+    u *= jnp.fmin(room / length(u), 1)[:, None]
+    is_witness = lattice.share_a_code(lattice.reach * dot(u, unit_rows.T))
     reason = first_reason(
-        (outcome.found & lattice.share_a_cell(lattice.reach * dot(unit, phi.T)), Reason.WITNESS),
-        (outcome.separated & (outcome.branchings == 0), Reason.BOUND),
-        (outcome.separated, Reason.BRANCHING),
+        (result.has_witness & is_witness, Reason.WITNESS),
+        (result.is_separated & (result.branchings == 0), Reason.BOUND),
+        (result.is_separated, Reason.BRANCHING),
     )
-    return reason, unit
+    return reason, u
 
 
-def settle(
-    inputs: ScaledInputs, lattice: Lattice, apart: Array, effort: Array, searching: bool
+def decide_balls(
+    inputs: ScaledInputs, lattice: Lattice, is_apart: Array, effort: Array, with_search: bool
 ) -> tuple[Array, Array]:
-    """The reason and two points of the inputs. Before the search, the centres are the witness."""
+    """The `Reason` and two points (2, n), in the units of `inputs`.
+
+    `is_apart` is whether the margin separates. Before any search, the centres are tried as a
+    witness.
+    """
     centers = jnp.stack([lift.center for lift in inputs.lifts])
     radii = jnp.stack([lift.axes[0] for lift in inputs.lifts])
-    settled = lattice.screen(apart, lattice.share_a_cell())
-    if not searching:
-        return settled, centers
-    norms = jnp.sqrt(*sums(inputs.phi**2))
-    budget = step_budget(effort, total(jnp.sign(norms)))  # rows of zeros may be padding
-    budget = jnp.where(settled == Reason.UNDECIDED.value, budget, 0)
+    screened = lattice.screen(is_apart, lattice.share_a_code())
+    if not with_search:
+        return screened, centers
 
-    def look(needed: Array) -> tuple[Array, Array]:
+    (square_norms,) = sums(inputs.phi**2)
+    norms = jnp.sqrt(square_norms)
+    used_rows = total(jnp.sign(norms))  # rows of zeros may be padding
+    budget = jnp.where(screened == Reason.UNDECIDED.value, step_budget(effort, used_rows), 0)
+
+    def run_search(needed: Array) -> tuple[Array, Array]:
         coupling = Coupling.of(inputs.phi, norms)
         remoteness = length(inputs.origin[None] + centers) / radii
-        reason, unit = decide(lattice, coupling, remoteness, budget * needed, effort.dtype)
-        return reason, centers + radii[:, None] * unit
+        allowed = jnp.where(needed, budget, 0)
+        reason, u = search_balls(lattice, coupling, remoteness, allowed, effort.dtype)
+        return reason, centers + radii[:, None] * u
 
-    return when(budget > 0, look, (settled, centers), (inputs, lattice, budget))
+    return when(budget > 0, run_search, (screened, centers), (inputs, lattice, budget))

@@ -1,107 +1,90 @@
-"""The proof, in float64, that two balls share no cell of a box of cells.
+"""The proof, in float64, that two balls share no code in a box of cells.
 
-Class i sits at its centre plus rᵢuᵢ. Let e = Φ̂u be the shift along the unit rows Φ̂, and C = Φ̂Φ̂ᵀ.
-If diag(1/ρ) ⪰ C, then |u|² − Σⱼ ρⱼeⱼ² is convex, and its tangent at u = Φ̂ᵀw gives, for any w,
+A point of a ball is its centre plus radius·u, with ‖u‖ ≤ 1. Let s = Φ̂u be its shift along the unit
+rows Φ̂, and let C = Φ̂Φ̂ᵀ. If diag(1/ρ) ⪰ C, then ‖u‖² − Σⱼ ρⱼsⱼ² is convex in u. It lies above its
+tangent at Φ̂ᵀw, for any w, which says that
 
-    |u|² >= wᵀCw − Σⱼ wⱼ²/ρⱼ + Σⱼ ρⱼ(eⱼ − aⱼ)²,      where a = Cw − w/ρ.
+    ‖u‖²  ≥  T(w) + Σⱼ ρⱼ·(sⱼ − aⱼ)²,      where  a = Cw − w/ρ  and  T(w) = wᵀa.
 
-The sum splits by rows, so its least value over all the cells of the box is found row by row. If the
-right side, averaged over the classes with any weights θ, then exceeds 1, no cell is shared.
+Give each ball i its own wᵢ and a weight βᵢ, with β₁ + β₂ = 1. If two points share a code, then
+
+    β₁‖u₁‖² + β₂‖u₂‖²  ≥  β₁T(w₁) + β₂T(w₂) + Σⱼ ρⱼ·(the least cost of a cell on row j),
+
+where a cell costs Σᵢ βᵢ·(the distance from aᵢⱼ to the shifts that put ball i in it)². The left side
+is at most 1. So if the right side exceeds 1, the balls share no code in the box.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from .._core.arrays import dot
-from .._jax.kernels import every, largest, total
+from .._jax.kernels import largest, total
 from ..margins.proof import rounding
-from ..solvers.rows import Rows
+from .boxes import CellBox
+from .candidates import sure_candidates
+from .coupling import Coupling
 from .lattice import Lattice
 
-
-class Node(NamedTuple):
-    """A box of cells, and the search's iterate within it."""
-
-    first: Array  # (m,)
-    last: Array
-    cell: Array  # (m,), fractional where two cells are blended
-    w: Array  # (2, m)
-    balance: Array  # log(θ₁/θ₂)
+_MOST_SLACK = 0.25  # of a cell: what `sure_candidates` allows
 
 
-class Coupling(NamedTuple):
-    rows: Rows  # Φ̂ and C
-    bound: Array  # 1/ρ for each row, at least 1
+class Multipliers(NamedTuple):
+    """The free parameters of the bound. It holds for any values, and a search proposes good ones.
 
-    @classmethod
-    def of(cls, phi: Array, norms: Array) -> "Coupling":
-        rows = Rows.of(phi * jnp.where(norms > 0, 1 / norms, 0)[:, None])
-        return cls(rows, least_bound(rows, jnp.ones_like(norms)))
-
-    def narrowed(self, dtype: np.dtype) -> "Coupling":
-        return jax.tree.map(lambda x: x.astype(dtype), self)
-
-
-def least_bound(rows: Rows, scale: Array) -> Array:
-    """1/ρ for ρ in proportion to `scale`², which lies in (0, 1].
-
-    An estimate of the largest eigenvalue is raised until a Cholesky factor proves it.
+    Attributes:
+        w: (2, m): wᵢ for each ball.
+        log_odds: log(β₁/β₂).
     """
-    if rows.gram is None:  # for a tall Φ, the small Gram matrix has the same norm
-        scaled = scale[:, None] * rows.phi
-        matrix = dot(scaled.T, scaled)
-    else:
-        matrix = scale[:, None] * rows.gram * scale[None]
 
-    def power_step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        image = dot(state[0], matrix)
-        growth = jnp.sqrt(total(image * image))
-        return image / growth, growth
-
-    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        bound = 1.05 * state[0]
-        factor = lax.linalg.cholesky(bound * jnp.eye(len(matrix)) - matrix)
-        return bound, every(jnp.isfinite(factor)) | ~jnp.isfinite(bound)
-
-    start = jnp.diagonal(matrix) * jnp.cos(jnp.arange(len(matrix), dtype=float))
-    _, estimate = lax.fori_loop(0, 20, power_step, (start, 0 * start[0]))
-    first = jnp.fmax(estimate, 1), estimate < 0
-    bound, _ = lax.while_loop(lambda state: ~state[1], attempt, first)
-    # The factor is exact for a matrix that differs by a share θ of the diagonal in each entry.
-    return bound * (1 + 2 * len(scale) * rounding(rows.phi.shape)) / scale**2
+    w: Array
+    log_odds: Array
 
 
-def cheapest_cell(point: Array, pull: Array) -> Array:
-    """The start of the unit interval whose weighted squared distances to two points are least."""
-    return point[1] + pull * (point[0] - point[1]) - jnp.where(point[0] > point[1], pull, 1 - pull)
+def rules_out(
+    lattice: Lattice, coupling: Coupling, box: CellBox, multipliers: Multipliers
+) -> Array:
+    """Whether the bound exceeds 1, with every rounding error counted against it."""
+    box, (w, log_odds) = jax.tree.map(lambda x: x.astype(float), (box, multipliers))
+    inverse_rho = coupling.inverse_rho[None]
+    relative_error = rounding(coupling.rows.phi.shape)
+    beta = jax.nn.sigmoid(jnp.stack([log_odds, -log_odds]))[:, None]
+    beta /= total(beta)
+
+    # No entry of C exceeds 1, so the terms of an entry of a add up to at most ‖w‖₁/ρ, twice.
+    aim = coupling.rows.gram_product(w) - w * inverse_rho  # a
+    w_size = jnp.sum(jnp.abs(w), axis=1, keepdims=True)
+    tangent = jnp.sum(w * aim, axis=1, keepdims=True)  # T(w)
+    tangent -= 2 * relative_error * largest(inverse_rho) * w_size**2
+
+    # From here on lengths are positions: a shift of 1 moves a ball's position by its reach. With
+    # its error added the reach is never zero, and a point is off by at most one more such error.
+    reach = lattice.reach + lattice.error
+    target = lattice.position + reach * aim
+    target_size = jnp.abs(lattice.position) + reach * inverse_rho * w_size + 1
+    slack = 2 * lattice.error + 2 * relative_error * target_size
+    price = beta / reach**2
+
+    row_costs = _least_costs(lattice, box, target, price, slack)
+    is_sharp = (slack < _MOST_SLACK).all(axis=0)  # or else the row counts for nothing
+    cost = total(jnp.where(is_sharp, row_costs / coupling.inverse_rho, 0))
+    bound = total(beta * tangent) + (1 - 4 * relative_error) * cost
+    return bound > 1 + 4 * relative_error
 
 
-def rules_out(lattice: Lattice, coupling: Coupling, node: Node) -> Array:
-    first, last, _, w, balance = (x.astype(float) for x in node)
-    bound, error = coupling.bound[None], rounding(coupling.rows.phi.shape)
-    theta = jax.nn.sigmoid(jnp.stack([balance, -balance]))[:, None]
-    theta /= total(theta)
-    image, weight = coupling.rows.gram_product(w), jnp.sum(jnp.abs(w), axis=1, keepdims=True)
-    tangent = jnp.sum(w * (image - w * bound), axis=1, keepdims=True)
-    tangent -= 2 * error * largest(bound) * weight**2
-
-    # A reach that is one guard longer is never zero, and moves a point by at most one more guard.
-    reach = lattice.reach + lattice.guard
-    point = lattice.position + reach * (image - w * bound)
-    slack = 2 * lattice.guard + 2 * error * (jnp.abs(lattice.position) + reach * bound * weight + 1)
-    price = theta / reach**2
-    # The cost is convex in the cell, and least within one cell of this while slack is small.
-    near = jnp.floor(cheapest_cell(point, price[0] / price.sum(axis=0)))
-    cells = jnp.clip(near[None] + jnp.arange(-1.0, 3)[:, None], first[None], last[None])
-    if lattice.ends is not None:  # but an end cell may cost less than that
-        cells = jnp.concatenate([cells, jnp.stack([first, last])])
-    (no_floor, no_roof), within = lattice.endless(cells[:, None]), point[None] - cells[:, None]
-    under, over = jnp.where(no_floor, 0, -within), jnp.where(no_roof, 0, within - 1)
-    distance = jnp.maximum(jnp.maximum(under, over) - slack[None], 0)
-    cost = jnp.min(jnp.sum(price[None] * distance**2, axis=1), axis=0)
-    cost = total(jnp.where((slack < 0.25).all(axis=0), cost / coupling.bound, 0))
-    return total(theta * tangent) + (1 - 4 * error) * cost > 1 + 4 * error
+def _least_costs(
+    lattice: Lattice, box: CellBox, target: Array, price: Array, slack: Array
+) -> Array:
+    """For each row, the cost of the box's cheapest cell, with every cell widened by `slack`."""
+    partition = lattice.partition
+    pull = price[0] / price.sum(axis=0)
+    cells = sure_candidates(partition, box, target, pull)
+    # The axes are now (candidate, class, row).
+    lower_edge, upper_edge = partition.edges_of(cells)
+    has_no_lower_edge, has_no_upper_edge = partition.endless(cells)
+    below = jnp.where(has_no_lower_edge, 0, lower_edge - target[None])
+    above = jnp.where(has_no_upper_edge, 0, target[None] - upper_edge)
+    distance = jnp.maximum(jnp.maximum(below, above) - slack[None], 0)
+    costs = jnp.sum(price[None] * distance**2, axis=1)
+    return jnp.min(costs, axis=0)

@@ -13,11 +13,12 @@ from jax import Array, lax
 
 from .._jax.loops import when
 from .._jax.wide import wide
-from ..margins.proof import CenterImage, length, rounding
+from ..margins.proof import rounding
 from ..quantisers.converter import Converter
 from ..quantisers.partition import Partition
-from .balls import decide, step_budget
-from .bound import Coupling
+from ..solvers.center import CenterImage, length
+from .balls import search_balls, step_budget
+from .coupling import Coupling
 from .lattice import Lattice
 from .verdict import Reason
 
@@ -129,7 +130,7 @@ def _reasons(
             remoteness = (length(origin) + jnp.abs(balls.offsets(sigma))) / balls.radii
             # Under vmap, a trial with nothing left to search rides along with the others.
             allowed = jnp.where(is_wanted, budget, 0)
-            reason, _ = decide(lattice, coupling, remoteness, allowed, dtype)
+            reason, _ = search_balls(lattice, coupling, remoteness, allowed, dtype)
             return reason
 
         return _one_after_another(search, _Queue(reasons, is_open & needed))

@@ -1,155 +1,135 @@
-"""Decide one eclipse of any two sets, with the arguments that need only their margins.
+"""One eclipse of any two sets, by the arguments that need only a margin's solver.
 
 After the single rows, one question is asked repeatedly: how near does each class come to a box of
-cells? Asked of the box that holds every common cell, it proposes a direction along which a class
-misses the box. Asked of one cell, it proposes a witness, and those two points choose the next cell.
+cells? Scaled so that the box is the cube [−1, 1]ᵐ, that is a margin, and the class misses the box
+if the margin exceeds 1.
+
+The first attempt asks it of the box of all common cells, and can prove a separation. Each later one
+asks it of a single cell. The two nearest points are tried as a witness, and if they fail, the next
+cell is chosen between them.
 """
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import binary_scale, dot, peak
+from .._core.arrays import binary_scale, dot, select
 from .._jax.loops import varying
-from .._jax.programs import signature
-from ..margins.proof import CenterImage, certify, evidence_for, length, set_error
+from ..margins.proof import certify, evidence_for
 from ..margins.scaling import ScaledInputs
 from ..quantisers.converter import Converter
 from ..sets.base import Lift
-from ..sets.domain import Domain
 from ..solvers import Solver
+from ..solvers.center import CenterImage, length
+from .boxes import CellBox
+from .candidates import candidate_between
 from .lattice import Lattice
+from .placement import place, solve_for_both
 from .verdict import Reason, first_reason
 
-_MOST_PADDED = 256  # axes
-_CELLS = 8  # tried for a witness, at an effort of 1
+_CELLS_TRIED = 8  # for a witness, at an effort of 1
 
 
-def image_size(inputs: ScaledInputs) -> Array:
-    """A length of about the size of the classes' images and of their distance."""
-    first, second = inputs.lifts
-    sizes = first.center - second.center, first.axes, second.axes
-    size = binary_scale(jnp.stack(list(map(peak, sizes)))) * binary_scale(length(inputs.phi))
-    return jnp.maximum(size, 2.0**-200)
+class _State(NamedTuple):
+    reason: Array
+    points: Array  # (2, n): the last pair that was tried
+    attempts: Array
 
 
-def _stacked(lifts: list[Lift]) -> tuple[Array, Array, Domain] | None:
-    """The centres, axes and domains of two lifts of one kind, so that they can share their code."""
-    first, second = lifts
-    widths = [lift.axes.shape[-1] for lift in lifts]
-    # Padding a much smaller set would cost more in every step than it saves once.
-    fit = widths[0] == widths[1] or (first.domain.extends and max(widths) <= _MOST_PADDED)
-    alike = signature(first.domain) == signature(second.domain)
-    if not (fit and alike and first.axes.ndim == second.axes.ndim):
-        return None
-
-    def padded(lift: Lift) -> tuple[Array, Array, Domain]:
-        more = [(0, 0)] * (lift.axes.ndim - 1) + [(0, max(widths) - lift.axes.shape[-1])]
-        return lift.center, jnp.pad(lift.axes, more), lift.domain
-
-    return jax.tree.map(lambda *own: jnp.stack(own), *map(padded, lifts))
-
-
-def seen(
-    inputs: ScaledInputs, quantiser: Converter, dtype: np.dtype, points: Array | None = None
-) -> Lattice:
-    """The two classes on the lattice, or else one point of each."""
-    phi, size = inputs.phi, jnp.abs(inputs.phi)
-
-    def line(lift: Lift, point: Array | None) -> Array:
-        # Adding the origin back rounds in proportion to the two parts, whatever their sum.
-        view = CenterImage.of(phi, jnp.abs(inputs.origin) + jnp.abs(lift.center), inputs.faint)
-        extent, error = set_error(view, [lift])
-        if point is not None:
-            point += inputs.origin
-            return jnp.stack([dot(phi, point), 0 * extent, error, dot(size, jnp.abs(point))])
-        up = jax.vmap(lift.reach)(phi)
-        down = up if lift.domain.symmetric else jax.vmap(lift.reach)(-phi)
-        middle = dot(phi, inputs.origin + lift.center) + (up - down) / 2
-        return jnp.stack([middle, jnp.abs(up + down) / 2, error, view.spread + extent])
-
-    both = _stacked(inputs.lifts)
-    if both is None:
-        lines = jnp.stack(list(map(line, inputs.lifts, [None, None] if points is None else points)))
-    else:
-        lines = jax.vmap(lambda own, point: line(Lift(*own), point))(both, points)
-    image, reach, error, terms = lines.swapaxes(0, 1)
-    return Lattice.of(image, reach, error, terms, quantiser, dtype)
-
-
-def _for_both(
-    approach: Callable[[Lift, Array, Array], tuple[Array, Array]], lifts: list[Lift], *lines: Array
-) -> list[tuple[Array, Array]]:
-    """`approach` for each class. Two of one kind go through a loop, which compiles one solver."""
-    both = _stacked(lifts)
-    if both is None:
-        return list(map(approach, lifts, *lines))
-    misses, us = lax.map(lambda own: approach(Lift(*own[0]), *own[1:]), (both, *lines))
-    return [(misses[k], us[k, : lift.axes.shape[-1]]) for k, lift in enumerate(lifts)]
-
-
-def settle(
+def decide_sets(
     inputs: ScaledInputs,
     lattice: Lattice,
-    apart: Array,
+    is_apart: Array,
     effort: Array,
     solver: Solver,
-    quantiser: Converter,
+    converter: Converter,
     nearest: list[Array],
-    searching: bool,
+    with_search: bool,
 ) -> tuple[Array, Array]:
-    """The reason and two points of the inputs, given each set's u at the margin."""
-    phi, dtype, eps = inputs.phi / quantiser.delta, effort.dtype, jnp.finfo(effort.dtype).eps
+    """The `Reason` and two points (2, n), in the units of `inputs`.
+
+    `is_apart` is whether the margin separates. `nearest` is each set's u at which the margin is
+    attained, and those points are the first to be tried as a witness.
+    """
+    dtype = effort.dtype
+    is_witness, points = _witness(inputs, converter, nearest, dtype)
+    screened = lattice.screen(is_apart, is_witness)
+    if not with_search:
+        return screened, points
+
+    phi = inputs.phi / converter.delta  # which maps a move to a change of position
+    common = lattice.common_cells()
     centers = jnp.stack([lift.center for lift in inputs.lifts])
-    first, last = lattice.common_cells()
-    # Where the centres are on the lattice, whose cells are numbered from the second middle's.
-    reaches = [jax.vmap(lift.reach)(inputs.phi) for lift in inputs.lifts]
-    homes = lattice.position + lattice.reach - jnp.stack(reaches) / quantiser.delta
+    # A centre need not be in the middle of its interval, so it is found from the upper end.
+    upward = jnp.stack([jax.vmap(lift.reach)(inputs.phi) for lift in inputs.lifts])
+    center_positions = lattice.position + lattice.reach - upward / converter.delta
 
-    def witness(us: list[Array]) -> tuple[Array, Array]:
-        """Each point is drawn in by more than rounding can push it out."""
-        moves = jnp.stack(list(map(Lift.move, inputs.lifts, us)))
-        room = jnp.fmax(1 - eps * (16 + length(inputs.origin[None] + centers) / length(moves)), 0)
-        points = centers + room[:, None] * moves
-        return seen(inputs, quantiser, dtype, points).share_a_cell(), points
-
-    def approach(lift: Lift, offset: Array, half: Array) -> tuple[Array, Array]:
-        """Whether the set misses the box that is `offset` from its centre, and its nearest u."""
-        unit = binary_scale(phi / half[:, None])
-        view = CenterImage.of(phi / (unit * half[:, None]), lift.center, inputs.faint)
-        view = view._replace(
-            image=offset / (unit * half), spread=(jnp.abs(offset) / half + 1) / unit
+    def approach(lift: Lift, offset: Array, half_width: Array) -> tuple[Array, Array]:
+        """Whether the set misses a box, and its nearest u. Its centre is `offset` off the box's."""
+        unit = binary_scale(phi / half_width[:, None])  # the proof needs entries of about 1
+        rows = phi / (unit * half_width[:, None])
+        center_image = CenterImage.of(rows, lift.center, inputs.may_underflow)._replace(
+            image=offset / (unit * half_width),
+            spread=(jnp.abs(offset) / half_width + 1) / unit,
         )
-        proposal = solver.method(view, [lift], solver.limits(dtype))
-        evidence, (u,) = evidence_for(view, [lift], proposal, dtype)
-        return certify(view, True, evidence, dtype).lower * unit > 1, u
+        proposal = solver.propose(center_image, [lift], solver.limits(dtype))
+        evidence, (u,) = evidence_for(center_image, [lift], proposal, dtype)
+        margin = certify(center_image, True, evidence, dtype).lower * unit
+        return margin > 1, u
 
-    def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        _, points, turn = state
-        where, lean = homes + dot(points - centers, phi.T), (1 + jnp.sin(2.4 * (turn - 1))) / 2
-        cell = jnp.clip(jnp.floor(lean * where[0] + (1 - lean) * where[1]), first, last)
-        low, high = jnp.where(turn == 0, first, cell), jnp.where(turn == 0, last, cell) + 1
-        # An end cell goes on for as far as the class does.
-        extent = lattice.reach + lattice.guard
-        (no_floor, _), (_, no_roof) = lattice.endless(low[None]), lattice.endless(high[None] - 1)
-        low = jnp.minimum(low[None], jnp.where(no_floor, lattice.position - 2 * extent, np.inf))
-        high = jnp.maximum(high[None], jnp.where(no_roof, lattice.position + 2 * extent, -np.inf))
-        half = (high - low) / 2 + 2 * lattice.guard.sum(axis=0, keepdims=True)
-        found = _for_both(approach, inputs.lifts, homes - (low + high) / 2, half)
-        collided, proposed = witness([u for _, u in found])
-        beyond = (turn == 0) & (found[0][0] | found[1][0])
-        reason = first_reason((beyond, Reason.BOUND), (collided, Reason.WITNESS))
-        return reason, jnp.where((turn == 0) & ~collided, points, proposed), turn + 1
+    def attempt(state: _State) -> _State:
+        is_first = state.attempts == 0
+        positions = center_positions + dot(state.points - centers, phi.T)
+        # Start half way between the points. Steps of the golden angle then never repeat a weight.
+        pull = (1 + jnp.sin(2.4 * (state.attempts - 1))) / 2
+        cell = candidate_between(lattice.partition, common, positions, pull)
+        box = select(is_first, common, CellBox(cell, cell))
 
-    def running(state: tuple[Array, Array, Array]) -> Array:
-        return (state[0] == Reason.UNDECIDED.value) & (effort > 0) & (state[2] <= _CELLS * effort)
+        middle, half_width = _covering(lattice, box)
+        answers = solve_for_both(approach, inputs.lifts, center_positions - middle, half_width)
+        (first_misses, first_u), (second_misses, second_u) = answers
+        is_witness, points = _witness(inputs, converter, [first_u, second_u], dtype)
+        is_separated = is_first & (first_misses | second_misses)
+        reason = first_reason((is_separated, Reason.BOUND), (is_witness, Reason.WITNESS))
+        # The points nearest to the whole box say less about a good cell than the margin's do.
+        points = jnp.where(is_first & ~is_witness, state.points, points)
+        return _State(reason, points, state.attempts + 1)
 
-    collided, points = witness(nearest)
-    settled = lattice.screen(apart, collided)
-    if not searching:
-        return settled, points
-    start = settled, points, jnp.int32(0)
-    return lax.while_loop(running, attempt, varying(start, (inputs, lattice, effort)))[:2]
+    def is_running(state: _State) -> Array:
+        has_budget = (effort > 0) & (state.attempts <= _CELLS_TRIED * effort)
+        return (state.reason == Reason.UNDECIDED.value) & has_budget
+
+    start = varying(_State(screened, points, jnp.int32(0)), (inputs, lattice, effort))
+    end = lax.while_loop(is_running, attempt, start)
+    return end.reason, end.points
+
+
+def _witness(
+    inputs: ScaledInputs, converter: Converter, us: list[Array], dtype: np.dtype
+) -> tuple[Array, Array]:
+    """Whether the points of the two `us` share a code, and those points."""
+    centers = jnp.stack([lift.center for lift in inputs.lifts])
+    moves = jnp.stack([lift.move(u) for lift, u in zip(inputs.lifts, us, strict=True)])
+    # Each point is drawn in by more than rounding it to `dtype` can push it out.
+    remoteness = length(inputs.origin[None] + centers) / length(moves)
+    room = jnp.fmax(1 - jnp.finfo(dtype).eps * (16 + remoteness), 0)
+    points = centers + room[:, None] * moves
+    return place(inputs, converter, dtype, points).share_a_code(), points
+
+
+def _covering(lattice: Lattice, box: CellBox) -> tuple[Array, Array]:
+    """For each class and row, the middle and the half-width of an interval that covers the box."""
+    partition = lattice.partition
+    low, _ = partition.edges_of(box.first)
+    _, high = partition.edges_of(box.last)
+    # An end cell goes on for ever, so it is taken to end well beyond the class.
+    has_no_lower_edge, _ = partition.endless(box.first)
+    _, has_no_upper_edge = partition.endless(box.last)
+    beyond = 2 * (lattice.reach + lattice.error)
+    low = jnp.minimum(low, jnp.where(has_no_lower_edge, lattice.position - beyond, np.inf))
+    high = jnp.maximum(high, jnp.where(has_no_upper_edge, lattice.position + beyond, -np.inf))
+    allowance = 2 * lattice.error.sum(axis=0, keepdims=True)
+    return (low + high) / 2, (high - low) / 2 + allowance

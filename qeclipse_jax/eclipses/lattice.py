@@ -1,4 +1,8 @@
-"""Two classes seen from the lattice, in units of one cell, and what each row settles alone."""
+"""Two classes among the quantiser's cells, and what each row settles alone.
+
+The cells of the m rows form a lattice in the space of images. On one row, a convex class covers an
+interval of positions (y + ξ)/δ, and that is all that this module knows of it.
+"""
 
 from typing import NamedTuple
 
@@ -7,84 +11,114 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._jax.kernels import every, some
+from .._jax.kernels import every
 from ..margins.proof import EPS
 from ..quantisers.converter import Converter
+from ..quantisers.partition import Partition
+from .boxes import CellBox
 from .verdict import Reason, first_reason
 
 
 class Lattice(NamedTuple):
-    """Arrays of shape (2, m): one line for each class. Only a float64 one proves anything."""
+    """The classes' intervals, in units of δ. Only a lattice in float64 proves anything.
 
-    position: Array  # of the class's middle, less a whole number common to both classes
-    reach: Array  # how far the class extends from there
-    guard: Array  # a bound on the error of a position anywhere in the class, ours or `codes`'
-    blur: Array  # and on what rounding a point to the result's dtype adds
-    ends: Array | None  # of a finite range: the numbers of the lowest cell and of the highest
+    Each array has shape (2, m): one line for each class.
+
+    Attributes:
+        position: The middle of the interval.
+        reach: Half of its length.
+        error: A bound on the rounding of any position in the class, here or in `Embedding.codes`.
+        output_error: A bound on how far a position moves when its point is rounded to the dtype of
+            the result.
+        partition: The cells. Even ones are counted, as the positions are, from a cell near the
+            classes, so that float32 can steer however far out they lie.
+    """
+
+    position: Array
+    reach: Array
+    error: Array
+    output_error: Array
+    partition: Partition
 
     @classmethod
     def of(
         cls,
         image: Array,
         reach: Array,
-        error: Array,
-        size: Array,
-        quantiser: Converter,
+        image_error: Array,
+        term_sizes: Array,
+        converter: Converter,
         dtype: np.dtype,
     ) -> "Lattice":
-        """`error` bounds the rounding of an image, and `size` the sum of the sizes of its terms.
+        """Place the classes, given four arrays of shape (2, m) in the units of y.
 
-        A row on which nothing varies cannot tell the classes apart, and is parked in mid-cell.
+        Args:
+            image: The middle of each class's interval under Φ.
+            reach: Half of the interval's length.
+            image_error: A bound on the rounding of the image of any point of the class.
+            term_sizes: A bound on the summed magnitudes of the terms of such an image.
+            converter: The dither, δ and the cells.
+            dtype: That of the result.
         """
-        position, delta = quantiser.position(image), quantiser.delta
-        origin = quantiser.partition.clipped(jnp.floor(position[1:]))
-        size = (size + jnp.abs(quantiser.dither)[None]) / delta
-        guard, blur = (
-            2 * error / delta + 8 * EPS * (size + abs(origin) + 1),
-            jnp.finfo(dtype).eps / 2 * size,
+        delta = converter.delta
+        partition = converter.partition
+        position = converter.position(image)
+        if partition.is_even:
+            origin = partition.clipped(jnp.floor(position[1:]))
+            partition = partition.renumbered(origin)
+        else:
+            origin = jnp.zeros_like(position[1:])
+
+        size = (term_sizes + jnp.abs(converter.dither)[None]) / delta
+        # The image is rounded here, and in another way by `codes`. The second term is for adding
+        # the dither, dividing by δ and subtracting the origin.
+        error = 2 * image_error / delta + 8 * EPS * (size + abs(origin) + 1)
+        output_error = jnp.finfo(dtype).eps / 2 * size
+
+        # A row with no error maps both classes to exactly zero, so it cannot tell them apart. Its
+        # dither may lie on an edge, which would look like a tie, so it is moved inside a cell.
+        is_blind = (image_error == 0).all(axis=0, keepdims=True)
+        return cls(
+            position=jnp.where(is_blind, partition.position_inside_a_cell(), position - origin),
+            reach=jnp.where(is_blind, 0, reach / delta),
+            error=jnp.where(is_blind, EPS, error),
+            output_error=jnp.where(is_blind, 0, output_error),
+            partition=partition,
         )
-        dead = (error == 0).all(axis=0, keepdims=True)
-        guard, blur = jnp.where(dead, EPS, guard), jnp.where(dead, 0, blur)
-        position, reach = jnp.where(dead, 0.5, position - origin), jnp.where(dead, 0, reach / delta)
-        if (half := quantiser.half) is None:
-            return cls(position, reach, guard, blur, None)
-        return cls(position, reach, guard, blur, jnp.stack([-half, half - 1])[:, None] - origin)
-
-    def cell(self, position: Array) -> Array:
-        cell = jnp.floor(position)
-        if self.ends is None:
-            return cell
-        return jnp.clip(cell, *(jnp.broadcast_to(end, cell.shape) for end in self.ends))
-
-    def endless(self, cell: Array) -> tuple[Array | bool, Array | bool]:
-        """Whether a cell has no lower edge, and whether it has no upper one."""
-        if self.ends is None:
-            return False, False
-        lowest, highest = (jnp.broadcast_to(end, cell.shape) for end in self.ends)
-        return cell <= lowest, cell >= highest
 
     def narrowed(self, dtype: np.dtype) -> "Lattice":
-        """For a search to steer by."""
-        noise = jnp.finfo(dtype).eps * (2 * jnp.abs(self.position) + 4 * self.reach + 2)
-        return jax.tree.map(lambda x: x.astype(dtype), self._replace(guard=self.guard + noise))
+        """A copy in `dtype` for a search to steer by, with that dtype's rounding in its error."""
+        narrowing = jnp.finfo(dtype).eps * (2 * jnp.abs(self.position) + 4 * self.reach + 2)
+        blurred = self._replace(error=self.error + narrowing)
+        return jax.tree.map(lambda x: x.astype(dtype), blurred)
 
-    def common_cells(self) -> tuple[Array, Array]:
-        """On each row, the first and the last cell that both classes may reach."""
-        extent = self.reach + self.guard
-        first, last = self.cell(self.position - extent), self.cell(self.position + extent)
-        return first.max(axis=0), last.min(axis=0)
+    def common_cells(self) -> CellBox:
+        """The box of all the cells in which the classes might share a code."""
+        extent = self.reach + self.error
+        first = self.partition.cell(self.position - extent)
+        last = self.partition.cell(self.position + extent)
+        return CellBox.common(first, last, self.partition)
 
-    def share_a_cell(self, shift: Array | float = 0.0, slack: Array | float = 0.0) -> Array:
-        """Whether the middles, moved by `shift`, are in one cell, rounded or not."""
-        point, guard = self.position + shift, self.guard + self.blur + slack
-        first, last = self.cell(point - guard), self.cell(point + guard)
-        sure = (guard < 0.5) | (self.ends is not None)
-        return every((first[0] == last[1]) & (first[1] == last[0]) & sure.all(axis=0))
+    def share_a_code(self, shift: Array | float = 0.0, slack: Array | float = 0.0) -> Array:
+        """Whether the two middles, moved by `shift`, have one code in every row.
 
-    share_a_code = share_a_cell
+        That must hold however they are rounded, and with a further uncertainty of `slack`.
+        """
+        point = self.position + shift
+        uncertainty = self.error + self.output_error + slack
+        lowest = self.partition.cell(point - uncertainty)
+        highest = self.partition.cell(point + uncertainty)
+        is_in_one_cell = lowest == highest
+        if not self.partition.has_ends:
+            # Far enough out, both ends of an uncertainty of half a cell can round into one cell.
+            is_in_one_cell &= uncertainty < 0.5
+        have_one_code = self.partition.same_code(lowest[0], lowest[1])
+        return every(is_in_one_cell[0] & is_in_one_cell[1] & have_one_code)
 
-    def screen(self, apart: Array, met: Array) -> Array:
-        """What is settled without a search, given whether the margin or a witness settles it."""
-        first, last = self.common_cells()
-        on_a_row = some(first > last)
-        return first_reason((apart, Reason.MARGIN), (on_a_row, Reason.ROW), (met, Reason.WITNESS))
+    def screen(self, is_apart: Array, has_witness: Array) -> Array:
+        """The `Reason` that needs no search, given whether the margin or a witness settles it."""
+        return first_reason(
+            (is_apart, Reason.MARGIN),
+            (self.common_cells().is_empty(), Reason.ROW),
+            (has_witness, Reason.WITNESS),
+        )

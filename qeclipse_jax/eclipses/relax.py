@@ -1,167 +1,301 @@
-"""One iteration that both raises the bound of `bound.py` on a box of cells, and looks for a cell.
+"""The iteration that raises the bound of `bound.py` on one box of cells, and looks for a witness.
 
-The bound holds for any w and θ, and the iteration ascends in both. A row that is torn between two
-cells takes a blend of them, and is the one to branch on. Each blend starts from an anchor that
-trails it, without which the blends and w would circle each other and the bound would not rise. The
-iteration only proposes, so it may round freely.
+The symbols are those of `bound.py`. The multipliers stand for the points uᵢ = Φ̂ᵀwᵢ, whose shifts
+are sᵢ = Cwᵢ. One step does this:
 
-A dive runs the same steps with ρ rising until a row can hardly change its cell. The blends
-then settle on whole cells at a local optimum, and aiming a little inside them gives a witness.
+1. On each row, find the two cheapest cells, and the move of sᵢ that would enter each.
+2. Blend the two. The blend is the relaxation of a choice that should be whole, and a row whose
+   blend stays *fractional* is one to branch on.
+3. The blended move is the direction in which the bound rises. Add it to w, with momentum, and shift
+   the weight β towards the ball that needs more of its radius.
+
+A *dive* is a search for a witness. It runs the same steps while ρ rises far beyond what a proof
+allows, until a row can hardly change its cell. The blends then settle on whole cells, at a local
+optimum. Since a dive aims a little inside each cell, its points come to share a code.
+
+The iteration only proposes, so it runs in the result's dtype and may round freely.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import select
 from .._jax.kernels import sums
-from .bound import Coupling, Node, cheapest_cell
+from .bound import Multipliers
+from .boxes import CellBox
+from .candidates import likely_candidates
+from .coupling import Coupling
 from .lattice import Lattice
 
-# Measured on Gaussian rows. They change how soon an answer comes, never whether it is right.
-_FLIP_COST = 7.0  # ρ at the end of a dive
-_TILT = 0.2  # the step in log(θ₁/θ₂)
-_ANCHOR = 0.5  # the share of a blend's move that outlasts the step
+# These were tuned on Gaussian rows. They change how soon an answer comes, never its truth.
+_FINAL_RHO = 7.0  # of a dive, which reaches it after two thirds of its steps
+_ODDS_STEP = 0.2  # in log(β₁/β₂)
+_MOST_LOG_ODDS = 16
+_ANCHOR_STEP = 0.5  # the share of the way to the blend that its anchor moves
 _MOST_MOMENTUM = 0.8
+_MOST_DEPTH = 0.05  # the share of the radius that a dive spends on aiming inside its cells
 
 
-class Run(NamedTuple):
+class Node(NamedTuple):
+    """A box of cells, and the iteration's state within it.
+
+    Attributes:
+        box: The cells that are allowed.
+        anchor: In the box's shape, the cells from which the next blends start. It is a fraction
+            where two cells are blended.
+        multipliers: Those of the bound.
+    """
+
+    box: CellBox
+    anchor: Array
+    multipliers: Multipliers
+
+
+class Schedule(NamedTuple):
+    """How to iterate on one node.
+
+    Attributes:
+        is_dive: Whether to look for a witness, and not for a bound.
+        max_steps: The most steps to take.
+        damping: The larger it is, the more slowly a blend moves.
+    """
+
+    is_dive: Array
+    max_steps: Array
+    damping: Array
+
+
+class Relaxation(NamedTuple):
+    """Where the iteration stopped.
+
+    Attributes:
+        node: The last state.
+        seems_ruled_out: The bound is above 1, as far as this dtype can tell.
+        has_witness: The two points Φ̂ᵀwᵢ share a code, as far as this dtype can tell.
+        square_norm: The larger of ‖u₁‖² and ‖u₂‖².
+        cut: In the box's shape, the last cell below the middle of the two that are blended.
+        fractionality: In the box's shape, how much the blend gains over a whole choice.
+        steps: How many were taken.
+    """
+
     node: Node
-    pruned: Array  # the node's w seems to show that no cell of the box is shared
-    found: Array  # or to be a witness
-    size: Array  # the larger |u|²
-    lower_cell: Array  # the last one below the middle of the two that each row blends
-    doubt: Array  # how torn each row is
+    seems_ruled_out: Array
+    has_witness: Array
+    square_norm: Array
+    cut: Array
+    fractionality: Array
     steps: Array
 
 
-class Plan(NamedTuple):
-    dive: Array
-    steps: Array  # at most
-    stiffness: Array  # damps the blends
-
-
 class _State(NamedTuple):
-    run: Run
-    previous: Array
-    streak: Array
-    inset: Array  # (2,): how far inside its cell each class aims, as a share of its reach
+    result: Relaxation
+    plain_w: Array  # the last w before momentum was added
+    streak: Array  # the steps since momentum last carried w the wrong way
+    depth: Array  # (2,): how far inside its cells each ball aims in a dive, as a shift
 
 
-def _cheaper_two(options: list[tuple], other: tuple) -> list[tuple]:
-    """Of three (cell, move, cost), row by row and in order. An end cell can beat nearer ones."""
+class _Choice(NamedTuple):
+    """A cell for each row, and what it takes to enter it."""
 
-    def where(condition: Array, chosen: tuple, otherwise: tuple) -> tuple:
-        pairs = zip(chosen, otherwise, strict=True)
-        return tuple(jnp.where(jnp.broadcast_to(condition, x.shape), x, y) for x, y in pairs)
-
-    low, high = options
-    new = (other[0] != low[0]) & (other[0] != high[0])
-    taken, kept = (
-        new & (other[2] < jnp.maximum(low[2], high[2])),
-        where(low[2] < high[2], low, high),
-    )
-    under = other[0] < kept[0]
-    return [
-        where(taken, where(under, other, kept), low),
-        where(taken, where(under, kept, other), high),
-    ]
+    cell: Array  # in the box's shape
+    move: Array  # (2, m): of each ball's shift s
+    cost: Array  # (m,): the row's term in the bound, which is Σᵢ βᵢ‖uᵢ‖² plus these
 
 
-def relax(lattice: Lattice, coupling: Coupling, room: Array, node: Node, plan: Plan) -> Run:
-    """Iterate until the box is pruned or a witness is found.
+class _Blend(NamedTuple):
+    move: Array
+    anchor: Array
+    cut: Array
+    fractionality: Array
 
-    `room` is the share of each radius that a witness may use.
+
+def relax(
+    lattice: Lattice, coupling: Coupling, room: Array, node: Node, schedule: Schedule
+) -> Relaxation:
+    """Iterate until the box seems ruled out, a witness is found, or the steps run out.
+
+    `room` (2,) is the share of each radius that a witness may use.
     """
-    dtype, (dive, steps, stiffness) = node.w.dtype, plan
+    dtype = room.dtype
     eps = jnp.finfo(dtype).eps
-    safe, first, last = 1 / coupling.bound, node.first, node.last
-    # A class with no extent is given that of its rounding errors, which can only weaken a bound.
-    reach = jnp.maximum(lattice.reach, eps * lattice.guard.min(axis=1, keepdims=True))
-    reach = jnp.where((coupling.rows.norms > 0)[None], reach, 1)
-    per_cell = 1 / reach
-    share = (reach[1] / reach[0]) ** 2
-    deepest = 0.05 / jnp.sqrt(jnp.sum(coupling.rows.norms > 0).astype(dtype))
-    ramp = 1.5 / steps.astype(dtype)
+    proved_rho = 1 / coupling.inverse_rho
+    is_used = coupling.rows.norms > 0
+    # A ball with no extent is given that of its rounding errors, which can only weaken a bound.
+    reach = jnp.maximum(lattice.reach, eps * lattice.error.min(axis=1, keepdims=True))
+    reach = jnp.where(is_used[None], reach, 1)
+    shift_per_unit = 1 / reach
+    price_ratio = (reach[1] / reach[0]) ** 2  # c₁/c₂ at equal weights β
+    most_depth = _MOST_DEPTH / jnp.sqrt(jnp.sum(is_used).astype(dtype))
+    progress_per_step = 1.5 / schedule.max_steps.astype(dtype)
 
-    def step(s: _State) -> _State:
-        w, age = s.run.node.w, s.run.steps.astype(dtype)
-        image = jnp.stack([coupling.rows.gram_product(own) for own in w])
-        theta = 1 / (1 + jnp.exp(jnp.stack([-s.run.node.balance, s.run.node.balance])))
-        rho = jnp.where(dive, safe * (_FLIP_COST / safe) ** jnp.minimum(age * ramp, 1), safe)
-        inset = jnp.minimum(
-            4 * (lattice.guard + lattice.blur) + s.inset[:, None] * lattice.reach, 0.5
-        )
-        inset = jnp.where(dive, inset, -lattice.guard)
+    def two_cheapest(
+        w: Array, shift: Array, beta: Array, rho: Array, depth: Array
+    ) -> tuple[_Choice, _Choice]:
+        aim = shift - w / rho[None]  # a
+        target = lattice.position + reach * aim
+        pull = 1 / (1 + beta[1] / (beta[0] * price_ratio))
+        dive_inset = 4 * (lattice.error + lattice.output_error) + depth[:, None] * lattice.reach
 
-        # The cost is convex in the cell, so the best is one of two around its continuous minimum.
-        aim = image - w / rho[None]
-        point = lattice.position + reach * aim
-        pull = 1 / (1 + theta[1] / (theta[0] * share))
-        middle = cheapest_cell(point, pull)
-        below = jnp.maximum(jnp.minimum(jnp.floor(middle), last - 1), first)
-        above = jnp.minimum(below + 1, last)
-
-        def enter(cell: Array) -> tuple[Array, Array]:
-            (no_floor, no_roof), edge = lattice.endless(cell[None]), cell[None] - lattice.position
-            floor = jnp.where(no_floor, aim, (edge + inset) * per_cell)
-            roof = jnp.where(no_roof, jnp.inf, (edge + 1 - inset) * per_cell)
-            move = jnp.clip(aim, floor, roof) - image
+        def choice(cell: Array) -> _Choice:
+            # A dive aims inside the cell. A bound must allow for error, so it widens the cell.
+            width = lattice.partition.width(cell)
+            inset = jnp.where(schedule.is_dive, jnp.minimum(dive_inset, width / 2), -lattice.error)
+            lower_edge, _ = lattice.partition.edges_of(cell)
+            to_edge = lower_edge - lattice.position
+            has_no_lower_edge, has_no_upper_edge = lattice.partition.endless(cell)
+            least = jnp.where(has_no_lower_edge, aim, (to_edge + inset) * shift_per_unit)
+            most = jnp.where(has_no_upper_edge, jnp.inf, (to_edge + width - inset) * shift_per_unit)
+            move = jnp.clip(aim, least, most) - shift
+            # This is ρ·(s + move − a)² − w²/ρ, without the cancellation.
             cost = move * (2 * w + rho[None] * move)
-            return move, theta[0] * cost[0] + theta[1] * cost[1]
+            return _Choice(cell, move, _weighted(beta, cost))
 
-        options = [(cell, *enter(cell)) for cell in (below, above)]
-        if lattice.ends is not None:
-            for cell in (first, last):
-                options = _cheaper_two(options, (cell, *enter(cell)))
-        (below, down, down_cost), (above, up, up_cost) = options
-        span = jnp.maximum(above - below, 1)
-        jump = theta[0] * (up[0] - down[0]) ** 2 + theta[1] * (up[1] - down[1]) ** 2
-        drift = (down_cost - up_cost) / (stiffness * rho * jump + jnp.finfo(dtype).tiny)
-        anchor = jnp.clip((s.run.node.cell - below) / span, 0, (above - below) / span)
-        blend = jnp.clip(anchor + drift, 0, (above - below) / span)
-        anchor += _ANCHOR * (blend - anchor)
-        ascent = safe[None] * (down + blend[None] * (up - down))
+        cells = likely_candidates(lattice.partition, node.box, target, pull)
+        one, other, *rest = map(choice, cells)
+        return reduce(_keep_two, rest, (one, other))
 
-        best = jnp.abs(jnp.where((down_cost < up_cost)[None], down, up))
-        own = w * image
-        onward = ascent * (w + ascent - s.previous)
-        size0, size1, weight0, weight1, cost, strain, onward_sum = sums(
-            own[0],
-            own[1],
+    def step(state: _State) -> _State:
+        _, anchor, multipliers = state.result.node
+        w, log_odds = multipliers
+        shift = jnp.stack([coupling.rows.gram_product(own) for own in w])
+        beta = 1 / (1 + jnp.exp(jnp.stack([-log_odds, log_odds])))
+        progress = jnp.minimum(state.result.steps.astype(dtype) * progress_per_step, 1)
+        dive_rho = proved_rho * (_FINAL_RHO / proved_rho) ** progress
+        rho = jnp.where(schedule.is_dive, dive_rho, proved_rho)
+
+        one, other = two_cheapest(w, shift, beta, rho, state.depth)
+        blend = _blended(one, other, anchor, beta, schedule.damping * rho)
+        ascent = proved_rho[None] * blend.move
+        plain_w = w + ascent
+
+        # All the sums over the rows are made together, in one kernel.
+        best_move = jnp.abs(jnp.where((one.cost < other.cost)[None], one.move, other.move))
+        square_terms = w * shift
+        agreement_terms = ascent * (plain_w - state.plain_w)
+        square0, square1, w_size0, w_size1, cost, move_size, agreement = sums(
+            square_terms[0],
+            square_terms[1],
             jnp.abs(w[0]),
             jnp.abs(w[1]),
-            jnp.minimum(down_cost, up_cost),
-            rho * (jnp.sqrt(theta[0]) * best[0] + jnp.sqrt(theta[1]) * best[1]),
-            onward[0] + onward[1],
+            jnp.minimum(one.cost, other.cost),
+            rho * _weighted(jnp.sqrt(beta), best_move),
+            agreement_terms[0] + agreement_terms[1],
         )
-        size, weight = jnp.stack([size0, size1]), jnp.stack([weight0, weight1])
-        rounding = 8 * eps * (1 + (jnp.sum(jnp.sqrt(theta) * weight) + strain) ** 2)
-        pruned = ~dive & (jnp.sum(theta * size) + cost - rounding > 1)
+        square_norms = jnp.stack([square0, square1])  # ‖uᵢ‖²
+        w_size = jnp.stack([w_size0, w_size1])  # ‖wᵢ‖₁
 
-        fit = jnp.minimum(1, room * lax.rsqrt(jnp.maximum(size, 0) + 2 * eps * weight**2))
-        fit = jnp.where(room > 0, fit, 0)[:, None]
-        slack = lattice.guard / 2 + eps * fit * weight[:, None] * lattice.reach
-        found = lattice.share_a_cell(fit * image * lattice.reach, slack)
+        # Is the bound above 1, by more than this dtype's rounding?
+        bound = jnp.sum(beta * square_norms) + cost
+        bound_error = 8 * eps * (1 + (jnp.sum(jnp.sqrt(beta) * w_size) + move_size) ** 2)
+        seems_ruled_out = ~schedule.is_dive & (bound - bound_error > 1)
 
-        streak = jnp.where(onward_sum < 0, 0, s.streak + 1)
+        # Do the two points share a code, once they are drawn back into their balls?
+        inverse_norms = lax.rsqrt(jnp.maximum(square_norms, 0) + 2 * eps * w_size**2)
+        shrink = jnp.where(room > 0, jnp.minimum(1, room * inverse_norms), 0)[:, None]
+        slack = lattice.error / 2 + eps * shrink * w_size[:, None] * lattice.reach
+        has_witness = lattice.share_a_code(shrink * shift * lattice.reach, slack)
+
+        # Nesterov's momentum, which starts again whenever it opposes the ascent.
+        streak = jnp.where(agreement < 0, 0, state.streak + 1)
         momentum = jnp.minimum(streak / (streak + 3), _MOST_MOMENTUM)
-        ahead = w + ascent + momentum * (w + ascent - s.previous)
-        tilt = _TILT * (size[0] - size[1]) / jnp.maximum(jnp.max(size), 0.1)
-        balance = jnp.clip(s.run.node.balance + tilt, -16, 16)
-        # Spend about half of the unused radius on depth: |u|² grows by 2|w|₁ for each unit of it.
-        wanted = s.inset / 2 + (1 - size) / (4 * weight + 1) + eps * weight
-        kept = select(pruned, (w, s.run.node.balance), (jnp.where(found, fit * w, ahead), balance))
-        after = Node(first, last, below + anchor * span, *kept)
-        doubt = anchor * (1 - anchor) * jump
-        cut = below + jnp.floor((span - 1) / 2)
-        run = Run(after, pruned, found, jnp.max(size), cut, doubt, s.run.steps + 1)
-        return _State(run, w + ascent, streak, jnp.clip(wanted, 0, deepest))
+        next_w = plain_w + momentum * (plain_w - state.plain_w)
+        square_norm = jnp.max(square_norms)
+        tilt = _ODDS_STEP * (square_norms[0] - square_norms[1]) / jnp.maximum(square_norm, 0.1)
+        next_log_odds = jnp.clip(log_odds + tilt, -_MOST_LOG_ODDS, _MOST_LOG_ODDS)
+        # The multipliers that gave a bound or a witness are kept, to be checked in float64.
+        moved = Multipliers(jnp.where(has_witness, shrink * w, next_w), next_log_odds)
+        kept = select(seems_ruled_out, multipliers, moved)
 
-    def running(s: _State) -> Array:
-        return ~s.run.pruned & ~s.run.found & (s.run.steps < steps)
+        # Spend about half of the unused radius on depth: ‖u‖² grows by 2‖w‖₁ for each unit of it.
+        depth = state.depth / 2 + (1 - square_norms) / (4 * w_size + 1) + eps * w_size
+        result = Relaxation(
+            node=Node(node.box, blend.anchor, kept),
+            seems_ruled_out=seems_ruled_out,
+            has_witness=has_witness,
+            square_norm=square_norm,
+            cut=blend.cut,
+            fractionality=blend.fractionality,
+            steps=state.result.steps + 1,
+        )
+        return _State(result, plain_w, streak, jnp.clip(depth, 0, most_depth))
 
-    zero = 0 * node.balance
-    run = Run(node, zero > 0, zero > 0, zero, first, 0 * first, zero.astype(jnp.int32))
-    return lax.while_loop(running, step, _State(run, node.w, zero, jnp.stack([zero, zero]))).run
+    def is_running(state: _State) -> Array:
+        result = state.result
+        is_decided = result.seems_ruled_out | result.has_witness
+        return ~is_decided & (result.steps < schedule.max_steps)
+
+    return lax.while_loop(is_running, step, _start(node)).result
+
+
+def _start(node: Node) -> _State:
+    # Under `shard_map` a loop's state must depend on its input, so the constants are computed.
+    zero = 0 * node.multipliers.log_odds
+    result = Relaxation(
+        node=node,
+        seems_ruled_out=zero > 0,
+        has_witness=zero > 0,
+        square_norm=zero,
+        cut=node.box.first,
+        fractionality=0 * node.box.first,
+        steps=zero.astype(jnp.int32),
+    )
+    return _State(result, node.multipliers.w, streak=zero, depth=jnp.stack([zero, zero]))
+
+
+def _weighted(beta: Array, values: Array) -> Array:
+    """β₁·values₁ + β₂·values₂. Written out, it fuses with its neighbours, as a sum would not."""
+    return beta[0] * values[0] + beta[1] * values[1]
+
+
+def _over_ranges(values: Array) -> Array:
+    """The sum over a box's one or two ranges on each row, written out for the same reason."""
+    return reduce(jnp.add, values)
+
+
+def _keep_two(pair: tuple[_Choice, _Choice], new: _Choice) -> tuple[_Choice, _Choice]:
+    """On each row, `new` takes the place of a repeated choice, or of a dearer one."""
+    one, other = pair
+
+    def differ(first: _Choice, second: _Choice) -> Array:
+        return _over_ranges(first.cell != second.cell)
+
+    def replaced(old: _Choice, rows: Array) -> _Choice:
+        return jax.tree.map(lambda x, y: jnp.where(jnp.broadcast_to(rows, x.shape), x, y), new, old)
+
+    is_cheaper = new.cost < jnp.maximum(one.cost, other.cost)
+    is_taken = differ(new, one) & differ(new, other) & (is_cheaper | ~differ(one, other))
+    is_one_dearer = one.cost >= other.cost
+    return replaced(one, is_taken & is_one_dearer), replaced(other, is_taken & ~is_one_dearer)
+
+
+def _blended(one: _Choice, other: _Choice, anchor: Array, beta: Array, stiffness: Array) -> _Blend:
+    """Blend two choices on each row, with a share from 0 to 1 of `other`.
+
+    If each row took its cheaper cell outright, the choices and w would chase each other in a
+    circle, and the bound would not rise. So the share makes a proximal step: it leans towards the
+    cheaper cell, but is held back by an anchor that trails it.
+    """
+    way = other.cell - one.cell
+    way_length = _over_ranges(way**2)
+    most_share = jnp.minimum(way_length, 1)  # 0 on a row with only one choice
+    anchor_share = _over_ranges((anchor - one.cell) * way) / jnp.maximum(way_length, 1)
+    anchor_share = jnp.clip(anchor_share, 0, most_share)
+
+    jumps = (other.move - one.move) ** 2
+    jump = _weighted(beta, jumps)
+    lean = (one.cost - other.cost) / (stiffness * jump + jnp.finfo(jump.dtype).tiny)
+    share = jnp.clip(anchor_share + lean, 0, most_share)
+    anchor_share += _ANCHOR_STEP * (share - anchor_share)
+
+    # Where each class has a range of its own, it is worth splitting for its own part of the jump.
+    jump_by_range = jump[None] if len(way) == 1 else beta[:, None] * jumps
+    return _Blend(
+        move=one.move + share[None] * (other.move - one.move),
+        anchor=one.cell + anchor_share[None] * way,
+        cut=jnp.floor((one.cell + other.cell - 1) / 2),
+        fractionality=(anchor_share * (1 - anchor_share))[None] * jump_by_range,
+    )

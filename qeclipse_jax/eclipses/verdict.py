@@ -9,14 +9,23 @@ from jax import Array
 
 
 class Reason(IntEnum):
-    """The argument that settled an eclipse. `Reason(int(out.reason))` names one."""
+    """The argument that settled an eclipse. `Reason(int(out.reason))` names one.
+
+    Attributes:
+        UNDECIDED: None did.
+        WITNESS: Collided: two points have equal codes.
+        MARGIN: Separated: τ > δ.
+        ROW: Separated: on one row the classes reach no common code.
+        BOUND: Separated: one convex bound rules out every code that they might share.
+        BRANCHING: Separated: such bounds rule out each part of a division of those codes.
+    """
 
     UNDECIDED = 0
-    WITNESS = 1  # collided: two points with equal codes
-    MARGIN = 2  # separated: τ > δ
-    ROW = 3  # separated: on one row the classes reach no common cell
-    BOUND = 4  # separated: a convex bound shows that they cannot both reach any one cell
-    BRANCHING = 5  # separated: that bound holds on every part of a partition of the cells
+    WITNESS = 1
+    MARGIN = 2
+    ROW = 3
+    BOUND = 4
+    BRANCHING = 5
 
 
 @jax.tree_util.register_dataclass
@@ -25,10 +34,11 @@ class Eclipse:
     """A verdict. With neither flag set, it is undecided.
 
     Attributes:
-        separated: the classes are proved to share no signature.
-        collided: two points of the classes have equal codes, as have `x1` and `x2`.
-        reason: a `Reason`, as an integer array.
-        x1, x2: the two points, rounded to the dtype, or NaN unless `collided`.
+        separated: The classes are proved to share no signature.
+        collided: Two points of the classes have equal codes, as have `x1` and `x2`.
+        reason: A `Reason`, as an integer array.
+        x1: The point of the first class, rounded to the dtype. NaN unless `collided`.
+        x2: The same for the second class.
     """
 
     separated: Array
@@ -39,13 +49,15 @@ class Eclipse:
 
     @classmethod
     def of(cls, reason: Array, points: Array) -> "Eclipse":
+        """The verdict that a `reason` stands for. `points` (2, n) are kept only as a witness."""
         collided = reason == Reason.WITNESS.value
+        separated = reason > Reason.WITNESS.value
         x1, x2 = jnp.where(collided, points, jnp.nan)
-        return cls(reason > Reason.WITNESS.value, collided, reason, x1, x2)
+        return cls(separated, collided, reason, x1, x2)
 
 
 def first_reason(*arguments: tuple[Array, Reason]) -> Array:
-    """The first reason whose condition holds."""
+    """The first reason whose condition holds, or else `UNDECIDED`."""
     reason = jnp.int32(Reason.UNDECIDED.value)
     for holds, why in reversed(arguments):
         reason = jnp.where(holds, why.value, reason)

@@ -52,10 +52,7 @@ class Converter:
 
     def cells(self, y: Leaf) -> Leaf:
         """The cell of each image, as a float."""
-        if not self.partition.is_even:
-            return self.partition.cell(self.position(y))
-        # Floor division is exact on a cell's edge, where the floor of a quotient is not.
-        return self.partition.clipped(self._dithered(y) // self.delta)
+        return self.partition.cell_of_ratio(self._dithered(y), self.delta)
 
     def codes(self, y: Leaf) -> Leaf:
         """The code of each image, as a float."""

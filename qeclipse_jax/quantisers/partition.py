@@ -17,6 +17,7 @@ _FEW_EDGES = 16  # up to here, comparing with every edge is faster than bisectin
 
 
 def _namespace(x: Leaf) -> Any:
+    """The library that `x` belongs to."""
     return jnp if isinstance(x, jax.Array) else np
 
 
@@ -91,17 +92,28 @@ class Partition:
         if self.table is None:
             return self.clipped(xp.floor(position))
         edges = np.asarray(self.table, position.dtype)
-        if xp is np:
-            passed = np.searchsorted(edges, position, side="right")
+        passed: Leaf
+        if len(edges) <= _FEW_EDGES:
+            passed = sum((position >= edge).astype(position.dtype) for edge in edges)
         else:
-            method = "compare_all" if len(edges) <= _FEW_EDGES else "scan_unrolled"
-            passed = jnp.searchsorted(edges, position, side="right", method=method)
-        cell = self.first + passed.astype(position.dtype)
-        return xp.where(xp.isnan(position), np.nan, cell)
+            passed = xp.searchsorted(edges, position, side="right").astype(position.dtype)
+        return xp.where(xp.isnan(position), np.nan, self.first + passed)
+
+    def cell_of_ratio(self, y: Leaf, delta: Leaf) -> Leaf:
+        """The cell that holds y/δ. It is NaN where y is not finite."""
+        if self.is_even:
+            # Floor division is exact on a cell's edge, where the floor of a quotient is not.
+            return self.clipped(y // delta)
+        xp = _namespace(y)
+        return xp.where(xp.isfinite(y), self.cell(y / delta), np.nan)
 
     def code(self, cell: Leaf) -> Leaf:
         """The code of each cell."""
         return cell % self.period if self.is_periodic else cell
+
+    def same_code(self, cell: Leaf, other: Leaf) -> Leaf:
+        """Whether two cells share a code. This does not depend on where the numbering starts."""
+        return (cell - other) % self.period == 0 if self.is_periodic else cell == other
 
     def edges_of(self, cell: Leaf) -> tuple[Leaf, Leaf]:
         """The lower and the upper edge of each cell, as if an end cell were one unit wide."""
@@ -111,6 +123,19 @@ class Partition:
         edges = xp.asarray([self.table[0] - 1, *self.table, self.table[-1] + 1], cell.dtype)
         index = (cell - self.first).astype(np.int32)
         return xp.take(edges[:-1], index, mode="clip"), xp.take(edges[1:], index, mode="clip")
+
+    def width(self, cell: Leaf) -> Leaf:
+        """The distance between the edges that `edges_of` gives."""
+        if self.is_even:
+            return 1.0
+        lower, upper = self.edges_of(cell)
+        return upper - lower
+
+    def position_inside_a_cell(self) -> float:
+        """One that is far from every edge, also after even cells have been `renumbered`."""
+        if self.table is None:
+            return 0.5
+        return self.table[0] - 1 - abs(self.table[0])
 
     def endless(self, cell: Leaf) -> tuple[Leaf, Leaf]:
         """Whether each cell goes on for ever below, and whether it does above."""

@@ -10,8 +10,11 @@ from oracles import exact_codes, wide
 from scipy import sparse, stats
 
 import qeclipse_jax as qe
-from qeclipse_jax.eclipses.bound import Coupling, Node, least_bound, rules_out
+from qeclipse_jax.eclipses.bound import Multipliers, rules_out
+from qeclipse_jax.eclipses.boxes import CellBox
+from qeclipse_jax.eclipses.coupling import Coupling, proved_inverse_rho
 from qeclipse_jax.eclipses.lattice import Lattice
+from qeclipse_jax.quantisers.partition import Partition
 
 OPTIMISED = True
 QUIET = clarabel.DefaultSettings()
@@ -78,6 +81,32 @@ def check_witness(emb, a, b, out):
     assert (exact_codes(emb, out.x1) == exact_codes(emb, out.x2)).all()
 
 
+def check_against_brute_force(m, n, precision, drawn, searched):
+    """Check up to `searched` cases that need the search, of `drawn`, and return their reasons."""
+    tie = 2e-4 if precision == "float32" else 1e-6  # of a cell
+    cases = draw_cases(drawn, m, n, precision)
+    with jax.enable_x64(precision == "float64"):
+        is_quick = np.array([int(qe.eclipse(*case, effort=0).reason) > 0 for case in each(cases)])
+        # A few of the other cases keep the quick arguments honest.
+        quick = np.flatnonzero(is_quick)[: min(searched, 100)]
+        chosen = np.r_[quick, np.flatnonzero(~is_quick)[:searched]]
+        cases = list(each(jax.tree.map(lambda x: x[chosen], cases)))
+        outs = jax.device_get([qe.eclipse(*case) for case in cases])
+    for case, out in zip(cases, outs, strict=True):
+        if out.collided:
+            check_witness(*case, out)
+        elif out.separated:
+            assert brute_force(*case, enough=tie) < 0
+        else:
+            assert abs(brute_force(*case, enough=2 * tie)) < tie
+    return np.array([out.reason for out in outs])
+
+
+def test_against_brute_force():
+    reasons = check_against_brute_force(4, 4, "float32", drawn=200, searched=50)
+    assert set(reasons) >= {qe.Reason[name] for name in ("WITNESS", "ROW", "BOUND", "BRANCHING")}
+
+
 @pytest.mark.parametrize(
     ("m", "n", "precision"),
     [
@@ -91,27 +120,13 @@ def check_witness(emb, a, b, out):
     ],
 )
 @pytest.mark.slow
-def test_against_brute_force(m, n, precision):
-    tie = 2e-4 if precision == "float32" else 1e-6  # of a cell
-    cases = draw_cases(3000, m, n, precision)
-    # Mostly cases that reach the search. A few of the others keep the quick arguments honest.
-    with jax.enable_x64(precision == "float64"):
-        quick = np.array([int(qe.eclipse(*case, effort=0).reason) > 0 for case in each(cases)])
-    chosen = np.r_[np.flatnonzero(quick)[:100], np.flatnonzero(~quick)[: 600 if m <= 4 else 150]]
-    cases = jax.tree.map(lambda x: x[chosen], cases)
-    with jax.enable_x64(precision == "float64"):
-        outs = jax.device_get([qe.eclipse(*case) for case in each(cases)])
-    outs = jax.tree.map(lambda *x: np.stack(x), *outs)
-    for case, out in each((cases, outs)):
-        if out.collided:
-            check_witness(*case, out)
-        elif out.separated:
-            assert brute_force(*case, enough=tie) < 0
-        else:
-            assert abs(brute_force(*case, enough=2 * tie)) < tie
-    assert outs.collided.sum() > 50 and outs.separated.sum() > 50
+def test_many_shapes_against_brute_force(m, n, precision):
+    searched = 600 if m <= 4 else 150
+    reasons = check_against_brute_force(m, n, precision, drawn=3000, searched=searched)
+    assert (reasons == qe.Reason.WITNESS).sum() > 50
+    assert (reasons > qe.Reason.WITNESS).sum() > 50
     if m >= 4:
-        assert {qe.Reason.ROW, qe.Reason.BOUND, qe.Reason.BRANCHING} <= set(outs.reason.tolist())
+        assert set(reasons) >= {qe.Reason.ROW, qe.Reason.BOUND, qe.Reason.BRANCHING}
 
 
 @pytest.mark.slow
@@ -157,21 +172,22 @@ def test_rounding_only_ever_gives_undecided():
 def test_a_box_is_ruled_out_only_if_it_is_out_of_reach(x64, scale):
     """Whatever the search proposes. A radius of one cell reaches cell 0 from 2, not from 2.01."""
     rng, coupling = np.random.default_rng(0), Coupling.of(jnp.eye(2), jnp.ones(2))
-    coupling = coupling._replace(bound=least_bound(coupling.rows, jnp.array(scale)))
+    coupling = coupling._replace(inverse_rho=proved_inverse_rho(coupling.rows, jnp.array(scale)))
     w = rng.standard_normal((4000, 2, 2)) * 10 ** rng.uniform(-3, 1, (4000, 2, 2))
     w[:8, 0, 0], w[-1] = (-1, -1, -1, -1, np.inf, np.nan, 1e200, -1e200), [[-1, 0], [0, 0]]
-    balance = np.r_[rng.uniform(-20, 20, 3999), 16]
-    nodes = jax.vmap(lambda *own: Node(jnp.zeros(2), jnp.zeros(2), jnp.zeros(2), *own))(w, balance)
+    multipliers = Multipliers(w, log_odds=np.r_[rng.uniform(-20, 20, 3999), 16])
+    box = CellBox(jnp.zeros((1, 2)), jnp.zeros((1, 2)))
+    error = jnp.full((2, 2), 1e-15)
     for start, beyond in ((1.99, False), (2.0, False), (2.01, True)):
-        position, guard = jnp.array([[start, 0.5], [0.5, 0.5]]), jnp.full((2, 2), 1e-15)
-        lattice = Lattice(position, jnp.ones((2, 2)), guard, guard, None)
-        assert jax.vmap(partial(rules_out, lattice, coupling))(nodes).any() == beyond
+        position = jnp.array([[start, 0.5], [0.5, 0.5]])
+        lattice = Lattice(position, jnp.ones((2, 2)), error, error, Partition())
+        assert jax.vmap(partial(rules_out, lattice, coupling, box))(multipliers).any() == beyond
 
 
 @pytest.mark.parametrize("n", [3, 40])
 def test_the_weighted_bound_dominates_the_rows(x64, n):
     """And is nearly the least that does, for a tall Φ too, and for rows that nearly agree."""
-    rng, least = np.random.default_rng(0), jax.jit(least_bound)
+    rng, least = np.random.default_rng(0), jax.jit(proved_inverse_rho)
     for shift in (0, 0, 0, 1, 100):
         phi, scale = rng.standard_normal((24, n)) + shift, np.r_[1, rng.uniform(0.3, 1, 23)]
         rows = Coupling.of(phi, np.linalg.norm(phi, axis=1)).rows

@@ -43,7 +43,8 @@ def test_verdicts_agree_with_brute_force(kind, bits, m, most_undecided):
         centers = rng.normal(0, 1.2, (2, 4)) + rng.normal(0, 2, 4) * (case % 3 == 0)
         a, b = (make(kind, rng, center) for center in centers)
         phi, dither = rng.standard_normal((m, 4)), 1.5 * rng.random(m) * (case % 2)
-        out = qe.eclipse(emb := qe.Embedding(phi, dither, 1.5, bits), a, b)
+        emb = qe.Embedding(phi, dither, 1.5, bits)
+        out = qe.eclipse(emb, a, b)
         depth = depth_in_best_cell(emb, a, b)
         assert not (out.separated and depth > 1e-6) and not (out.collided and depth < -1e-6)
         if out.collided:

@@ -1,0 +1,104 @@
+"""Which cells of a box can be the cheapest, on each row.
+
+The bound of `bound.py` gives each class i a target position pᵢ and a price cᵢ on each row. Putting
+the classes in cells k₁ and k₂ of one code costs
+
+    c₁·distance(p₁, cell k₁)² + c₂·distance(p₂, cell k₂)²,
+
+and the bound needs the least such cost in the box. This is the only part of it that depends on the
+quantiser:
+
+- With even cells, the cost is convex in the cell, so it is least beside its continuous minimum. An
+  end cell goes on for ever and may cost less than that, so the box's two ends are tried too.
+- With a period, the least cost at a given k₁ − k₂ is convex in that difference. It is least where
+  each class takes its own nearest cell, so the best wrap is one of the two on either side of that.
+  At a given wrap, the problem is the one above.
+- With uneven cells, a wide cell can beat a nearer one. A proof tries every cell.
+
+Below, `target` is (2, m), and `pull` is c₁/(c₁ + c₂) for each row. A candidate has the box's shape.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..quantisers.partition import Partition
+from .boxes import CellBox, CellRange
+
+
+def sure_candidates(partition: Partition, box: CellBox, target: Array, pull: Array) -> Array:
+    """A stack of candidates that includes the cheapest, for a proof.
+
+    It still does if every cell is widened by less than a quarter on each side.
+    """
+    if partition.table is not None:
+        every_cell = partition.first + jnp.arange(len(partition.table) + 1.0)
+        return jnp.clip(every_cell[:, None, None], box.first[None], box.last[None])
+
+    stacks = []
+    for cells in _best_ranges(partition, box, target):
+        below = jnp.floor(_continuous_minimum(partition, target - cells.offset, pull))
+        # The two cells beside the minimum, and one more on each side for the widening.
+        around = below[None] + jnp.arange(-1.0, 3.0)[:, None]
+        around = jnp.clip(around, cells.first[None], cells.last[None])
+        stacks.append(around[:, None] + jnp.array(cells.offset, ndmin=3))
+    if partition.has_ends:
+        stacks.append(jnp.stack([box.first, box.last]))
+    return jnp.concatenate(stacks)
+
+
+def likely_candidates(
+    partition: Partition, box: CellBox, target: Array, pull: Array
+) -> list[Array]:
+    """Two or four candidates, for a search to steer by.
+
+    They are all equal only on a row that has no other choice.
+    """
+    candidates = []
+    for cells in _best_ranges(partition, box, target):
+        minimum = _continuous_minimum(partition, target - cells.offset, pull)
+        below = jnp.maximum(jnp.minimum(jnp.floor(minimum), cells.last - 1), cells.first)
+        above = jnp.minimum(below + 1, cells.last)
+        candidates += [below[None] + cells.offset, above[None] + cells.offset]
+    if partition.has_ends:
+        candidates += [box.first, box.last]
+    return candidates
+
+
+def candidate_between(partition: Partition, box: CellBox, target: Array, pull: Array) -> Array:
+    """The candidate that holds a weighted mean of the two targets, or else is nearest to it."""
+    if partition.is_periodic:
+        wrap = jnp.round((target[0] - target[1]) / partition.period)
+        cells = box.with_wrap(jnp.clip(wrap, *box.wraps(partition.period)), partition.period)
+    else:
+        cells = box.as_range()
+    aligned = target - cells.offset
+    mean = pull * aligned[:1] + (1 - pull) * aligned[1:]
+    return jnp.clip(partition.cell(mean), cells.first[None], cells.last[None]) + cells.offset
+
+
+def _best_ranges(partition: Partition, box: CellBox, target: Array) -> list[CellRange]:
+    """Parts of the box, one of which holds the cheapest cells."""
+    if not partition.is_periodic:
+        return [box.as_range()]
+    period = partition.period
+    nearest = jnp.clip(partition.cell(target), box.first, box.last)
+    difference = nearest[0] - nearest[1]
+    # If the nearest cells share a code already, the second wrap may lie on either side of theirs.
+    # Subtracting 1 takes the lower side, and changes the choice in no other case.
+    beyond = target - nearest
+    difference = jnp.where(beyond[0] < beyond[1], difference - 1, difference)
+    least, greatest = box.wraps(period)
+    lower = jnp.maximum(jnp.minimum(jnp.floor(difference / period), greatest - 1), least)
+    upper = jnp.minimum(lower + 1, greatest)
+    return [box.with_wrap(lower, period), box.with_wrap(upper, period)]
+
+
+def _continuous_minimum(partition: Partition, target: Array, pull: Array) -> Array:
+    """The cheapest cell, if a cell's number could be a fraction. For uneven cells it is a guess.
+
+    The cheapest interval of one cell's width holds the weighted mean of the targets, and divides
+    there in the same proportion as the mean divides the way between them.
+    """
+    mean = target[1] + pull * (target[0] - target[1])
+    share_below = jnp.where(target[0] > target[1], pull, 1 - pull)
+    return partition.fractional_cell(mean) - share_below
