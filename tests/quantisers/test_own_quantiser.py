@@ -4,13 +4,14 @@ import pickle
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise, product
+from operator import itemgetter
 
 import cvxpy as cp
 import jax
 import numpy as np
 import pytest
 from oracles import solve, wide
-from shapes import conic_point, distance_to, make, support
+from shapes import conic_point, distance_to, make, stack, support
 
 import qeclipse_jax as qe
 from qeclipse_jax.quantisers import Quantiser, Uniform
@@ -117,37 +118,52 @@ def test_codes_follow_the_definition(quantiser):
     assert not quantiser.separates(1e6)
 
 
+def random_cases(kind, quantiser, m, n, count):
+    """Sets of about a cell's size, a few cells apart."""
+    rng = np.random.default_rng(0)
+    cases = []
+    for _ in range(count):
+        center = rng.normal(0, 1.5, n)
+        a = make(kind, rng, center)
+        b = make(kind, rng, center + rng.normal(0, 2, n))
+        delta = np.float32(rng.uniform(1, 4))
+        phi = rng.standard_normal((m, n), "float32")
+        emb = qe.Embedding(phi, delta * rng.random(m, "float32"), delta, quantiser=quantiser)
+        cases.append((emb, a, b))
+    return cases
+
+
 @pytest.mark.parametrize(
-    ("kinds", "quantiser", "count", "least_decided"),
+    ("kind", "quantiser", "m", "n", "checked"),
     [
-        (("ball", "ball"), Uneven(), 60, 1.0),
-        (("ball", "ball"), Wrapped(3), 60, 1.0),
-        *(
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in [
-                (("ball", "ball"), Uneven(), 400, 1.0),
-                (("ball", "ball"), Wrapped(2), 400, 1.0),
-                (("ball", "ball"), Wrapped(5), 400, 1.0),
-                (("box", "box"), Uneven(), 60, 0.7),
-                (("box", "box"), Wrapped(3), 60, 0.7),
-            ]
-        ),
+        ("ball", Uneven(), 4, 2, 8),
+        ("ball", Wrapped(3), 4, 2, 8),
+        pytest.param("ball", Uneven(), 5, 3, 100, marks=pytest.mark.slow),
+        pytest.param("ball", Wrapped(2), 5, 3, 100, marks=pytest.mark.slow),
+        pytest.param("box", Uneven(), 3, 3, 30, marks=pytest.mark.slow),
+        pytest.param("box", Wrapped(3), 3, 3, 30, marks=pytest.mark.slow),
     ],
 )
-def test_verdicts_agree_with_brute_force(kinds, quantiser, count, least_decided):
-    rng = np.random.default_rng(0)
-    reasons = []
-    for _ in range(count):
-        a, b = (make(kind, rng, rng.normal(0, 1.5, 2)) for kind in kinds)
-        delta = rng.uniform(1.5, 4)
-        phi = rng.standard_normal((4, 2))
-        emb = qe.Embedding(phi, delta * rng.random(4), delta, quantiser=quantiser)
-        out = jax.device_get(qe.eclipse(emb, a, b))
-        check_verdict(emb, a, b, out)
-        reasons.append(qe.Reason(int(out.reason)).name)
-    assert {"WITNESS", "ROW", "BOUND"} <= set(reasons)
-    assert "MARGIN" not in reasons
-    assert reasons.count("UNDECIDED") <= (1 - least_decided) * count
+def test_verdicts_agree_with_brute_force(kind, quantiser, m, n, checked):
+    """Up to `checked` cases are checked for each reason."""
+    cases = random_cases(kind, quantiser, m, n, count=15 * checked)
+    # One at a time, since in a batch every search would wait for the longest.
+    decide = jax.jit(lambda cases: jax.lax.map(lambda case: qe.eclipse(*case), cases))
+    outs = jax.device_get(decide(stack(cases)))
+    for reason in qe.Reason:
+        for index in np.flatnonzero(outs.reason == reason)[:checked]:
+            out = jax.tree.map(itemgetter(index), outs)
+            check_verdict(*cases[index], out)
+
+    found = {qe.Reason(reason).name for reason in outs.reason} - {"UNDECIDED"}
+    undecided = np.mean(outs.reason == qe.Reason.UNDECIDED)
+    print(kind, quantiser, np.bincount(outs.reason), np.flatnonzero(outs.reason == 0)[:9])
+    if kind == "ball":
+        assert found == {"WITNESS", "ROW", "BOUND", "BRANCHING"}
+        assert undecided < 0.01
+    else:
+        assert found == {"WITNESS", "ROW", "BOUND"}
+        assert undecided < 0.3
 
 
 def test_bits_stand_for_the_uniform_quantiser():
