@@ -20,12 +20,14 @@ from ._core.arrays import (
     shape_of,
 )
 from ._core.checks import check_count, check_flag, check_positive, check_rank
+from ._core.exact import as_given, widened
 from ._core.memory import check_fits
 from ._core.subclasses import first_override
 from ._jax.programs import SMALL_PROGRAMS, eager_device
 from ._jax.sharding import axes_of, left_to_xla
-from ._jax.wide import as_given, wide, widened
-from .ensembles import ENSEMBLES, Ensemble, Hadamard, Law, named
+from ._jax.tracing import outside_trace
+from ._jax.wide import wide
+from .ensembles import ENSEMBLES, Ensemble, EnsembleLike, Hadamard, as_ensemble
 from .matrices import Dense, HadamardMatrix, Matrix, dense
 from .quantisers import Quantiser, Uniform
 from .quantisers.converter import Converter
@@ -199,7 +201,7 @@ def draw_embedding(
     m: int,
     n: int,
     delta: Numbers,
-    ensemble: Law = "gaussian",
+    ensemble: EnsembleLike = "gaussian",
     bits: int | None = None,
     *,
     dither: bool = True,
@@ -235,7 +237,7 @@ def draw_embedding(
     is_dithered = check_flag("dither", dither)
     dtype = float_dtype(delta)
     arguments = draws.key_words(key), cast(delta, dtype)
-    law = named(ensemble)
+    law = as_ensemble(ensemble)
     size = law.stored_numbers(m, n) * dtype.itemsize
     remedy = "use fewer rows or columns, or a Hadamard or circulant ensemble, which is not formed"
     check_fits((m, n), size, remedy, traced=is_traced(arguments))
@@ -341,7 +343,7 @@ def _mean_projection(phi: Any, ensemble: str, m: int, n: int) -> float:
     if isinstance(phi, Matrix) or not _is_readable(phi):
         return mean
     # An entry is φ·u for an axis u. One line is tested, since a circulant's others repeat it.
-    with jax.core.eval_context():  # even inside the caller's jit
+    with outside_trace():  # even inside the caller's jit
         entries = np.asarray(dense(phi))
     line = entries[0] if n >= m else entries[:, 0]
     found = np.abs(line.astype(float)).mean()

@@ -11,8 +11,8 @@ from jax import Array
 
 from .._core.arrays import Numbers, Tree, as_array, float_dtype
 from .._core.checks import check_positive, check_rank
+from .._core.exact import as_given, normalised, shifted, widened
 from .._jax.kernels import every, largest
-from .._jax.wide import as_given, normalised, shifted, widened
 from ..embedding import Embedding
 from ..margins.calls import calling
 from ..margins.margin import check_sets, prove, solver_for

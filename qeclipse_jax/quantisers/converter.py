@@ -1,7 +1,6 @@
 """A quantiser together with its dither and δ. Its arrays are NumPy's or JAX's."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 from .._core.arrays import Leaf
 from .base import Quantiser, partition_of
 from .partition import Partition
-from .uniform import MOST_BITS, Uniform, checked_bits  # noqa: F401  # TEMPORARY
+from .uniform import checked_bits  # noqa: F401  # TEMPORARY
 
 
 @jax.tree_util.register_dataclass
@@ -29,22 +28,7 @@ class Converter:
 
     @classmethod
     def of(cls, dither: Leaf, delta: Leaf, quantiser: Quantiser) -> "Converter":
-        if not isinstance(quantiser, Quantiser):  # TEMPORARY
-            quantiser = Uniform(quantiser)
         return cls(dither, delta, partition_of(quantiser))
-
-    def __post_init__(self) -> None:  # TEMPORARY
-        half: Any = self.partition
-        if not isinstance(half, Partition):
-            partition = Partition() if half is None else Partition(-half, half - 1)
-            object.__setattr__(self, "partition", partition)
-
-    @property
-    def half(self) -> Leaf:  # TEMPORARY
-        return -self.partition.first if self.partition.has_ends else None
-
-    def _replace(self, **changes: Any) -> "Converter":  # TEMPORARY
-        return replace(self, **changes)
 
     def position(self, y: Leaf) -> Leaf:
         """The images y (..., m), dithered and in units of δ."""

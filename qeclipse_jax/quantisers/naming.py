@@ -54,7 +54,7 @@ def to_text(quantiser: Quantiser) -> str:
     """A line that `from_text` reads. Quantisers whose codes differ have different lines."""
     for name, kind in BUILT_IN.items():
         if type(quantiser) is kind:  # a subclass may have other codes
-            argument = kind._argument(quantiser)
+            argument = BUILT_IN[name]._argument(quantiser)
             return f"{name}:{argument}" if argument else name
     return to_text(CustomQuantiser.like(quantiser))
 

@@ -166,6 +166,24 @@ def test_verdicts_agree_with_brute_force(kind, quantiser, m, n, checked):
         assert undecided < 0.3
 
 
+@pytest.mark.parametrize("quantiser", [Uneven(), Wrapped(2)])
+@pytest.mark.slow
+def test_a_sweep_agrees_with_brute_force(quantiser):
+    ds = qe.sweep(n=3, m=[2, 5], sigma=1, delta=[2, 4], trials=12, quantiser=quantiser)
+    for m, delta, trial in product(ds.m.values, ds.delta.values, ds.trial.values):
+        entry = ds.sel(m=m, sigma=1, delta=delta, trial=trial)
+        case = qe.replay(ds, m=m, sigma=1, delta=delta, trial=trial, quantiser=quantiser)
+        assert entry.collided == share_a_code(*case)
+        assert entry.separated != entry.collided
+    assert ds.collided.any()
+    assert ds.separated.any()
+
+    # Without the class, the replayed embedding has the same codes.
+    emb, _, _ = qe.replay(ds, m=2, sigma=1, delta=2, trial=0)
+    positions = np.linspace(-4, 4, 65)
+    np.testing.assert_array_equal(emb.quantiser.code(positions), quantiser.code(positions))
+
+
 def test_bits_stand_for_the_uniform_quantiser():
     x = [[-9.0], [0.5], [9.0]]
     by_object = qe.Embedding([[1.0]], [0.0], 1.0, quantiser=Uniform(2))
