@@ -58,7 +58,7 @@ def _traced(
 ) -> TracedFunction:
     """`_over_sigma_and_delta`, for trials with m rows."""
     columns = experiment.law.columns(m)
-    array = partial(jax.ShapeDtypeStruct, dtype=experiment.dtype)
+    array: Any = partial(jax.ShapeDtypeStruct, dtype=experiment.dtype)
     trial = Trial(array((m, columns)), array((m,)), array((columns,)))
     deltas = array((len(experiment.delta),))
     over_grid = partial(_over_sigma_and_delta, function, experiment)
