@@ -23,9 +23,9 @@ from ._core.checks import check_count, check_flag, check_positive, check_rank
 from ._core.exact import as_given, widened
 from ._core.memory import check_fits
 from ._core.subclasses import first_override
-from ._jax.programs import SMALL_PROGRAMS, eager_device
+from ._jax.programs import SMALL_PROGRAMS
 from ._jax.sharding import axes_of, left_to_xla
-from ._jax.tracing import outside_trace
+from ._jax.tracing import eager_device, outside_trace
 from ._jax.wide import wide
 from .ensembles import ENSEMBLES, Ensemble, EnsembleLike, Hadamard, as_ensemble
 from .matrices import Dense, HadamardMatrix, Matrix, dense

@@ -23,10 +23,6 @@ import jax
 import numpy as np
 
 from .options import Optimisation, compiler_options
-from .options import core_count as core_count  # TEMPORARY
-from .tracing import eager_device as eager_device
-
-Effort = Optimisation  # TEMPORARY
 
 Value = TypeVar("Value")
 

@@ -9,7 +9,6 @@ whose rules for batching and lowering turn 64-bit types on again.
 
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import jax
@@ -89,9 +88,3 @@ def wide(function: Callable[..., Tree]) -> Callable[..., Tree]:
         return run(*arguments)
 
     return call
-
-
-def __getattr__(name: str) -> Any:  # TEMPORARY
-    if name.startswith("_"):
-        raise AttributeError(name)
-    return getattr(import_module("qeclipse_jax._core.exact"), name)

@@ -164,10 +164,3 @@ def _indices(steps: float) -> range:
         raise OverflowError("the range is too long")
     # The stop belongs to the range, even if rounding has left it a little short.
     return range(math.floor(steps + 1e-9) + 1)
-
-
-Ensemble = EnsembleOption  # TEMPORARY
-law = parse_ensemble  # TEMPORARY
-line = parse_direction  # TEMPORARY
-numbers = parse_list  # TEMPORARY
-fraction = parse_fraction  # TEMPORARY

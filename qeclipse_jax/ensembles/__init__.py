@@ -79,7 +79,3 @@ def as_ensemble(given: EnsembleLike) -> Ensemble:
     if callable(given):
         return Own(given)
     return _from_name(str(given))
-
-
-Law: TypeAlias = EnsembleLike  # TEMPORARY
-named = as_ensemble  # TEMPORARY
