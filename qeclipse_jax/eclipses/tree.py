@@ -207,7 +207,14 @@ def _advanced(
     is_whole = fractionality <= 0
     is_dive_due = state.branchings % _BRANCHINGS_PER_DIVE == 0
     dives_after_split = is_split & ((is_whole & is_inside) | is_dive_due)
-    dives_next = jnp.where(is_leaf, is_inside, dives_after_split) & ~is_closed
+    dives_next = jnp.where(is_leaf, is_inside & ~state.is_dive, dives_after_split) & ~is_closed
+
+    # With more rows than columns, a cell may hold no image at all. A dive into it fails with both
+    # points inside their balls, and may leave no weight on the ball that is at fault. So a failed
+    # dive on a single cell is followed by a bound, with equal weights.
+    is_failed_leaf_dive = is_open & is_leaf & state.is_dive
+    log_odds = jnp.where(is_failed_leaf_dive, 0, node.multipliers.log_odds)
+    node = node._replace(multipliers=Multipliers(node.multipliers.w, log_odds))
 
     leaf_visits = jnp.where(is_restart, state.leaf_visits, state.leaf_visits + 1)
     was_bound = ~is_restart & ~state.is_dive

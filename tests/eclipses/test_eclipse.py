@@ -103,7 +103,7 @@ def check_against_brute_force(m, n, precision, drawn, searched):
 
 
 def test_against_brute_force():
-    reasons = check_against_brute_force(4, 4, "float32", drawn=200, searched=50)
+    reasons = check_against_brute_force(4, 4, "float32", drawn=400, searched=150)
     assert set(reasons) >= {qe.Reason[name] for name in ("WITNESS", "ROW", "BOUND", "BRANCHING")}
 
 

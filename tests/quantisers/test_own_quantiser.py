@@ -134,36 +134,34 @@ def random_cases(kind, quantiser, m, n, count):
 
 
 @pytest.mark.parametrize(
-    ("kind", "quantiser", "m", "n", "checked"),
+    ("kind", "quantiser", "m", "n", "count"),
     [
-        ("ball", Uneven(), 4, 2, 8),
-        ("ball", Wrapped(3), 4, 2, 8),
-        pytest.param("ball", Uneven(), 5, 3, 100, marks=pytest.mark.slow),
-        pytest.param("ball", Wrapped(2), 5, 3, 100, marks=pytest.mark.slow),
-        pytest.param("box", Uneven(), 3, 3, 30, marks=pytest.mark.slow),
-        pytest.param("box", Wrapped(3), 3, 3, 30, marks=pytest.mark.slow),
+        ("ball", Uneven(), 5, 3, 450),
+        ("ball", Wrapped(3), 4, 2, 120),
+        pytest.param("ball", Wrapped(2), 5, 3, 1500, marks=pytest.mark.slow),
+        pytest.param("box", Uneven(), 3, 3, 450, marks=pytest.mark.slow),
+        pytest.param("box", Wrapped(3), 3, 3, 450, marks=pytest.mark.slow),
     ],
 )
-def test_verdicts_agree_with_brute_force(kind, quantiser, m, n, checked):
-    """Up to `checked` cases are checked for each reason."""
-    cases = random_cases(kind, quantiser, m, n, count=15 * checked)
+def test_verdicts_agree_with_brute_force(kind, quantiser, m, n, count):
+    """Up to 20 cases are checked for each reason."""
+    cases = random_cases(kind, quantiser, m, n, count)
     # One at a time, since in a batch every search would wait for the longest.
     decide = jax.jit(lambda cases: jax.lax.map(lambda case: qe.eclipse(*case), cases))
     outs = jax.device_get(decide(stack(cases)))
     for reason in qe.Reason:
-        for index in np.flatnonzero(outs.reason == reason)[:checked]:
+        for index in np.flatnonzero(outs.reason == reason)[:20]:
             out = jax.tree.map(itemgetter(index), outs)
             check_verdict(*cases[index], out)
 
     found = {qe.Reason(reason).name for reason in outs.reason} - {"UNDECIDED"}
     undecided = np.mean(outs.reason == qe.Reason.UNDECIDED)
-    print(kind, quantiser, np.bincount(outs.reason), np.flatnonzero(outs.reason == 0)[:9])
     if kind == "ball":
         assert found == {"WITNESS", "ROW", "BOUND", "BRANCHING"}
-        assert undecided < 0.01
+        assert undecided == 0
     else:
         assert found == {"WITNESS", "ROW", "BOUND"}
-        assert undecided < 0.3
+        assert undecided < 0.15
 
 
 @pytest.mark.parametrize("quantiser", [Uneven(), Wrapped(2)])
