@@ -20,11 +20,13 @@ from .._core.arrays import binary_scale, dot, peak, select
 from .._jax.kernels import total
 from .._jax.loops import varying
 from ..sets.base import Lift
+from ..sets.custom import Projected
 from ..sets.domain import Domain
 from .center import CenterImage
 from .limits import Limits
 
 State = TypeVar("State")
+_FAR = 2.0**12  # a domain has about unit size, so an entry of u this large is far outside it
 
 
 class Problem(NamedTuple):
@@ -214,10 +216,22 @@ class Proposal(NamedTuple):
     steps: Array
 
 
+def _brought_near(domain: Domain, u: Array) -> Array:
+    """A u that is close enough to its domain for the proof to move it in.
+
+    A built-in domain can repair any point. But a user's `project` rounds in proportion to its
+    argument, and the proof allows only for the rounding at points near the set. So a proposal is
+    projected once here, and the proof projects the result again.
+    """
+    if not isinstance(domain, Projected):
+        return u
+    return domain.project(jnp.where(jnp.abs(u) < _FAR, u, 0))
+
+
 def checked_proposal(source: str, problem: Problem, dual: Any, points: Any, steps: Any) -> Proposal:
     """Refuse arrays of the wrong shape or kind, naming their `source`, and fix their dtypes.
 
-    Their values need no check, since the proof accepts any.
+    Any values are accepted, and give a true bracket.
     """
 
     def checked(name: str, value: Any, shape: tuple[int, ...], dtype: Any) -> Array:
@@ -238,12 +252,13 @@ def checked_proposal(source: str, problem: Problem, dual: Any, points: Any, step
             f"{source} must give points as a list of length {count}, like problem.starts"
         )
     dtype = problem.offset.dtype
+    points = [
+        checked(f"points[{index}]", u, start.shape, dtype)
+        for index, (u, start) in enumerate(zip(points, problem.starts, strict=True))
+    ]
     return Proposal(
         dual=checked("dual", dual, problem.offset.shape, dtype),
-        points=[
-            checked(f"points[{index}]", u, start.shape, dtype)
-            for index, (u, start) in enumerate(zip(points, problem.starts, strict=True))
-        ],
+        points=list(map(_brought_near, problem.domains, points)),
         steps=checked("steps", steps, (), jnp.int32),
     )
 

@@ -103,9 +103,12 @@ def test_any_numbers_give_a_true_bracket(segment):
     values = [0, 1, -1, 1e-30, -40, 1e8, -3e15, 1e17, -1e25, 3e38, np.inf, -np.inf, np.nan]
     rng = np.random.default_rng(0)
     proposals = rng.choice(values, (400, 3, 2))
-    # Neighbouring floats, whose mean is rounded.
-    proposals[::2, 1, 0] = -(2.0 ** rng.integers(0, 90, 200))
-    proposals[::2, 1, 1] = np.nextafter(proposals[::2, 1, 0], -np.inf)
+    # Far points with neighbouring floats as coordinates, whose mean is rounded. Beside them, no λ
+    # and the square's nearest corner.
+    far = -rng.uniform(1, 2, 200) * 2.0 ** rng.integers(0, 90, 200)
+    proposals[::2, 0] = 0
+    proposals[::2, 1] = np.stack([far, np.nextafter(far, -np.inf)], axis=1)
+    proposals[::2, 2] = 1
     # The number of a proposal reaches the solver as its limit on the steps.
     solver = replace(
         returning(
@@ -118,7 +121,9 @@ def test_any_numbers_give_a_true_bracket(segment):
     )
 
     def solve(number):
-        return qe.margin(PHI, segment, SQUARE, method=solver, max_steps=number)
+        # Its first row measures across the segment, and gives the same margin as Φ = I does.
+        phi = np.array([[0.5, 0.5], [0.5, -0.5]], "float32")
+        return qe.margin(phi, segment, SQUARE, method=solver, max_steps=number)
 
     result = jax.jit(jax.vmap(solve))(np.arange(len(proposals)))
     assert result.lower.max() <= SEGMENT_MARGIN <= result.upper.min()
