@@ -163,14 +163,16 @@ def _conjugate_shares(plane: _Plane, line_minimum: Array) -> tuple[Array, Array]
     )
 
 
-def _momentum_shares(plane: _Plane, line_minimum: Array, age: Array) -> tuple[Array, Array, Array]:
+def _momentum_shares(
+    plane: _Plane, line_minimum: Array, age: Array
+) -> tuple[tuple[Array, Array], Array]:
     """The multiples of d and p that Nesterov's method takes, and the momentum's new age."""
     # A step of over twice the best length would raise the objective, so it is cut short.
     step_share = jnp.where(line_minimum < 0.5, line_minimum, 1)
     opposes = plane.d_diag_d + plane.d_diag_p < 0  # d points against the whole move d + p
     age = jnp.where(opposes | (step_share < 1), 0, age + 1)
     momentum = age / (age + 3)
-    return step_share + momentum, momentum, age
+    return (step_share + momentum, momentum), age
 
 
 def _step(shared: SharedTerms, problem: BallProblem, state: _State) -> _State:
@@ -200,11 +202,10 @@ def _step(shared: SharedTerms, problem: BallProblem, state: _State) -> _State:
     plane = _Plane(d_diag_d, d_diag_p, d_g_d, d_g_p, old.p_g_p)
     line_minimum = jnp.where(d_g_d > 0, old.curvature * d_diag_d / d_g_d, 1)  # along d alone
     is_conjugate = old.momentum_age < 0
-    d_share, p_share, momentum_age = select(
-        is_conjugate,
-        (*_conjugate_shares(plane, line_minimum), -1),
-        _momentum_shares(plane, line_minimum, old.momentum_age),
-    )
+    conjugate_shares = _conjugate_shares(plane, line_minimum)
+    momentum_shares, momentum_age = _momentum_shares(plane, line_minimum, old.momentum_age)
+    d_share, p_share = select(is_conjugate, conjugate_shares, momentum_shares)
+    momentum_age = jnp.where(is_conjugate, -1, momentum_age)
 
     # If the last move raised the objective by more than the credit, undo it and change phase.
     rise = slope - old.p_g_p / 2

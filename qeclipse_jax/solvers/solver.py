@@ -40,8 +40,8 @@ class Solver:
         name: a label, which is stored with a sweep. It has no effect on any result.
         solve: a function from a `Problem` to the `Best` that it finds, which JAX must be able to
             trace. `iterate` writes its loop.
-        takes: whether the solver can handle a class of set, such as `Hull`. By default it takes
-            all.
+        takes: whether the solver can handle a class of set, such as `Hull`. A set of your own
+            is shown to it as a wrapper class. By default it takes all.
         max_steps: the limit on its steps, unless the caller gives another.
         retries: whether to solve again in float64 where float32 leaves the gap open, as it does
             for thin sets. Small problems are then solved in float64 at once.
