@@ -1,0 +1,76 @@
+site_name: qeclipse_jax
+site_description: Certified, fast solvers for the quantised eclipse problem, in JAX
+use_directory_urls: false  # so that the site can be read from the disk, with no server
+
+theme:
+  name: readthedocs
+  highlightjs: false  # it would be fetched from another host; Pygments colours the code instead
+  navigation_depth: 2
+extra_css:
+  - site.css
+
+nav:
+  - Home: index.md
+  - Learn:
+      - Tutorial: tutorial.md
+      - Glossary: glossary.md
+      - Method: method.md
+  - Guides:
+      - sweeps.md
+      - eclipse.md
+      - sensors.md
+      - sizing.md
+      - rare.md
+      - sets.md
+      - data.md
+      - api.md
+      - latency.md
+  - Extend:
+      - architecture.md
+  - Reference:
+      - reference/index.md
+      - reference/kernels.md
+      - reference/sets.md
+      - reference/experiments.md
+      - reference/classify.md
+      - reference/ensembles.md
+      - reference/quantisers.md
+      - reference/solvers.md
+      - reference/theory.md
+      - reference/plots.md
+      - formats.md
+      - benchmarks.md
+
+# Under --strict, each of these warnings fails the build.
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight:
+      noclasses: true
+  - pymdownx.superfences
+  - toc:
+      permalink: "#"
+      # Keep Greek letters in anchors, as code hosts do.
+      slugify: !!python/name:markdown.extensions.toc.slugify_unicode
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: google
+            docstring_section_style: list
+            extensions: [scripts/fence_examples.py]
+            filters: ["!^_"]
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
