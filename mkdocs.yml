@@ -27,6 +27,8 @@ nav:
       - latency.md
   - Extend:
       - architecture.md
+      - quantisers.md
+      - solvers.md
   - Reference:
       - reference/index.md
       - reference/kernels.md
