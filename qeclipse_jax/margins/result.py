@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.arrays import Tree, select
-from ..solvers.limits import Limits, Wanted, default_tol  # noqa: F401  # TEMPORARY
 
 
 @jax.tree_util.register_dataclass

@@ -46,10 +46,6 @@ class ScaledInputs(NamedTuple):
     valid: Array  # whether all is finite and the sets are well formed; traced input may not be
     may_underflow: Array  # whether an entry is so far below the largest that products may lose it
 
-    @property
-    def faint(self) -> Array:  # TEMPORARY
-        return self.may_underflow
-
     @classmethod
     def of(cls, phi: Any, sets: Sequence[LiftedSet]) -> "ScaledInputs":
         """From Φ and one or two sets, as `as_given` returns them."""

@@ -134,8 +134,6 @@ class Solver:
             raise ValueError(f"the solver {self.name!r} cannot share a Gram matrix between balls")
         return balls.multipliers(self.solve, center_image, rows, m, radii, limits, pooled)
 
-    method = propose  # TEMPORARY
-
 
 def _check_function(name: str, function: Any) -> None:
     if not callable(function):

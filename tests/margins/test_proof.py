@@ -106,12 +106,14 @@ def check_certificates(solve, dtype):
 
 def test_any_proposal_gives_a_true_bracket(x64):
     """Φ = I and Ball([1, 1], 1/2) have τ = 1 − √(1/8)."""
-    view, used = CenterImage.of(jax.numpy.eye(2), jax.numpy.ones(2)), np.ones(2, bool)
+    center_image = CenterImage.of(jax.numpy.eye(2), jax.numpy.ones(2))
+    used = np.ones(2, bool)
     low, high = (1 - x for x in reversed(root(Fraction(1, 8))))
     values = [0, 1, -1, 1e-300, 1e300, 1e308, np.inf, np.nan]
     for weights in np.array([[x, y] for x in values for y in values]):
-        evidence = ball_evidence(view, used, 0.5, Normal.of(view, used, jax.numpy.array(weights)))
-        assert holds(certify(view, used, evidence, "float64"), low, high), weights
+        normal = Normal.of(center_image, used, jax.numpy.array(weights))
+        evidence = ball_evidence(center_image, used, 0.5, normal)
+        assert holds(certify(center_image, used, evidence, "float64"), low, high), weights
 
 
 @pytest.mark.parametrize("vectorize", [False, True])
