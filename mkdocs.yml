@@ -67,10 +67,13 @@ plugins:
           paths: [.]
           options:
             docstring_style: google
+            docstring_options:
+              returns_multiple_items: false
             docstring_section_style: list
             extensions: [scripts/fence_examples.py]
-            filters: ["!^_"]
+            filters: public
             members_order: source
+            merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_root_heading: true
