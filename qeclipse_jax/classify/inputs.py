@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..io.text import folded, printable  # noqa: F401  # TEMPORARY
+from ..io.text import folded
 
 MAX_CLASSES = 100
 
