@@ -89,9 +89,9 @@ def narrow_quantised():
 
 def flat_ellipsoid():
     """More rows than columns, at about the smallest δ that importance sampling takes."""
-    truth = by_plain_trials(10**7, n=2, sigma=0.5, radii=(0.25, 0.25), m=4, delta=0.092)
+    truth = by_plain_trials(10**7, n=2, sigma=0.5, radii=(0.25, 0.25), m=5, delta=0.082)
     pair = qe.Ball([1, 0], 0.25), qe.Ball([0, 0], 0.25)
-    cover("Gaussian, n = 2, m = 4, δ = 0.092", truth, *pair, 4, 0.092)
+    cover("Gaussian, n = 2, m = 5, δ = 0.082", truth, *pair, 5, 0.082)
 
 
 def within(size):
