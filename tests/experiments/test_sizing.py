@@ -98,10 +98,11 @@ POINTS = qe.Ball([1.0], 0), qe.Ball([0.0], 0)
 
 @pytest.mark.slow
 def test_sizing_with_an_outside_quantiser():
-    sensor = {"quantiser": Ternary(), "dither": False, "eta": 0.1}
-    m = qe.min_measurements(*POINTS, 2.0, **sensor).m
-    assert ternary_row_fails(2.0) ** m < 0.1 < ternary_row_fails(2.0) ** (m - 2)
-    delta = qe.max_resolution(*POINTS, 3, **sensor).delta
+    sensor = {"quantiser": Ternary(), "dither": False}
+    # Five rows fail with chance 0.134 and six with 0.089, which so many trials tell from η.
+    m = qe.min_measurements(*POINTS, 2.0, eta=0.12, trials=4000, **sensor).m
+    assert ternary_row_fails(2.0) ** m < 0.12 < ternary_row_fails(2.0) ** (m - 1)
+    delta = qe.max_resolution(*POINTS, 3, eta=0.1, **sensor).delta
     assert 0.04 < ternary_row_fails(delta) ** 3 < 0.1
 
 
