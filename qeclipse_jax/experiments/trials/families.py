@@ -17,7 +17,7 @@ from ..._core.exact import as_given
 from ...sets.base import ConvexSet, LiftedSet
 from ...sets.custom import check_pair, lifted
 
-SetsFunction: TypeAlias = Callable[[float], tuple[ConvexSet, ConvexSet]]
+SetsFunction: TypeAlias = Callable[[float], Sequence[ConvexSet]]
 MAX_NUMBERS = 2**27
 _PROBE_DIRECTIONS = 16
 _HARMLESS_ROUNDING = 1e-5  # of the distance between the centres
