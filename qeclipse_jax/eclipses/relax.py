@@ -77,7 +77,6 @@ class Relaxation(NamedTuple):
         seems_ruled_out: The bound is above 1, as far as this dtype can tell.
         has_witness: The two points Φ̂ᵀwᵢ share a code, as far as this dtype can tell.
         square_norm: The larger of ‖u₁‖² and ‖u₂‖².
-        cut: In the box's shape, the last cell below the middle of the two that are blended.
         fractionality: In the box's shape, how much the blend gains over a whole choice.
         steps: How many were taken.
     """
@@ -86,7 +85,6 @@ class Relaxation(NamedTuple):
     seems_ruled_out: Array
     has_witness: Array
     square_norm: Array
-    cut: Array
     fractionality: Array
     steps: Array
 
@@ -109,7 +107,6 @@ class _Choice(NamedTuple):
 class _Blend(NamedTuple):
     move: Array
     anchor: Array
-    cut: Array
     fractionality: Array
 
 
@@ -130,6 +127,7 @@ def relax(
     shift_per_unit = 1 / reach
     price_ratio = (reach[1] / reach[0]) ** 2  # c₁/c₂ at equal weights β
     most_depth = _MOST_DEPTH / jnp.sqrt(jnp.sum(is_used).astype(dtype))
+    log_rho_rise = jnp.log(_FINAL_RHO / proved_rho)  # over a dive; a power in each step is slower
     progress_per_step = 1.5 / schedule.max_steps.astype(dtype)
 
     def two_cheapest(
@@ -164,7 +162,7 @@ def relax(
         shift = jnp.stack([coupling.rows.gram_product(own) for own in w])
         beta = 1 / (1 + jnp.exp(jnp.stack([-log_odds, log_odds])))
         progress = jnp.minimum(state.result.steps.astype(dtype) * progress_per_step, 1)
-        dive_rho = proved_rho * (_FINAL_RHO / proved_rho) ** progress
+        dive_rho = proved_rho * jnp.exp(progress * log_rho_rise)
         rho = jnp.where(schedule.is_dive, dive_rho, proved_rho)
 
         one, other = two_cheapest(w, shift, beta, rho, state.depth)
@@ -217,7 +215,6 @@ def relax(
             seems_ruled_out=seems_ruled_out,
             has_witness=has_witness,
             square_norm=square_norm,
-            cut=blend.cut,
             fractionality=blend.fractionality,
             steps=state.result.steps + 1,
         )
@@ -239,7 +236,6 @@ def _start(node: Node) -> _State:
         seems_ruled_out=zero > 0,
         has_witness=zero > 0,
         square_norm=zero,
-        cut=node.box.first,
         fractionality=0 * node.box.first,
         steps=zero.astype(jnp.int32),
     )
@@ -296,6 +292,5 @@ def _blended(one: _Choice, other: _Choice, anchor: Array, beta: Array, stiffness
     return _Blend(
         move=one.move + share[None] * (other.move - one.move),
         anchor=one.cell + anchor_share[None] * way,
-        cut=jnp.floor((one.cell + other.cell - 1) / 2),
         fractionality=(anchor_share * (1 - anchor_share))[None] * jump_by_range,
     )

@@ -239,7 +239,8 @@ def _children(node: Node, result: Relaxation, partition: Partition) -> tuple[Nod
     scores = jnp.where(box.first < box.last, result.fractionality, -1)
     index = jnp.argmax(scores.ravel())
     place = jnp.arange(scores.size).reshape(scores.shape) == index
-    cut = jnp.clip(result.cut, box.first, box.last - 1)  # so that neither part is empty
+    # The anchor lies between the two cells that are blended, so a cut there parts them.
+    cut = jnp.clip(jnp.floor(node.anchor), box.first, box.last - 1)
     is_low_nearer = (node.anchor - cut).ravel()[index] < 0.5
     near, far = box.split(place, cut, is_low_nearer, partition)
     return node._replace(box=near), node._replace(box=far), result.fractionality.ravel()[index]

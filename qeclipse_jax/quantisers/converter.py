@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from .._core.arrays import Leaf
 from .base import Quantiser, partition_of
 from .partition import Partition
-from .uniform import checked_bits  # noqa: F401  # TEMPORARY
 
 
 @jax.tree_util.register_dataclass
