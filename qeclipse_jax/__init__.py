@@ -12,7 +12,7 @@ from .embedding import Embedding, draw_embedding
 from .experiments.grid import margin_grid
 from .margins.clearance import clearance
 from .margins.margin import margin
-from .sets import Ball, Box, ConvexSet, Ellipsoid, Hull, LowRankBall, SparseBall
+from .sets import Ball, Box, ConvexSet, Ellipsoid, Hull, LowRankBall, SparseBall, Union
 
 if TYPE_CHECKING:
     from . import plots, theory
@@ -34,6 +34,7 @@ __all__ = [
     "LowRankBall",
     "Reason",
     "SparseBall",
+    "Union",
     "__version__",
     "certify",
     "clearance",

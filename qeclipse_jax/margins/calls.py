@@ -170,3 +170,11 @@ def calling(
         return
     with DRAFTS.timing(key):
         yield draft
+
+
+def run_unpadded(kernel: Callable[..., Result], static: tuple, arguments: tuple) -> Result:
+    """`kernel(*static, *arguments)`, for a problem that has no draft, such as many classes."""
+    device = eager_device(arguments)
+    if device is None:
+        return SOLVER_PROGRAMS.run(kernel, static, arguments)
+    return SOLVER_PROGRAMS.run(kernel, static, arguments, device.platform, Optimisation.BRISK)

@@ -36,7 +36,8 @@ from ..solvers.center import CenterImage
 from ..solvers.limits import Limits
 from ..solvers.solver import Solver
 from .calls import calling
-from .margin import Contact, check_sets, solver_for
+from .margin import check_sets, solver_for
+from .pair import Contact
 from .proof import Evidence, evidence_for, rounding, set_error, set_evidence
 from .result import voided
 from .scaling import ScaledInputs
@@ -314,7 +315,7 @@ def _with_derivative(
     result, held = solver.kernel(partial(_clearance, is_tall=is_tall))(phi, sets, delta, tol)
 
     # τ(t) = δ holds as everything varies, so t varies as τ − δ does, over τ's slope in t. τ's part
-    # is as in `any_margin`, with each support function grown by t about its set's centre.
+    # is as in `surrogate`, with each support function grown by t about its set's centre.
     phi, sets, delta = rounded((phi, sets, delta), tol.dtype)
     normal = lax.stop_gradient(dot(held.dual, phi))
     surrogate = dot(held.dual, dot(phi, held.z)) - jnp.abs(held.dual).sum() * delta

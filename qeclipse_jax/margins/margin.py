@@ -1,34 +1,31 @@
-"""The consistency margin: the public function, the way from solver to proof, and the derivative.
+"""The consistency margin: the public function, which checks its arguments and picks a program.
 
-`margin` checks its arguments and picks a program (`calls.py`). Inside that program the inputs are
-scaled (`scaling.py`), a solver proposes a solution, and `proof.py` turns it into a bracket.
+`pair.py` holds the kernel for two convex sets, and `many.py` that for more classes and for unions.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, overload
 
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from .._core.arrays import Numbers, dot, float_dtype, select
+from .._core.arrays import Numbers, float_dtype
 from .._core.checks import check_rank
-from .._core.exact import rounded, shifted
-from .._jax.derivative import with_derivative
-from .._jax.loops import when
+from .._core.exact import as_given
 from ..matrices import dense
-from ..sets.base import ConvexSet, Lift, LiftedSet, Summands
+from ..sets import Ball, Union
+from ..sets.base import ConvexSet
+from ..sets.classes import Classes, check_classes
 from ..sets.custom import check_set, lifted
+from ..sets.union import AnyClass
 from ..solvers.builtin import choose_solver
-from ..solvers.center import CenterImage
-from ..solvers.limits import Limits
 from ..solvers.solver import Solver
-from .calls import calling
-from .proof import Evidence, Proof, certify, evidence_for
-from .result import Margin, voided
-from .scaling import ScaledInputs
-
-_SMALL = 2**12  # entries of Φ times a set's axes
+from .calls import calling, run_unpadded
+from .many import many_margin
+from .pair import any_margin, margin_without_derivative
+from .pair import prove as prove  # TEMPORARY
+from .result import ManyMargin, Margin
 
 
 def check_sets(n: int, sets: Sequence[ConvexSet]) -> None:
@@ -39,15 +36,61 @@ def check_sets(n: int, sets: Sequence[ConvexSet]) -> None:
             raise ValueError(f"{name} has dimension {dimension}, but phi has {n} columns")
 
 
+def listed_classes(n: int, a: Any, b: Any) -> list[AnyClass] | None:
+    """The checked classes that `a` and `b` stand for, or None if these are convex sets."""
+    # A user's own set may be a named tuple.
+    if type(a) in (list, tuple):
+        if b is not None:
+            raise ValueError(
+                "a is a list of classes, so b must be left out; to make one class of several "
+                "pieces, write Union(*pieces)"
+            )
+        classes = list(a)
+        dimension = check_classes(classes)
+    elif isinstance(a, Union) or isinstance(b, Union):
+        # A difference set is a class whose partner is the origin.
+        classes = [a, Ball(np.zeros(n, np.float32), 0) if b is None else b]
+        dimension = check_classes(classes, ["a", "each row of phi" if b is None else "b"])
+    else:
+        return None
+    if dimension != n:
+        raise ValueError(f"the classes have dimension {dimension}, but phi has {n} columns")
+    return classes
+
+
 def solver_for(method: str | Solver, sets: Sequence[ConvexSet]) -> Solver:
     """The solver that a `method` argument stands for, given the sets."""
     return choose_solver(method, [type(lifted(one)) for one in sets])
 
 
+@overload
 def margin(
     phi: Numbers,
     a: ConvexSet,
-    b: ConvexSet | None = None,
+    b: ConvexSet | None = ...,
+    *,
+    method: str | Solver = ...,
+    tol: Numbers | None = ...,
+    max_steps: Array | int | None = ...,
+) -> Margin: ...
+
+
+@overload
+def margin(
+    phi: Numbers,
+    a: AnyClass | Sequence[AnyClass],
+    b: AnyClass | None = ...,
+    *,
+    method: str | Solver = ...,
+    tol: Numbers | None = ...,
+    max_steps: Array | int | None = ...,
+) -> ManyMargin: ...
+
+
+def margin(
+    phi: Numbers,
+    a: Any,
+    b: Any = None,
     *,
     method: str | Solver = "auto",
     tol: Numbers | None = None,
@@ -63,20 +106,26 @@ def margin(
 
     Args:
         phi: the (m, n) matrix. A sparse or structured one is formed in full.
-        a: the first class, or with `b=None` the difference set of the two.
+        a: the first class, which is a convex set or a `Union`. With `b=None` it is the difference
+            set of the two, or else a list of classes, and τ is then the least over all their pairs.
         b: the second class.
         method: a `solvers.Solver`, or the name of a built-in one, such as the slow baseline
             "subgradient". "auto" and "dual" both pick the fastest for these sets.
         tol: the relative gap to reach: 1e-5 in float32 and 1e-9 in float64 unless given.
-        max_steps: the most steps that the solver may take. By default it is the solver's own
-            limit, which is 20,000, or 4,000 for "subgradient".
+        max_steps: the most steps that the solver may take on one pair. By default it is the
+            solver's own limit, which is 20,000, or 4,000 for "subgradient".
 
     Returns:
         Proved bounds on τ, with the point and the multipliers that prove them. Only `tau` has a
-        derivative, which is 0 where τ = 0. Asking for a second one raises an error.
+        derivative, which is 0 where τ = 0. Asking for a second one raises an error. For a list
+        or a union it is a `ManyMargin`, which also names the nearest pair.
     """
-    sets = [a] if b is None else [a, b]
     _, n = check_rank("phi", phi, 2)
+    classes = listed_classes(n, a, b)
+    if classes is not None:
+        return _margin_of_many(dense(phi), classes, method, tol, max_steps)
+
+    sets = [a] if b is None else [a, b]
     check_sets(n, sets)
     phi = dense(phi)
     solver = solver_for(method, sets)
@@ -84,117 +133,15 @@ def margin(
     with calling("margin", solver, phi, sets, limits.tol, limits) as call:
         if not call.is_eager:
             return call.run(any_margin, limits)
-        result = call.run(_without_derivative, limits)
+        result = call.run(margin_without_derivative, limits)
         return replace(result, z=call.cut(result.z, 1), dual=call.cut(result.dual, 0))
 
 
-class Solved(NamedTuple):
-    """What `prove` finds, in the unit of the scaled inputs."""
-
-    proof: Proof
-    evidence: Evidence
-    points: list[Array]  # each set's u at the upper bound
-    steps: Array
-
-    @property
-    def gap(self) -> Array:
-        return self.proof.upper - self.proof.lower
-
-
-class Contact(NamedTuple):
-    """Where the solution lies in one set, which a derivative holds fixed."""
-
-    u: Array  # in the set's domain
-    point: Array  # in the caller's coordinates
-
-    @classmethod
-    def each(cls, scaled: ScaledInputs, points: list[Array], dtype: Any) -> list["Contact"]:
-        """For each of the scaled sets, given its u."""
-        return [
-            cls(u.astype(dtype), scaled.placed(lift.center + lift.move(u)).astype(dtype))
-            for lift, u in zip(scaled.lifts, points, strict=True)
-        ]
-
-
-def _is_small(center_image: CenterImage, lifts: Sequence[Lift]) -> bool:
-    """Whether steps in float64 cost little more than in float32, so that one solver will do."""
-    columns = max(len(center_image.center), *(lift.terms for lift in lifts))
-    return len(center_image.image) * columns <= _SMALL
-
-
-def prove(solver: Solver, scaled: ScaledInputs, limits: Limits) -> Solved:
-    """Run the solver and prove its proposal, once more in float64 if that is needed and may help.
-
-    `limits` is the caller's: its tolerance has the result's dtype, and what it wants is unscaled.
-    """
-    center_image, lifts = scaled.difference()
-    summands = Summands.of(lifts)
-    tol = limits.tol
-    limits = limits._replace(max_steps=jnp.where(scaled.valid, limits.max_steps, 0))
-    limits = limits.mapped(lambda x: shifted(x.astype(float), -scaled.image_exponent))
-
-    def attempt(center_image: CenterImage, limits: Limits) -> Solved:
-        """The solver works in the dtype of the tolerance that it is given."""
-        proposal = solver.propose(center_image, summands.lifts, limits)
-        evidence, points = evidence_for(center_image, summands.lifts, proposal, tol.dtype)
-        proof = certify(center_image, True, evidence, tol.dtype)
-        return Solved(proof, evidence, summands.each(points), proposal.steps)
-
-    if solver.float64 or (solver.retries and _is_small(center_image, lifts)):
-        return attempt(center_image, limits._replace(tol=tol.astype(float)))
-    first = attempt(center_image, limits)
-    if not solver.retries or tol.dtype == jnp.float64:
-        return first
-
-    def retry(needed: Array) -> Solved:
-        # Under `vmap`, problems that need no retry ride along, with no steps. Φ must depend on
-        # `needed` too, as `when` explains.
-        steps_left = jnp.where(needed, limits.max_steps - first.steps, 0)
-        masked = center_image._replace(phi=jnp.where(needed, center_image.phi, 0))
-        second = attempt(masked, Limits(tol.astype(float), steps_left, limits.wanted))
-        better = select(second.gap < first.gap, second, first)
-        return better._replace(steps=first.steps + second.steps)
-
-    falls_short = ~first.proof.bracket(first.steps, tol, 0).converged
-    if limits.wanted is not None:
-        falls_short &= ~limits.wanted.is_settled_by(first.proof.lower, first.proof.upper)
-    # A tolerance near the rounding of the result cannot be met by any solver.
-    may_help = (first.steps < limits.max_steps) & (tol > 8 * jnp.finfo(tol.dtype).eps)
-    return when(falls_short & may_help, retry, first, (scaled, limits))
-
-
-def _margin(
-    solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits
-) -> tuple[Margin, list[Contact]]:
-    dtype = limits.tol.dtype
-    scaled = ScaledInputs.of(phi, sets)
-    solved = prove(solver, scaled, limits)
-    bracket = solved.proof.bracket(solved.steps, limits.tol, scaled.image_exponent)
-
-    center_image, _ = scaled.difference()
-    z = shifted(center_image.center + solved.evidence.move, scaled.exponent).astype(dtype)
-    dual = jnp.where(bracket.lower > 0, solved.evidence.dual, 0).astype(dtype)  # 0 proves τ >= 0
-    result = voided(Margin(**vars(bracket), z=z, dual=dual), scaled.valid)
-    return result, Contact.each(scaled, solved.points, dtype)
-
-
-def _without_derivative(solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits) -> Margin:
-    def result_alone(*arguments: Any) -> Margin:
-        result, _ = _margin(*arguments)
-        return result
-
-    return solver.kernel(result_alone)(phi, sets, limits)
-
-
-def any_margin(solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits) -> Margin:
-    """`margin` with its derivative, for checked arguments in the form that `as_given` returns."""
-    result, contacts = solver.kernel(_margin)(phi, sets, limits)
-
-    # Danskin's theorem: τ varies as λᵀΦz does, with the saddle point held in its place in the sets.
-    # With v = Φᵀλ, the least vᵀ(x₁ − x₂) is −h₁(−v) − h₂(v), for the sets' support functions h.
-    phi, sets = rounded((phi, sets), limits.tol.dtype)
-    normal = lax.stop_gradient(dot(result.dual, phi))
-    surrogate = dot(result.dual, dot(phi, result.z))
-    for one, sign, contact in zip(sets, (-1, 1), contacts, strict=False):
-        surrogate -= one.held_support(sign * normal, contact.u, contact.point)
-    return replace(result, tau=with_derivative(result.tau, surrogate))
+def _margin_of_many(
+    phi: Any, given: list[AnyClass], method: str | Solver, tol: Any, max_steps: Any
+) -> ManyMargin:
+    dtype = float_dtype(phi, given)
+    classes = Classes.of(given)
+    # Under "auto" each two kinds get a solver of their own, and those all have the same limits.
+    limits = choose_solver(method, classes.kinds).limits(dtype, tol, max_steps)
+    return run_unpadded(many_margin, (method,), (as_given(phi), classes, limits))

@@ -34,7 +34,7 @@ from ..solvers.problem import Proposal
 from .result import Bracket
 
 EPS = float(np.finfo(np.float64).eps)
-_UNDERFLOW = 2.0**-400  # above all that a bound can lose to flushed subnormals
+UNDERFLOW = 2.0**-400  # above all that a bound can lose to flushed subnormals
 _LARGEST_PROPOSAL = 2.0**100  # a larger entry of a solver's u could overflow while it is repaired
 
 
@@ -50,7 +50,7 @@ def _row_error(center_image: CenterImage, extent: Array, terms: int = 0) -> Arra
     """
     size = center_image.spread + extent
     # A row whose terms are all exactly zero has lost nothing.
-    underflow = jnp.where((size > 0) | center_image.may_underflow, _UNDERFLOW, 0)
+    underflow = jnp.where((size > 0) | center_image.may_underflow, UNDERFLOW, 0)
     return rounding(center_image.phi.shape, terms) * size + underflow
 
 
@@ -108,7 +108,7 @@ def certify(
 
     # Below this floor a bound is all rounding, so no tolerance could be met.
     relative_floor = 4 * (roundoff + rounding(center_image.phi.shape))
-    floor = relative_floor * worst_row(evidence.extent) + 2 * _UNDERFLOW
+    floor = relative_floor * worst_row(evidence.extent) + 2 * UNDERFLOW
     vanishes = (jnp.maximum(upper, worst_row(jnp.abs(b))) <= floor) & (floor < np.inf)
 
     # The bounds can cross only if a user's `support` and `project` describe different sets. Then

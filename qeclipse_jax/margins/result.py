@@ -49,6 +49,75 @@ class Margin(Bracket):
         return Bracket(self.tau, self.lower, self.upper, self.steps, self.converged)
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class PairCertificates:
+    """A lower bound, and the λ that proves it, for each pair of pieces from different classes.
+
+    There are P such pairs. Most have a λ with a single entry, so only the others are held in full,
+    and `dual` gives any of them as a vector.
+
+    Attributes:
+        pair: (P, 2): the indices of the two classes, in ascending order.
+        pieces: (P, 2): the index of each piece within its class.
+        lower: (P,): a lower bound on that pair's margin. It need not be tight, since work on a
+            pair ends once it is shown not to be the nearest. NaN for invalid input.
+        row: (P,): for a pair that was not solved, the row of Φ that bounds it.
+        sign: (P,): the entry of its λ on that row: 1 or −1, or 0 if the bound is 0.
+        slot: (P,): for a pair that was solved, its line of `solved_duals`. Otherwise −1.
+        solved_duals: the λ of the pairs that were solved. It holds at most 2²⁴ numbers.
+    """
+
+    pair: Array
+    pieces: Array
+    lower: Array
+    row: Array
+    sign: Array
+    slot: Array
+    solved_duals: Array
+
+    def dual(self, index: Array | int | slice) -> Array:
+        """The λ of one pair, or of several. Under `vmap`, call it inside the mapped function.
+
+        Args:
+            index: Which of the P pairs: an integer, an array of them, or a slice.
+
+        Returns:
+            For each, λ with ‖λ‖₁ <= 1 for which min λᵀΦ(x₁ − x₂) over the two pieces is at least
+            `lower`, to rounding. It is NaN if the pair was solved after `solved_duals` was full.
+        """
+        if self.slot.ndim != 1:
+            raise ValueError("these certificates are a batch; call dual under jax.vmap")
+        slot = self.slot[index]
+        m = self.solved_duals.shape[1]
+        is_own_row = jax.nn.one_hot(self.row[index], m, dtype=bool)
+        of_one_row = jnp.where(is_own_row, self.sign[index][..., None], 0)
+        solved = jnp.take(self.solved_duals, slot, axis=0, mode="fill", fill_value=jnp.nan)
+        return jnp.where(slot[..., None] < 0, of_one_row.astype(solved.dtype), solved)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class ManyMargin(Margin):
+    """The least `Margin` over many pairs of classes, or of their pieces.
+
+    `lower` is the least of all the pairs' lower bounds, and `steps` counts the steps of them all.
+    `upper`, `z`, `dual` and the derivative belong to the nearest pair: the one with the least upper
+    bound. It has `converged` if its bracket lies within that of a pair which has.
+
+    Attributes:
+        pair: (2,): the indices of the nearest pair's classes, in ascending order. `z` is a point of
+            the first less a point of the second. Both are −1 for invalid input.
+        pieces: (2,): the index of the nearest piece within each of those classes. A convex class
+            has the one piece 0.
+        certificates: the proof of `lower`, pair by pair.
+    """
+
+    pair: Array
+    pieces: Array
+    certificates: PairCertificates
+
+
 def voided(result: Tree, valid: Array) -> Tree:
     """`result` where the input was valid, and otherwise NaN and unconverged."""
 

@@ -1,4 +1,4 @@
-"""Convex sets, as frozen pytrees."""
+"""Convex sets and their unions, as frozen pytrees."""
 
 from .ball import Ball
 from .base import ConvexSet
@@ -7,5 +7,6 @@ from .ellipsoid import Ellipsoid
 from .hull import Hull
 from .lowrank import LowRankBall
 from .sparse import SparseBall
+from .union import Union
 
-__all__ = ["Ball", "Box", "ConvexSet", "Ellipsoid", "Hull", "LowRankBall", "SparseBall"]
+__all__ = ["Ball", "Box", "ConvexSet", "Ellipsoid", "Hull", "LowRankBall", "SparseBall", "Union"]

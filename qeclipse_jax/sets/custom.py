@@ -15,6 +15,7 @@ from .._core.subclasses import first_override
 from .._jax.tracing import has_callback
 from .base import ConvexSet, Lift, LiftedSet
 from .domain import Domain
+from .union import Union
 
 _AXES_AT_ONCE = 32  # along which a set is measured together
 
@@ -189,6 +190,10 @@ def check_set(name: str, given: Any) -> int:
             _check_subclass(name, given)
         return given.check(name)
 
+    if isinstance(given, Union):
+        raise ValueError(
+            f"{name} is a Union, but a convex set is needed here; pass its pieces one at a time"
+        )
     missing = [part for part in ("center", "support", "project") if not hasattr(given, part)]
     if missing:
         raise ValueError(

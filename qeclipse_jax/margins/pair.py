@@ -1,0 +1,148 @@
+"""The margin of two convex sets: the way from solver to proof, and the derivative.
+
+The inputs are scaled (`scaling.py`), a solver proposes a solution, and `proof.py` turns it into a
+bracket.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._core.arrays import dot, select
+from .._core.exact import rounded, shifted
+from .._jax.derivative import with_derivative
+from .._jax.loops import when
+from ..sets.base import Lift, LiftedSet, Summands
+from ..solvers.center import CenterImage
+from ..solvers.limits import Limits
+from ..solvers.solver import Solver
+from .proof import Evidence, Proof, certify, evidence_for
+from .result import Margin, voided
+from .scaling import ScaledInputs
+
+_SMALL = 2**12  # entries of Φ times a set's axes
+
+
+class Solved(NamedTuple):
+    """What `prove` finds, in the unit of the scaled inputs."""
+
+    proof: Proof
+    evidence: Evidence
+    points: list[Array]  # each set's u at the upper bound
+    steps: Array
+
+    @property
+    def gap(self) -> Array:
+        return self.proof.upper - self.proof.lower
+
+
+class Contact(NamedTuple):
+    """Where the solution lies in one set, which a derivative holds fixed."""
+
+    u: Array  # in the set's domain
+    point: Array  # in the caller's coordinates
+
+    @classmethod
+    def each(cls, scaled: ScaledInputs, points: list[Array], dtype: Any) -> list["Contact"]:
+        """For each of the scaled sets, given its u."""
+        return [
+            cls(u.astype(dtype), scaled.placed(lift.center + lift.move(u)).astype(dtype))
+            for lift, u in zip(scaled.lifts, points, strict=True)
+        ]
+
+
+def _is_small(center_image: CenterImage, lifts: Sequence[Lift]) -> bool:
+    """Whether steps in float64 cost little more than in float32, so that one solver will do."""
+    columns = max(len(center_image.center), *(lift.terms for lift in lifts))
+    return len(center_image.image) * columns <= _SMALL
+
+
+def prove(solver: Solver, scaled: ScaledInputs, limits: Limits) -> Solved:
+    """Run the solver and prove its proposal, once more in float64 if that is needed and may help.
+
+    `limits` is the caller's: its tolerance has the result's dtype, and what it wants is unscaled.
+    """
+    center_image, lifts = scaled.difference()
+    summands = Summands.of(lifts)
+    tol = limits.tol
+    limits = limits._replace(max_steps=jnp.where(scaled.valid, limits.max_steps, 0))
+    limits = limits.mapped(lambda x: shifted(x.astype(float), -scaled.image_exponent))
+
+    def attempt(center_image: CenterImage, limits: Limits) -> Solved:
+        """The solver works in the dtype of the tolerance that it is given."""
+        proposal = solver.propose(center_image, summands.lifts, limits)
+        evidence, points = evidence_for(center_image, summands.lifts, proposal, tol.dtype)
+        proof = certify(center_image, True, evidence, tol.dtype)
+        return Solved(proof, evidence, summands.each(points), proposal.steps)
+
+    if solver.float64 or (solver.retries and _is_small(center_image, lifts)):
+        return attempt(center_image, limits._replace(tol=tol.astype(float)))
+    first = attempt(center_image, limits)
+    if not solver.retries or tol.dtype == jnp.float64:
+        return first
+
+    def retry(needed: Array) -> Solved:
+        # Under `vmap`, problems that need no retry ride along, with no steps. Φ must depend on
+        # `needed` too, as `when` explains.
+        steps_left = jnp.where(needed, limits.max_steps - first.steps, 0)
+        masked = center_image._replace(phi=jnp.where(needed, center_image.phi, 0))
+        second = attempt(masked, Limits(tol.astype(float), steps_left, limits.wanted))
+        better = select(second.gap < first.gap, second, first)
+        return better._replace(steps=first.steps + second.steps)
+
+    falls_short = ~first.proof.bracket(first.steps, tol, 0).converged
+    if limits.wanted is not None:
+        falls_short &= ~limits.wanted.is_settled_by(first.proof.lower, first.proof.upper)
+    # A tolerance near the rounding of the result cannot be met by any solver.
+    may_help = (first.steps < limits.max_steps) & (tol > 8 * jnp.finfo(tol.dtype).eps)
+    return when(falls_short & may_help, retry, first, (scaled, limits))
+
+
+def margin_and_contacts(
+    solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits
+) -> tuple[Margin, list[Contact]]:
+    """The margin, with no derivative, and what one needs. Call it inside `wide`."""
+    dtype = limits.tol.dtype
+    scaled = ScaledInputs.of(phi, sets)
+    solved = prove(solver, scaled, limits)
+    bracket = solved.proof.bracket(solved.steps, limits.tol, scaled.image_exponent)
+
+    center_image, _ = scaled.difference()
+    z = shifted(center_image.center + solved.evidence.move, scaled.exponent).astype(dtype)
+    dual = jnp.where(bracket.lower > 0, solved.evidence.dual, 0).astype(dtype)  # 0 proves τ >= 0
+    result = voided(Margin(**vars(bracket), z=z, dual=dual), scaled.valid)
+    return result, Contact.each(scaled, solved.points, dtype)
+
+
+def margin_without_derivative(
+    solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits
+) -> Margin:
+    def result_alone(*arguments: Any) -> Margin:
+        result, _ = margin_and_contacts(*arguments)
+        return result
+
+    return solver.kernel(result_alone)(phi, sets, limits)
+
+
+def any_margin(solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits) -> Margin:
+    """`margin` with its derivative, for checked arguments in the form that `as_given` returns."""
+    result, contacts = solver.kernel(margin_and_contacts)(phi, sets, limits)
+    phi, sets = rounded((phi, sets), limits.tol.dtype)
+    like_tau = surrogate(phi, sets, result.dual, result.z, contacts)
+    return replace(result, tau=with_derivative(result.tau, like_tau))
+
+
+def surrogate(
+    phi: Array, sets: list[LiftedSet], dual: Array, z: Array, contacts: list[Contact]
+) -> Array:
+    """A function of Φ and the sets with τ's first derivative."""
+    # Danskin's theorem: τ varies as λᵀΦz does, with the saddle point held in its place in the sets.
+    # With v = Φᵀλ, the least vᵀ(x₁ − x₂) is −h₁(−v) − h₂(v), for the sets' support functions h.
+    normal = lax.stop_gradient(dot(dual, phi))
+    value = dot(dual, dot(phi, z))
+    for one, sign, contact in zip(sets, (-1, 1), contacts, strict=False):
+        value -= one.held_support(sign * normal, contact.u, contact.point)
+    return value
