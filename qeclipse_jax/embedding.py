@@ -87,7 +87,7 @@ class Embedding:
         checked_quantiser(self.bits, self.quantiser)
         return m, n
 
-    def codes(self, x: Numbers) -> Array:
+    def codes(self, x: Numbers, *, noise: Numbers | None = None) -> Array:
         """Quantise points.
 
         From 2²³ cells out in float32, and 2⁵² in float64, neighbouring cells cannot be told
@@ -96,24 +96,27 @@ class Embedding:
 
         Args:
             x: Points, of shape (..., n).
+            noise: Numbers to add to Φx before it is quantised, such as an eclipse's `noise1`. The
+                shape is (..., m), or (m,) for the same noise on every point.
 
         Returns:
             Their integer codes, of shape (..., m).
         """
-        codes = self._cells(x)
+        codes = self._cells(x, noise)
         integer = jnp.dtype(f"int{jnp.finfo(codes.dtype).bits}")
         return jnp.where(jnp.isnan(codes), jnp.iinfo(integer).min, codes.astype(integer))
 
-    def __call__(self, x: Numbers) -> Array:
+    def __call__(self, x: Numbers, *, noise: Numbers | None = None) -> Array:
         """Compute the signatures A(x), which are δ times the codes.
 
         Args:
             x: Points, of shape (..., n).
+            noise: Numbers to add to Φx before it is quantised, as in `codes`.
 
         Returns:
             Floats of shape (..., m), with NaN where a code is the sentinel.
         """
-        codes = self._cells(x)
+        codes = self._cells(x, noise)
         return codes * cast(self.delta, codes.dtype)
 
     def distance(self, codes1: Numbers, codes2: Numbers) -> Array:
@@ -178,18 +181,25 @@ class Embedding:
         if partition.has_ends:
             raise ValueError("distance needs an unbounded range: clipped codes hide distances")
 
-    def _cells(self, x: Numbers) -> Array:
+    def _cells(self, x: Numbers, noise: Numbers | None) -> Array:
         """The codes as floats, with NaN for the sentinel."""
-        _, n = self.check()
+        m, n = self.check()
         if shape_of(x)[-1:] != (n,):
             raise ValueError(f"x has shape {shape_of(x)}, but phi has {n} columns")
-        dtype = float_dtype(self, x)
+        codes_shape = (*shape_of(x)[:-1], m)
+        if noise is not None and shape_of(noise) not in (codes_shape, (m,)):
+            raise ValueError(
+                f"noise has shape {shape_of(noise)}, but the codes have shape {codes_shape}; "
+                "give the number to add on each row, not a bound"
+            )
+        dtype = float_dtype(self, x, noise)
         phi = self.phi if isinstance(self.phi, Matrix) else Dense(dense(self.phi))
-        arguments = as_given(phi), as_given(self._converter), as_given(x)
+        arguments = as_given(phi), as_given(self._converter), as_given(x), as_given(noise)
         codes = SMALL_PROGRAMS.run(_encode, (dtype,), arguments)
         if not is_traced(codes) and jnp.isnan(codes).any():
+            culprit = "x" if noise is None else "x with its noise"
             raise ValueError(
-                f"x is not finite, or lies more than 2^{jnp.finfo(dtype).nmant} cells of "
+                f"{culprit} is not finite, or lies more than 2^{jnp.finfo(dtype).nmant} cells of "
                 f"delta = {float(self.delta):g} from the origin, which {dtype} cannot resolve; "
                 "centre the points, raise delta or use float64"
             )
@@ -271,7 +281,7 @@ class _Images(NamedTuple):
     is_doubtful: Array  # (m,): the rows that are still to be summed again
 
 
-def _encode(dtype: np.dtype, phi: Matrix, converter: Converter, x: Any) -> Array:
+def _encode(dtype: np.dtype, phi: Matrix, converter: Converter, x: Any, noise: Any) -> Array:
     """The codes as floats of `dtype`. A point's do not depend on what else is in its batch.
 
     They are computed in float64. A fast product sums in an order that depends on its shape. That
@@ -281,13 +291,17 @@ def _encode(dtype: np.dtype, phi: Matrix, converter: Converter, x: Any) -> Array
 
     @wide
     def encode(*arguments: Any) -> Array:
-        phi, converter, x = widened(arguments)
+        phi, converter, x, noise = widened(arguments)
         m, n = phi.shape
         points = x.reshape(-1, x.shape[-1])
         images = phi.images(points)
         size, roundings = phi.error(points)
         roundings += n.bit_length()  # those of the sum in a fixed order
-        is_doubtful = converter.near_an_edge(images, size, roundings).any(axis=0)
+
+        def with_noise(images: Array) -> Array:
+            return images if noise is None else images + noise.reshape(-1, m)
+
+        is_doubtful = converter.near_an_edge(with_noise(images), size, roundings).any(axis=0)
 
         def sum_again(state: _Images) -> _Images:
             row = jnp.argmax(state.is_doubtful)
@@ -299,7 +313,7 @@ def _encode(dtype: np.dtype, phi: Matrix, converter: Converter, x: Any) -> Array
         images = lax.while_loop(lambda state: state.is_doubtful.any(), sum_again, start).values
 
         partition = converter.partition
-        cells = converter.cells(images)
+        cells = converter.cells(with_noise(images))
         most_cells = np.inf if partition.has_ends else 2.0 ** jnp.finfo(dtype).nmant
         is_resolved = (jnp.abs(cells) < most_cells) & (converter.delta > 0)
         codes = jnp.where(is_resolved, partition.code(cells), math.nan)
@@ -309,7 +323,7 @@ def _encode(dtype: np.dtype, phi: Matrix, converter: Converter, x: Any) -> Array
     # last. Float64 points from the host have one more axis, for their two words.
     point_axes = axes_of(x)[:-1] if isinstance(x, Array) else axes_of(x)[:-2]
     row_axis = axes_of(converter.dither)[0]
-    return left_to_xla(encode, *point_axes, row_axis)(phi, converter, x)
+    return left_to_xla(encode, *point_axes, row_axis)(phi, converter, x, noise)
 
 
 def _checked_codes(name: str, given: Numbers, m: int, dtype: np.dtype) -> Array:

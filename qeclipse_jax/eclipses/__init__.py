@@ -7,5 +7,6 @@
 - For two balls, `coupling.py`, `candidates.py` and `bound.py` prove that a box holds no shared
   code. `relax.py` and `tree.py` search for that proof or for a witness, and `balls.py` joins them.
 - `general.py` serves every other pair of sets.
-- `eclipse.py` is the public call, and `concentric.py` is the same for a sweep's many balls.
+- `pair.py` scales a problem and chooses between those two engines, and `eclipse.py` is the public
+  call. `concentric.py` does the same for a sweep's many balls.
 """

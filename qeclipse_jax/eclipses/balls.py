@@ -14,7 +14,7 @@ from ..solvers.center import length
 from .coupling import Coupling
 from .lattice import Lattice
 from .tree import search
-from .verdict import Reason, first_reason
+from .verdict import Finding, Reason, first_reason
 
 # At an effort of 1. Work is counted in multiplications, of which a step takes about m² + overhead.
 _WORK = 2**28
@@ -32,7 +32,7 @@ def step_budget(effort: Array, m: Array | int) -> Array:
 
 def search_balls(
     lattice: Lattice, coupling: Coupling, remoteness: Array, budget: Array, dtype: np.dtype
-) -> tuple[Array, Array]:
+) -> Finding:
     """Run the search, and check what it finds.
 
     Args:
@@ -43,7 +43,7 @@ def search_balls(
         dtype: That of the result.
 
     Returns:
-        The `Reason`, and (2, n): each ball's u, which is a witness if the reason says so.
+        The finding, whose points are each ball's u.
     """
     eps = float(jnp.finfo(dtype).eps)
     unit_rows = coupling.rows.phi
@@ -58,39 +58,41 @@ def search_balls(
 
     u = dot(result.w.astype(float), unit_rows)
     u *= jnp.fmin(room / length(u), 1)[:, None]
-    is_witness = lattice.share_a_code(lattice.reach * dot(u, unit_rows.T))
+    is_witness, noise = lattice.try_witness(lattice.reach * dot(u, unit_rows.T))
     reason = first_reason(
         (result.has_witness & is_witness, Reason.WITNESS),
         (result.is_separated & (result.branchings == 0), Reason.BOUND),
         (result.is_separated, Reason.BRANCHING),
     )
-    return reason, u
+    return Finding(reason, u, noise)
 
 
 def decide_balls(
     inputs: ScaledInputs, lattice: Lattice, is_apart: Array, effort: Array, with_search: bool
-) -> tuple[Array, Array]:
-    """The `Reason` and two points (2, n), in the units of `inputs`.
+) -> Finding:
+    """Decide two balls. The points are in the units of `inputs`.
 
     `is_apart` is whether the margin separates. Before any search, the centres are tried as a
     witness.
     """
     centers = jnp.stack([lift.center for lift in inputs.lifts])
     radii = jnp.stack([lift.axes[0] for lift in inputs.lifts])
-    screened = lattice.screen(is_apart, lattice.share_a_code())
+    is_witness, noise = lattice.try_witness()
+    screened = Finding(lattice.screen(is_apart, is_witness), centers, noise)
     if not with_search:
-        return screened, centers
+        return screened
 
     (square_norms,) = sums(inputs.phi**2)
     norms = jnp.sqrt(square_norms)
     used_rows = total(jnp.sign(norms))  # rows of zeros may be padding
-    budget = jnp.where(screened == Reason.UNDECIDED.value, step_budget(effort, used_rows), 0)
+    is_open = screened.reason == Reason.UNDECIDED.value
+    budget = jnp.where(is_open, step_budget(effort, used_rows), 0)
 
-    def run_search(needed: Array) -> tuple[Array, Array]:
+    def run_search(needed: Array) -> Finding:
         coupling = Coupling.of(inputs.phi, norms)
         remoteness = length(inputs.origin[None] + centers) / radii
         allowed = jnp.where(needed, budget, 0)
-        reason, u = search_balls(lattice, coupling, remoteness, allowed, effort.dtype)
-        return reason, centers + radii[:, None] * u
+        found = search_balls(lattice, coupling, remoteness, allowed, effort.dtype)
+        return found._replace(points=centers + radii[:, None] * found.points)
 
-    return when(budget > 0, run_search, (screened, centers), (inputs, lattice, budget))
+    return when(budget > 0, run_search, screened, (inputs, lattice, budget))

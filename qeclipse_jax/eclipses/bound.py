@@ -11,7 +11,8 @@ Give each ball i its own wᵢ and a weight βᵢ, with β₁ + β₂ = 1. If two
     β₁‖u₁‖² + β₂‖u₂‖²  ≥  β₁T(w₁) + β₂T(w₂) + Σⱼ ρⱼ·(the least cost of a cell on row j),
 
 where a cell costs Σᵢ βᵢ·(the distance from aᵢⱼ to the shifts that put ball i in it)². The left side
-is at most 1. So if the right side exceeds 1, the balls share no code in the box.
+is at most 1. So if the right side exceeds 1, the balls share no code in the box. With noise,
+the shifts that put a ball in a cell are those that bring it within the noise of that cell.
 """
 
 from typing import NamedTuple
@@ -62,7 +63,7 @@ def rules_out(
     # its error added the reach is never zero, and a point is off by at most one more such error.
     reach = lattice.reach + lattice.error
     target = lattice.position + reach * aim
-    target_size = jnp.abs(lattice.position) + reach * inverse_rho * w_size + 1
+    target_size = jnp.abs(lattice.position) + reach * inverse_rho * w_size + 1 + lattice.widening
     slack = 2 * lattice.error + 2 * relative_error * target_size
     price = beta / reach**2
 
@@ -76,15 +77,16 @@ def rules_out(
 def _least_costs(
     lattice: Lattice, box: CellBox, target: Array, price: Array, slack: Array
 ) -> Array:
-    """For each row, the cost of the box's cheapest cell, with every cell widened by `slack`."""
+    """For each row, the cost of the box's cheapest cell. Noise and `slack` widen every cell."""
     partition = lattice.partition
     pull = price[0] / price.sum(axis=0)
-    cells = sure_candidates(partition, box, target, pull)
+    cells = sure_candidates(partition, box, target, pull, lattice.widening)
     # The axes are now (candidate, class, row).
     lower_edge, upper_edge = partition.edges_of(cells)
     has_no_lower_edge, has_no_upper_edge = partition.endless(cells)
     below = jnp.where(has_no_lower_edge, 0, lower_edge - target[None])
     above = jnp.where(has_no_upper_edge, 0, target[None] - upper_edge)
-    distance = jnp.maximum(jnp.maximum(below, above) - slack[None], 0)
+    allowance = slack + lattice.widening
+    distance = jnp.maximum(jnp.maximum(below, above) - allowance[None], 0)
     costs = jnp.sum(price[None] * distance**2, axis=1)
     return jnp.min(costs, axis=0)

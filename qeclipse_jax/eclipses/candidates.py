@@ -15,7 +15,10 @@ quantiser:
   At a given wrap, the problem is the one above.
 - With uneven cells, a wide cell can beat a nearer one. A proof tries every cell.
 
-Below, `target` is (2, m), and `pull` is c₁/(c₁ + c₂) for each row. A candidate has the box's shape.
+All of that still holds when noise widens every cell alike. Only the continuous minimum moves.
+
+Below, `target` is (2, m), and `pull` is c₁/(c₁ + c₂) for each row. `widening` is what noise adds to
+each side of a cell, a number or of shape (1, m). A candidate has the box's shape.
 """
 
 import jax.numpy as jnp
@@ -25,10 +28,12 @@ from ..quantisers.partition import Partition
 from .boxes import CellBox, CellRange
 
 
-def sure_candidates(partition: Partition, box: CellBox, target: Array, pull: Array) -> Array:
+def sure_candidates(
+    partition: Partition, box: CellBox, target: Array, pull: Array, widening: Array | float = 0.0
+) -> Array:
     """A stack of candidates that includes the cheapest, for a proof.
 
-    It still does if every cell is widened by less than a quarter on each side.
+    It still does if every cell is widened further, by less than a quarter on each side.
     """
     if partition.table is not None:
         every_cell = partition.first + jnp.arange(len(partition.table) + 1.0)
@@ -36,8 +41,8 @@ def sure_candidates(partition: Partition, box: CellBox, target: Array, pull: Arr
 
     stacks = []
     for cells in _best_ranges(partition, box, target):
-        below = jnp.floor(_continuous_minimum(partition, target - cells.offset, pull))
-        # The two cells beside the minimum, and one more on each side for the widening.
+        below = jnp.floor(_continuous_minimum(partition, target - cells.offset, pull, widening))
+        # The two cells beside the minimum, and one more on each side for the further widening.
         around = below[None] + jnp.arange(-1.0, 3.0)[:, None]
         around = jnp.clip(around, cells.first[None], cells.last[None])
         stacks.append(around[:, None] + jnp.array(cells.offset, ndmin=3))
@@ -47,7 +52,7 @@ def sure_candidates(partition: Partition, box: CellBox, target: Array, pull: Arr
 
 
 def likely_candidates(
-    partition: Partition, box: CellBox, target: Array, pull: Array
+    partition: Partition, box: CellBox, target: Array, pull: Array, widening: Array | float
 ) -> list[Array]:
     """Two or four candidates, for a search to steer by.
 
@@ -55,7 +60,7 @@ def likely_candidates(
     """
     candidates = []
     for cells in _best_ranges(partition, box, target):
-        minimum = _continuous_minimum(partition, target - cells.offset, pull)
+        minimum = _continuous_minimum(partition, target - cells.offset, pull, widening)
         below = jnp.maximum(jnp.minimum(jnp.floor(minimum), cells.last - 1), cells.first)
         above = jnp.minimum(below + 1, cells.last)
         candidates += [below[None] + cells.offset, above[None] + cells.offset]
@@ -93,12 +98,17 @@ def _best_ranges(partition: Partition, box: CellBox, target: Array) -> list[Cell
     return [box.with_wrap(lower, period), box.with_wrap(upper, period)]
 
 
-def _continuous_minimum(partition: Partition, target: Array, pull: Array) -> Array:
+def _continuous_minimum(
+    partition: Partition, target: Array, pull: Array, widening: Array | float
+) -> Array:
     """The cheapest cell, if a cell's number could be a fraction. For uneven cells it is a guess.
 
     The cheapest interval of one cell's width holds the weighted mean of the targets, and divides
-    there in the same proportion as the mean divides the way between them.
+    there in the same proportion as the mean divides the way between them. To widen the cells is to
+    bring each target that much nearer to the other.
     """
     mean = target[1] + pull * (target[0] - target[1])
     share_below = jnp.where(target[0] > target[1], pull, 1 - pull)
+    if isinstance(widening, Array):
+        mean += widening[0] * (1 - 2 * share_below)
     return partition.fractional_cell(mean) - share_below

@@ -59,6 +59,7 @@ def concentric_reasons(
     partition: Partition,
     apart: Array,
     effort: Array,
+    noise: Array | None = None,
 ) -> Array:
     """The `Reason` of each eclipse, over (σ, δ). Call it outside `wide`.
 
@@ -71,8 +72,9 @@ def concentric_reasons(
         partition: The quantiser's cells.
         apart: Over (σ, δ), the cases that are known to be separated. Their reason is `MARGIN`.
         effort: A scalar in the result's dtype, in which the search steers.
+        noise: The bound on the noise, a scalar in the units of `deltas`, or None.
     """
-    return wide(_reasons)(phi, m, balls, unit_dither, deltas, partition, apart, effort)
+    return wide(_reasons)(phi, m, balls, unit_dither, deltas, partition, apart, effort, noise)
 
 
 def _reasons(
@@ -84,10 +86,11 @@ def _reasons(
     partition: Partition,
     apart: Array,
     effort: Array,
+    noise: Array | None,
 ) -> Array:
     dtype = effort.dtype
-    given = balls, unit_dither, deltas, partition
-    balls, unit_dither, deltas, partition = jax.tree.map(lambda x: x.astype(float), given)
+    given = balls, unit_dither, deltas, partition, noise
+    balls, unit_dither, deltas, partition, noise = jax.tree.map(lambda x: x.astype(float), given)
     # A row of zeros has one code for every point, so it is as good as absent.
     is_used = jnp.arange(len(phi)) < m
     phi = jnp.where(is_used[:, None], phi, 0).astype(float)
@@ -107,13 +110,14 @@ def _reasons(
         # `replay` rounds the centres and the dither, and the verdict is to hold for its problem.
         dither_in_use = jnp.where(along.norms > 0, dither, 0)
         error += jnp.finfo(dtype).eps * (term_sizes + dither_in_use[None])
-        converter = Converter(dither, delta, partition).in_unit(offsets[0] - offsets[1])
+        converter = Converter(dither, delta, partition, noise).in_unit(offsets[0] - offsets[1])
         return Lattice.of(image, reach, error, term_sizes + reach, converter, dtype)
 
     def screen(case: tuple[Array, Array, Array]) -> Array:
         sigma, delta, is_apart = case
         lattice = lattice_for(sigma, delta)
-        return lattice.screen(is_apart, lattice.share_a_code())
+        is_witness, _ = lattice.try_witness()
+        return lattice.screen(is_apart, is_witness)
 
     cases = sigma_of, delta_of, apart.ravel()
     reasons = lax.map(screen, cases, batch_size=min(apart.size, _SCREENED_TOGETHER))
@@ -130,8 +134,7 @@ def _reasons(
             remoteness = (length(origin) + jnp.abs(balls.offsets(sigma))) / balls.radii
             # Under vmap, a trial with nothing left to search rides along with the others.
             allowed = jnp.where(is_wanted, budget, 0)
-            reason, _ = search_balls(lattice, coupling, remoteness, allowed, dtype)
-            return reason
+            return search_balls(lattice, coupling, remoteness, allowed, dtype).reason
 
         return _one_after_another(search, _Queue(reasons, is_open & needed))
 

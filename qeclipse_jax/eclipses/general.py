@@ -28,14 +28,13 @@ from .boxes import CellBox
 from .candidates import candidate_between
 from .lattice import Lattice
 from .placement import place, solve_for_both
-from .verdict import Reason, first_reason
+from .verdict import Finding, Reason, first_reason
 
 _CELLS_TRIED = 8  # for a witness, at an effort of 1
 
 
 class _State(NamedTuple):
-    reason: Array
-    points: Array  # (2, n): the last pair that was tried
+    finding: Finding  # with the last pair of points that was tried
     attempts: Array
 
 
@@ -48,17 +47,17 @@ def decide_sets(
     converter: Converter,
     nearest: list[Array],
     with_search: bool,
-) -> tuple[Array, Array]:
-    """The `Reason` and two points (2, n), in the units of `inputs`.
+) -> Finding:
+    """Decide any two sets. The points are in the units of `inputs`.
 
     `is_apart` is whether the margin separates. `nearest` is each set's u at which the margin is
     attained, and those points are the first to be tried as a witness.
     """
     dtype = effort.dtype
-    is_witness, points = _witness(inputs, converter, nearest, dtype)
-    screened = lattice.screen(is_apart, is_witness)
+    is_witness, points, noise = _witness(inputs, converter, nearest, dtype)
+    screened = Finding(lattice.screen(is_apart, is_witness), points, noise)
     if not with_search:
-        return screened, points
+        return screened
 
     phi = inputs.phi / converter.delta  # which maps a move to a change of position
     common = lattice.common_cells()
@@ -82,7 +81,7 @@ def decide_sets(
 
     def attempt(state: _State) -> _State:
         is_first = state.attempts == 0
-        positions = center_positions + dot(state.points - centers, phi.T)
+        positions = center_positions + dot(state.finding.points - centers, phi.T)
         # Start half way between the points. Steps of the golden angle then never repeat a weight.
         pull = (1 + jnp.sin(2.4 * (state.attempts - 1))) / 2
         cell = candidate_between(lattice.partition, common, positions, pull)
@@ -91,33 +90,33 @@ def decide_sets(
         middle, half_width = _covering(lattice, box)
         answers = solve_for_both(approach, inputs.lifts, center_positions - middle, half_width)
         (first_misses, first_u), (second_misses, second_u) = answers
-        is_witness, points = _witness(inputs, converter, [first_u, second_u], dtype)
+        is_witness, points, noise = _witness(inputs, converter, [first_u, second_u], dtype)
         is_separated = is_first & (first_misses | second_misses)
         reason = first_reason((is_separated, Reason.BOUND), (is_witness, Reason.WITNESS))
         # The points nearest to the whole box say less about a good cell than the margin's do.
-        points = jnp.where(is_first & ~is_witness, state.points, points)
-        return _State(reason, points, state.attempts + 1)
+        points = jnp.where(is_first & ~is_witness, state.finding.points, points)
+        return _State(Finding(reason, points, noise), state.attempts + 1)
 
     def is_running(state: _State) -> Array:
         has_budget = (effort > 0) & (state.attempts <= _CELLS_TRIED * effort)
-        return (state.reason == Reason.UNDECIDED.value) & has_budget
+        return (state.finding.reason == Reason.UNDECIDED.value) & has_budget
 
-    start = varying(_State(screened, points, jnp.int32(0)), (inputs, lattice, effort))
-    end = lax.while_loop(is_running, attempt, start)
-    return end.reason, end.points
+    start = varying(_State(screened, jnp.int32(0)), (inputs, lattice, effort))
+    return lax.while_loop(is_running, attempt, start).finding
 
 
 def _witness(
     inputs: ScaledInputs, converter: Converter, us: list[Array], dtype: np.dtype
-) -> tuple[Array, Array]:
-    """Whether the points of the two `us` share a code, and those points."""
+) -> tuple[Array, Array, Array | None]:
+    """Whether the points of the two `us` collide, those points, and their noise."""
     centers = jnp.stack([lift.center for lift in inputs.lifts])
     moves = jnp.stack([lift.move(u) for lift, u in zip(inputs.lifts, us, strict=True)])
     # Each point is drawn in by more than rounding it to `dtype` can push it out.
     remoteness = length(inputs.origin[None] + centers) / length(moves)
     room = jnp.fmax(1 - jnp.finfo(dtype).eps * (16 + remoteness), 0)
     points = centers + room[:, None] * moves
-    return place(inputs, converter, dtype, points).share_a_code(), points
+    is_witness, noise = place(inputs, converter, dtype, points).try_witness()
+    return is_witness, points, noise
 
 
 def _covering(lattice: Lattice, box: CellBox) -> tuple[Array, Array]:
@@ -131,5 +130,5 @@ def _covering(lattice: Lattice, box: CellBox) -> tuple[Array, Array]:
     beyond = 2 * (lattice.reach + lattice.error)
     low = jnp.minimum(low, jnp.where(has_no_lower_edge, lattice.position - beyond, np.inf))
     high = jnp.maximum(high, jnp.where(has_no_upper_edge, lattice.position + beyond, -np.inf))
-    allowance = 2 * lattice.error.sum(axis=0, keepdims=True)
+    allowance = 2 * lattice.error.sum(axis=0, keepdims=True) + lattice.widening
     return (low + high) / 2, (high - low) / 2 + allowance

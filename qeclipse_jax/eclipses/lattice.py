@@ -2,6 +2,8 @@
 
 The cells of the m rows form a lattice in the space of images. On one row, a convex class covers an
 interval of positions (y + ξ)/δ, and that is all that this module knows of it.
+
+Noise lets a position enter any cell that is near enough, so it widens each cell on both sides.
 """
 
 from typing import NamedTuple
@@ -16,7 +18,20 @@ from ..margins.proof import EPS
 from ..quantisers.converter import Converter
 from ..quantisers.partition import Partition
 from .boxes import CellBox
+from .candidates import candidate_between
 from .verdict import Reason, first_reason
+
+
+class NoiseBounds(NamedTuple):
+    """The bound on the noise, in units of δ and rounded both ways. Each array has shape (1, m).
+
+    Attributes:
+        most: What a separation must withstand.
+        usable: What a witness may use, and still be within the bound once it has been rounded.
+    """
+
+    most: Array
+    usable: Array
 
 
 class Lattice(NamedTuple):
@@ -32,6 +47,7 @@ class Lattice(NamedTuple):
             the result.
         partition: The cells. Even ones are counted, as the positions are, from a cell near the
             classes, so that float32 can steer however far out they lie.
+        noise: How far noise can move a position, or None if there is none.
     """
 
     position: Array
@@ -39,6 +55,7 @@ class Lattice(NamedTuple):
     error: Array
     output_error: Array
     partition: Partition
+    noise: NoiseBounds | None = None
 
     @classmethod
     def of(
@@ -57,7 +74,7 @@ class Lattice(NamedTuple):
             reach: Half of the interval's length.
             image_error: A bound on the rounding of the image of any point of the class.
             term_sizes: A bound on the summed magnitudes of the terms of such an image.
-            converter: The dither, δ and the cells.
+            converter: The dither, δ, the cells and the noise.
             dtype: That of the result.
         """
         delta = converter.delta
@@ -71,41 +88,61 @@ class Lattice(NamedTuple):
 
         size = (term_sizes + jnp.abs(converter.dither)[None]) / delta
         # The image is rounded here, and in another way by `codes`. The second term is for adding
-        # the dither, dividing by δ and subtracting the origin.
+        # the dither and any noise, dividing by δ and subtracting the origin.
         error = 2 * image_error / delta + 8 * EPS * (size + abs(origin) + 1)
         output_error = jnp.finfo(dtype).eps / 2 * size
 
         # A row with no error maps both classes to exactly zero, so it cannot tell them apart. Its
         # dither may lie on an edge, which would look like a tie, so it is moved inside a cell.
         is_blind = (image_error == 0).all(axis=0, keepdims=True)
+        noise = None
+        if converter.noise is not None:
+            bound = jnp.where(is_blind, 0, converter.noise / delta)
+            # This covers the arithmetic on the noise, and rounding it or its bound to `dtype`.
+            allowance = 8 * float(jnp.finfo(dtype).eps)
+            noise = NoiseBounds(most=bound * (1 + allowance), usable=bound * (1 - allowance))
         return cls(
             position=jnp.where(is_blind, partition.position_inside_a_cell(), position - origin),
             reach=jnp.where(is_blind, 0, reach / delta),
             error=jnp.where(is_blind, EPS, error),
             output_error=jnp.where(is_blind, 0, output_error),
             partition=partition,
+            noise=noise,
         )
+
+    @property
+    def widening(self) -> Array | float:
+        """By how much a proof of separation must widen each cell, on both sides."""
+        return 0.0 if self.noise is None else self.noise.most
 
     def narrowed(self, dtype: np.dtype) -> "Lattice":
         """A copy in `dtype` for a search to steer by, with that dtype's rounding in its error."""
-        narrowing = jnp.finfo(dtype).eps * (2 * jnp.abs(self.position) + 4 * self.reach + 2)
+        size = 2 * jnp.abs(self.position) + 4 * (self.reach + self.widening) + 2
+        narrowing = jnp.finfo(dtype).eps * size
         blurred = self._replace(error=self.error + narrowing)
         return jax.tree.map(lambda x: x.astype(dtype), blurred)
 
     def common_cells(self) -> CellBox:
         """The box of all the cells in which the classes might share a code."""
-        extent = self.reach + self.error
+        extent = self.reach + self.error + self.widening
         first = self.partition.cell(self.position - extent)
         last = self.partition.cell(self.position + extent)
         return CellBox.common(first, last, self.partition)
 
-    def share_a_code(self, shift: Array | float = 0.0, slack: Array | float = 0.0) -> Array:
-        """Whether the two middles, moved by `shift`, have one code in every row.
+    def share_a_code(
+        self, shift: Array | float = 0.0, slack: Array | float = 0.0, noise: Array | None = None
+    ) -> Array:
+        """Whether the two middles, moved by `shift` and by any `noise`, have one code in every row.
 
         That must hold however they are rounded, and with a further uncertainty of `slack`.
         """
         point = self.position + shift
         uncertainty = self.error + self.output_error + slack
+        if self.noise is not None and noise is not None:
+            point += noise
+            # The noise is rounded too, by less than the share that lies between its two bounds.
+            rounded_share = 1 - self.noise.usable / self.noise.most
+            uncertainty += jnp.where(noise == 0, 0, rounded_share * jnp.abs(noise))
         lowest = self.partition.cell(point - uncertainty)
         highest = self.partition.cell(point + uncertainty)
         is_in_one_cell = lowest == highest
@@ -114,6 +151,44 @@ class Lattice(NamedTuple):
             is_in_one_cell &= uncertainty < 0.5
         have_one_code = self.partition.same_code(lowest[0], lowest[1])
         return every(is_in_one_cell[0] & is_in_one_cell[1] & have_one_code)
+
+    def try_witness(self, shift: Array | float = 0.0) -> tuple[Array, Array | None]:
+        """Whether the middles, moved by `shift`, are proved to collide, and with what noise."""
+        noise = self._witness_noise(shift)
+        return self.share_a_code(shift, noise=noise), noise
+
+    def seem_to_collide(self, shift: Array, slack: Array) -> Array:
+        """A cheaper `try_witness` for a search, which may count on a cell too narrow to hit."""
+        if self.noise is None:
+            return self.share_a_code(shift, slack)
+        return ~self._cells_within_noise(shift, slack).is_empty()
+
+    def _witness_noise(self, shift: Array | float) -> Array | None:
+        """(2, m): usable noise that gives the middles, moved by `shift`, one code if any does."""
+        if self.noise is None:
+            return None
+        point = self.position + shift
+        box = self._cells_within_noise(shift, 0.0)
+        cell = candidate_between(self.partition, box, point, jnp.array(0.5))
+        lower_edge, upper_edge = self.partition.edges_of(cell)
+        to_middle = (lower_edge + upper_edge) / 2 - point
+        # A point that is safely in its cell already is given no noise.
+        uncertainty = self.error + self.output_error
+        lowest = self.partition.cell(point - uncertainty)
+        highest = self.partition.cell(point + uncertainty)
+        is_inside = (lowest == cell) & (highest == cell)
+        return jnp.where(is_inside, 0, jnp.clip(to_middle, -self.noise.usable, self.noise.usable))
+
+    def _cells_within_noise(self, shift: Array | float, slack: Array | float) -> CellBox:
+        """The cells of one code that noise can bring both middles to, however they are rounded."""
+        assert self.noise is not None
+        point = self.position + shift
+        noise_rounding = 2 * (self.noise.most - self.noise.usable)
+        # Where this is negative, a point keeps its own cell only if it lies deep enough in it.
+        extent = self.noise.usable - noise_rounding - (self.error + self.output_error + slack)
+        first = self.partition.cell(point - extent)
+        last = self.partition.cell(point + extent)
+        return CellBox.common(first, last, self.partition)
 
     def screen(self, is_apart: Array, has_witness: Array) -> Array:
         """The `Reason` that needs no search, given whether the margin or a witness settles it."""

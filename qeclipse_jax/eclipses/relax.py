@@ -142,6 +142,8 @@ def relax(
             # A dive aims inside the cell. A bound must allow for error, so it widens the cell.
             width = lattice.partition.width(cell)
             inset = jnp.where(schedule.is_dive, jnp.minimum(dive_inset, width / 2), -lattice.error)
+            if lattice.noise is not None:
+                inset -= jnp.where(schedule.is_dive, lattice.noise.usable, lattice.noise.most)
             lower_edge, _ = lattice.partition.edges_of(cell)
             to_edge = lower_edge - lattice.position
             has_no_lower_edge, has_no_upper_edge = lattice.partition.endless(cell)
@@ -152,7 +154,7 @@ def relax(
             cost = move * (2 * w + rho[None] * move)
             return _Choice(cell, move, _weighted(beta, cost))
 
-        cells = likely_candidates(lattice.partition, node.box, target, pull)
+        cells = likely_candidates(lattice.partition, node.box, target, pull, lattice.widening)
         one, other, *rest = map(choice, cells)
         return reduce(_keep_two, rest, (one, other))
 
@@ -195,7 +197,7 @@ def relax(
         inverse_norms = lax.rsqrt(jnp.maximum(square_norms, 0) + 2 * eps * w_size**2)
         shrink = jnp.where(room > 0, jnp.minimum(1, room * inverse_norms), 0)[:, None]
         slack = lattice.error / 2 + eps * shrink * w_size[:, None] * lattice.reach
-        has_witness = lattice.share_a_code(shrink * shift * lattice.reach, slack)
+        has_witness = lattice.seem_to_collide(shrink * shift * lattice.reach, slack)
 
         # Nesterov's momentum, which starts again whenever it opposes the ascent.
         streak = jnp.where(agreement < 0, 0, state.streak + 1)

@@ -1,7 +1,8 @@
 """What `eclipse` returns."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +40,10 @@ class Eclipse:
         reason: A `Reason`, as an integer array.
         x1: The point of the first class, rounded to the dtype. NaN unless `collided`.
         x2: The same for the second class.
+        noise1: (m,): what is added to Φx₁ in the collision, so that `emb.codes(x1, noise=noise1)`
+            is the shared code. No entry exceeds the bound on the noise. NaN unless `collided`, and
+            None if no `noise` was given.
+        noise2: The same for `x2`.
     """
 
     separated: Array
@@ -46,14 +51,36 @@ class Eclipse:
     reason: Array
     x1: Array
     x2: Array
+    _: KW_ONLY
+    # A pickle from before these fields existed takes the defaults.
+    noise1: Array | None = None
+    noise2: Array | None = None
 
     @classmethod
-    def of(cls, reason: Array, points: Array) -> "Eclipse":
-        """The verdict that a `reason` stands for. `points` (2, n) are kept only as a witness."""
+    def of(cls, reason: Array, points: Array, noise: Array | None = None) -> "Eclipse":
+        """The verdict that a `reason` stands for.
+
+        The `points` (2, n) and their `noise` (2, m) are kept only as a witness.
+        """
         collided = reason == Reason.WITNESS.value
         separated = reason > Reason.WITNESS.value
         x1, x2 = jnp.where(collided, points, jnp.nan)
-        return cls(separated, collided, reason, x1, x2)
+        noise1, noise2 = (None, None) if noise is None else jnp.where(collided, noise, jnp.nan)
+        return cls(separated, collided, reason, x1, x2, noise1=noise1, noise2=noise2)
+
+
+class Finding(NamedTuple):
+    """What an engine returns. The points and their noise are a witness if the reason says so.
+
+    Attributes:
+        reason: A `Reason`.
+        points: (2, n), in the engine's units.
+        noise: (2, m), in units of δ, or None if there is no noise.
+    """
+
+    reason: Array
+    points: Array
+    noise: Array | None
 
 
 def first_reason(*arguments: tuple[Array, Reason]) -> Array:

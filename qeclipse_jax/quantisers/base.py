@@ -127,7 +127,8 @@ def _declared(quantiser: Quantiser) -> Partition:
     for method in ("edges", "cell_range", "period"):
         if not callable(getattr(quantiser, method)):
             raise ValueError(f"{name}.{method} must be a method; give the field another name")
-    table = _checked_edges(f"{name}.edges()", quantiser.edges())
+    edges = quantiser.edges()
+    table = None if edges is None else checked_edges(f"{name}.edges()", edges)
     cell_range = quantiser.cell_range()
     period = quantiser.period()
 
@@ -157,9 +158,8 @@ def _declared(quantiser: Quantiser) -> Partition:
     return Partition(float(first), float(last), table=table)
 
 
-def _checked_edges(name: str, given: Sequence[float] | np.ndarray | None) -> tuple | None:
-    if given is None:
-        return None
+def checked_edges(name: str, given: Sequence[float] | np.ndarray) -> tuple[float, ...]:
+    """Return the edges as a tuple of floats, or refuse them by name."""
     try:
         edges = np.asarray(given, float)
     except (TypeError, ValueError):

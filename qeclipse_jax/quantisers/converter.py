@@ -19,11 +19,14 @@ class Converter:
         dither: (m,), in the units of y.
         delta: The resolution δ, a scalar in the same units.
         partition: The cells and their codes. By default they are uniform and unbounded.
+        noise: The most by which an image may be off on each row, a scalar in the units of y. Only
+            the proofs read it. With None there is no noise, and nothing is compiled for it.
     """
 
     dither: Leaf
     delta: Leaf
     partition: Partition = field(default_factory=Partition)
+    noise: Leaf = None
 
     @classmethod
     def of(cls, dither: Leaf, delta: Leaf, quantiser: Quantiser) -> "Converter":
@@ -59,7 +62,7 @@ class Converter:
 
     def separates(self, tau: Leaf) -> Leaf:
         """Whether two images that are `tau` apart in some row must have different codes."""
-        return self.partition.separates(tau, self.delta)
+        return self.partition.separates(tau, self.delta, self.noise)
 
     def in_unit(self, size: Leaf) -> "Converter":
         """The same codes. If they are signs, which no δ changes, then δ is set to `size`."""

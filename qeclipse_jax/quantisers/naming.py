@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .base import Quantiser, partition_of
+from .edges import Edges
+from .modulo import Modulo
 from .uniform import Uniform, checked_bits
 
 
@@ -47,7 +49,12 @@ class CustomQuantiser(Quantiser):
 
 
 # Each class has `_argument` and `_from_argument`, for the text after the colon.
-BUILT_IN: dict[str, Any] = {"uniform": Uniform, "custom": CustomQuantiser}
+BUILT_IN: dict[str, Any] = {
+    "uniform": Uniform,
+    "edges": Edges,
+    "modulo": Modulo,
+    "custom": CustomQuantiser,
+}
 
 
 def to_text(quantiser: Quantiser) -> str:

@@ -61,9 +61,14 @@ class Partition:
         """Whether images that are far enough apart always have different codes."""
         return not self.has_ends and not self.is_periodic
 
-    def separates(self, tau: Leaf, delta: Leaf) -> Leaf:
-        """Whether two images that are `tau` apart in some row must have different codes."""
-        return (tau > delta) & self.margin_can_separate
+    def separates(self, tau: Leaf, delta: Leaf, noise: Leaf = None) -> Leaf:
+        """Whether two images that are `tau` apart in some row must have different codes.
+
+        Each of them may first be moved by up to `noise`. All three are in one unit.
+        """
+        # Rounding cannot lift this difference above δ, though it could lower δ + 2·noise below τ.
+        gap = tau if noise is None else tau - 2 * noise
+        return (gap > delta) & self.margin_can_separate
 
     def has_one_edge_at_zero(self) -> Leaf:
         """Whether the code is a sign, which no δ changes."""

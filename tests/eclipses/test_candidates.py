@@ -1,6 +1,7 @@
 """The closed forms for a row's cheapest cells, against trying every pair of cells."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -8,17 +9,17 @@ from qeclipse_jax.eclipses.boxes import CellBox
 from qeclipse_jax.eclipses.candidates import sure_candidates
 from qeclipse_jax.quantisers.partition import Partition
 
-ROWS = 2000
+ROWS = 4000
 CELLS = np.arange(-8.0, 9)
 
 
-def cost(partition, cells, target, pull):
-    """For `cells` of shape (candidates, 1 or 2, rows), each widened by nearly a quarter."""
+def cost(partition, cells, target, pull, widening):
+    """For `cells` of shape (candidates, 1 or 2, rows), widened by nearly a quarter more."""
     lower, upper = partition.edges_of(cells)
     if partition.has_ends:
         lower = np.where(cells == partition.first, -np.inf, lower)
         upper = np.where(cells == partition.last, np.inf, upper)
-    distance = np.maximum(np.maximum(lower - target, target - upper) - 0.24, 0)
+    distance = np.maximum(np.maximum(lower - target, target - upper) - widening - 0.24, 0)
     return pull * distance[:, 0] ** 2 + (1 - pull) * distance[:, 1] ** 2
 
 
@@ -37,11 +38,12 @@ def test_the_cheapest_cells_are_among_the_candidates(x64, partition):
     first, last = np.sort(rng.choice(CELLS, (2, 2, ROWS)), axis=0)
     target = rng.uniform(-12, 12, (2, ROWS))
     pull = rng.beta(0.5, 0.5, ROWS)
+    widening = rng.choice([0.0, 0.3, 1.7, 5.0], (1, ROWS))  # by noise
 
     @jax.jit
     def propose(partition, first, last, target, pull):
         box = CellBox.common(first, last, partition)
-        return box, sure_candidates(partition, box, target, pull)
+        return box, sure_candidates(partition, box, target, pull, jnp.asarray(widening))
 
     box, candidates = jax.device_get(propose(partition, first, last, target, pull))
 
@@ -53,7 +55,7 @@ def test_the_cheapest_cells_are_among_the_candidates(x64, partition):
     has_pair = is_allowed.any(axis=0)
     np.testing.assert_array_equal((box.first <= box.last).all(axis=0), has_pair)
 
-    least = np.where(is_allowed, cost(partition, pairs, target, pull), np.inf).min(axis=0)
-    found = cost(partition, candidates, target, pull).min(axis=0)
+    least = np.where(is_allowed, cost(partition, pairs, target, pull, widening), np.inf).min(axis=0)
+    found = cost(partition, candidates, target, pull, widening).min(axis=0)
     assert has_pair.sum() > ROWS / 2
     np.testing.assert_array_equal(found[has_pair], least[has_pair])

@@ -2,16 +2,14 @@
 
 import pickle
 from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise, product
+from itertools import product
 from operator import itemgetter
 
-import cvxpy as cp
 import jax
 import numpy as np
 import pytest
-from oracles import solve, wide
-from shapes import conic_point, distance_to, make, stack, support
+from brute_force import check_verdict, plain_codes, random_cases, share_a_code
+from shapes import stack
 
 import qeclipse_jax as qe
 from qeclipse_jax.quantisers import Quantiser, Uniform
@@ -30,70 +28,6 @@ class Wrapped(Quantiser):
 
     def period(self):
         return self.levels
-
-
-def plain_codes(quantiser, positions):
-    """The definition, written without the package."""
-    if isinstance(quantiser, Wrapped):
-        return np.floor(positions) % quantiser.levels
-    return np.searchsorted(quantiser.edges(), positions, side="right")
-
-
-def plain_cells(quantiser, low, high):
-    """The two edges of every cell that meets the positions from `low` to `high`."""
-    if isinstance(quantiser, Wrapped):
-        edges = np.arange(np.floor(low), np.floor(high) + 2)
-    else:
-        edges = np.array([-1e3, *EDGES, 1e3])
-    cells = pairwise(edges)
-    return [(lower, upper) for lower, upper in cells if upper >= low and lower <= high]
-
-
-def share_a_code(emb, a, b):
-    """Whether both classes reach cells of one code, by a conic solve for each cell."""
-    phi, dither = (x / float(emb.delta) for x in wide(emb.phi, emb.dither))
-    cell_edges = cp.Parameter((2, len(phi)))
-    depth = cp.Variable()
-
-    def cells_by_code(one):
-        rows = [
-            plain_cells(emb.quantiser, shift - support(one, -row), shift + support(one, row))
-            for row, shift in zip(phi, dither, strict=True)
-        ]
-        found = {}
-        for cell in product(*rows):
-            code = plain_codes(emb.quantiser, np.mean(cell, axis=1))
-            found.setdefault(tuple(code), []).append(np.transpose(cell))
-        return found
-
-    @cache
-    def depth_problem(index):
-        x, inside = conic_point((a, b)[index])
-        position = phi @ x + dither
-        in_cell = [position >= cell_edges[0] + depth, position <= cell_edges[1] - depth]
-        return cp.Problem(cp.Maximize(depth), inside + in_cell)
-
-    def reaches(index, cell):
-        cell_edges.value = cell
-        return solve(depth_problem(index)) > 1e-7
-
-    first = cells_by_code(a)
-    second = cells_by_code(b)
-    return any(
-        any(reaches(0, cell) for cell in first[code])
-        and any(reaches(1, cell) for cell in second[code])
-        for code in first.keys() & second.keys()
-    )
-
-
-def check_verdict(emb, a, b, out):
-    if out.separated:
-        assert not share_a_code(emb, a, b)
-    if out.collided:
-        phi, dither, delta, points = wide(emb.phi, emb.dither, emb.delta, [out.x1, out.x2])
-        first, second = plain_codes(emb.quantiser, (points @ phi.T + dither) / delta)
-        assert (first == second).all()
-        assert max(distance_to(out.x1, a), distance_to(out.x2, b)) < 1e-6
 
 
 class Companded(Quantiser):
@@ -116,21 +50,6 @@ def test_codes_follow_the_definition(quantiser):
     with pytest.raises(ValueError, match=f"distance needs .*{type(quantiser).__name__}"):
         emb.distance([0], [1])
     assert not quantiser.separates(1e6)
-
-
-def random_cases(kind, quantiser, m, n, count):
-    """Sets of about a cell's size, a few cells apart."""
-    rng = np.random.default_rng(0)
-    cases = []
-    for _ in range(count):
-        center = rng.normal(0, 1.5, n)
-        a = make(kind, rng, center)
-        b = make(kind, rng, center + rng.normal(0, 2, n))
-        delta = np.float32(rng.uniform(1, 4))
-        phi = rng.standard_normal((m, n), "float32")
-        emb = qe.Embedding(phi, delta * rng.random(m, "float32"), delta, quantiser=quantiser)
-        cases.append((emb, a, b))
-    return cases
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from ..._core.arrays import concatenate
 from ..._jax.loops import when
-from ...eclipses.eclipse import any_eclipse
+from ...eclipses.pair import any_eclipse
 from ...eclipses.verdict import Reason
 from ...margins.margin import any_margin, solver_for
 from ...margins.result import Bracket

@@ -1,0 +1,176 @@
+"""The kernels that decide the eclipse of two convex sets."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._core.arrays import Tree
+from .._core.exact import normalised, shifted, widened
+from .._jax.kernels import every, largest
+from ..margins.margin import prove
+from ..margins.scaling import ScaledInputs
+from ..quantisers.converter import Converter
+from ..sets import Ball
+from ..sets.base import LiftedSet
+from ..solvers import Solver
+from .balls import decide_balls
+from .general import decide_sets
+from .lattice import Lattice
+from .placement import image_size, place
+from .verdict import Eclipse, Reason
+
+
+def any_eclipse(
+    solver: Solver, phi: Any, sets: list[LiftedSet], converter: Converter, effort: Array
+) -> Eclipse:
+    """The kernel of `eclipse`, for what `as_given` returns. Its points have `effort`'s dtype."""
+    return _run_stage(solver, _screen_and_search, phi, sets, converter, effort)
+
+
+def screen_pair(solver: Solver, *arguments: Any) -> tuple[Eclipse, list[Array]]:
+    """The part of `any_eclipse` that needs no search, and the points for `search_pair`."""
+    return _run_stage(solver, _screen, *arguments)
+
+
+def search_pair(solver: Solver, *arguments: Any) -> Eclipse:
+    """The rest of `any_eclipse`. Its last argument is the points that `screen_pair` returned."""
+    return _run_stage(solver, _search, *arguments)
+
+
+def _run_stage(solver: Solver, stage: Callable[..., Tree], *arguments: Any) -> Tree:
+    """Run `stage` in float64. The arguments are Φ, the sets, the converter, the effort and more."""
+
+    def kernel(
+        solver: Solver, phi: Any, sets: Any, converter: Converter, effort: Array, *more: Any
+    ) -> Tree:
+        return stage(_ScaledEclipse.of(solver, phi, sets, converter, effort), *more)
+
+    return solver.kernel(kernel)(*arguments)
+
+
+class _ScaledEclipse(NamedTuple):
+    """One eclipse problem, scaled by powers of two and placed on the lattice."""
+
+    solver: Solver
+    inputs: ScaledInputs
+    converter: Converter  # in the units of the images of `inputs`
+    length_exponent: Array  # the power of two that takes its lengths back to the caller's units
+    lattice: Lattice
+    is_valid: Array  # if not, the verdict is undecided
+    effort: Array
+    are_balls: bool
+
+    @classmethod
+    def of(
+        cls, solver: Solver, phi: Any, sets: Any, converter: Converter, effort: Array
+    ) -> "_ScaledEclipse":
+        inputs = ScaledInputs.of(phi, sets)
+        length_exponent = _length_exponent(converter, inputs.image_exponent)
+        converter, is_converter_valid = scaled_converter(
+            converter, inputs.image_exponent, image_size(inputs)
+        )
+        is_valid = inputs.valid & is_converter_valid
+        return cls(
+            solver=solver,
+            inputs=inputs,
+            converter=converter,
+            length_exponent=length_exponent,
+            lattice=place(inputs, converter, effort.dtype),
+            is_valid=is_valid,
+            effort=jnp.where(is_valid, effort, 0),
+            are_balls=all(type(one) is Ball for one in sets),
+        )
+
+    def margin(self) -> tuple[Array, list[Array]]:
+        """Whether the margin keeps the classes apart, and each set's u at which it is attained."""
+        solved = prove(self.solver, self.inputs, self.solver.limits(self.effort.dtype))
+        # With both classes' errors to spare, the rounding in `codes` cannot give them one code.
+        error = largest(self.lattice.error.sum(axis=0))
+        return self.converter.separates(solved.proof.lower / (1 + error)), solved.points
+
+    def verdict(self, is_apart: Array, nearest: list[Array], with_search: bool) -> Eclipse:
+        """From what `margin` returned, by the engine that suits the kinds of set."""
+        problem = self.inputs, self.lattice, is_apart, self.effort
+        if self.are_balls:
+            reason, points, noise = decide_balls(*problem, with_search)
+        else:
+            reason, points, noise = decide_sets(
+                *problem, self.solver, self.converter, nearest, with_search
+            )
+
+        # A witness counts only if the result's dtype holds it, with no overflow or underflow.
+        placed = jax.vmap(self.inputs.placed)(points)
+        dtype = self.effort.dtype
+        is_held = _is_held(placed, self.inputs.origin[None] + points == 0, dtype)
+        if noise is not None:
+            placed_noise = shifted(noise * self.converter.delta, self.length_exponent)
+            is_held &= _is_held(placed_noise, noise == 0, dtype)
+            noise = placed_noise.astype(dtype)
+        is_valid = self.is_valid & (is_held | (reason != Reason.WITNESS.value))
+        reason = jnp.where(is_valid, reason, Reason.UNDECIDED.value)
+        return Eclipse.of(reason, placed.astype(dtype), noise)
+
+
+def _is_held(values: Array, is_zero: Array, dtype: np.dtype) -> Array:
+    """Whether all the values, unless they are truly zero, are normal numbers of `dtype`."""
+    info = np.finfo(dtype)
+    size = jnp.abs(values)
+    return every((size <= info.max) & ((size >= info.tiny) | is_zero))
+
+
+def _length_exponent(given: Converter, image_exponent: Array) -> Array:
+    """The power of two by which `scaled_converter` divides the dither, δ and the noise."""
+    own_exponent = normalised((given.dither, given.delta)).exponent
+    # Beyond 2⁴⁰⁰ times the images' size, a wider cell looks no different.
+    return jnp.maximum(image_exponent, own_exponent - 400)
+
+
+def scaled_converter(
+    given: Converter, image_exponent: Array, image_size: Array
+) -> tuple[Converter, Array]:
+    """The converter in the units of scaled images, and whether it can be trusted there.
+
+    The images have been divided by 2^`image_exponent`, and are now of about `image_size`.
+    """
+    lengths = normalised((given.dither, given.delta))
+    length_exponent = _length_exponent(given, image_exponent)
+    exponent = lengths.exponent - length_exponent
+    dither, delta = (shifted(x, exponent) for x in lengths.value)
+    converter = Converter(dither, delta, widened(given.partition))
+    # In narrower cells, or below 2⁻⁹⁰⁰ as given, underflow could move a point or its code.
+    is_wide_enough = (delta > 2.0**-400) & (normalised(given.delta).exponent > -900)
+    # A sign may be given any δ, but only if the dither kept its size and no image underflows.
+    is_moderate = (exponent < 400) & (image_exponent > -600)
+    converter = converter.in_unit(jnp.where(is_moderate, image_size, delta))
+    is_valid = lengths.finite & is_wide_enough
+    if given.noise is None:
+        return converter, is_valid
+
+    bound = normalised(given.noise)
+    # Noise of 2⁵⁰⁰ already joins any two images. More could overflow when it is divided by δ.
+    noise = jnp.minimum(shifted(bound.value, bound.exponent - length_exponent), 2.0**500)
+    return replace(converter, noise=noise), is_valid & bound.finite & (bound.value >= 0)
+
+
+def _screen_and_search(problem: _ScaledEclipse) -> Eclipse:
+    is_apart, nearest = problem.margin()
+    return problem.verdict(is_apart, nearest, with_search=True)
+
+
+def _screen(problem: _ScaledEclipse) -> tuple[Eclipse, list[Array]]:
+    """The verdict that needs no search, and the margin's points for `_search` to start from."""
+    is_apart, nearest = problem.margin()
+    verdict = problem.verdict(is_apart, nearest, with_search=False)
+    return verdict, [u.astype(problem.effort.dtype) for u in nearest]
+
+
+def _search(problem: _ScaledEclipse, nearest: list[Array]) -> Eclipse:
+    """After `_screen`, whose points have since been rounded, perhaps out of their sets."""
+    pairs = zip(problem.inputs.lifts, nearest, strict=True)
+    repaired = [lift.domain.repair(u.astype(float)) for lift, u in pairs]
+    return problem.verdict(jnp.array(False), repaired, with_search=True)
