@@ -9,4 +9,5 @@
 - `general.py` serves every other pair of sets.
 - `pair.py` scales a problem and chooses between those two engines, and `eclipse.py` is the public
   call. `concentric.py` does the same for a sweep's many balls.
+- `many.py` goes through the pairs of many classes, or of the pieces of unions.
 """

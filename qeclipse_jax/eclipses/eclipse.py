@@ -1,7 +1,8 @@
 """The true quantised eclipse: do two classes share a signature under this very embedding?"""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +12,45 @@ from .._core.arrays import Numbers, as_array, float_dtype, is_traced
 from .._core.checks import check_positive, check_rank
 from .._core.exact import as_given
 from ..embedding import Embedding
-from ..margins.calls import calling
-from ..margins.margin import check_sets, solver_for
+from ..margins.calls import calling, run_unpadded
+from ..margins.margin import check_sets, is_list_of_classes, listed_classes, solver_for
 from ..matrices import dense
 from ..quantisers.converter import Converter
 from ..sets.base import ConvexSet
+from ..sets.classes import Classes
+from ..sets.union import AnyClass
 from ..solvers.limits import default_tol
+from .many import many_eclipse
 from .pair import any_eclipse, screen_pair, search_pair
-from .verdict import Eclipse, Reason
+from .verdict import Eclipse, ManyEclipse, Reason
 
 
+@overload
 def eclipse(
     embedding: Embedding,
     a: ConvexSet,
     b: ConvexSet,
+    *,
+    effort: Numbers = ...,
+    noise: Numbers | None = ...,
+) -> Eclipse: ...
+
+
+@overload
+def eclipse(
+    embedding: Embedding,
+    a: AnyClass | Sequence[AnyClass],
+    b: AnyClass | None = ...,
+    *,
+    effort: Numbers = ...,
+    noise: Numbers | None = ...,
+) -> ManyEclipse: ...
+
+
+def eclipse(
+    embedding: Embedding,
+    a: Any,
+    b: Any = None,
     *,
     effort: Numbers = 1.0,
     noise: Numbers | None = None,
@@ -46,23 +72,28 @@ def eclipse(
 
     Args:
         embedding: The matrix, the dither, δ and the quantiser.
-        a: One class.
-        b: The other class.
-        effort: Multiplies the budget. At 0, only the arguments that need no search are tried.
+        a: One class, which is a convex set or a `Union`. Or else a list of classes, which are
+            separated only if every two of them are.
+        b: The other class, unless `a` is a list.
+        effort: Multiplies the budget, which each pair of convex sets has to itself. At 0, only the
+            arguments that need no search are tried.
         noise: The most by which each row of Φx may be off, for each point apart. The classes are
             then separated only if no such noise gives them one signature. If it is traced, a
             negative bound is undecided.
 
     Returns:
         The verdict, the argument that proved it, and for a collision the two points and their
-        noise.
+        noise. For a list or a union it is a `ManyEclipse`, which also names the pair at fault.
     """
     if not isinstance(embedding, Embedding):
         raise ValueError(f"embedding must be an Embedding, got {type(embedding).__name__}")
     embedding._check_encoding("eclipse")
     m, n = embedding.check()
-    sets = [a, b]
-    check_sets(n, sets)
+    if b is None and not is_list_of_classes(a):
+        raise ValueError("eclipse needs a second class b, unless a is a list of classes")
+    classes = listed_classes(n, a, b)
+    if classes is None:
+        check_sets(n, [a, b])
     check_rank("effort", effort, 0)
     check_positive("effort", effort, or_zero=True)
     if noise is not None:
@@ -72,7 +103,11 @@ def eclipse(
     # A bound that is known to be zero runs the program that has no noise in it.
     is_noise_zero = noise is not None and not is_traced(noise) and float(np.asarray(noise)) == 0
     converter = replace(embedding._converter, noise=None if is_noise_zero else noise)
-    verdict = _decide_pair(dense(embedding.phi), sets, converter, effort)
+    phi = dense(embedding.phi)
+    if classes is None:
+        verdict = _decide_pair(phi, [a, b], converter, effort)
+    else:
+        verdict = _decide_many(phi, classes, converter, effort)
     return _with_zero_noise(verdict, m) if is_noise_zero else verdict
 
 
@@ -95,6 +130,15 @@ def _decide_pair(phi: Any, sets: list[ConvexSet], converter: Converter, effort: 
         return replace(
             verdict, noise1=call.cut(verdict.noise1, 0), noise2=call.cut(verdict.noise2, 0)
         )
+
+
+def _decide_many(
+    phi: Any, classes: list[AnyClass], converter: Converter, effort: Numbers
+) -> ManyEclipse:
+    """For checked arguments."""
+    effort_array = as_array(effort, float_dtype(phi, converter, classes))
+    arguments = as_given(phi), Classes.of(classes), as_given(converter), effort_array
+    return run_unpadded(many_eclipse, (), arguments)
 
 
 def _with_zero_noise(verdict: Eclipse, m: int) -> Eclipse:

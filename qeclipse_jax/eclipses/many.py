@@ -45,7 +45,8 @@ def _together(earlier: ManyEclipse, later: ManyEclipse) -> ManyEclipse:
 
 def _swapped(verdict: Eclipse) -> Eclipse:
     """The same verdict, for the two sets in the other order."""
-    return replace(verdict, x1=verdict.x2, x2=verdict.x1)
+    points_swapped = replace(verdict, x1=verdict.x2, x2=verdict.x1)
+    return replace(points_swapped, noise1=verdict.noise2, noise2=verdict.noise1)
 
 
 class _BlockState(NamedTuple):

@@ -89,3 +89,22 @@ def first_reason(*arguments: tuple[Array, Reason]) -> Array:
     for holds, why in reversed(arguments):
         reason = jnp.where(holds, why.value, reason)
     return reason
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ManyEclipse(Eclipse):
+    """The `Eclipse` of many classes, or of unions.
+
+    They are `separated` if every pair is, and `reason` is then the highest that a pair needed. They
+    have `collided` if any pair has, and `x1` and `x2` are then points of the classes of `pair`.
+
+    Attributes:
+        pair: (2,): in ascending order, the indices of two classes that collided, or else of two
+            that are undecided. Both are −1 if all are separated, and for invalid input.
+        pieces: (2,): the index of the piece at fault within each of those classes. A convex class
+            has the one piece 0.
+    """
+
+    pair: Array
+    pieces: Array

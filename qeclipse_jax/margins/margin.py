@@ -24,7 +24,6 @@ from ..solvers.solver import Solver
 from .calls import calling, run_unpadded
 from .many import many_margin
 from .pair import any_margin, margin_without_derivative
-from .pair import prove as prove  # TEMPORARY
 from .result import ManyMargin, Margin
 
 
@@ -36,10 +35,14 @@ def check_sets(n: int, sets: Sequence[ConvexSet]) -> None:
             raise ValueError(f"{name} has dimension {dimension}, but phi has {n} columns")
 
 
+def is_list_of_classes(a: Any) -> bool:
+    """Whether the argument is a sequence. A user's own set is not, even if it is a named tuple."""
+    return isinstance(a, Sequence) and not hasattr(a, "support")
+
+
 def listed_classes(n: int, a: Any, b: Any) -> list[AnyClass] | None:
     """The checked classes that `a` and `b` stand for, or None if these are convex sets."""
-    # A user's own set may be a named tuple.
-    if type(a) in (list, tuple):
+    if is_list_of_classes(a):
         if b is not None:
             raise ValueError(
                 "a is a list of classes, so b must be left out; to make one class of several "
