@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from saving import save_figures
 
 import qeclipse_jax as qe
-from qeclipse_jax.theory import fits
+from qeclipse_jax.theory import rules
 
 
 @cache
@@ -35,10 +35,10 @@ def figure2(theory=False):
 
 def figure2_theory():
     ds = fine_sweep()
-    print("K:", fits.fit_level_curves(first_trials(ds).tau_min))
-    print("c, C:", fits.fit_iso_probability(ds, 1))
+    print(qe.theory.fit(ds.isel(trial=slice(128))).message)
+    print(qe.theory.fit(ds).message)
     print("misfit of m*, everywhere and in its range:", end=" ")
-    print(*(f"{fits.critical_misfit(ds, 1, only):.3f}" for only in (False, True)))
+    print(*(f"{rules.critical_misfit(ds, 1, only):.3f}" for only in (False, True)))
     return figure2(theory=True)
 
 

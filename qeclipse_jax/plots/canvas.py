@@ -1,4 +1,4 @@
-"""What the figures share: axes, choosing a slice of the grid, and saving."""
+"""What the figures share: axes, words for a sweep's settings, and saving."""
 
 import io
 from collections.abc import Callable
@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import ScalarFormatter
 
-from .._core.checks import check_rank
 from ..io.files import write_atomically
 
 SIZE = (5.6, 4.3)  # inches
@@ -21,7 +20,7 @@ LABELS = {"m": r"$\log_2(m/n)$", "sigma": r"$\log_2 \sigma$", "delta": r"$\log_2
 SYMBOLS = {"m": "m", "sigma": r"\sigma", "delta": r"\delta"}
 UNLABELLED = "_"  # matplotlib leaves a line with this label out of the legend
 
-_MOST_LISTED = 12  # values of an axis, in an error message
+_LONGEST_QUANTISER = 32  # characters; a longer list of edges is only counted
 
 
 def axes_or_new(ax: Axes | None) -> Axes:
@@ -39,21 +38,25 @@ def has_eclipses(ds: xr.Dataset) -> bool:
     return "p_delta_min" in ds
 
 
-def margin_separates(ds: xr.Dataset) -> bool:
-    """Whether τ > δ keeps the classes apart, as it does under the unbounded uniform quantiser."""
-    return "bits" not in ds.attrs and "quantiser" not in ds.attrs
+def margin_threshold(ds: xr.Dataset) -> str:
+    """What τ must exceed in the event that `p_bar` counts, as mathematics."""
+    return r"\delta + 2\varepsilon" if "noise" in ds.attrs else r"\delta"
 
 
 def quantiser_name(text: str) -> str:
     """A few words for a quantiser, from the text that a sweep stores."""
     if text.startswith("custom:"):  # the rest describes all its cells
         return "own quantiser"
+    if text.startswith("edges:") and len(text) > _LONGEST_QUANTISER:
+        return f"quantiser of {text.count(',') + 1} edges"
     return f"{text} quantiser"
 
 
-def _sensor(ds: xr.Dataset) -> str:
-    """Words for each way in which the sweep's sensor differs from the paper's."""
+def _departures(ds: xr.Dataset) -> str:
+    """Words for each way in which the sweep's experiment differs from the paper's."""
     words = []
+    if ds.attrs.get("classes", 2) > 2:
+        words.append(f"all pairs of {ds.attrs['classes']:,} classes")
     ensemble = ds.attrs.get("ensemble", "gaussian")
     if ensemble != "gaussian":
         name = str(ensemble).replace("$", "")  # matplotlib would read mathematics between two
@@ -67,13 +70,15 @@ def _sensor(ds: xr.Dataset) -> str:
         words.append(quantiser_name(ds.attrs["quantiser"]))
     if not ds.attrs.get("dither", True):
         words.append("no dither")
+    if "noise" in ds.attrs:
+        words.append(rf"noise $\varepsilon$ = {ds.attrs['noise']:g}")
     return ", ".join(words)
 
 
 def title(ax: Axes, ds: xr.Dataset, what: str) -> None:
     """Title the axes with `what`, and with the settings of the sweep."""
     heading = f"{what}  ($n$ = {ds.n.item():,}, {ds.attrs['trials']:,} trials)"
-    ax.set_title(f"{heading}\n{_sensor(ds)}".strip(), fontsize=10)
+    ax.set_title(f"{heading}\n{_departures(ds)}".strip(), fontsize=10)
 
 
 def rows_axis(ax: Axes) -> None:
@@ -84,31 +89,10 @@ def rows_axis(ax: Axes) -> None:
     ax.grid(alpha=0.25)
 
 
-def with_axes(ds: xr.Dataset) -> xr.Dataset:
-    """Restore the dimensions that a selection such as `ds.sel(m=64)` has dropped."""
-    dropped = [name for name in LABELS if name in ds.coords and name not in ds.dims]
-    return ds.expand_dims(dropped)
-
-
 def position(values: xr.DataArray, name: str) -> np.ndarray:
     """Where the grid's points lie on the axis labelled `LABELS[name]`."""
     unit = values.n.item() if name == "m" else 1
     return np.log2(values[name].values / unit)
-
-
-def chosen(ds: xr.Dataset, name: str, value: float | None, default: float) -> float:
-    """The grid's own value for `value` along the dimension `name`, or `default` for None."""
-    if value is None:
-        return default
-    check_rank(name, value, 0)
-    axis = ds[name].values
-    matches = axis[np.isclose(axis, value, rtol=1e-5, atol=0)]
-    if matches.size == 0:
-        listed = ", ".join(f"{point:g}" for point in axis[:_MOST_LISTED])
-        if axis.size > _MOST_LISTED:
-            listed += ", ..."
-        raise ValueError(f"{name} = {value:g} is not in this sweep, which has {listed}")
-    return matches[0].item()
 
 
 def save(draw: Callable[[Axes], object], path: Path, size: tuple[float, float] = SIZE) -> Path:

@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from ..experiments.storage.settings import settings_of
-from .canvas import axes_or_new, chosen, has_eclipses, quantiser_name, rows_axis, with_axes
+from ..theory.sweeps import chosen, with_axes
+from .canvas import axes_or_new, has_eclipses, quantiser_name, rows_axis
 
 # The settings that change the question which a sweep answers.
 _QUESTION = (
@@ -20,7 +21,9 @@ _QUESTION = (
     "bits",
     "quantiser",
     "dither",
+    "noise",
     "n",
+    "classes",
     "radii",
     "sets",
     "sigma",
@@ -43,8 +46,8 @@ def compare(
 ) -> Axes:
     """Each sweep's probability of staying apart against m, with its 95% interval.
 
-    That probability is the proved p_δ where a sweep decided the eclipses, and otherwise P[τ > δ].
-    The legend names the settings in which the sweeps differ.
+    That probability is the proved p_δ where a sweep decided the eclipses, and otherwise P[τ > δ],
+    with twice any noise added to δ. The legend names the settings in which the sweeps differ.
 
     Args:
         sweeps: One sweep or more.
@@ -74,6 +77,10 @@ def compare(
     lines = [_draw_curve(ax, curve, index) for index, curve in enumerate(curves)]
     rows_axis(ax)
     shared = [name for name in ("n", "sigma", "delta", "event") if not _differs(settings, name)]
+    # The title leaves these two unsaid only where they are the paper's.
+    for name, usual in (("noise", 0), ("classes", 2)):
+        if not _differs(settings, name) and settings[0][name] != usual:
+            shared.append(name)
     ax.set_title(_described(settings[0], shared), fontsize=10)
     # A label may hold the name of a user's function, which is not mathematics.
     for text in ax.legend(lines, _labels(settings), fontsize=8).get_texts():
@@ -85,7 +92,10 @@ def _settings(ds: xr.Dataset) -> dict[str, Any]:
     """A sweep's settings, with its number of trials and the event that its curve shows."""
     settings = settings_of(ds)
     settings["trials"] = ds.attrs["trials"]
-    settings["event"] = "no eclipse" if settings["eclipse"] else "τ > δ"
+    settings["classes"] = int(ds.attrs.get("classes", 2))
+    settings["noise"] = float(ds.attrs.get("noise", 0))
+    margin_event = "τ > δ + 2·noise" if settings["noise"] else "τ > δ"
+    settings["event"] = "no eclipse" if settings["eclipse"] else margin_event
     return settings
 
 
@@ -177,6 +187,8 @@ def _words(name: str, value: Any) -> str:
         return quantiser_name(value or "uniform")
     if name == "dither":
         return "dither" if value else "no dither"
+    if name == "classes":
+        return f"{value:,} classes"
     if name == "sets":
         return "balls" if value is None else _short_fingerprint(value)
     if isinstance(value, tuple):

@@ -4,16 +4,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from .canvas import (
-    axes_or_new,
-    chosen,
-    has_eclipses,
-    margin_separates,
-    position,
-    rows_axis,
-    title,
-    with_axes,
-)
+from ..theory.sweeps import chosen, margin_separates, with_axes
+from .canvas import axes_or_new, has_eclipses, margin_threshold, position, rows_axis, title
 from .maps import legend, probability_map
 
 _GREY = "0.35"
@@ -48,6 +40,7 @@ def probabilities(
 
     They are p₀, with no quantiser; p_δ, the share of trials that were proved apart; and its lower
     bound p̄_δ = P[τ > δ]. That last is left out for a quantiser under which τ > δ proves nothing.
+    Under noise ε, it is P[τ > δ + 2ε].
 
     Args:
         ds: A sweep that was run with `eclipse=True`.
@@ -65,10 +58,12 @@ def probabilities(
     m = ds.m.values
 
     dots: dict = {"marker": "o", "markersize": 3 if m.size <= _MOST_MARKED else 0}
-    ax.plot(m, ds.p_0, "--", color=_GREY, label="$p_0$: no quantiser", **dots)
+    without = "no quantiser or noise" if "noise" in ds.attrs else "no quantiser"
+    ax.plot(m, ds.p_0, "--", color=_GREY, label=f"$p_0$: {without}", **dots)
     ax.plot(m, ds.p_delta_min, color=_ORANGE, label=r"$p_\delta$: proved apart", **dots)
     if margin_separates(ds):
-        ax.plot(m, ds.p_bar, color=_BLUE, label=r"$\bar p_\delta$: $\tau > \delta$", **dots)
+        label = rf"$\bar p_\delta$: $\tau > {margin_threshold(ds)}$"
+        ax.plot(m, ds.p_bar, color=_BLUE, label=label, **dots)
 
     band: dict = {"color": _ORANGE, "linewidth": 0}
     ax.fill_between(m, ds.p_delta_min, ds.p_delta_max, alpha=0.6, label="undecided trials", **band)

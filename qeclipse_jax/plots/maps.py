@@ -8,10 +8,10 @@ import xarray as xr
 from matplotlib import colormaps, patheffects
 from matplotlib.axes import Axes
 
-from ..theory.fits import PROBABILITY_LEVELS
+from ..theory.rules import PROBABILITY_LEVELS
 from .canvas import LABELS, SYMBOLS, position
 
-_HALO = [patheffects.withStroke(linewidth=2.5, foreground="white")]  # keeps text legible on a map
+HALO = [patheffects.withStroke(linewidth=2.5, foreground="white")]  # keeps text legible on a map
 
 
 def plane(ax: Axes, values: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +29,7 @@ def line(ax: Axes, values: xr.DataArray) -> np.ndarray:
     return position(values, free)
 
 
-def _point_along(path: np.ndarray, share: float) -> tuple[float, float] | None:
+def point_along(path: np.ndarray, share: float) -> tuple[float, float] | None:
     """The point at this share of the length of a path of (x, y) rows. None if it has no length."""
     if len(path) == 0:
         return None
@@ -61,7 +61,7 @@ def contour_lines(
     contours = ax.contour(x, y, z, crossed, colors="0.1", linewidths=0.7, linestyles="solid")
     for index, (level, segments) in enumerate(zip(crossed, contours.allsegs, strict=True)):
         # Stagger the labels along the lines, which crowd together at a sharp transition.
-        point = _point_along(max(segments, key=len), share=0.2 + 0.15 * (index % 5))
+        point = point_along(max(segments, key=len), share=0.2 + 0.15 * (index % 5))
         if point is None:
             continue
         label_x, label_y = point
@@ -72,7 +72,7 @@ def contour_lines(
             ha="center",
             va="center",
             fontsize=8,
-            path_effects=_HALO,
+            path_effects=HALO,
             clip_on=True,
         )
 
@@ -119,6 +119,6 @@ def probability_map(
     contour_lines(ax, x, y, z, PROBABILITY_LEVELS)
     if np.ptp(z) == 0:
         text = f"${symbol} = {z.flat[0]:g}$ everywhere"
-        ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", path_effects=_HALO)
+        ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", path_effects=HALO)
     mark_missing(ax, z)
     legend(ax)

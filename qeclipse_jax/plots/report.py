@@ -7,7 +7,8 @@ from pathlib import Path
 import xarray as xr
 
 from .._core.checks import warn_ignored
-from .canvas import chosen, has_eclipses, margin_separates, save
+from ..theory.sweeps import chosen, margin_separates
+from .canvas import has_eclipses, save
 from .eclipses import phase_diagram, probabilities
 from .transitions import probability, tau_min
 

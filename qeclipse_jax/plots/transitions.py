@@ -7,9 +7,10 @@ import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from .._core.checks import check_flag, check_rank
+from .._core.checks import check_flag
+from ..theory import sweeps
 from . import overlays
-from .canvas import axes_or_new, chosen, margin_separates, title, with_axes
+from .canvas import axes_or_new, margin_threshold, title
 from .maps import contour_lines, legend, line, mark_missing, plane, probability_map
 
 _ZERO_COLOR = "0.82"
@@ -29,15 +30,15 @@ def tau_min(
         ax: The axes to draw on. By default a new figure is made.
         quantile: A number from 0 to 1, to draw that quantile of τ in place of its minimum. The
             minimum falls as trials are added, and a quantile settles. It needs every trial kept.
-        theory: Whether to add the paper's rule m = K·δ²n/σ², with K fitted.
+        theory: Whether to add the paper's rule m = K·δ²n/σ², with K as `theory.fit` gives it.
 
     Returns:
         The axes.
     """
-    ds = with_axes(ds)
+    ds = sweeps.with_axes(ds)
     theory = check_flag("theory", theory)
     if theory:
-        overlays.check_theory(ds)
+        sweeps.check_two_balls(ds)
     if quantile is None:
         values = ds.tau_min
         symbol = r"\tau_{\min}"
@@ -55,17 +56,13 @@ def tau_min(
     else:
         _margin_map(ax, values, symbol)
     if theory:
-        overlays.level_curves(ax, values)
+        overlays.level_curves(ax, ds, values.values)
         legend(ax)
     return ax
 
 
 def _margin_quantile(ds: xr.Dataset, quantile: float) -> xr.DataArray:
-    check_rank("quantile", quantile, 0)
-    if not 0 <= quantile <= 1:
-        raise ValueError(f"quantile must lie between 0 and 1, got {quantile:g}")
-    if "tau" not in ds:
-        raise ValueError("a quantile needs every trial, and this sweep kept only counts")
+    quantile = sweeps.checked_quantile(ds, quantile)
     # xarray's `quantile` drops the scalar coordinates.
     return ds.tau.quantile(quantile, "trial", skipna=False).assign_coords(n=ds.n)
 
@@ -163,29 +160,28 @@ def probability(
 ) -> Axes:
     """Figure 2b: contours of p̄_δ = P[τ > δ] over log₂(m/n) and log₂ σ.
 
-    A sweep with one m or one σ is drawn as a curve, with 95% intervals.
+    A sweep with one m or one σ is drawn as a curve, with 95% intervals. Under noise ε, the event
+    is τ > δ + 2ε.
 
     Args:
         ds: A sweep, or a selection from one.
         ax: The axes to draw on. By default a new figure is made.
         delta: One of the sweep's δ. By default it is the smallest.
         theory: Whether to add the critical number of rows m*, and the paper's curves
-            m − c(r² + δ²)n/σ² = C·log(1/η) with c and C fitted.
+            m − c(r² + δ²)n/σ² = C·log(1/η) with c and C as `theory.fit` gives them.
 
     Returns:
         The axes.
     """
-    ds = with_axes(ds)
+    ds = sweeps.with_axes(ds)
     theory = check_flag("theory", theory)
     if theory:
-        overlays.check_theory(ds)
-        if not margin_separates(ds):
-            other = "bits" if "bits" in ds.attrs else "another quantiser"
-            raise ValueError(f"the theory is for an unbounded range, and this sweep has {other}")
-    delta = chosen(ds, "delta", delta, default=ds.delta.values[0])
+        sweeps.check_two_balls(ds)
+        sweeps.check_papers_sensor(ds)
+    delta = sweeps.chosen(ds, "delta", delta, default=ds.delta.values[0])
     cells = ds[["p_bar", "p_bar_low", "p_bar_high"]].sel(delta=delta).transpose("sigma", "m")
     ax = axes_or_new(ax)
-    title(ax, ds, rf"$P[\tau > \delta]$ at $\delta = {delta:g}$")
+    title(ax, ds, rf"$P[\tau > {margin_threshold(ds)}]$ at $\delta = {delta:g}$")
     probability_map(ax, cells.p_bar, cells.p_bar_low, cells.p_bar_high, r"\bar p_\delta")
     if theory:
         overlays.transition(ax, ds, delta)

@@ -5,11 +5,12 @@ centres are s = σ + r apart, and ρ = r/s. The difference ball holds all differ
 one and a point of the other: its radius is r, and its centre is s from the origin.
 
 The formulas run on the host in float64 and broadcast over their arguments. `radii` is a pair, each
-of whose two members may be an array.
+of whose two members may be an array. `fit` takes a sweep, and fits the paper's two rules to it.
 """
 
 from .bounds import gordon_measurements, proposition_measurements
 from .critical import critical_applies, critical_measurements
+from .fits import fit
 from .linear import linear_measurements, linear_probability
 from .widths import cone_width, mean_width
 
@@ -17,6 +18,7 @@ __all__ = [
     "cone_width",
     "critical_applies",
     "critical_measurements",
+    "fit",
     "gordon_measurements",
     "linear_measurements",
     "linear_probability",

@@ -1,101 +1,251 @@
-"""The paper's two rules, fitted to a sweep of two balls."""
+"""The paper's constants for one sweep, with bootstrap intervals.
 
-from dataclasses import dataclass
+Every cell of a trial comes from one Φ, so the cells are correlated, and only whole trials are
+independent. The bootstrap therefore resamples whole trials, and fits each resample afresh.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray as xr
 
-from .critical import critical_applies, critical_measurements
+from .._core.checks import check_count, check_probability, check_rank
+from . import rules, sweeps
 
-PROBABILITY_LEVELS = (0.25, 0.5, 0.75, 0.9, 0.95)  # the contours of the paper's Figure 2b
-_LEAST_POINTS = 3  # on those contours, for a fit of two constants
+if TYPE_CHECKING:  # the formulas beside this file should not wait for xarray to load
+    import xarray as xr
+
+_LEAST_TRIALS = 100  # with fewer, a resample hardly resolves the contour p̄ = 0.95
+_LEAST_IN_TAIL = 5  # trials or resamples beyond a quantile, or else it acts like an extreme
+_BATCH = 100  # resamples that are fitted at once, which bounds the memory
+
+
+@dataclass(frozen=True)
+class FittedConstant:
+    """One constant of a `Fit`.
+
+    Attributes:
+        value: the constant, by least squares in log₂ m.
+        low: the lower end of its bootstrap interval, or None if it has none.
+        high: the upper end of that interval, or None.
+        misfit: the root mean square error of the constant's rule in log₂ m, so that 1 is a factor
+            of two. The interval shows sampling error alone, and this shows how wrong the rule is.
+    """
+
+    value: float
+    low: float | None
+    high: float | None
+    misfit: float
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A rule for m, fitted by least squares in log₂ m.
+    """The answer of `fit`.
 
     Attributes:
-        constants: the rule's free constants.
-        misfit: the root mean square error in log₂ m, so that 1 is a factor of two.
+        K: of the rule m = K·δ²n/σ², for the level curves of the margin. None if no margin that it
+            would be fitted to is above zero.
+        c: of the rule m = c(r² + δ²)n/σ² + C·log(1/η), for the contours p̄_δ = 1 − η. None if the
+            contours cross the grid at fewer than three points.
+        C: the other constant of that rule, or None with `c`.
+        delta: the δ of those contours.
+        quantile: the quantile of the margin that `K` was fitted to, or None for its minimum.
+        confidence: the nominal level of each interval. None if there is no interval.
+        trials: the trials that the fit rests on.
+        message: the answer in words, with the reason for each interval that is missing.
     """
 
-    constants: tuple[float, ...]
-    misfit: float
+    K: FittedConstant | None
+    c: FittedConstant | None
+    C: FittedConstant | None
+    delta: float
+    quantile: float | None
+    confidence: float | None
+    trials: int
+    message: str
 
 
-def _root_mean_square(errors: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(np.square(errors))))
+def fit(
+    ds: xr.Dataset,
+    *,
+    delta: float | None = None,
+    quantile: float | None = None,
+    confidence: float = 0.95,
+    resamples: int = 1000,
+    seed: int = 0,
+) -> Fit:
+    """Fit the paper's two rules to a sweep. These are the constants that `theory=True` plots.
 
+    An interval is for the constant that endless trials would give on the same grid. It comes from
+    the bootstrap, so its confidence is approximate: the manual gives the measured coverage.
 
-def fit_level_curves(tau: xr.DataArray) -> Fit | None:
-    """K in m = K·δ²n/σ², with each cell's margin τ taken as δ. None if no margin is positive."""
-    delta = tau.where(tau > 0).astype(float)
-    log_constants = np.log2(tau.m * tau.sigma**2 / (delta**2 * tau.n)).values
-    log_constants = log_constants[np.isfinite(log_constants)]
-    if log_constants.size == 0:
-        return None
-    mean = log_constants.mean()
-    return Fit((float(2**mean),), _root_mean_square(log_constants - mean))
+    There are no intervals with `keep="counts"`, or with fewer than 100 trials. Nor has K one for
+    the least margin, which never settles as trials are added. Give a `quantile` for that.
 
+    Args:
+        ds: a sweep of two balls under Gaussian rows, with the paper's quantiser and no noise, and
+            with at least two m and two σ. It may be a selection, of trials too.
+        delta: one of the sweep's δ, for c and C. By default it is the smallest.
+        quantile: from 0 to 1, to fit K to that quantile of the margin in place of its minimum.
+        confidence: the nominal level of each interval.
+        resamples: how many times to resample the trials.
+        seed: of the resampling.
 
-def crossings(p_bar: xr.DataArray, level: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return (m, σ) along the contour p̄ = `level`, where it lies inside the grid.
+    Returns:
+        K, c and C, each with its interval and the misfit of its rule.
 
-    For each σ it interpolates linearly in log m, where p̄ first reaches the level.
+    Raises:
+        ValueError: for a sweep that the rules do not describe.
     """
-    p = p_bar.transpose("sigma", "m").values
-    crosses = (p[:, 0] < level) & (p[:, -1] >= level)
-    p = p[crosses]
-    each_sigma = np.arange(len(p))
-    after = (p >= level).argmax(axis=1)
-    before = after - 1
+    if "p_bar" not in getattr(ds, "data_vars", ()):
+        raise TypeError("ds must be a dataset that sweep or load returned")
+    ds = sweeps.with_axes(ds)
+    sweeps.check_two_balls(ds)
+    sweeps.check_papers_sensor(ds)
+    delta = float(sweeps.chosen(ds, "delta", delta, default=ds.delta.values[0]))
+    if quantile is not None:
+        quantile = sweeps.checked_quantile(ds, quantile)
+    bootstrap = _Bootstrap.checked(confidence, resamples, seed)
 
-    rise = p[each_sigma, after] - p[each_sigma, before]
-    fraction = (level - p[each_sigma, before]) / rise
-    log_m = np.log2(p_bar.m.values)
-    m = 2 ** (log_m[before] + fraction * (log_m[after] - log_m[before]))
-    return m, p_bar.sigma.values[crosses]
+    if "tau" in ds:
+        tau = rules.over_grid(ds.tau).reshape(-1, ds.sigma.size, ds.m.size)
+        trials = len(tau)
+        # In float64, as the sweep compared them. A cell that was not computed stays NaN.
+        is_above = np.where(np.isnan(tau), np.float32(np.nan), tau > np.float64(delta))
+        p_bar = _shares(is_above)
+        margins = np.quantile(tau, quantile or 0, axis=0)
+    else:
+        trials = int(ds.attrs["trials"])
+        p_bar = rules.over_grid(ds.p_bar.sel(delta=delta))
+        margins = rules.over_grid(ds.tau_min)
+
+    margin_name = "the least margin" if quantile is None else f"the margin's {quantile:g}-quantile"
+    lines = [f"From {trials:,} trials:"]
+    constants: dict[str, FittedConstant] = {}
+    obstacle = _obstacle(ds, trials)
+
+    level_curves = rules.fit_level_curves(ds, margins)
+    if np.isnan(level_curves.K):
+        lines.append(f"K cannot be fitted, since {margin_name} is nowhere above zero.")
+    else:
+        margin_obstacle = obstacle or _quantile_obstacle(quantile, trials)
+        resampled = None
+        if margin_obstacle is None:
+            quantiles = bootstrap.of(tau, lambda drawn: np.quantile(drawn, quantile or 0, axis=0))
+            resampled = np.concatenate([rules.fit_level_curves(ds, batch).K for batch in quantiles])
+        constants["K"] = bootstrap.constant(level_curves.K, level_curves.misfit, resampled)
+        lines.append(f"m = K·δ²n/σ², for {margin_name}, has a misfit of {level_curves.misfit:.3g}.")
+        lines.append(_described("K", constants["K"], margin_obstacle))
+
+    contours = rules.fit_equal_probability(ds, delta, p_bar)
+    if np.isnan(contours.c):
+        lines.append(f"c and C cannot be fitted: at δ = {delta:g}, p̄ hardly changes on this grid.")
+    else:
+        rule = "m = c(r² + δ²)n/σ² + C·log(1/η)"
+        lines.append(f"{rule}, at δ = {delta:g}, has a misfit of {contours.misfit:.3g}.")
+        refits = []
+        if obstacle is None:
+            shares = bootstrap.of(is_above, _shares)
+            refits = [rules.fit_equal_probability(ds, delta, batch) for batch in shares]
+        for name in ("c", "C"):
+            resampled = np.concatenate([getattr(one, name) for one in refits]) if refits else None
+            value = getattr(contours, name)
+            constants[name] = bootstrap.constant(value, contours.misfit, resampled)
+            lines.append(_described(name, constants[name], obstacle))
+
+    has_interval = any(constant.low is not None for constant in constants.values())
+    if has_interval:
+        lines.append(f"The intervals are by the bootstrap, at a nominal {100 * confidence:g}%.")
+    return Fit(
+        K=constants.get("K"),
+        c=constants.get("c"),
+        C=constants.get("C"),
+        delta=delta,
+        quantile=quantile,
+        confidence=bootstrap.confidence if has_interval else None,
+        trials=trials,
+        message="\n".join(lines),
+    )
 
 
-def iso_probability(
-    ds: xr.Dataset, delta: float, constants: tuple[float, ...], sigma: np.ndarray, level: float
-) -> np.ndarray:
-    """m = c(r² + δ²)n/σ² + C·log(1/η), for the `constants` (c, C) and η = 1 − level."""
-    geometry_constant, tail_constant = constants
-    r = sum(ds.attrs["radii"])
-    geometry_term = (r**2 + delta**2) * ds.n.item() / sigma**2
-    tail_term = -np.log1p(-level)
-    return geometry_constant * geometry_term + tail_constant * tail_term
+def _shares(is_above: np.ndarray) -> np.ndarray:
+    return is_above.mean(axis=0, dtype=float)
 
 
-def fit_iso_probability(ds: xr.Dataset, delta: float) -> Fit | None:
-    """(c, C) of `iso_probability`, on five contours. None if they hardly cross the grid."""
-    from scipy.optimize import least_squares  # slow to import, and every figure loads this file
-
-    p_bar = ds.p_bar.sel(delta=delta)
-    contours = {level: crossings(p_bar, level) for level in PROBABILITY_LEVELS}
-    if sum(m.size for m, _ in contours.values()) < _LEAST_POINTS:
-        return None
-
-    def errors(log_constants: np.ndarray) -> np.ndarray:
-        """The constants are fitted by their logs, which keeps them positive."""
-        constants = tuple(np.exp(log_constants))
-        ratios = [
-            iso_probability(ds, delta, constants, sigma, level) / m
-            for level, (m, sigma) in contours.items()
-        ]
-        return np.log2(np.concatenate(ratios))
-
-    best = least_squares(errors, np.zeros(2), bounds=(-60, 60))
-    return Fit(tuple(np.exp(best.x).tolist()), _root_mean_square(best.fun))
+def _obstacle(ds: xr.Dataset, trials: int) -> str | None:
+    """Why this sweep's trials cannot be resampled, or None if they can."""
+    if "tau" not in ds:
+        return 'keep="counts" left no trials to resample'
+    if trials < _LEAST_TRIALS:
+        return f"the bootstrap needs at least {_LEAST_TRIALS} trials"
+    return None
 
 
-def critical_misfit(ds: xr.Dataset, delta: float, in_range_only: bool) -> float:
-    """The misfit of m*, which has nothing to fit, against the contour p̄ = ½."""
-    m, sigma = crossings(ds.p_bar.sel(delta=delta), 0.5)
-    balls = {"n": ds.n.item(), "sigma": sigma, "radii": ds.attrs["radii"], "delta": delta}
-    errors = np.log2(critical_measurements(**balls) / m)
-    if in_range_only:
-        errors = errors[critical_applies(**balls)]
-    return _root_mean_square(errors)
+def _quantile_obstacle(quantile: float | None, trials: int) -> str | None:
+    """Why the bootstrap fails for this quantile of the margin, or None if it does not."""
+    if quantile is None:
+        return "the bootstrap is not valid for a minimum, so give a quantile"
+    if round(min(quantile, 1 - quantile) * trials) < _LEAST_IN_TAIL:
+        return f"fewer than {_LEAST_IN_TAIL} trials lie beyond this quantile"
+    return None
+
+
+def _described(name: str, constant: FittedConstant, obstacle: str | None) -> str:
+    value = f"  {name} = {constant.value:.3g}"
+    if constant.low is None:
+        return f"{value}, with no interval: {obstacle or 'too many resamples had nothing to fit'}."
+    return f"{value}, from {constant.low:.3g} to {constant.high:.3g}."
+
+
+@dataclass(frozen=True)
+class _Bootstrap:
+    """Resamples whole trials, and makes an interval of the constants that they give."""
+
+    confidence: float
+    resamples: int
+    seed: int
+
+    @classmethod
+    def checked(cls, confidence: float, resamples: int, seed: int) -> _Bootstrap:
+        check_rank("confidence", confidence, 0)
+        check_probability("confidence", confidence)
+        resamples = check_count("resamples", resamples, most=10**6)
+        least = round(2 * _LEAST_IN_TAIL / (1 - confidence))
+        if resamples < least:
+            raise ValueError(f"a confidence of {confidence:g} needs at least {least:,} resamples")
+        return cls(float(confidence), resamples, check_count("seed", seed, least=0))
+
+    def of(
+        self, by_trial: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        """The statistic of each resample of the first axis, in stacked batches."""
+        generator = np.random.default_rng(self.seed)
+        trials = len(by_trial)
+        for start in range(0, self.resamples, _BATCH):
+            size = min(_BATCH, self.resamples - start)
+            picks = (generator.integers(trials, size=trials) for _ in range(size))
+            yield np.stack([statistic(by_trial[picked]) for picked in picks])
+
+    def constant(
+        self, value: np.ndarray, misfit: np.ndarray, resampled: np.ndarray | None
+    ) -> FittedConstant:
+        """The constant, with the interval that its `resampled` values give, if there are any."""
+        alone = FittedConstant(value=float(value), low=None, high=None, misfit=float(misfit))
+        if resampled is None:
+            return alone
+
+        # A resample with nothing to fit counts as lying beyond both ends.
+        ratios = resampled / value
+        tail = (1 - self.confidence) / 2
+        above = np.quantile(np.where(np.isnan(ratios), np.inf, ratios), 1 - tail, method="higher")
+        below = np.quantile(np.where(np.isnan(ratios), 0, ratios), tail, method="lower")
+        if np.isinf(above):
+            return alone
+
+        # The longer arm of the percentile interval serves on both sides. A fit jumps when a cell's
+        # margin leaves zero or a contour leaves the grid, and the shorter arm is then too short.
+        factor = float(max(above, 1 / below))
+        return replace(alone, low=alone.value / factor, high=alone.value * factor)

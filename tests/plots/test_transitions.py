@@ -79,3 +79,24 @@ def test_a_comparison_names_what_differs(ds):
     assert words(ax) == "seed = 0 seed = 1"
     assert ax.get_title() == "n = 16, σ = 8, δ = 1, τ > δ"
     np.testing.assert_array_equal(ax.lines[0].get_ydata(), ds.p_bar.sel(sigma=8, delta=1))
+
+
+def test_overlays_are_the_fit_and_name_each_eta(ds):
+    fit = qe.theory.fit(ds)
+    assert f"m = {fit.K.value:.3g}" in words(qe.plots.tau_min(ds, theory=True))
+    legend = words(qe.plots.probability(ds, theory=True))
+    assert f"m - {fit.c.value:.3g}" in legend and f"= {fit.C.value:.3g}" in legend
+    assert all(f"\\eta = {eta}$" in legend for eta in (0.75, 0.5, 0.25, 0.1, 0.05))
+
+
+def test_noise_and_classes_are_named_and_get_no_theory(ds):
+    noisy = ds.assign_attrs(noise=0.25)
+    crowded = ds.assign_attrs(classes=5)
+    title = qe.plots.probability(noisy).get_title()
+    assert "\\delta + 2\\varepsilon" in title and "0.25" in title
+    assert "5 classes" in qe.plots.tau_min(crowded).get_title()
+    assert words(qe.plots.compare([ds, crowded])) == "2 classes 5 classes"
+    assert qe.plots.compare([noisy]).get_title().endswith("τ > δ + 2·noise, noise = 0.25")
+    for other in (noisy, crowded):
+        with pytest.raises(ValueError, match="the theory"):
+            qe.plots.probability(other, theory=True)

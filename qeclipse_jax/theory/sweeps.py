@@ -1,0 +1,74 @@
+"""Reading a sweep: whether the theory describes it, and choosing a slice of its grid."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._core.checks import check_rank
+
+if TYPE_CHECKING:  # the formulas beside this file should not wait for xarray to load
+    import xarray as xr
+
+_GRID = ("m", "sigma", "delta")
+_MOST_LISTED = 12  # values of an axis, in an error message
+
+
+def margin_separates(ds: xr.Dataset) -> bool:
+    """Whether a wide margin keeps the classes apart, as it does under the paper's quantiser."""
+    return "bits" not in ds.attrs and "quantiser" not in ds.attrs
+
+
+def check_two_balls(ds: xr.Dataset) -> None:
+    """Refuse a sweep whose margins the theory does not describe."""
+    ensemble = ds.attrs.get("ensemble", "gaussian")
+    if ensemble != "gaussian":
+        raise ValueError(f"the theory is for Gaussian matrices, and this sweep's are {ensemble}")
+    if ds.attrs.get("classes", 2) > 2:
+        count = ds.attrs["classes"]
+        raise ValueError(f"the theory is for two balls, and this sweep has {count} classes")
+    if "radii" not in ds.attrs:
+        raise ValueError("the theory is for balls that lie sigma apart, and this sweep has sets")
+    if ds.m.size == 1 or ds.sigma.size == 1:
+        raise ValueError("the theory is fitted over a plane, which needs two m and two sigma")
+
+
+def check_papers_sensor(ds: xr.Dataset) -> None:
+    """Refuse a sweep in which τ > δ is not what keeps the classes apart."""
+    if not margin_separates(ds):
+        other = "bits" if "bits" in ds.attrs else "another quantiser"
+        raise ValueError(f"the theory is for an unbounded range, and this sweep has {other}")
+    if "noise" in ds.attrs:
+        raise ValueError(f"the theory has no noise, and this sweep's is {ds.attrs['noise']:g}")
+
+
+def checked_quantile(ds: xr.Dataset, quantile: float) -> float:
+    """Return a quantile that can be taken of this sweep's margins, or refuse it."""
+    check_rank("quantile", quantile, 0)
+    if not 0 <= quantile <= 1:
+        raise ValueError(f"quantile must lie between 0 and 1, got {quantile:g}")
+    if "tau" not in ds:
+        raise ValueError("a quantile needs every trial, and this sweep kept only counts")
+    return float(quantile)
+
+
+def with_axes(ds: xr.Dataset) -> xr.Dataset:
+    """Restore the dimensions that a selection such as `ds.sel(m=64)` has dropped."""
+    dropped = [name for name in _GRID if name in ds.coords and name not in ds.dims]
+    return ds.expand_dims(dropped)
+
+
+def chosen(ds: xr.Dataset, name: str, value: float | None, default: float) -> float:
+    """The grid's own value for `value` along the dimension `name`, or `default` for None."""
+    if value is None:
+        return default
+    check_rank(name, value, 0)
+    axis = ds[name].values
+    matches = axis[np.isclose(axis, value, rtol=1e-5, atol=0)]
+    if matches.size == 0:
+        listed = ", ".join(f"{point:g}" for point in axis[:_MOST_LISTED])
+        if axis.size > _MOST_LISTED:
+            listed += ", ..."
+        raise ValueError(f"{name} = {value:g} is not in this sweep, which has {listed}")
+    return matches[0].item()
