@@ -76,7 +76,7 @@ def list_option(text: str) -> typer.models.OptionInfo:
 
 # The flags that describe an experiment, which several commands share.
 Dimension = Annotated[int, typer.Option(help="Dimension of the classes.")]
-Radii = Annotated[str, list_option("Radii of the two balls.")]
+Radii = Annotated[str, list_option("Radii of the two balls; equal, with more classes.")]
 Seed = Annotated[int, typer.Option(help="Seed of the draws.")]
 Effort = Annotated[float, typer.Option(help="Scales the search for each true eclipse.")]
 EnsembleOption = Annotated[
@@ -88,9 +88,14 @@ EnsembleOption = Annotated[
 Direction = Annotated[str, typer.Option(help="Between the centres: random, axis, flat or a LIST.")]
 Bits = Annotated[int | None, typer.Option(help="Clip each code to this many bits.")]
 QuantiserOption = Annotated[
-    str | None, typer.Option(metavar="NAME[:ARGUMENT]", help="The quantiser, such as uniform:3.")
+    str | None,
+    typer.Option(
+        metavar="NAME[:ARGUMENT]", help="The quantiser: uniform:3, edges:-0.98,0,0.98 or modulo:1."
+    ),
 ]
 Dither = Annotated[bool, typer.Option(help="Shift each row's cells at random.")]
+Noise = Annotated[float, typer.Option(help="Most by which each row may be off before quantising.")]
+ClassCount = Annotated[int, typer.Option(help="Equal balls on a simplex, any two sigma apart.")]
 
 
 def load_function(flag: str, text: str) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""`qeclipse size`: the rows that two balls need, by simulation and by the theory."""
+"""`qeclipse size`: the rows that balls need, by simulation and by the theory."""
 
 import math
 from dataclasses import asdict
@@ -12,9 +12,10 @@ import typer
 from .._core.checks import check_count, check_positive, check_radii, warn_ignored
 from ..ensembles import Gaussian
 from ..experiments.limits import MAX_REDUCED_N
-from ..experiments.trials.balls import checked_direction
+from ..experiments.trials.balls import Balls, checked_direction
 from .options import (
     Bits,
+    ClassCount,
     Device,
     Dimension,
     Direction,
@@ -23,6 +24,7 @@ from .options import (
     EnsembleOption,
     Format,
     Json,
+    Noise,
     QuantiserOption,
     Radii,
     Seed,
@@ -48,6 +50,7 @@ def size(
     sigma: Annotated[float, typer.Option(help="Distance between the balls.")],
     n: Dimension = 256,
     radii: Radii = "1,1",
+    classes: ClassCount = 2,
     delta: Annotated[float, typer.Option(help="Resolution; 0 for no quantiser.")] = 1.0,
     eta: Annotated[float, typer.Option(help="Probability of failure that you accept.")] = 0.05,
     eclipse: Annotated[
@@ -58,6 +61,7 @@ def size(
     bits: Bits = None,
     quantiser: QuantiserOption = None,
     dither: Dither = True,
+    noise: Noise = 0.0,
     min_bits: Annotated[
         bool, typer.Option("--min-bits", help="Search delta and bits for the least m x bits.")
     ] = False,
@@ -75,25 +79,25 @@ def size(
     device: Device = "auto",
     json: Json = False,
 ) -> None:
-    """How many rows keep two balls apart? By simulation, beside the theory."""
+    """How many rows keep two balls, or more, apart? By simulation, beside the theory."""
     radius_pair = tuple(parse_list("--radii", radii))
     check_radii(radius_pair)
     prepare_jax()
-    from ..experiments.geometry import TwoBalls
-    from ..experiments.simulator import Simulator
     from ..experiments.sizing.requirement import Requirement
 
     check_positive("sigma", sigma)
     check_count("n", n, most=MAX_REDUCED_N)
     _check_flags_fit(context, min_bits, accept_estimate)
     line = checked_direction("direction", parse_direction(direction))
-    simulator = Simulator.of_balls(
-        TwoBalls(n, sigma + sum(radius_pair), radius_pair, line),
+    simulator = _simulator(
+        Balls(n, (sigma,), radius_pair, line),
+        classes,
         eclipse=eclipse,
         ensemble=parse_ensemble(ensemble),
         bits=1 if min_bits else bits,  # the search starts from any finite range
         quantiser=quantiser,
         dither=dither,
+        noise=noise,
         effort=effort,
         seed=seed,
         device=device,
@@ -106,6 +110,11 @@ def size(
     balls = {"n": n, "sigma": sigma, "radii": radius_pair}
     settings = {**balls, "eta": eta, "ensemble": ensemble, "direction": line, "dither": dither}
     heading = f"n = {n:,}, sigma = {sigma:g}, radii = {radii}, eta = {eta:g}, {ensemble} rows"
+    settings |= {"classes": classes, "noise": noise}
+    if classes > 2:
+        heading += f", {classes:,} classes"
+    if noise > 0:
+        heading += f", noise = {noise:g}"
     if min_bits:
         from ..experiments.sizing.bits import bits_for
         from ..plots import canvas, trade_off
@@ -134,7 +143,24 @@ def size(
         elif quantiser is not None:
             heading += f", quantiser {quantiser}"
         print(f"{heading}\n")
-        _print_answers(answers)
+        _print_answers(answers, simulator)
+
+
+def _simulator(balls: Balls, classes: int, **settings: Any) -> "Simulator":
+    """For so many balls like these two, which have one σ."""
+    from ..experiments.describe import on_simplex
+    from ..experiments.geometry import TwoBalls
+    from ..experiments.simulator import Simulator
+
+    placed = on_simplex(balls, classes)
+    if not isinstance(placed, Balls):
+        return Simulator.of_family(placed, **settings)
+    distance = balls.sigma[0] + sum(balls.radii)
+    return Simulator.of_balls(TwoBalls(balls.n, distance, balls.radii, balls.direction), **settings)
+
+
+def _margin_event(simulator: "Simulator") -> str:
+    return "P[tau > delta + 2 noise]" if simulator.experiment.noise > 0 else "P[tau > delta]"
 
 
 def _check_flags_fit(context: typer.Context, min_bits: bool, accept_estimate: bool) -> None:
@@ -164,12 +190,12 @@ def _by_simulation(
     if found.m is None or found.kind == ESTIMATE:
         return asdict(found) | {"guarantee": None}
 
-    if delta == 0:
+    if simulator.failing_margin(delta) == 0:
         event = "p_0"
-    elif simulator.asks_true_eclipse:
+    elif simulator.for_resolution(delta).asks_true_eclipse:
         event = "p_delta"
     else:
-        event = "P[tau > delta]"
+        event = _margin_event(simulator)
     guarantee = f"{event} >= {1 - requirement.eta:.15g}, at confidence {requirement.confidence:g}"
     if found.kind == APPROXIMATE:
         guarantee += " (approximate: from importance sampling)"
@@ -182,22 +208,32 @@ def _by_theory(
     """A formula that does not hold for this sensor has no m, and says why under `left_out`."""
     from .. import theory
 
+    experiment = simulator.experiment
+    pairs = math.comb(experiment.classes.count, 2)
+    check_positive("delta", delta, or_zero=True)
+    failing_margin = simulator.failing_margin(delta)
+
     width = theory.cone_width(**balls)
-    linear = int(theory.linear_measurements(**balls, eta=eta))
-    gordon = int(theory.gordon_measurements(width=width, eta=eta))
-    critical = float(theory.critical_measurements(**balls, delta=delta))
+    # Some pair fails with at most the sum of the pairs' chances.
+    linear = int(theory.linear_measurements(**balls, eta=eta / pairs))
+    gordon = int(theory.gordon_measurements(width=width, eta=eta / pairs))
+    critical = float(theory.critical_measurements(**balls, delta=failing_margin))
     proposition = math.inf  # where it is undefined
     if delta > 0 and width > 0:
         proposition = theory.proposition_measurements(**balls, delta=delta, eta=eta)
 
     linear_guarantee = f"p_0 >= {1 - eta:.15g}, without a quantiser"
+    if experiment.noise > 0:
+        linear_guarantee += " or noise"
+    if pairs > 1:
+        linear_guarantee += f", by the union bound over {pairs:,} pairs"
     answers: dict[str, Answer] = {
         "linear": {"m": linear, "guarantee": linear_guarantee},
         "gordon": {"m": gordon, "guarantee": linear_guarantee},
         "critical": {
             "m": critical if math.isfinite(critical) else None,
             "guarantee": None,
-            "in_range": bool(theory.critical_applies(**balls, delta=delta)),
+            "in_range": bool(theory.critical_applies(**balls, delta=failing_margin)),
         },
         "proposition": {
             "m": int(proposition) if math.isfinite(proposition) else None,
@@ -210,7 +246,6 @@ def _by_theory(
         for name in names:
             answers[name] = {"m": None, "guarantee": None, "left_out": f"it assumes {assumption}"}
 
-    experiment = simulator.experiment
     # The linear problem sees only the null space, which is uniform under any invariant law.
     if not experiment.ensemble.rotation_invariant:
         leave_out(*answers, assumption="a rotation-invariant matrix")
@@ -220,12 +255,16 @@ def _by_theory(
         leave_out("critical", "proposition", assumption="an unbounded range")
     if not experiment.dither:
         leave_out("proposition", assumption="a dither")
+    if experiment.noise > 0:
+        leave_out("proposition", assumption="no noise")
+    if pairs > 1:
+        leave_out("critical", "proposition", assumption="two classes")
     return answers
 
 
-def _print_answers(answers: dict[str, Answer]) -> None:
+def _print_answers(answers: dict[str, Answer], simulator: "Simulator") -> None:
     simulated = answers["simulated"]
-    critical_caveat = "it predicts where P[tau > delta] is 1/2"
+    critical_caveat = f"it predicts where {_margin_event(simulator)} is 1/2"
     if not answers["critical"].get("in_range"):
         critical_caveat += ", and is out of its range here"
     lines = [

@@ -16,6 +16,7 @@ from . import supervisor
 from .cluster import join, membership
 from .options import (
     Bits,
+    ClassCount,
     Device,
     Dimension,
     Direction,
@@ -23,6 +24,7 @@ from .options import (
     Effort,
     EnsembleOption,
     Format,
+    Noise,
     Quantile,
     QuantiserOption,
     Radii,
@@ -54,6 +56,7 @@ def sweep(
     m: Annotated[str, list_option("Rows of the embedding.")] = "2:256:x2",
     sigma: Annotated[str, list_option("Distances between the balls.")] = "1:512:x2",
     radii: Radii = "1,1",
+    classes: ClassCount = 2,
     delta: Annotated[str, list_option("Resolutions of the quantiser.")] = "1",
     seed: Seed = 0,
     method: Annotated[Method, typer.Option(help="Solver.")] = "auto",
@@ -65,6 +68,7 @@ def sweep(
     bits: Bits = None,
     quantiser: QuantiserOption = None,
     dither: Dither = True,
+    noise: Noise = 0.0,
     sampler: Annotated[
         Literal["dense", "reduced"], typer.Option(help="reduced: the same law, at any n.")
     ] = "dense",
@@ -133,6 +137,7 @@ def sweep(
             m=rows,
             sigma=sigmas,
             radii=both_radii,
+            classes=classes,
             delta=deltas,
             trials=trials,
             seed=seed,
@@ -145,6 +150,7 @@ def sweep(
             bits=bits,
             quantiser=None if quantiser is None else from_text(quantiser),
             dither=dither,
+            noise=noise,
             sampler=sampler,
             keep=keep,
             eclipse=eclipse,
@@ -204,9 +210,10 @@ def _report(ds: "xr.Dataset", seconds: float) -> None:
     unconverged = ds.count_unconverged.sum().item()
     straddled = ds.count_straddled.sum().item()
     print(f"{margins:,} margins on {ds.attrs['device']}; this run took {seconds:.1f} s.")
+    threshold = "delta + 2 noise" if "noise" in ds.attrs else "delta"
     print(
         f"{unconverged:,} did not converge. "
-        f"{straddled:,} straddle delta and count as not separated."
+        f"{straddled:,} straddle {threshold} and count as not separated."
     )
     if "count_undecided" in ds:
         undecided = ds.count_undecided.sum().item()
@@ -221,12 +228,18 @@ def _print_tables(cells: "xr.Dataset") -> None:
     """For one δ. Only under the paper's quantiser does τ > δ keep the classes apart."""
     delta = cells.delta.item()
     scope = f"over {cells.attrs['trials']:,} trials, n = {cells.n.item():,}"
+    threshold = f"{delta:g}"
+    if "classes" in cells.attrs:
+        scope += f", all pairs of {cells.attrs['classes']:,} classes"
+    if "noise" in cells.attrs:
+        scope += f", noise = {cells.attrs['noise']:g}"
+        threshold += " + 2 noise"
     if "bits" in cells.attrs:
         print(f"{cells.attrs['bits']}-bit codes {scope}")
     elif "quantiser" in cells.attrs:
         print(f"Codes of the quantiser {cells.attrs['quantiser']} {scope}")
     else:
-        print(f"P[tau > {delta:g}] {scope}")
+        print(f"P[tau > {threshold}] {scope}")
         _print_grid(cells.p_bar)
     if "p_delta_min" in cells:
         print(f"P[no eclipse] at delta = {delta:g}; a + marks cells with undecided trials")

@@ -3,6 +3,9 @@
 Classes that eclipse under a matrix also eclipse under every part of its rows. So if the matrix
 holds k independent blocks, each of which fails with chance p, then it fails with chance at most pᵏ.
 Plain trials can measure a p that is not rare. The argument is exact for any sets and any quantiser.
+With many classes or pieces, the pair that eclipses under the matrix does so under every block, so
+every block fails; that other pairs may fail a block too only raises p.
+
 It is tight for two points, and for wide classes it asks for up to k times too many rows.
 """
 

@@ -10,7 +10,8 @@ from . import limits
 from .experiment import Experiment, checked_dtype
 from .measure import MeasureFunction, with_measure
 from .trials.balls import Balls, checked_direction
-from .trials.families import Family, SetsFunction
+from .trials.families import MAX_CLASSES, Family, SetsFunction
+from .trials.simplex import Simplex
 
 REFERENCE_N = 256
 REFERENCE_M = tuple(2**k for k in range(1, 9))
@@ -26,6 +27,7 @@ def describe_sweep(
     radii: Numbers | None = None,
     direction: str | Numbers = "random",
     sets: SetsFunction | None = None,
+    classes: int | None = None,
     delta: Numbers = 1.0,
     dtype: Any = "float32",
     measure: MeasureFunction | None = None,
@@ -40,20 +42,36 @@ def describe_sweep(
     limits.check_cells(len(rows) * len(sigmas) * len(deltas))
 
     direction = checked_direction("direction", direction)
-    classes: Balls | Family
+    placed: Balls | Family
     if sets is None:
-        classes = _balls(n, sigmas, radii, direction)
+        placed = _balls(n, sigmas, radii, direction)
+        if classes is not None:
+            placed = on_simplex(placed, classes)
     else:
-        classes = Family.of(sets, sigmas, checked_dtype(dtype))
-        if radii is not None or n not in (None, classes.n):
-            raise ValueError(f"sets has its own radii and its own n = {classes.n}; leave them out")
+        placed = Family.of(sets, sigmas, checked_dtype(dtype))
+        if radii is not None or n not in (None, placed.n):
+            raise ValueError(f"sets has its own radii and its own n = {placed.n}; leave them out")
         if direction != "random":
             raise ValueError("sets places the classes itself, so it cannot go with direction")
+        if classes is not None:
+            raise ValueError("sets gives the classes itself, so it cannot go with classes")
 
-    experiment = Experiment.of(classes, dtype=dtype, **shared)
+    experiment = Experiment.of(placed, dtype=dtype, **shared)
+    if experiment.noise > 0:
+        limits.check_lengths("noise", [experiment.noise])
     limits.check_matrix(experiment, rows[-1])  # before `on_grid`, which may draw one
     experiment = experiment.on_grid(rows, deltas)
     return experiment if measure is None else with_measure(experiment, measure)
+
+
+def on_simplex(balls: Balls, classes: int) -> Balls | Simplex:
+    """So many balls like these two, with the same gaps between any two of them."""
+    count = check_count("classes", classes, least=2, most=MAX_CLASSES)
+    if count == 2:
+        return balls
+    if not balls.has_random_direction:
+        raise ValueError("direction is the line between two balls, so it cannot go with more")
+    return Simplex.of_balls(count, balls.n, balls.sigma, balls.radii)
 
 
 def _axis(name: str, values: Any) -> tuple[float, ...]:

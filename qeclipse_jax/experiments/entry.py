@@ -1,4 +1,4 @@
-"""The embedding and the two classes behind one entry (m, σ, δ, trial) of an experiment.
+"""The embedding and the classes behind one entry (m, σ, δ, trial) of an experiment.
 
 `replay` builds them from NumPy's arrays and a measure from JAX's, by the same code.
 """
@@ -18,17 +18,16 @@ from .trials.drawing import Trial
 
 def entry_of(
     experiment: Experiment, classes: Any, trial: Trial, sigma_index: Leaf, delta: Leaf
-) -> tuple[Embedding, Any, Any]:
+) -> tuple[Embedding, *tuple[Any, ...]]:
     """The embedding and the classes, for a `trial` with exactly m rows.
 
-    `classes` are `BallArrays`, or two sets with one more axis, for σ, on every leaf.
+    `classes` are `BallArrays`, or a tuple of classes with one more axis, for σ, on every leaf.
     """
     if experiment.sampler == "reduced":
         trial = _with_hidden_coordinate(trial)
     embedding = _embedding(experiment, trial, delta)
     if not isinstance(classes, BallArrays):
-        a, b = jax.tree.map(lambda leaf: leaf[sigma_index], classes)
-        return embedding, a, b
+        return embedding, *jax.tree.map(lambda leaf: leaf[sigma_index], classes)
 
     offsets = classes.offsets(classes.sigma[sigma_index])
     # Adding zero turns −0.0 into 0.0.

@@ -40,18 +40,19 @@ KEEPS = ("all", "counts")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Experiment:
-    """Two classes under random embeddings, and what is asked about them.
+    """Classes under random embeddings, and what is asked about them.
 
     Make one with `Experiment.of`, which checks it, and choose its m and δ with `on_grid`.
 
     Attributes:
-        classes: the two classes, at each distance σ.
+        classes: two or more, at each distance σ.
         ensemble: the law of Φ.
         sampler: "dense" draws Φ whole, and "reduced" draws only what two balls can see of it.
         m: the numbers of rows, ascending.
         quantiser: how each row's value becomes a code.
         delta: its resolutions.
         dither: whether each row's cells are shifted at random.
+        noise: the most by which each row of an image may be off, before it is quantised.
         solver: the method that brackets the margins.
         tol: the relative gap at which it stops.
         max_steps: the most steps that it takes for one margin.
@@ -71,6 +72,7 @@ class Experiment:
     quantiser: Quantiser
     delta: tuple[float, ...] = ()
     dither: bool
+    noise: float
 
     solver: Solver
     tol: Leaf
@@ -93,6 +95,7 @@ class Experiment:
         bits: int | None = None,
         quantiser: Quantiser | None = None,
         dither: bool = True,
+        noise: float = 0.0,
         method: str | Solver = "auto",
         tol: Any = None,
         max_steps: Any = None,
@@ -110,8 +113,9 @@ class Experiment:
         limits = solver.limits(np.dtype(dtype), tol, max_steps)
         if tol is None:
             tol = default_tol(dtype)
-        check_rank("effort", effort, 0)
-        check_positive("effort", effort, or_zero=True)
+        for name, value in (("noise", noise), ("effort", effort)):
+            check_rank(name, value, 0)
+            check_positive(name, value, or_zero=True)
 
         experiment = cls(
             classes=classes,
@@ -119,6 +123,7 @@ class Experiment:
             sampler=sampler,
             quantiser=checked_quantiser(bits, quantiser),
             dither=check_flag("dither", dither),
+            noise=float(noise),
             solver=solver,
             # `margin_grid` may trace these two. A file holds `tol` as given, not rounded to dtype.
             tol=tol if is_traced(tol) else float(tol),
@@ -181,6 +186,7 @@ class Experiment:
         """The arguments of the compiled program. They stay on the host, unless they are traced."""
         dtype = np.dtype(self.dtype)
         classes: Any
+        ball_pairs = None
         if isinstance(self.classes, Balls):
             is_directed = self.sampler == "dense"
             classes = self.classes.arrays(
@@ -188,6 +194,8 @@ class Experiment:
             )
         else:
             classes = self.classes.arrays(dtype)
+            if not self.classes.is_convex_pair and self.solver.shares_gram:
+                ball_pairs = self.classes.ball_pairs
         partition = jax.tree.map(lambda x: np.array(x, dtype), partition_of(self.quantiser))
         return TrialInputs(
             law=self.law,
@@ -195,9 +203,11 @@ class Experiment:
             solver=self.solver,
             seed=draws.seed_words(self.seed),
             classes=classes,
+            ball_pairs=ball_pairs,
             m=np.array(self.m, np.int32),
             partition=partition,
             deltas=np.array(self.delta, dtype),
+            noise=None if self.noise == 0 else np.array(self.noise, dtype),
             is_dithered=np.array(self.dither),
             limits=self.solver.limits(dtype, self.tol, self.max_steps),
             effort=None if self.effort is None else np.array(self.effort, dtype),
@@ -220,6 +230,9 @@ def _check_sampler(sampler: str, ensemble: Ensemble, classes: Balls | Family) ->
             f"{ensemble.name} ensemble"
         )
     if not isinstance(classes, Balls):
-        raise ValueError("the reduced sampler holds only for balls, so it cannot go with sets")
+        raise ValueError(
+            "the reduced sampler holds only for two balls, so it cannot go with sets, or with more "
+            "than two classes"
+        )
     if not classes.has_random_direction:
         warn_ignored("direction", "the reduced sampler's law is the same in every direction")

@@ -1,4 +1,4 @@
-"""How two classes lie: whether they overlap, how far apart, and how far from the origin."""
+"""How the classes lie: whether they overlap, how far apart, and how far from the origin."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +9,10 @@ import numpy as np
 
 from ..margins.margin import margin
 from ..sets import Ball
+from ..sets.union import pieces_of
+from .trials.ball_pairs import rival_pairs
+from .trials.families import Family
 
-OVERLAP = "the classes overlap or touch, to within rounding, so no embedding can separate them"
 _MOST_FOR_OVERLAP = 1024  # dimensions in which the classes are first tried with no embedding
 
 
@@ -51,14 +53,15 @@ class TwoBalls(NamedTuple):
 
 @dataclass(frozen=True)
 class Geometry:
-    """What is known of two classes before any embedding. Lengths are in the caller's unit.
+    """What is known of the classes before any embedding. Lengths are in the caller's unit.
 
     Attributes:
-        overlap: whether they overlap or touch, to within rounding.
-        disjoint: whether they are shown not to. If neither was settled, both are false.
-        distance: between their centres.
-        extent: how far the further centre lies from the origin. For balls it is an upper bound.
+        overlap: whether any two overlap or touch, to within rounding.
+        disjoint: whether it is shown that none do. If neither was settled, both are false.
+        distance: between the nearest two centres of different classes.
+        extent: how far the furthest centre lies from the origin. For balls it is an upper bound.
         unit: the length that the trials take as 1.
+        pair: the two classes that overlap, where there are more than two convex sets.
     """
 
     overlap: bool
@@ -66,6 +69,12 @@ class Geometry:
     distance: float
     extent: float
     unit: float
+    pair: tuple[int, int] | None = None
+
+    @property
+    def overlap_in_words(self) -> str:
+        which = "the classes" if self.pair is None else "classes {} and {}".format(*self.pair)
+        return f"{which} overlap or touch, to within rounding, so no embedding can separate them"
 
     @classmethod
     def of_balls(cls, balls: TwoBalls) -> "Geometry":
@@ -79,26 +88,53 @@ class Geometry:
         )
 
     @classmethod
-    def of_sets(cls, first: Any, second: Any) -> "Geometry":
-        """For any two convex sets, with leaves in float64."""
-        centers = _centers(first, second)
-        line = centers[0] - centers[1]
+    def of_family(cls, family: Family) -> "Geometry":
+        """For any classes, at the family's one σ."""
+        classes = jax.tree.map(lambda leaf: leaf[0], family.sets)
+        owned = [(owner, piece) for owner, one in enumerate(classes) for piece in pieces_of(one)]
+        owners = np.array([owner for owner, _ in owned])
+        centers = _centers(*(piece for _, piece in owned))
+        are_balls = all(kind is Ball for kind in family.kinds)
+        radii = np.array([piece.radius if are_balls else 0 for _, piece in owned], float)
+
+        first, second = rival_pairs(owners).T
+        distances = _distances(centers, first, second)
+        distance = float(distances.min())
+        extent = float(np.max([_length(center) for center in centers] + radii))
         overlap = False
         disjoint = False
-        if len(line) <= _MOST_FOR_OVERLAP:
-            # Under the identity matrix, the margin is zero just if the sets share a point.
+        pair = None
+        if are_balls:
+            gaps = distances - (radii[first] + radii[second])
+            nearest = gaps.argmin()
+            overlap = bool(gaps[nearest] <= 0)
+            disjoint = not overlap
+            pair = int(owners[first[nearest]]), int(owners[second[nearest]])
+        elif family.n <= _MOST_FOR_OVERLAP:
+            # Under the identity matrix, the margin is zero just if two classes share a point.
+            given = classes if family.is_convex_pair else [list(classes)]
             with jax.enable_x64(True):
-                bracket = margin(np.eye(len(line)), first, second, tol=1e-12)
-                is_rounding = bool(bracket.upper <= 1e-11 * abs(line).max())
+                bracket: Any = margin(np.eye(family.n), *given, tol=1e-12)
+                is_rounding = bool(bracket.upper <= 1e-11 * distance)
                 overlap = bool(bracket.lower == 0) and (bool(bracket.converged) or is_rounding)
                 disjoint = bool(bracket.lower > 0)
-        extent = max(_length(center) for center in centers)
-        return cls(overlap, disjoint, _length(line), extent, unit=1.0)
+            if not family.is_convex_pair:
+                pair = tuple(bracket.pair.tolist())
+        return cls(overlap, disjoint, distance, extent, unit=1.0, pair=pair if overlap else None)
 
 
-def _centers(first: Any, second: Any) -> np.ndarray:
+def _centers(*sets: Any) -> np.ndarray:
     with jax.enable_x64(True):
-        return np.array([first.center, second.center], float)
+        return np.array([one.center for one in sets], float)
+
+
+def _distances(centers: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Between the centres with these indices. One first centre at a time bounds the memory."""
+    distances = np.empty(len(first))
+    for index in np.unique(first):
+        own = slice(*np.searchsorted(first, [index, index + 1]))
+        distances[own] = np.hypot.reduce(centers[second[own]] - centers[index], axis=1, initial=0)
+    return distances
 
 
 def _length(vector: Any) -> float:

@@ -105,7 +105,7 @@ def margin_grid(
 @partial(jax.jit, static_argnames="trials")
 def _margin_grid(inputs: TrialInputs, given_order: Array, trials: int) -> Bracket:
     def solve(number: Array) -> Bracket:
-        return project(inputs, number).margins(inputs.row_groups(), inputs.limits)
+        return project(inputs, number).margins(inputs.row_groups(), inputs.limits).bracket
 
     numbers = jnp.arange(trials, dtype=jnp.uint32)
     brackets = jax.vmap(solve)(numbers) if inputs.vectorize else lax.map(solve, numbers)

@@ -13,8 +13,8 @@ MAX_CELLS = 10**6  # of the (m, σ, δ) grid, and of a measure's values in one t
 MAX_MEASURED_ROWS = 256  # values of m, each of which compiles a measure again
 MAX_TRIALS = 2**31 - 1
 MAX_KEPT_BYTES = 2**31
-MIN_LENGTH = 1e-12  # of σ and δ
-MAX_LENGTH = 1e12  # of σ, δ and the radii
+MIN_LENGTH = 1e-12  # of σ, δ and any noise
+MAX_LENGTH = 1e12  # of σ, δ, the radii and the noise
 
 
 def check_lengths(name: str, values: Sequence[float], least: float = MIN_LENGTH) -> None:
@@ -22,7 +22,7 @@ def check_lengths(name: str, values: Sequence[float], least: float = MIN_LENGTH)
         if not least <= value <= MAX_LENGTH:
             raise ValueError(
                 f"{name} must lie between {least:g} and {MAX_LENGTH:g}, got {value:g}; "
-                "scale sigma, radii and delta together"
+                "scale sigma, radii, delta and noise together"
             )
 
 
@@ -40,8 +40,8 @@ def check_matrix(experiment: Experiment, rows: int) -> None:
     if rows * columns > MAX_MATRIX:
         raise ValueError(
             f"a {rows:,} x {experiment.n:,} matrix is past the limit of {MAX_MATRIX:,} entries; "
-            "for Gaussian rows and balls use the reduced sampler (--sampler reduced), whose cost "
-            "is the same at any n"
+            "for Gaussian rows and two balls use the reduced sampler (--sampler reduced), whose "
+            "cost is the same at any n"
         )
     sigma_count = len(experiment.sigma)
     if sigma_count * max(columns, rows) > MAX_MATRIX:
@@ -76,6 +76,10 @@ def check_kept_results(experiment: Experiment, trials: int) -> None:
     entry_bytes = 3 * np.dtype(experiment.dtype).itemsize + 4 + 1
     if experiment.effort is not None:
         entry_bytes += 2 * len(experiment.delta)  # `separated` and `collided`
+    if not experiment.classes.is_convex_pair:
+        entry_bytes += 8  # `pair`, in two int32
+        if experiment.effort is not None:
+            entry_bytes += 8 * len(experiment.delta)  # `eclipse_pair`
     if experiment.measure is not None:
         entry_bytes += experiment.measure.bytes_a_cell * len(experiment.delta)
     size = trials * len(experiment.m) * len(experiment.sigma) * entry_bytes

@@ -16,7 +16,6 @@ import numpy as np
 from jax import Array, lax
 
 from .._jax.jaxprs import TracedFunction
-from ..embedding import Embedding
 from . import limits
 from .entry import entry_of
 from .experiment import Experiment
@@ -24,7 +23,7 @@ from .trials.balls import Balls
 from .trials.drawing import Trial
 from .trials.inputs import Measure
 
-MeasureFunction: TypeAlias = Callable[[Embedding, Any, Any], Mapping[str, Any]]
+MeasureFunction: TypeAlias = Callable[..., Mapping[str, Any]]  # of an embedding and each class
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")  # safe in netCDF, in NPZ and in a CSV header
 
 
@@ -37,7 +36,7 @@ def with_measure(experiment: Experiment, function: MeasureFunction) -> Experimen
     if isinstance(experiment.classes, Balls):
         classes = experiment.inputs().classes
     else:
-        classes = jax.tree.map(lambda x: x.astype(experiment.dtype), experiment.classes.pairs)
+        classes = jax.tree.map(lambda x: x.astype(experiment.dtype), experiment.classes.sets)
 
     traces: list[TracedFunction] = []
     for m in experiment.m:
@@ -67,8 +66,9 @@ def _traced(
             trace = TracedFunction(over_grid, classes, trial, deltas)
     except TypeError as error:  # as are JAX's errors for a traced value that Python or NumPy reads
         cause = str(error).partition("\n")[0]
+        arguments = "emb, a, b" if experiment.classes.count == 2 else "emb, *classes"
         raise ValueError(
-            f"measure must be a function (emb, a, b) that JAX can trace: {cause}"
+            f"measure must be a function ({arguments}) that JAX can trace: {cause}"
         ) from error
     if trace.calls_python():
         raise ValueError(

@@ -16,6 +16,7 @@ from ..ensembles import ENSEMBLES, EnsembleLike, as_ensemble
 from ..quantisers import Quantiser
 from ..quantisers.naming import checked_quantiser, to_text
 from ..random import draws
+from .describe import on_simplex
 from .entry import entry_of
 from .experiment import Experiment
 from .limits import MAX_TRIALS
@@ -35,8 +36,8 @@ def replay(
     sets: SetsFunction | None = None,
     ensemble: EnsembleLike | None = None,
     quantiser: Quantiser | None = None,
-) -> tuple[Embedding, Any, Any]:
-    """Return the embedding and the two classes behind `ds.tau.sel(m=m, sigma=sigma, trial=trial)`.
+) -> tuple[Embedding, *tuple[Any, ...]]:
+    """Return the embedding and the classes behind `ds.tau.sel(m=m, sigma=sigma, trial=trial)`.
 
     A file cannot hold a function, so a sweep that was given one as `sets` or as `ensemble` needs
     the same one again. The sweep's solver and measure play no part in a draw, and are not needed.
@@ -53,9 +54,10 @@ def replay(
             with the same codes, which is read from the file.
 
     Returns:
-        The embedding and the classes, as `(emb, a, b)`. They hold NumPy arrays of the sweep's
-        dtype, or float64 where `sets` gave numbers that need it. After the reduced sampler the
-        problem is an equivalent one, in at most m + 1 dimensions.
+        The embedding and the classes, as `(emb, a, b)`, with one more item for each further class.
+        They hold NumPy arrays of the sweep's dtype, or float64 where `sets` or `classes` gave
+        numbers that need it. After the reduced sampler the problem is an equivalent one, in at
+        most m + 1 dimensions.
     """
     settings = settings_of(ds)
     if settings["drawing_scheme"] != draws.SCHEME:
@@ -127,7 +129,8 @@ def _experiment(settings: Settings, sets: Any, ensemble: Any, quantiser: Any) ->
 def _classes(settings: Settings, sets: SetsFunction | None) -> Balls | Family:
     stored = settings["sets"]
     if sets is None and stored is None:
-        return Balls(settings["n"], settings["sigma"], settings["radii"], settings["direction"])
+        balls = Balls(settings["n"], settings["sigma"], settings["radii"], settings["direction"])
+        return on_simplex(balls, settings["classes"] or 2)
     given = "nothing"
     if sets is not None:
         family = Family.of(sets, settings["sigma"], settings["dtype"])

@@ -7,7 +7,7 @@ A sweep knows its grid beforehand. Sizing and rare events choose theirs as they 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import numpy as np
@@ -16,7 +16,8 @@ from .._core.checks import check_count, check_flag, check_positive, check_rank, 
 from .._core.progress import progress_bar
 from ..ensembles import Gaussian
 from ..quantisers.base import partition_of
-from ..sets import Ball, ConvexSet
+from ..sets import Ball
+from ..sets.union import AnyClass
 from .experiment import Experiment
 from .geometry import Geometry, TwoBalls
 from .limits import MAX_MATRIX, MAX_ROWS
@@ -26,15 +27,36 @@ from .trials.balls import Balls
 from .trials.devices import check_device
 from .trials.families import Family
 
+Value = TypeVar("Value")
 _LEAST_PADDED_ROWS = 64
+# What the public functions take first: a class, or with no second one a list of all the classes.
+ClassOrClasses: TypeAlias = AnyClass | Sequence[AnyClass]
+
+
+def _required(name: str, value: Value | None) -> Value:
+    """An argument that has a default only because it follows `b`, which a list of classes omits."""
+    if value is None:
+        raise ValueError(f"{name} is required; after a list of classes, give it as {name}=...")
+    return value
+
+
+def _listed(a: Any, b: Any) -> Sequence[Any]:
+    is_list = type(a) in (list, tuple)  # a named tuple may be a user's set
+    if not is_list and b is None:
+        raise ValueError("give two classes a and b, or one list of classes")
+    if is_list and b is not None:
+        raise ValueError("after a list of classes, give the other arguments by keyword")
+    if is_list and len(a) < 2:
+        raise ValueError(f"a list of classes must hold two or more, got {len(a)}")
+    return a if is_list else (a, b)
 
 
 @dataclass(frozen=True)
 class Simulator:
-    """An experiment on one pair of classes, and where to run it.
+    """An experiment on classes that stay where they are, and where to run it.
 
-    Every δ that it is given is in the caller's unit. The experiment's classes, and the margins that
-    come back, are in `geometry.unit`.
+    The experiment's noise, and every δ that it is given, are in the caller's unit. The experiment's
+    classes, and the margins that come back, are in `geometry.unit`.
     """
 
     experiment: Experiment
@@ -43,19 +65,26 @@ class Simulator:
     progress: bool
 
     @classmethod
-    def of_sets(
-        cls, sets: Sequence[ConvexSet], *, device: str, progress: bool, **settings: Any
+    def of_sets(cls, a: Any, b: Any, **settings: Any) -> "Simulator":
+        """For a user's two classes, or for a list of classes in `a` alone.
+
+        The `settings` are `device`, `progress` and the keywords of `Experiment.of`.
+        """
+        classes = _listed(a, b)
+        return cls.of_family(Family.of(lambda _: classes, [0], "float64"), **settings)
+
+    @classmethod
+    def of_family(
+        cls, family: Family, *, device: str, progress: bool, **settings: Any
     ) -> "Simulator":
-        """For a user's classes. The `settings` are the keywords of `Experiment.of`."""
-        family = Family.of(lambda _: tuple(sets), [0], "float64")
-        first, second = jax.tree.map(lambda leaf: leaf[0], family.pairs)
-        if all(kind is Ball for kind in family.kinds):
-            balls = TwoBalls.of(first, second)
+        """For a family with one σ."""
+        if family.is_convex_pair and all(kind is Ball for kind in family.kinds):
+            balls = TwoBalls.of(*jax.tree.map(lambda leaf: leaf[0], family.sets))
             return cls.of_balls(balls, device=device, progress=progress, **settings)
         experiment = Experiment.of(family, **settings)
         device = check_device(device)
         progress = check_flag("progress", progress)
-        return cls(experiment, Geometry.of_sets(first, second), device, progress)
+        return cls(experiment, Geometry.of_family(family), device, progress)
 
     @classmethod
     def of_balls(
@@ -85,14 +114,14 @@ class Simulator:
         return replace(self, experiment=replace(self.experiment, **settings))
 
     def for_resolution(self, delta: float) -> "Simulator":
-        """At δ = 0 there is no quantiser, and the true eclipse is τ = 0, which needs no search."""
+        """At δ = 0 there is no quantiser, and the true eclipse is τ <= 2·noise, with no search."""
         return self if delta > 0 else self.changed(effort=None)
 
     # What the experiment allows.
 
     @property
     def asks_true_eclipse(self) -> bool:
-        """If not, a trial fails when τ <= δ."""
+        """If not, a trial fails when τ <= δ + 2·noise."""
         return self.experiment.effort is not None
 
     @property
@@ -126,8 +155,12 @@ class Simulator:
         """A user's limit on the rows, lowered to what fits in memory."""
         return min(check_count("max_m", max_m, most=MAX_ROWS), self.most_rows)
 
-    def checked_delta(self, delta: float) -> float:
+    def checked_m(self, m: int | None) -> int:
+        return check_count("m", _required("m", m), most=self.most_rows)
+
+    def checked_delta(self, delta: float | None) -> float:
         """A user's δ. Zero means no quantiser, which is the limit of the paper's alone."""
+        delta = _required("delta", delta)
         check_rank("delta", delta, 0)
         check_positive("delta", delta, or_zero=self.has_papers_quantiser)
         if delta == 0 and self.asks_true_eclipse:
@@ -138,7 +171,16 @@ class Simulator:
     def margin_separates(self, lower: np.ndarray, delta: Any) -> np.ndarray:
         """Whether a trial's lower bound on τ proves that the classes share no signature."""
         partition = partition_of(self.experiment.quantiser)
-        return partition.separates(lower, np.divide(delta, self.geometry.unit))
+        in_callers_unit = lower.astype(float) * self.geometry.unit
+        return partition.separates(in_callers_unit, delta, self.experiment.noise)
+
+    def failing_margin(self, delta: float) -> float:
+        """The greatest τ that does not separate, to rounding and in the caller's unit."""
+        return delta + 2 * self.experiment.noise
+
+    def separated_resolution(self, lower: float) -> float:
+        """The greatest δ at which a τ strictly above `lower` separates. It may be negative."""
+        return lower * self.geometry.unit - 2 * self.experiment.noise
 
     # The trials. `trials/observables.py` says what each kind of result holds.
 
@@ -166,7 +208,9 @@ class Simulator:
         trials: int,
         smallest: int | None = None,
     ) -> Runner:
-        experiment = self.experiment.on_grid(m, np.divide(delta, self.geometry.unit))
+        unit = self.geometry.unit
+        experiment = replace(self.experiment, noise=self.experiment.noise / unit)
+        experiment = experiment.on_grid(m, np.divide(delta, unit))
         return Runner.of(
             experiment,
             observable,

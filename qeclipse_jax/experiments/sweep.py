@@ -40,6 +40,7 @@ def sweep(
     sigma: Numbers = REFERENCE_SIGMA,
     radii: Numbers | None = None,
     sets: SetsFunction | None = None,
+    classes: int | None = None,
     delta: Numbers = 1.0,
     trials: int = 128,
     seed: int = 0,
@@ -52,6 +53,7 @@ def sweep(
     bits: int | None = None,
     quantiser: Quantiser | None = None,
     dither: bool = True,
+    noise: float = 0.0,
     sampler: str = "dense",
     keep: str = "all",
     eclipse: bool = False,
@@ -65,11 +67,14 @@ def sweep(
     vectorize: bool | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
-    """Bracket the margin of two classes in `trials` random embeddings for each m and σ.
+    """Bracket the margin of the classes in `trials` random embeddings for each m and σ.
 
     The defaults are the paper's experiment. A trial depends on the seed and its number alone.
     Under `jax.distributed`, every process makes the same call and gets the whole result. If one
     stops, the others save their trials and raise `ConnectionError`.
+
+    With more than two classes, τ is the least margin of any two, and a trial fails if any two
+    eclipse. The variable `pair` then says which two are nearest, and `eclipse_pair` which collide.
 
     With a finite range of codes, or with no dither, it matters where the classes lie. Either
     implies `eclipse`, and puts the middle of the gap between the balls at the origin.
@@ -79,11 +84,14 @@ def sweep(
     (('m', 'sigma', 'trial'), ('m', 'sigma', 'delta'))
 
     Args:
-        n: the dimension of the two balls, 256 unless given.
+        n: the dimension of the balls, 256 unless given.
         m: one number of rows, or several.
         sigma: one distance between the classes, or several.
         radii: the radii of the two balls, both 1 unless given.
-        sets: for other classes, a function from σ to a pair (a, b) of fixed kinds and shapes.
+        sets: for other classes, a function from σ to a list of 2 to 1,000 sets or `Union`s, of
+            fixed kinds and shapes.
+        classes: in place of two balls, this many equal ones on a regular simplex about the origin,
+            so that any two are σ apart. It may be up to n + 1, and up to 1,000.
         delta: one resolution of the quantiser, or several.
         trials: how many embeddings to draw.
         seed: with a trial's number, it determines the trial.
@@ -96,15 +104,17 @@ def sweep(
         bits: clip the codes to this many bits. It is short for `quantiser=Uniform(bits)`.
         quantiser: a `Quantiser`. The default is the paper's, which is uniform and unbounded.
         dither: whether each row's cells are shifted at random.
+        noise: the most by which each row of Φx may be off, for each point apart. `p_bar` then
+            counts τ > δ + 2·noise, and a separation holds under every noise within that bound.
         sampler: "dense", or "reduced" for the same law at a cost that does not depend on n.
         keep: "all" trials, or only "counts" and minima, whose size does not grow with `trials`.
         eclipse: also draw the dithers and decide each true eclipse. Any quantiser but the paper's
             implies this.
         effort: scales the search for each true eclipse.
         measure: a function `(emb, a, b) -> {"name": scalar}` that JAX can trace. It is given what
-            `replay` returns for each entry. Its values are kept as `ds["name"]` over (m, sigma,
-            delta, trial), and summarised as `name_mean`, `name_sum`, `name_min` and `name_max`.
-            With `keep="counts"` only the summaries are kept.
+            `replay` returns for each entry, so it takes one argument for each class. Its values
+            are kept as `ds["name"]` over (m, sigma, delta, trial), and summarised as `name_mean`,
+            `name_sum`, `name_min` and `name_max`. With `keep="counts"` only those are kept.
         out: a folder for `sweep.nc` and `summary.csv`. Trials are saved there as they finish, and
             those already there are reused. A folder with other settings is refused.
         overwrite: discard the folder's results where they would be refused.
@@ -125,6 +135,7 @@ def sweep(
         "sigma": sigma,
         "radii": radii,
         "sets": sets,
+        "classes": classes,
         "direction": direction,
         "ensemble": ensemble,
         "sampler": sampler,
@@ -132,6 +143,7 @@ def sweep(
         "bits": bits,
         "quantiser": quantiser,
         "dither": dither,
+        "noise": noise,
         "method": method,
         "tol": tol,
         "max_steps": max_steps,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -41,15 +42,16 @@ def _events(experiment: Experiment, entries: dict[str, np.ndarray]) -> dict[str,
     """For each count, the trials that it counts."""
     lower = entries["lower"]
     upper = entries["upper"]
-    # δ stays in float64, so that "τ > δ" is decided for the δ that was asked for. It is counted
-    # under any quantiser, though it shows a separation only under the unbounded uniform one.
+    # "τ > δ + 2·noise" is decided in float64, for the very numbers that were asked for. It is
+    # counted under any quantiser, though it shows a separation only under the paper's.
     deltas = np.array(experiment.delta)
-    is_above = Partition().separates(lower[..., None], deltas)
+    exceeds = partial(Partition().separates, delta=deltas, noise=experiment.noise)
+    is_above = exceeds(lower[..., None].astype(float))
     events = {
         "count_positive": lower > 0,
         "count_unconverged": ~entries["converged"],
         "count_above": is_above,
-        "count_straddled": ~is_above & (upper[..., None] > deltas),
+        "count_straddled": ~is_above & exceeds(upper[..., None].astype(float)),
     }
     if experiment.effort is not None:
         events["count_separated"] = entries["separated"]

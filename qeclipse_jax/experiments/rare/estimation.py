@@ -33,7 +33,7 @@ class Outcomes(NamedTuple):
 
     failed: np.ndarray  # the classes are not proved to separate
     proved_failed: np.ndarray  # they are proved not to
-    small_margin: np.ndarray  # τ is not proved to exceed δ
+    small_margin: np.ndarray  # τ is not proved to exceed δ + 2·noise
     log_weight: np.ndarray  # of the true density over the one that was drawn from
 
     @classmethod

@@ -8,6 +8,8 @@ fits its shape to that of the event τ <= δ, and a `strength`.
 A pilot run sets the strength so that about half of the trials have τ <= δ. If the tilt has the
 event's shape, those are the trials with the least weights, so no weight that counts is large. The
 pilot run measures how sharply the weights divide the trials, and declines if they do not.
+
+With noise, δ + 2·noise takes the place of δ throughout.
 """
 
 import math
@@ -39,7 +41,7 @@ def _ridge(estimation: Estimation) -> float:
     """The event is the sum of an ellipsoid and a cube. This is the cube's share of its width."""
     simulator = estimation.simulator
     radius = float(np.sum(simulator.balls.radii))  # the centres are 1 apart
-    delta = estimation.delta / simulator.geometry.unit
+    delta = simulator.failing_margin(estimation.delta) / simulator.geometry.unit
     cube = _MEAN_ABSOLUTE_NORMAL * math.sqrt(estimation.m) * delta
     ellipsoid = radius * math.sqrt((simulator.experiment.n - 1) * max(1 - radius**2, 0))
     if ellipsoid == 0:

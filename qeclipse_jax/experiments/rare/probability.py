@@ -7,9 +7,9 @@ from ..._core.checks import check_count, check_probability, check_rank, warn_ign
 from ..._core.progress import progress_bar
 from ...ensembles import EnsembleLike
 from ...quantisers import Quantiser
-from ...sets import ConvexSet
+from ...sets.union import AnyClass
 from ..confidence import ESTIMATE
-from ..simulator import Simulator
+from ..simulator import ClassOrClasses, Simulator
 from ..trials.devices import avoiding_tpu
 from . import importance, plain
 from .estimation import MAX_SOLVES, Estimate, Estimation
@@ -60,10 +60,10 @@ class FailureProbability:
 
 @avoiding_tpu()
 def failure_probability(
-    a: ConvexSet,
-    b: ConvexSet,
-    m: int,
-    delta: float,
+    a: ClassOrClasses,
+    b: AnyClass | None = None,
+    m: int | None = None,
+    delta: float | None = None,
     *,
     eclipse: bool = False,
     rel_error: float = 0.1,
@@ -75,6 +75,7 @@ def failure_probability(
     bits: int | None = None,
     quantiser: Quantiser | None = None,
     dither: bool = True,
+    noise: float = 0.0,
     effort: float = 1.0,
     dtype: Any = "float32",
     device: str = "auto",
@@ -86,8 +87,9 @@ def failure_probability(
     narrow only for two balls under Gaussian rows: see the result's `kind`.
 
     Args:
-        a: one class. The classes stay where they are given.
-        b: the other class.
+        a: one class, which is a convex set or a `Union`. Or a list of up to 1,000 classes, of which
+            every two must be kept apart. The classes stay where they are given.
+        b: the other class. After a list, leave it out and give the rest by keyword.
         m: the rows of Φ.
         delta: the resolution δ. Zero gives the linear problem, with no quantiser.
         eclipse: count only a truly shared signature as a failure. `bits`, another `quantiser` and
@@ -101,6 +103,8 @@ def failure_probability(
         bits: clip each code to this many bits.
         quantiser: in place of `bits`, any quantiser. The default is uniform and unbounded.
         dither: whether each row's cells are shifted at random.
+        noise: the most by which each row of Φx may be off, for each point apart.
+            A margin then fails up to δ + 2·noise.
         effort: scales the search for each true eclipse.
         dtype: "float32" or "float64".
         device: "auto", "cpu" or "gpu".
@@ -118,12 +122,14 @@ def failure_probability(
             warn_ignored("max_solves", "trials says how many to run")
         budget = check_count("trials", trials, most=2**31)
     simulator = Simulator.of_sets(
-        (a, b),
+        a,
+        b,
         eclipse=eclipse,
         ensemble=ensemble,
         bits=bits,
         quantiser=quantiser,
         dither=dither,
+        noise=noise,
         effort=effort,
         seed=seed,
         dtype=dtype,
@@ -132,7 +138,7 @@ def failure_probability(
     )
     delta = simulator.checked_delta(delta)
     simulator = simulator.for_resolution(delta)
-    m = check_count("m", m, most=simulator.most_rows)
+    m = simulator.checked_m(m)
 
     with progress_bar("solves", None, simulator.progress, announce=True) as bar:
         estimation = Estimation(
@@ -175,9 +181,9 @@ def _has_lower_bound(estimation: Estimation) -> bool:
     failure. That can only raise an upper bound, but a lower one needs such a margin to be nearly
     always zero. It is so for two balls under Gaussian rows that do not nearly touch.
     """
-    if estimation.delta > 0:
-        return True
     simulator = estimation.simulator
+    if simulator.failing_margin(estimation.delta) > 0:
+        return True
     if not importance.applies(simulator):
         return False
     (gap,) = simulator.balls.sigma
@@ -186,7 +192,9 @@ def _has_lower_bound(estimation: Estimation) -> bool:
 
 def _message(estimation: Estimation, estimate: Estimate, converged: bool) -> str:
     simulator = estimation.simulator
-    event = "a shared signature" if simulator.asks_true_eclipse else f"tau <= {estimation.delta:g}"
+    event = f"tau <= {simulator.failing_margin(estimation.delta):g}"
+    if simulator.asks_true_eclipse:
+        event = "a shared signature"
     if estimate.method == BY_ARGUMENT:
         return f"P[{event}] is {estimate.value}: {estimate.stop_reason}"
 

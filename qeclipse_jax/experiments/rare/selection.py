@@ -10,7 +10,6 @@ from contextlib import suppress
 from functools import partial
 
 from ..confidence import ESTIMATE
-from ..geometry import OVERLAP
 from . import importance, plain
 from .estimation import Estimate, Estimation, OutOfBudget
 from .subset import SubsetSimulation
@@ -33,13 +32,20 @@ def by_argument(estimation: Estimation) -> Estimate | None:
     """The probability, where it is 0 or 1 for a reason that needs no trials."""
     simulator = estimation.simulator
     if simulator.geometry.overlap:
-        return Estimate(1, 1, 1, rel_error=0, method=BY_ARGUMENT, stop_reason=OVERLAP)
+        return Estimate(
+            1,
+            1,
+            1,
+            rel_error=0,
+            method=BY_ARGUMENT,
+            stop_reason=simulator.geometry.overlap_in_words,
+        )
 
-    # With no quantiser, disjoint classes eclipse only if a difference lies in the null space of Φ.
-    # Under a rotation-invariant law that space is uniform: it misses any given line, and from
-    # n rows on it is almost surely trivial.
+    # With no quantiser and no noise, disjoint classes eclipse only if a difference lies in the null
+    # space of Φ. Under a rotation-invariant law that space is uniform: it misses any given line,
+    # and from n rows on it is almost surely trivial.
     experiment = simulator.experiment
-    is_linear = estimation.delta == 0
+    is_linear = simulator.failing_margin(estimation.delta) == 0
     null_space_misses = estimation.m >= experiment.n or simulator.has_two_points
     is_generic = experiment.ensemble.rotation_invariant and simulator.geometry.disjoint
     if is_linear and is_generic and null_space_misses:

@@ -153,14 +153,14 @@ def _count_failures(simulator: Simulator, m: list[int], delta: Any, trials: rang
 
 
 def _resolution_by_order_statistic(simulator: Simulator, m: int, test: BinomialTest) -> Threshold:
-    """A trial has τ > δ for every δ up to its margin's lower bound, which τ strictly exceeds."""
+    """A trial separates at every δ up to its margin's lower bound, less twice the noise."""
     needed = max(test.allowed_failures, test.expected_failures) + 1  # of the least margins
     chunks = list(simulator.every_cell([m], 0, test.trials, smallest=needed))
     lower_bounds = np.concatenate([chunk["lower"] for chunk in chunks])
     ascending = np.sort(np.nan_to_num(lower_bounds), axis=None)
 
     def largest_delta(allowed_failures: int) -> float | None:
-        delta = float(ascending[allowed_failures]) * simulator.geometry.unit
+        delta = simulator.separated_resolution(float(ascending[allowed_failures]))
         return delta if delta > 0 else None
 
     return Threshold(

@@ -14,10 +14,9 @@ from ..._core.progress import Bar, progress_bar
 from ...ensembles import EnsembleLike
 from ...quantisers import Uniform
 from ...quantisers.uniform import MOST_BITS
-from ...sets import ConvexSet
+from ...sets.union import AnyClass
 from ..confidence import BinomialTest
-from ..geometry import OVERLAP
-from ..simulator import Simulator
+from ..simulator import ClassOrClasses, Simulator
 from ..trials.devices import avoiding_tpu
 from .binomial import rows_by_plain_trials
 from .requirement import Requirement
@@ -70,12 +69,13 @@ class Bits:
 
 @avoiding_tpu()
 def min_bits(
-    a: ConvexSet,
-    b: ConvexSet,
+    a: ClassOrClasses,
+    b: AnyClass | None = None,
     eta: float = 0.05,
     *,
     ensemble: EnsembleLike = "gaussian",
     dither: bool = True,
+    noise: float = 0.0,
     confidence: float = 0.95,
     trials: int | None = None,
     max_m: int = 4096,
@@ -85,17 +85,19 @@ def min_bits(
     device: str = "auto",
     progress: bool = True,
 ) -> Bits:
-    """Search for the (m, δ, bits) with the least m·bits that keeps `a` and `b` apart.
+    """Search for the (m, δ, bits) with the least m·bits that keeps the classes apart.
 
     The quantiser is uniform and its range is centred on zero, so classes around the origin take
     fewer bits than distant ones. Only plain trials are used.
 
     Args:
-        a: one class. The classes stay where they are given.
-        b: the other class.
+        a: one class, which is a convex set or a `Union`. Or a list of up to 1,000 classes, of which
+            every two must be kept apart. The classes stay where they are given.
+        b: the other class. After a list, leave it out and give the rest by keyword.
         eta: the probability η of a shared signature that is accepted.
         ensemble: the law of Φ: a name, an ensemble, or a function of (key, m, n).
         dither: whether each row's cells are shifted at random.
+        noise: the most by which each row of Φx may be off, for each point apart.
         confidence: with which the answer must meet η.
         trials: that confirm the answer, about 30/η unless given.
         max_m: the most rows to try.
@@ -110,11 +112,13 @@ def min_bits(
     """
     requirement = Requirement.checked(eta, confidence, trials)
     simulator = Simulator.of_sets(
-        (a, b),
+        a,
+        b,
         eclipse=True,
         ensemble=ensemble,
         bits=1,  # any finite range will do, so that the classes keep their place
         dither=dither,
+        noise=noise,
         effort=effort,
         seed=seed,
         dtype=dtype,
@@ -129,7 +133,7 @@ def bits_for(simulator: Simulator, max_m: int, requirement: Requirement) -> Bits
     test = requirement.binomial_test()
     max_m = simulator.checked_max_m(max_m)
     if simulator.geometry.overlap:
-        return _no_sensor(requirement, OVERLAP, _as_table({}))
+        return _no_sensor(requirement, simulator.geometry.overlap_in_words, _as_table({}))
 
     rows_needed = _pilot_run(simulator, max_m, test.pilot(_PILOT_FRACTION))
     table = _as_table(rows_needed)

@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..._core.checks import check_count
 from ...ensembles import EnsembleLike
 from ...quantisers import Quantiser
-from ...sets import ConvexSet
+from ...sets.union import AnyClass
 from ..confidence import ESTIMATE
-from ..geometry import OVERLAP
-from ..simulator import Simulator
+from ..simulator import ClassOrClasses, Simulator
 from ..trials.devices import avoiding_tpu
 from .methods import find_resolution, find_rows
 from .requirement import Requirement
@@ -70,9 +68,9 @@ class Resolution:
 
 @avoiding_tpu()
 def min_measurements(
-    a: ConvexSet,
-    b: ConvexSet,
-    delta: float,
+    a: ClassOrClasses,
+    b: AnyClass | None = None,
+    delta: float | None = None,
     eta: float = 0.05,
     *,
     eclipse: bool = False,
@@ -80,6 +78,7 @@ def min_measurements(
     bits: int | None = None,
     quantiser: Quantiser | None = None,
     dither: bool = True,
+    noise: float = 0.0,
     confidence: float = 0.95,
     trials: int | None = None,
     accept_estimate: bool = False,
@@ -90,11 +89,12 @@ def min_measurements(
     device: str = "auto",
     progress: bool = True,
 ) -> Measurements:
-    """The rows needed to keep `a` and `b` apart with probability 1 − η. They may exceed n.
+    """The rows needed to keep the classes apart with probability 1 − η. They may exceed n.
 
     Args:
-        a: one class. The classes stay where they are given.
-        b: the other class.
+        a: one class, which is a convex set or a `Union`. Or a list of up to 1,000 classes, of which
+            every two must be kept apart. The classes stay where they are given.
+        b: the other class. After a list, leave it out and give the rest by keyword.
         delta: the resolution δ. Zero gives the linear problem, with no quantiser.
         eta: the probability of failure η that is accepted.
         eclipse: ask that no signature be shared. The default asks for τ > δ, which takes more rows
@@ -103,6 +103,8 @@ def min_measurements(
         bits: clip each code to this many bits.
         quantiser: in place of `bits`, any quantiser. The default is uniform and unbounded.
         dither: whether each row's cells are shifted at random.
+        noise: the most by which each row of Φx may be off, for each point apart.
+            Then τ must exceed δ + 2·noise.
         confidence: with which the answer must meet η.
         trials: the plain trials to run, about 30/η unless given. If none are given and that would
             be slow, importance sampling serves two balls under Gaussian rows. Other problems get a
@@ -120,12 +122,14 @@ def min_measurements(
     """
     requirement = Requirement.checked(eta, confidence, trials, accept_estimate)
     simulator = Simulator.of_sets(
-        (a, b),
+        a,
+        b,
         eclipse=eclipse,
         ensemble=ensemble,
         bits=bits,
         quantiser=quantiser,
         dither=dither,
+        noise=noise,
         effort=effort,
         seed=seed,
         dtype=dtype,
@@ -136,7 +140,7 @@ def min_measurements(
 
 
 def measurements_for(
-    simulator: Simulator, delta: float, max_m: int, requirement: Requirement
+    simulator: Simulator, delta: float | None, max_m: int, requirement: Requirement
 ) -> Measurements:
     """`min_measurements`, for classes that are ready to simulate."""
     delta = simulator.checked_delta(delta)
@@ -149,7 +153,7 @@ def measurements_for(
             trials=0,
             max_m=max_m,
             unresolved=0,
-            message=OVERLAP,
+            message=simulator.geometry.overlap_in_words,
         )
 
     threshold, promise = find_rows(simulator.for_resolution(delta), delta, max_m, requirement)
@@ -169,9 +173,9 @@ def measurements_for(
 
 @avoiding_tpu()
 def max_resolution(
-    a: ConvexSet,
-    b: ConvexSet,
-    m: int,
+    a: ClassOrClasses,
+    b: AnyClass | None = None,
+    m: int | None = None,
     eta: float = 0.05,
     *,
     eclipse: bool = False,
@@ -179,6 +183,7 @@ def max_resolution(
     bits: int | None = None,
     quantiser: Quantiser | None = None,
     dither: bool = True,
+    noise: float = 0.0,
     confidence: float = 0.95,
     trials: int | None = None,
     accept_estimate: bool = False,
@@ -188,14 +193,15 @@ def max_resolution(
     device: str = "auto",
     progress: bool = True,
 ) -> Resolution:
-    """The largest δ at which `m` rows keep `a` and `b` apart with probability 1 − η.
+    """The largest δ at which `m` rows keep the classes apart with probability 1 − η.
 
     For the true eclipse, δ is sought from 2⁻¹² to 2¹¹ times the distance between the centres, and
     the answer is about that δ alone: a finer one need not work too.
 
     Args:
-        a: one class. The classes stay where they are given.
-        b: the other class.
+        a: one class, which is a convex set or a `Union`. Or a list of up to 1,000 classes, of which
+            every two must be kept apart. The classes stay where they are given.
+        b: the other class. After a list, leave it out and give the rest by keyword.
         m: the rows of Φ.
         eta: the probability of failure η that is accepted.
         eclipse: ask that no signature be shared. The default asks for τ > δ, which takes a finer δ
@@ -204,6 +210,8 @@ def max_resolution(
         bits: clip each code to this many bits.
         quantiser: in place of `bits`, any quantiser. The default is uniform and unbounded.
         dither: whether each row's cells are shifted at random.
+        noise: the most by which each row of Φx may be off, for each point apart.
+            Then τ must exceed δ + 2·noise.
         confidence: with which the answer must meet η.
         trials: the plain trials to run. Unless they are given, the method is chosen by η, as for
             `min_measurements`.
@@ -219,19 +227,21 @@ def max_resolution(
     """
     requirement = Requirement.checked(eta, confidence, trials, accept_estimate)
     simulator = Simulator.of_sets(
-        (a, b),
+        a,
+        b,
         eclipse=eclipse,
         ensemble=ensemble,
         bits=bits,
         quantiser=quantiser,
         dither=dither,
+        noise=noise,
         effort=effort,
         seed=seed,
         dtype=dtype,
         device=device,
         progress=progress,
     )
-    m = check_count("m", m, most=simulator.most_rows)
+    m = simulator.checked_m(m)
     threshold, promise = find_resolution(simulator, m, requirement)
     delta = threshold.value
     claim = f"delta = {delta:.6g} separates" if delta else "no delta is shown to separate"

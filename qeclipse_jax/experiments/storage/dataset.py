@@ -30,6 +30,8 @@ _MARGIN_TOTALS = (
 )
 _ECLIPSE_ENTRIES = ("separated", "collided")
 _ECLIPSE_TOTALS = ("count_separated", "count_collided", "count_undecided")
+# Where there are more than two convex sets. Their last axis, `side`, holds the two classes.
+_PAIR_ENTRIES = ("pair", "eclipse_pair")
 
 _MEANINGS = {
     "tau": "consistency margin; equal to lower",
@@ -37,21 +39,23 @@ _MEANINGS = {
     "upper": "certified upper bound on the margin",
     "steps": "solver steps",
     "converged": "whether the bracket met the tolerance",
+    "pair": "the two classes with the least margin",
+    "eclipse_pair": "two classes that collide, or else stay undecided; -1 if separated",
     "tau_min": "smallest tau over the trials",
     "count_positive": "trials with tau > 0",
-    "count_above": "trials with tau > delta",
-    "count_straddled": "trials with lower <= delta < upper; they count as not separated",
+    "count_above": "trials with tau > {threshold}",
+    "count_straddled": "trials with lower <= {threshold} < upper; they count as not separated",
     "count_unconverged": "trials whose bracket did not meet the tolerance",
     "separated": "proved: the classes share no signature",
     "collided": "proved: two points, one of each class, share a signature",
     "p_delta_min": "share of trials proved separated",
     "p_delta_max": "share of trials separated or undecided",
     "p_0": "share of trials with tau > 0",
-    "p_bar": "share of trials with tau > delta",
+    "p_bar": "share of trials with tau > {threshold}",
 }
 # Every name that a sweep's dataset or its summary can hold, but for those of a measure.
 _RESERVED = {
-    *(*_GRID, "n", "trial", "trials"),
+    *(*_GRID, "n", "trial", "trials", "side"),
     *_MEANINGS,
     *_ECLIPSE_TOTALS,
     *(f"{share}_{end}" for share in ("p_0", "p_bar", "p_delta") for end in ("low", "high")),
@@ -63,7 +67,10 @@ def entry_names(settings: Settings) -> list[str]:
     if settings["keep"] != "all":
         return []
     verdicts = _ECLIPSE_ENTRIES if settings["eclipse"] else ()
-    return [*_MARGIN_ENTRIES, *verdicts, *measure_names(settings)]
+    pairs = []
+    if settings["classes"] is not None:
+        pairs = list(_PAIR_ENTRIES) if settings["eclipse"] else ["pair"]
+    return [*_MARGIN_ENTRIES, *verdicts, *pairs, *measure_names(settings)]
 
 
 def total_names(settings: Settings) -> list[str]:
@@ -96,16 +103,22 @@ def to_dataset(settings: Settings, tally: Tally, device: str) -> xr.Dataset:
         entries = {"tau": tally.entries["lower"].copy()}
         entries |= {name: tally.entries[name] for name in entry_names(settings)}
         for name, values in entries.items():
-            dims = (*_GRID[: values.ndim - 1], "trial")
-            variables[name] = _variable(name, dims, np.moveaxis(values, 0, -1))
+            sides = ("side",) if name in _PAIR_ENTRIES else ()
+            grid = _GRID[: values.ndim - 1 - len(sides)]
+            variable = _variable(settings, name, ("trial", *grid, *sides), values)
+            variables[name] = variable.transpose(*grid, "trial", *sides)
     for name, values in sorted(_statistics(settings, tally).items()):
-        variables[name] = _variable(name, _GRID[: values.ndim], values)
+        variables[name] = _variable(settings, name, _GRID[: values.ndim], values)
     return xr.Dataset(variables, coords, _attributes(settings, len(tally.trials), device))
 
 
-def _variable(name: str, dims: tuple[str, ...], values: np.ndarray) -> xr.Variable:
-    attributes = {"description": _MEANINGS[name]} if name in _MEANINGS else {}
-    return xr.Variable(dims, values, attributes)
+def _variable(
+    settings: Settings, name: str, dims: tuple[str, ...], values: np.ndarray
+) -> xr.Variable:
+    if name not in _MEANINGS:
+        return xr.Variable(dims, values)
+    threshold = "delta + 2 noise" if settings["noise"] > 0 else "delta"
+    return xr.Variable(dims, values, {"description": _MEANINGS[name].format(threshold=threshold)})
 
 
 def _statistics(settings: Settings, tally: Tally) -> dict[str, np.ndarray]:
@@ -137,7 +150,7 @@ def _statistics(settings: Settings, tally: Tally) -> dict[str, np.ndarray]:
 def _attributes(settings: Settings, trials: int, device: str) -> dict[str, Any]:
     """The settings as JSON, and some of them again in types that netCDF has, for people to read."""
     plain = ("seed", "method", "tol", "max_steps", "sampler", "drawing_scheme", "ensemble")
-    optional = ("bits", "quantiser", "sets", "measure")
+    optional = ("bits", "quantiser", "sets", "classes", "measure")
     attributes = {
         **SWEEP.header(version_for(settings)),
         "settings": to_json(settings),
@@ -150,7 +163,11 @@ def _attributes(settings: Settings, trials: int, device: str) -> dict[str, Any]:
         "qeclipse_jax_version": __version__,
         **_LIBRARY_VERSIONS,
     }
-    if settings["sets"] is None:
+    if settings["noise"] > 0:
+        attributes["noise"] = settings["noise"]
+    if settings["sets"] is None and settings["classes"] is not None:
+        attributes["radius"] = settings["radii"][0]
+    elif settings["sets"] is None:
         direction = settings["direction"]
         attributes["radii"] = list(settings["radii"])
         attributes["direction"] = direction if isinstance(direction, str) else "given"
@@ -161,7 +178,7 @@ def to_tally(ds: xr.Dataset) -> Tally:
     """The trials of a finished sweep, to be continued."""
     settings = settings_of(ds)
     totals = {name: ds[name].values for name in total_names(settings)}
-    entries = {name: np.moveaxis(ds[name].values, -1, 0) for name in entry_names(settings)}
+    entries = {name: ds[name].transpose("trial", ...).values for name in entry_names(settings)}
     return Tally(range(int(ds.attrs["trials"])), totals, entries)
 
 

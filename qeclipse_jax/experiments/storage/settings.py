@@ -18,6 +18,7 @@ from ...solvers.builtin import built_in_name, choose_solver
 from ..experiment import Experiment
 from ..trials.balls import Balls
 from ..trials.families import Family
+from ..trials.simplex import Simplex
 
 Settings: TypeAlias = dict[str, Any]
 
@@ -29,7 +30,7 @@ _ALWAYS_STORED = (
 # so that a file takes the earliest version that can hold it.
 _ADDED_IN: dict[int, Settings] = {
     2: {"ensemble": "gaussian", "direction": "random", "bits": None, "dither": True},
-    3: {"quantiser": None, "measure": None},
+    3: {"quantiser": None, "measure": None, "classes": None, "noise": 0.0},
 }
 _USUAL = {name: value for added in _ADDED_IN.values() for name, value in added.items()}
 _OWN_SOLVER = "own:"  # before the name of a user's solver, which format version 3 added
@@ -50,6 +51,7 @@ def settings_for(experiment: Experiment) -> Settings:
         "dtype": experiment.dtype,
         "ensemble": str(experiment.ensemble),
         "dither": experiment.dither,
+        "noise": experiment.noise,
         "sampler": experiment.sampler,
         "keep": experiment.keep,
         "eclipse": experiment.effort is not None,
@@ -59,8 +61,12 @@ def settings_for(experiment: Experiment) -> Settings:
     classes = experiment.classes
     if isinstance(classes, Balls):
         settings |= {"radii": classes.radii, "direction": classes.direction, "sets": None}
+    elif isinstance(classes, Simplex):
+        settings |= {"radii": (classes.radius, classes.radius), "sets": None}
     else:
         settings |= {"radii": (), "sets": classes.fingerprint}
+    if not classes.is_convex_pair:
+        settings["classes"] = classes.count
     if type(experiment.quantiser) is Uniform:
         settings["bits"] = experiment.quantiser.bits
     else:

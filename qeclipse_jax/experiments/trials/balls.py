@@ -62,6 +62,8 @@ class Balls:
     middle: Leaf = 0.0
 
     kinds: ClassVar[Sequence[type[LiftedSet]]] = (Ball, Ball)
+    count: ClassVar[int] = 2
+    is_convex_pair: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.direction, str) and len(self.direction) != self.n:

@@ -31,6 +31,7 @@ from ...solvers.limits import Limits
 from ...solvers.rows import Rows
 from .balls import BallArrays
 from .drawing import Trial
+from .findings import Margins, Verdicts
 from .inputs import RowGroup, TrialInputs
 
 
@@ -76,7 +77,7 @@ class ProjectedBalls(NamedTuple):
     def trial_for(self, m: int) -> Trial:
         return self.trial
 
-    def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Bracket:
+    def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Margins:
         balls = self.inputs.classes
         sizes = [group.size for group in groups]
 
@@ -87,12 +88,12 @@ class ProjectedBalls(NamedTuple):
         m_by_group = [group.m for group in groups]
         brackets, slopes = solve(self.trial.phi, self.trial.direction, balls, m_by_group, limits)
         if slopes is None:
-            return brackets
+            return Margins(brackets)
         # With its certificate held fixed, τ is linear in the centre's length and in the radius.
         by_distance, by_radius = slopes
         radius = balls.radii.sum()
         linear_tau = by_distance * (balls.sigma + radius)[None] + by_radius * radius
-        return replace(brackets, tau=with_derivative(brackets.tau, linear_tau))
+        return Margins(replace(brackets, tau=with_derivative(brackets.tau, linear_tau)))
 
     def _solve(
         self,
@@ -139,7 +140,7 @@ class ProjectedBalls(NamedTuple):
         slopes = jax.tree.map(lambda slope: slope.astype(limits.tol.dtype), solved.slopes)
         return voided(brackets, is_valid[None]), slopes
 
-    def reasons(self, size: int, m: Array, apart: Array) -> Array:
+    def verdicts(self, size: int, m: Array, apart: Array) -> Verdicts:
         inputs = self.inputs
         balls = inputs.classes
         is_centred = balls.middle is not None
@@ -150,7 +151,7 @@ class ProjectedBalls(NamedTuple):
             radii=balls.radii,
             is_centred=jnp.asarray(is_centred, inputs.dtype),
         )
-        return concentric_reasons(
+        reasons = concentric_reasons(
             phi=self.trial.phi[:size],
             m=m,
             balls=on_a_line,
@@ -159,4 +160,6 @@ class ProjectedBalls(NamedTuple):
             partition=inputs.partition,
             apart=apart,
             effort=inputs.effort,
+            noise=inputs.noise,
         )
+        return Verdicts(reasons)

@@ -1,10 +1,11 @@
-"""A user's function from σ to two classes: called, checked, stacked and fingerprinted."""
+"""A user's function from σ to the classes: called, checked, stacked and fingerprinted."""
 
 import hashlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import jax
@@ -13,11 +14,16 @@ import numpy as np
 from jax import Array
 
 from ..._core.arrays import doubles, is_sequence
+from ..._core.checks import check_count
 from ..._core.exact import as_given
-from ...sets.base import ConvexSet, LiftedSet
+from ...sets.base import LiftedSet
+from ...sets.classes import Classes, check_classes
 from ...sets.custom import check_pair, lifted
+from ...sets.union import AnyClass, Union, pieces_of
+from .ball_pairs import BallPairs
 
-SetsFunction: TypeAlias = Callable[[float], Sequence[ConvexSet]]
+SetsFunction: TypeAlias = Callable[[float], Sequence[AnyClass]]
+MAX_CLASSES = 1000
 MAX_NUMBERS = 2**27
 _PROBE_DIRECTIONS = 16
 _HARMLESS_ROUNDING = 1e-5  # of the distance between the centres
@@ -25,109 +31,146 @@ _HARMLESS_ROUNDING = 1e-5  # of the distance between the centres
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """Any two classes for each σ.
+    """Any two classes or more, for each σ.
 
     Attributes:
         n: the dimension.
         sigma: the values at which the user's function was called.
-        pairs: the sets (a, b) in float64, with one more axis, for σ, on every leaf.
+        sets: the classes in float64, with one more axis, for σ, on every leaf.
     """
 
     n: int
     sigma: tuple[float, ...]
-    pairs: Any
+    sets: Any
 
     @classmethod
     def of(cls, sets: SetsFunction, sigmas: Sequence[float], dtype: str) -> "Family":
         """Call `sets` at each σ, with the 64-bit setting that goes with `dtype`."""
         if not callable(sets):
-            raise ValueError(f"sets must be a function from sigma to (a, b), got {type(sets)}")
-        pairs = []
+            raise ValueError(f"sets must be a function from sigma to the classes, got {type(sets)}")
+        by_sigma = []
         for sigma in sigmas:
-            n, pair = _checked_pair(sets, sigma, dtype)
-            pairs.append(pair)
-            if _kinds_and_shapes(pair) != _kinds_and_shapes(pairs[0]):
+            n, classes = _checked_classes(sets, sigma, dtype)
+            by_sigma.append(classes)
+            if _kinds_and_shapes(classes) != _kinds_and_shapes(by_sigma[0]):
                 raise ValueError(
                     f"sets({sigma:g}) and sets({sigmas[0]:g}) differ in their kinds or shapes, "
                     "which must be the same for every sigma"
                 )
-            numbers_in_pair = sum(leaf.size for leaf in jax.tree.leaves(pair))
-            if len(sigmas) * numbers_in_pair > MAX_NUMBERS:
-                raise ValueError(
-                    f"the classes of all sigma hold more than {MAX_NUMBERS:,} numbers; split them "
-                    "into several sweeps"
-                )
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *pairs)
+            check_numbers(len(sigmas) * sum(leaf.size for leaf in jax.tree.leaves(classes)))
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *by_sigma)
         return cls(n, tuple(sigmas), stacked)
 
     @property
+    def count(self) -> int:
+        """Of the classes."""
+        return len(self.sets)
+
+    @property
+    def is_convex_pair(self) -> bool:
+        return _is_convex_pair(self.sets)
+
+    @property
+    def pieces(self) -> list[Any]:
+        """The convex sets that make up the classes."""
+        return [piece for one in self.sets for piece in pieces_of(one)]
+
+    @property
     def kinds(self) -> list[type[LiftedSet]]:
-        return [type(lifted(one)) for one in self.pairs]
+        return [type(lifted(piece)) for piece in self.pieces]
+
+    @cached_property
+    def ball_pairs(self) -> BallPairs:
+        """For a caller who knows that every piece is a ball."""
+        return BallPairs.of(self.sets)
 
     def narrowed(self, dtype: np.dtype) -> Any:
-        """The pairs, with each leaf in `dtype` if that loses nothing, and otherwise in float64."""
+        """The sets, with each leaf in `dtype` if that loses nothing, and otherwise in float64."""
 
         def narrow(leaf: np.ndarray) -> np.ndarray:
             rounded = leaf.astype(dtype)
             return rounded if (rounded == leaf).all() else leaf
 
-        return jax.tree.map(narrow, self.pairs)
+        return jax.tree.map(narrow, self.sets)
 
-    def arrays(self, dtype: np.dtype) -> list[LiftedSet]:
-        """The two classes, exactly, as a compiled program takes them."""
-        return [lifted(as_given(one)) for one in self.narrowed(dtype)]
+    def arrays(self, dtype: np.dtype) -> list[LiftedSet] | Classes:
+        """The classes, exactly, as a compiled program takes them."""
+        sets = self.narrowed(dtype)
+        if self.is_convex_pair:
+            return [lifted(as_given(one)) for one in sets]
+        by_sigma = [Classes.of(jax.tree.map(itemgetter(k), sets)) for k in range(len(self.sigma))]
+        stacked: Classes = jax.tree.map(lambda *leaves: np.stack(leaves), *by_sigma)
+        return stacked
 
     @cached_property
     def fingerprint(self) -> str:
         """Stored with a sweep in place of the function, so it must never change for given sets."""
-        own_sets = [one for one in self.pairs if not isinstance(one, LiftedSet)]
+        own_sets = [piece for piece in self.pieces if not isinstance(piece, LiftedSet)]
         behaviour = b""
         if own_sets:
-            behaviour = _static_fields(own_sets).encode() + _probed(self.pairs, self.n)
-        return f"{self.short_fingerprint}:{self._digest('<f8', behaviour)}"
+            probed_pairs = [self.sets] if self.is_convex_pair else [(x, x) for x in own_sets]
+            behaviour = _static_fields(own_sets).encode() + _probed(probed_pairs, self.n)
+        if self.is_convex_pair:
+            return f"{self.short_fingerprint}:{self._digest('<f8', behaviour)}"
+        names = [[type(piece).__name__ for piece in pieces_of(one)] for one in self.sets]
+        return f"{self.count} classes:{self._digest('<f8', repr(names).encode() + behaviour)}"
 
     @cached_property
     def short_fingerprint(self) -> str:
         """What release 0.1.0 stored: the classes' names, and their numbers rounded to float32."""
-        names = "/".join(type(one).__name__ for one in self.pairs)
+        names = "/".join(type(one).__name__ for one in self.sets)
         return f"{names}:{self._digest('<f4')}"
 
     def short_fingerprint_suffices(self) -> bool:
         """It does not if a set has static fields, or lies so far out that float32 moves it."""
-        if _static_fields(self.pairs):
+        if not self.is_convex_pair or _static_fields(self.sets):
             return False
-        leaves = jax.tree.leaves(self.pairs)
+        leaves = jax.tree.leaves(self.sets)
         rounding = max(np.abs(x - x.astype(np.float32)).max(initial=0) for x in leaves)
         with jax.enable_x64(True):
-            centers_a, centers_b = map(jax.vmap(lambda one: one.center), self.pairs)
+            centers_a, centers_b = map(jax.vmap(lambda one: one.center), self.sets)
             distance = abs(centers_a - centers_b).max()
             return bool(rounding <= _HARMLESS_ROUNDING * distance)
 
     def _digest(self, dtype: str, suffix: bytes = b"") -> str:
         digest = hashlib.sha256()
-        for leaf in jax.tree.leaves(self.pairs):
+        for leaf in jax.tree.leaves(self.sets):
             digest.update(f"{leaf.shape}".encode())
             digest.update(leaf.astype(dtype).tobytes())
         digest.update(suffix)
         return digest.hexdigest()[:16]
 
 
-def _checked_pair(sets: SetsFunction, sigma: float, dtype: str) -> tuple[int, Any]:
-    """The dimension of `sets(sigma)`, and its two sets with float64 arrays for leaves."""
+def check_numbers(count: int) -> None:
+    """Refuse classes that hold this many numbers over all σ, if that is too many."""
+    if count > MAX_NUMBERS:
+        raise ValueError(
+            f"the classes of all sigma hold more than {MAX_NUMBERS:,} numbers; split them into "
+            "several sweeps"
+        )
+
+
+def _is_convex_pair(classes: Sequence[Any]) -> bool:
+    return len(classes) == 2 and not any(isinstance(one, Union) for one in classes)
+
+
+def _checked_classes(sets: SetsFunction, sigma: float, dtype: str) -> tuple[int, Any]:
+    """The dimension of `sets(sigma)`, and its classes with float64 arrays for leaves."""
     with jax.enable_x64(dtype == "float64"):
         given = sets(sigma)
-    if not isinstance(given, Sequence) or len(given) != 2:
-        raise ValueError(f"sets({sigma:g}) must return two sets, got {type(given)}")
-    n = check_pair(*given)
-    pair = jax.tree.map(doubles, tuple(given), is_leaf=is_sequence)
+    if not isinstance(given, Sequence) or len(given) < 2:
+        raise ValueError(f"sets({sigma:g}) must return two sets or more, got {type(given)}")
+    check_count("the number of classes", len(given), most=MAX_CLASSES)
+    n = check_pair(*given) if _is_convex_pair(given) else check_classes(given)
+    classes = tuple(jax.tree.map(doubles, one, is_leaf=is_sequence) for one in given)
     largest = np.finfo(dtype).max
-    if not all((np.abs(leaf) <= largest).all() for leaf in jax.tree.leaves(pair)):
+    if not all((np.abs(leaf) <= largest).all() for leaf in jax.tree.leaves(classes)):
         raise ValueError(f"the classes hold a number that is not finite in {dtype}")
-    return n, pair
+    return n, classes
 
 
-def _kinds_and_shapes(pair: Any) -> Any:
-    return jax.tree.structure(pair), [leaf.shape for leaf in jax.tree.leaves(pair)]
+def _kinds_and_shapes(classes: Any) -> Any:
+    return jax.tree.structure(classes), [leaf.shape for leaf in jax.tree.leaves(classes)]
 
 
 def _static_fields(tree: Any) -> str:
@@ -141,7 +184,7 @@ def _static_fields(tree: Any) -> str:
     return re.sub(r" at 0x\w+", "", text_of(jax.tree.structure(tree)))
 
 
-def _probed(pairs: Any, n: int) -> bytes:
+def _probed(pairs: Sequence[Any], n: int) -> bytes:
     """Where the sets lie and how far they reach, since a user's code is part of a set."""
     generator = np.random.RandomState(0)  # NumPy has promised never to change this stream
     directions = generator.randint(-8, 9, (_PROBE_DIRECTIONS, n)) | 1  # odd, so none is zero
@@ -151,5 +194,6 @@ def _probed(pairs: Any, n: int) -> bytes:
         reaches = [jax.vmap(one.reach)(jnp.array(directions, float)) for one in (a, b)]
         return jnp.concatenate([*reaches, b.center, a.center - b.center])
 
+    over_sigma = jax.jit(jax.vmap(probe))
     with jax.enable_x64(True):
-        return np.asarray(jax.jit(jax.vmap(probe))(pairs), "<f4").tobytes()
+        return b"".join(np.asarray(over_sigma(pair), "<f4").tobytes() for pair in pairs)

@@ -17,6 +17,7 @@ from ..._jax.jaxprs import TracedFunction
 from ...quantisers.partition import Partition
 from ...solvers import Solver
 from ...solvers.limits import Limits
+from .ball_pairs import BallPairs
 from .balls import BallArrays
 from .drawing import Drawing, Fair, Trial, TrialLaw
 
@@ -112,11 +113,13 @@ class TrialInputs:
     solver: Solver = field(metadata=_STATIC)
 
     seed: Leaf  # the two words of a key
-    classes: Any  # `BallArrays`, or two sets with one more axis, for σ, on every leaf
+    classes: Any  # `BallArrays`; or two sets, or `Classes`, with an axis for σ on every leaf
+    ball_pairs: BallPairs | None  # `Classes` again, if they are balls that can share a Gram matrix
     m: Leaf  # ascending
     partition: Partition  # the quantiser's cells
     deltas: Leaf
     is_dithered: Leaf
+    noise: Leaf  # None where there is none, so that the program does nothing for it
     limits: Limits
     effort: Leaf  # of the search for true eclipses; None asks for margins only
     measure: Measure | None
@@ -140,8 +143,13 @@ class TrialInputs:
 
     @property
     def shares_gram(self) -> bool:
-        """Whether all m and σ of a trial are solved with one Gram matrix ΦΦᵀ."""
+        """Whether there are two balls, whose m and σ are all solved with one Gram matrix ΦΦᵀ."""
         return isinstance(self.classes, BallArrays) and self.solver.shares_gram
+
+    @property
+    def thresholds(self) -> Leaf:
+        """For each δ, the margin at which a count changes, to rounding. They only steer solvers."""
+        return self.deltas if self.noise is None else self.deltas + 2 * self.noise
 
     def row_groups(self) -> list[RowGroup]:
         return list(map(RowGroup, self.padding.sizes, self.padding.split(self.m)))

@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._core.arrays import select
+from ..._core.arrays import concatenate, select
 from ...eclipses.verdict import Reason
 from ...solvers.limits import Limits, Wanted
+from .findings import Verdicts
 from .inputs import Measure, RowGroup, TrialInputs
 from .projection import Projection
 
@@ -24,13 +25,15 @@ _MOST_THRESHOLDS = 32  # every step looks at each δ, so with more of them a ful
 
 def every_cell(inputs: TrialInputs, projection: Projection) -> dict[str, Array]:
     """The brackets over (m, σ), and any verdicts and measure over (m, σ, δ)."""
-    brackets = projection.margins(inputs.row_groups(), _limits(inputs, inputs.cutoff))
+    brackets, pair = projection.margins(inputs.row_groups(), _limits(inputs, inputs.cutoff))
     results = {
         "lower": brackets.lower,
         "upper": brackets.upper,
         "steps": brackets.steps,
         "converged": brackets.converged,
     }
+    if pair is not None:
+        results["pair"] = pair
     if inputs.effort is not None:
         results |= _verdicts(inputs, projection, brackets.lower)
     if inputs.measure is not None:
@@ -78,20 +81,21 @@ def first_rows(inputs: TrialInputs, projection: Projection) -> dict[str, Array]:
 
 
 def _limits(inputs: TrialInputs, cutoff: Array | None) -> Limits:
-    """Over (m, σ), these want τ's side of each δ, and τ's value unless it exceeds `cutoff`."""
-    deltas = inputs.deltas
-    if cutoff is None or len(deltas) > _MOST_THRESHOLDS:
+    """Over (m, σ), these want τ's side of each threshold, and τ unless it exceeds `cutoff`."""
+    count = len(inputs.deltas)
+    if cutoff is None or count > _MOST_THRESHOLDS:
         return inputs.limits
-    thresholds = jnp.broadcast_to(deltas, (*cutoff.shape, len(deltas)))
+    thresholds = jnp.broadcast_to(inputs.thresholds, (*cutoff.shape, count))
     return inputs.limits._replace(wanted=Wanted(thresholds, cutoff))
 
 
 def _margin_separates(inputs: TrialInputs, lower: Array) -> Array:
     """Over (σ, δ), from lower bounds over σ.
 
-    τ lies strictly above a positive lower bound, so it does no harm that δ was rounded.
+    τ lies strictly above a positive lower bound, so it does no harm that δ and the noise were
+    rounded.
     """
-    return inputs.partition.separates(lower[:, None], inputs.deltas[None])
+    return inputs.partition.separates(lower[:, None], inputs.deltas[None], inputs.noise)
 
 
 def _is_separated(reason: Array) -> Array:
@@ -104,26 +108,39 @@ def _verdicts(inputs: TrialInputs, projection: Projection, lower: Array) -> dict
 
     def decide(
         size: int, separated_before: Array, case: tuple[Array, Array]
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Verdicts]:
         m, lower = case
         apart = _margin_separates(inputs, lower)
         if nests:
             apart |= separated_before
-        reasons = projection.reasons(size, m, apart)
+        reasons, pair = projection.verdicts(size, m, apart)
         separated = apart | _is_separated(reasons)
-        return separated, jnp.where(apart, Reason.MARGIN.value, reasons)
+        return separated, Verdicts(jnp.where(apart, Reason.MARGIN.value, reasons), pair)
 
     separated = jnp.zeros((inputs.sigma_count, len(inputs.deltas)), bool)
-    reasons_by_group = []
+    by_group = []
     for group, own_lower in zip(inputs.row_groups(), inputs.padding.split(lower), strict=True):
-        separated, reasons = lax.scan(partial(decide, group.size), separated, (group.m, own_lower))
-        reasons_by_group.append(reasons)
-    reasons = jnp.concatenate(reasons_by_group)
+        separated, verdicts = lax.scan(partial(decide, group.size), separated, (group.m, own_lower))
+        by_group.append(verdicts)
+    reasons, pair = concatenate(by_group)
 
-    collided = reasons == Reason.WITNESS.value
+    has_witness = reasons == Reason.WITNESS.value
+    collided = has_witness
     if nests:  # a collision holds for every smaller m
-        collided = lax.cummax(collided.astype(jnp.int32), reverse=True) > 0
-    return {"separated": _is_separated(reasons), "collided": collided}
+        collided = lax.cummax(has_witness.astype(jnp.int32), reverse=True) > 0
+    results = {"separated": _is_separated(reasons), "collided": collided}
+    if pair is not None:
+        results["eclipse_pair"] = _pair_with_witness(pair, has_witness) if nests else pair
+    return results
+
+
+def _pair_with_witness(pair: Array, has_witness: Array) -> Array:
+    """At each m, the pair of the next m that has a witness, from this one on, or else its own."""
+    count = len(has_witness)
+    own = lax.broadcasted_iota(jnp.int32, has_witness.shape, 0)
+    following = lax.cummin(jnp.where(has_witness, own, count), reverse=True)
+    source = jnp.where(following < count, following, own)
+    return jnp.take_along_axis(pair, source[..., None], axis=0)
 
 
 def _measured(inputs: TrialInputs, projection: Projection, measure: Measure) -> dict[str, Array]:
@@ -144,20 +161,20 @@ class _Outcome(NamedTuple):
 def _outcome(inputs: TrialInputs, projection: Projection, m: Array) -> _Outcome:
     """For a grid with one padded size, one σ and one δ."""
     (size,) = inputs.padding.sizes
-    (delta,) = inputs.deltas
+    (threshold,) = inputs.thresholds
     apart = jnp.zeros((1, 1), bool)
     if inputs.partition.margin_can_separate:
         no_value_is_needed = jnp.full((1, 1), -jnp.inf, inputs.dtype)
         limits = _limits(inputs, cutoff=no_value_is_needed)
-        bracket = projection.margins([RowGroup(size, m[None])], limits)
+        bracket = projection.margins([RowGroup(size, m[None])], limits).bracket
         apart = _margin_separates(inputs, bracket.lower[0])
 
     if inputs.effort is None:
         separated = apart
-        # Rounding keeps an upper bound off zero, so at δ = 0 convergence has to stand for it.
-        unresolved = ~jnp.where(delta > 0, bracket.upper <= delta, bracket.converged)
+        # Rounding keeps an upper bound off zero, so convergence has to stand for τ <= 0.
+        unresolved = ~jnp.where(threshold > 0, bracket.upper <= threshold, bracket.converged)
     else:
-        reason = projection.reasons(size, m, apart)
+        reason = projection.verdicts(size, m, apart).reason
         separated = _is_separated(reason)
         unresolved = reason == Reason.UNDECIDED.value
     return _Outcome(apart[0, 0], separated[0, 0], unresolved[0, 0])

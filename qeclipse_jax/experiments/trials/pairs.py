@@ -1,4 +1,4 @@
-"""Any two classes under one trial's Φ, with one call of a kernel for each cell of the grid."""
+"""Any classes under one trial's Φ, with one call of a kernel for each cell of the grid."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,29 +10,45 @@ from jax import Array, lax
 
 from ..._core.arrays import concatenate
 from ..._jax.loops import when
+from ...eclipses.many import many_eclipse
 from ...eclipses.pair import any_eclipse
 from ...eclipses.verdict import Reason
+from ...margins.many import many_bracket
 from ...margins.margin import any_margin, solver_for
-from ...margins.result import Bracket
 from ...quantisers.converter import Converter
+from ...sets.classes import Classes
+from ...solvers import Solver
 from ...solvers.limits import Limits, Wanted
 from .balls import BallArrays
 from .drawing import Trial
+from .findings import Margins, Verdicts
 from .inputs import RowGroup, TrialInputs
 
-# So that each size of a sweep is traced once, though `vmap` and `when` ask again.
-_margin = jax.jit(any_margin, static_argnums=0)
-_eclipse = jax.jit(any_eclipse, static_argnums=0)
+
+# Both are jitted so that each size of a sweep is traced once, though `vmap` and `when` ask again.
+@partial(jax.jit, static_argnums=0)
+def _margin(solver: Solver, phi: Array, sets: Any, limits: Limits) -> Margins:
+    if isinstance(sets, Classes):
+        return Margins(*many_bracket(solver, phi, sets, limits))
+    return Margins(any_margin(solver, phi, sets, limits).bracket())
+
+
+@jax.jit
+def _eclipse(phi: Array, sets: Any, converter: Converter, effort: Array) -> Verdicts:
+    if isinstance(sets, Classes):
+        found = many_eclipse(phi, sets, converter, effort)
+        return Verdicts(found.reason, found.pair)
+    return Verdicts(any_eclipse(solver_for("auto", sets), phi, sets, converter, effort).reason)
 
 
 def for_each_m(
-    solve: Callable[[int, Array, Wanted | None], Bracket],
+    solve: Callable[[int, Array, Wanted | None], Margins],
     groups: Sequence[RowGroup],
     limits: Limits,
-) -> Bracket:
+) -> Margins:
     """Stack `solve(size, m, wanted)` over every m. It is traced once for each size."""
 
-    def solve_group(group: RowGroup, limits: Limits) -> Bracket:
+    def solve_group(group: RowGroup, limits: Limits) -> Margins:
         return lax.map(lambda case: solve(group.size, *case), (group.m, limits.wanted))
 
     limits_by_group = limits.split(len(group.m) for group in groups)
@@ -44,7 +60,7 @@ class ProjectedSets(NamedTuple):
 
     inputs: TrialInputs
     trial: Trial
-    sets: Any  # two, with one more axis, for σ, on every leaf
+    sets: Any  # two, or `Classes`, with one more axis, for σ, on every leaf
 
     @classmethod
     def of(cls, inputs: TrialInputs, trial: Trial) -> "ProjectedSets":
@@ -59,36 +75,39 @@ class ProjectedSets(NamedTuple):
     def trial_for(self, m: int) -> Trial:
         return self.trial
 
-    def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Bracket:
-        def solve(size: int, m: Array, wanted: Wanted | None) -> Bracket:
+    def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Margins:
+        def solve(size: int, m: Array, wanted: Wanted | None) -> Margins:
             phi = self._leading_rows(size, m)
 
-            def margin(sets: Any, wanted: Wanted | None) -> Bracket:
+            def margin(sets: Any, wanted: Wanted | None) -> Margins:
                 own_limits = limits._replace(wanted=wanted)
-                return _margin(self.inputs.solver, phi, sets, own_limits).bracket()
+                return _margin(self.inputs.solver, phi, sets, own_limits)
 
             return self._for_each_sigma(margin, wanted)
 
         return for_each_m(solve, groups, limits)
 
-    def reasons(self, size: int, m: Array, apart: Array) -> Array:
+    def verdicts(self, size: int, m: Array, apart: Array) -> Verdicts:
         phi = self._leading_rows(size, m)
         inputs = self.inputs
         unit_dither = jnp.where(inputs.is_dithered, self.trial.unit_dither[:size], 0)
+        no_pair = jnp.full(2, -1, jnp.int32) if isinstance(self.sets, Classes) else None
+        by_margin = Verdicts(jnp.int32(Reason.MARGIN.value), no_pair)
 
-        def decide(sets: Any, case: tuple[Array, Array]) -> Array:
+        def decide(sets: Any, case: tuple[Array, Array]) -> Verdicts:
             is_apart, delta = case
 
-            def search(is_needed: Array) -> Array:
+            def search(is_needed: Array) -> Verdicts:
                 # Under `vmap` this runs for every trial of the chunk, and a NaN δ ends it at once.
                 own_delta = jnp.where(is_needed, delta, jnp.nan)
-                converter = Converter(own_delta * unit_dither, own_delta, inputs.partition)
-                solver = solver_for("auto", sets)
-                return _eclipse(solver, phi, sets, converter, inputs.effort).reason
+                converter = Converter(
+                    own_delta * unit_dither, own_delta, inputs.partition, inputs.noise
+                )
+                return _eclipse(phi, sets, converter, inputs.effort)
 
-            return when(~is_apart, search, jnp.int32(Reason.MARGIN.value), case)
+            return when(~is_apart, search, by_margin, case)
 
-        def decide_each_delta(sets: Any, apart: Array) -> Array:
+        def decide_each_delta(sets: Any, apart: Array) -> Verdicts:
             return lax.map(partial(decide, sets), (apart, inputs.deltas))
 
         return self._for_each_sigma(decide_each_delta, apart)

@@ -15,6 +15,8 @@ from ..._jax.exported import traced_once
 from ..._jax.options import compiler_options
 from ..._jax.programs import while_compiling
 from ...ensembles import ENSEMBLES
+from ...margins.ball_pairs import BLOCK, SCREENED_TOGETHER
+from ...sets.classes import Classes
 from ...solvers.builtin import built_in_name
 from .inputs import TrialInputs
 from .observables import Observable
@@ -125,12 +127,21 @@ def working_bytes(inputs: TrialInputs) -> int:
         32 * rows + 10 * columns
     )  # each σ's vectors, and the proof's
     numbers += 8 * margin_count  # the results
-    if not inputs.shares_gram:
+    if inputs.ball_pairs is not None:
+        # In float64: each ball's image and spread, a batch of pairs, and a block's lower bounds.
+        numbers += 2 * (2 * len(inputs.ball_pairs.owners) + 16 * SCREENED_TOGETHER) * rows
+        numbers += 2 * (4 * SCREENED_TOGETHER * columns + 4 * BLOCK * sigma_count)
+    has_shared_problem = inputs.shares_gram or (
+        inputs.ball_pairs is not None and inputs.effort is None
+    )
+    if not has_shared_problem:
         # Each σ has a problem of its own, with this many unknowns.
         leaves = jax.tree.leaves(inputs.classes)
         unknowns = 2 * columns + sum(max(leaf.shape[1:], default=0) for leaf in leaves)
         numbers += 8 * sum(leaf.size for leaf in leaves)
         numbers += sigma_count * (8 * rows * (unknowns + rows) + 60 * unknowns)
+    if isinstance(inputs.classes, Classes):
+        numbers += 2 * margin_count * (1 + len(inputs.deltas))  # the pairs at fault
     if inputs.effort is not None:
         numbers += 7 * rows**2 + 2400 * rows  # the search's matrices, and its tree
         numbers += margin_count * len(inputs.deltas)  # the verdicts

@@ -7,11 +7,12 @@ from typing import NamedTuple, Protocol
 import jax
 from jax import Array
 
-from ...margins.result import Bracket
 from ...solvers.limits import Limits, Wanted
 from .concentric import ProjectedBalls
 from .drawing import Trial
+from .findings import Margins, Verdicts
 from .inputs import RowGroup, TrialInputs
+from .many_balls import ProjectedManyBalls
 from .pairs import ProjectedSets, for_each_m
 
 
@@ -25,11 +26,11 @@ class Projection(Protocol):
     def trial_for(self, m: int) -> Trial:
         """The draw whose first m rows are those of the embedding."""
 
-    def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Bracket:
+    def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Margins:
         """Over (m, σ). What `limits` wants has those two axes in front."""
 
-    def reasons(self, size: int, m: Array, apart: Array) -> Array:
-        """The `Reason` for each verdict, over (σ, δ). Those that are `apart` are not searched."""
+    def verdicts(self, size: int, m: Array, apart: Array) -> Verdicts:
+        """Over (σ, δ). Those that are `apart` are not searched."""
 
 
 def project(inputs: TrialInputs, number: Array) -> Projection:
@@ -44,6 +45,8 @@ def _project_rows(inputs: TrialInputs, number: Array, size: int, m: Array) -> Pr
     trial = inputs.draw(number, size, m)
     if inputs.shares_gram:
         return ProjectedBalls(inputs, trial)
+    if inputs.ball_pairs is not None:
+        return ProjectedManyBalls(inputs, trial)
     return ProjectedSets.of(inputs, trial)
 
 
@@ -62,15 +65,15 @@ class RedrawnProjection(NamedTuple):
         law = replace(self.inputs.law, redrawn_rows=(m,))
         return replace(self.inputs, law=law).draw(self.number, m, m)
 
-    def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Bracket:
-        def solve(size: int, m: Array, wanted: Wanted | None) -> Bracket:
+    def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Margins:
+        def solve(size: int, m: Array, wanted: Wanted | None) -> Margins:
             # A grid with this m alone, whose axis for m is added here and removed below.
             projection = _project_rows(self.inputs, self.number, size, m)
             own_limits = limits._replace(wanted=wanted).mapped(lambda x: x[None])
-            brackets = projection.margins([RowGroup(size, m[None])], own_limits)
-            return jax.tree.map(lambda x: x[0], brackets)
+            margins = projection.margins([RowGroup(size, m[None])], own_limits)
+            return jax.tree.map(lambda x: x[0], margins)
 
         return for_each_m(solve, groups, limits)
 
-    def reasons(self, size: int, m: Array, apart: Array) -> Array:
-        return _project_rows(self.inputs, self.number, size, m).reasons(size, m, apart)
+    def verdicts(self, size: int, m: Array, apart: Array) -> Verdicts:
+        return _project_rows(self.inputs, self.number, size, m).verdicts(size, m, apart)

@@ -2,7 +2,7 @@
 
 Where only a cell's k smallest margins are needed, a later trial need not find its margin exactly.
 It is enough to prove that the margin lies above the k-th smallest so far, the cell's *cutoff*, and
-on which side of each δ it lies.
+on which side of each threshold it lies.
 """
 
 import threading
@@ -22,7 +22,7 @@ class SmallestMargins:
     def __init__(self, count: int, inputs: TrialInputs) -> None:
         self.count = count
         self.trials_seen = 0
-        self._deltas = inputs.deltas
+        self._thresholds = inputs.thresholds
         self._bounds = np.full((count, len(inputs.m), inputs.sigma_count), np.inf, inputs.dtype)
         self._next_trial = 0  # above the number of every trial that has been added
         self._lock = threading.Lock()
@@ -56,6 +56,7 @@ class SmallestMargins:
 
         if self.count == 1:  # the trials of a vectorised chunk also stop above one another
             cutoff = np.minimum(cutoff, upper.min(axis=0))
-        side_is_known = (lower[..., None] > self._deltas) | (upper[..., None] < self._deltas)
+        thresholds = self._thresholds
+        side_is_known = (lower[..., None] > thresholds) | (upper[..., None] < thresholds)
         is_settled = side_is_known.all(axis=-1) & (lower > cutoff)
         return results | {"converged": results["converged"] | is_settled}
