@@ -29,7 +29,7 @@ def speed(trials=128, rounds=5):
         counts, medians, medians / medians[0], strict=True
     ):
         print(
-            f"{classes} classes, {trials} trials: {clock:.2f} s, {ratios[0]:.1f} times two classes; "
+            f"{classes} classes, {trials} trials: {clock:.2f} s, {ratios[0]:.1f} times two; "
             f"processor {processor:.2f} s, {ratios[1]:.1f} times"
         )
 

@@ -83,7 +83,7 @@ def sweep(
         str | None,
         typer.Option(metavar="FILE.py:FUNCTION", help="Also record this function of (emb, a, b)."),
     ] = None,
-    trials: Annotated[int, typer.Option(help="Random embeddings for each cell.")] = 128,
+    trials: Annotated[int, typer.Option(help="Random embeddings for each m and sigma.")] = 128,
     out: Annotated[Path, typer.Option(help="Folder for the results.")] = Path("qeclipse-sweep"),
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Discard results made with other settings.")
@@ -224,33 +224,33 @@ def _report(ds: "xr.Dataset", seconds: float) -> None:
     sys.stdout.flush()
 
 
-def _print_tables(cells: "xr.Dataset") -> None:
+def _print_tables(at_delta: "xr.Dataset") -> None:
     """For one δ. Only under the paper's quantiser does τ > δ keep the classes apart."""
-    delta = cells.delta.item()
-    scope = f"over {cells.attrs['trials']:,} trials, n = {cells.n.item():,}"
+    delta = at_delta.delta.item()
+    scope = f"over {at_delta.attrs['trials']:,} trials, n = {at_delta.n.item():,}"
     threshold = f"{delta:g}"
-    if "classes" in cells.attrs:
-        scope += f", all pairs of {cells.attrs['classes']:,} classes"
-    if "noise" in cells.attrs:
-        scope += f", noise = {cells.attrs['noise']:g}"
+    if "classes" in at_delta.attrs:
+        scope += f", all pairs of {at_delta.attrs['classes']:,} classes"
+    if "noise" in at_delta.attrs:
+        scope += f", noise = {at_delta.attrs['noise']:g}"
         threshold += " + 2 noise"
-    if "bits" in cells.attrs:
-        print(f"{cells.attrs['bits']}-bit codes {scope}")
-    elif "quantiser" in cells.attrs:
-        print(f"Codes of the quantiser {cells.attrs['quantiser']} {scope}")
+    if "bits" in at_delta.attrs:
+        print(f"{at_delta.attrs['bits']}-bit codes {scope}")
+    elif "quantiser" in at_delta.attrs:
+        print(f"Codes of the quantiser {at_delta.attrs['quantiser']} {scope}")
     else:
         print(f"P[tau > {threshold}] {scope}")
-        _print_grid(cells.p_bar)
-    if "p_delta_min" in cells:
-        print(f"P[no eclipse] at delta = {delta:g}; a + marks cells with undecided trials")
-        _print_grid(cells.p_delta_min, marked=cells.count_undecided > 0)
+        _print_grid(at_delta.p_bar)
+    if "p_delta_min" in at_delta:
+        print(f"P[no eclipse] at delta = {delta:g}; a + marks those with undecided trials")
+        _print_grid(at_delta.p_delta_min, marked=at_delta.count_undecided > 0)
 
 
 def _print_grid(shares: "xr.DataArray", marked: "xr.DataArray | None" = None) -> None:
-    cells = np.strings.mod("%.2f", shares.values.T)
+    entries = np.strings.mod("%.2f", shares.values.T)
     if marked is not None:
-        cells = np.strings.add(np.where(marked.values.T, "+", ""), cells)
-    rows = zip(shares.sigma.values, cells, strict=True)
+        entries = np.strings.add(np.where(marked.values.T, "+", ""), entries)
+    rows = zip(shares.sigma.values, entries, strict=True)
     header = ["sigma \\ m", *map(str, shares.m.values)]
     print_table(header, [[f"{sigma:.4g}", *row] for sigma, row in rows])
     print()

@@ -39,7 +39,7 @@ def describe_sweep(
     deltas = _axis("delta", delta)
     limits.check_lengths("sigma", sigmas)
     limits.check_lengths("delta", deltas)
-    limits.check_cells(len(rows) * len(sigmas) * len(deltas))
+    limits.check_grid_points(len(rows) * len(sigmas) * len(deltas))
 
     direction = checked_direction("direction", direction)
     placed: Balls | Family

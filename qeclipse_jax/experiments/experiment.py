@@ -164,14 +164,14 @@ class Experiment:
         return isinstance(self.classes, Balls)
 
     @property
-    def is_anchored(self) -> bool:
+    def location_matters(self) -> bool:
         """Whether it matters where the classes lie, and not only how they lie to each other."""
         return partition_of(self.quantiser).has_ends or not self.dither
 
     @property
     def needs_eclipse(self) -> bool:
         """Whether the quantiser or the dither has an effect that no margin can show."""
-        return self.is_anchored or not partition_of(self.quantiser).margin_can_separate
+        return self.location_matters or not partition_of(self.quantiser).margin_can_separate
 
     @property
     def measure_names(self) -> list[str]:
@@ -190,7 +190,7 @@ class Experiment:
         if isinstance(self.classes, Balls):
             is_directed = self.sampler == "dense"
             classes = self.classes.arrays(
-                dtype, is_directed=is_directed, is_anchored=self.is_anchored
+                dtype, is_directed=is_directed, location_matters=self.location_matters
             )
         else:
             classes = self.classes.arrays(dtype)

@@ -9,7 +9,7 @@ from .experiment import Experiment
 MAX_ROWS = 8192
 MAX_MATRIX = 2**27  # entries of Φ, and of the certificates of one m
 MAX_REDUCED_N = 10**12
-MAX_CELLS = 10**6  # of the (m, σ, δ) grid, and of a measure's values in one trial
+MAX_GRID_POINTS = 10**6  # of the (m, σ, δ) grid, and of a measure's values in one trial
 MAX_MEASURED_ROWS = 256  # values of m, each of which compiles a measure again
 MAX_TRIALS = 2**31 - 1
 MAX_KEPT_BYTES = 2**31
@@ -26,11 +26,11 @@ def check_lengths(name: str, values: Sequence[float], least: float = MIN_LENGTH)
             )
 
 
-def check_cells(cells: int) -> None:
-    if cells > MAX_CELLS:
+def check_grid_points(count: int) -> None:
+    if count > MAX_GRID_POINTS:
         raise ValueError(
-            f"the (m, sigma, delta) grid has {cells:,} cells, and the limit is {MAX_CELLS:,}; "
-            "split it into several sweeps"
+            f"the (m, sigma, delta) grid has {count:,} points, and the limit is "
+            f"{MAX_GRID_POINTS:,}; split it into several sweeps"
         )
 
 
@@ -61,10 +61,10 @@ def check_measured_rows(count: int) -> None:
 
 def check_measured_values(experiment: Experiment, names: int) -> None:
     values = names * len(experiment.m) * len(experiment.sigma) * len(experiment.delta)
-    if values > MAX_CELLS:
+    if values > MAX_GRID_POINTS:
         raise ValueError(
             f"the measure gives {values:,} values over the (m, sigma, delta) grid, and the limit "
-            f"is {MAX_CELLS:,}; split it into several sweeps"
+            f"is {MAX_GRID_POINTS:,}; split it into several sweeps"
         )
 
 
@@ -81,7 +81,7 @@ def check_kept_results(experiment: Experiment, trials: int) -> None:
         if experiment.effort is not None:
             entry_bytes += 8 * len(experiment.delta)  # `eclipse_pair`
     if experiment.measure is not None:
-        entry_bytes += experiment.measure.bytes_a_cell * len(experiment.delta)
+        entry_bytes += experiment.measure.bytes_a_grid_point * len(experiment.delta)
     size = trials * len(experiment.m) * len(experiment.sigma) * entry_bytes
     if size > MAX_KEPT_BYTES:
         raise ValueError(

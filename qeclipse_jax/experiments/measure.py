@@ -1,7 +1,7 @@
 """A user's measure: a function of the embedding and the classes, which a sweep records.
 
 It is checked and traced here, once for each m, since its embedding has exactly m rows. From then
-on the sweep holds only the traces. `every_cell` evaluates them on each trial.
+on the sweep holds only the traces. `every_grid_point` evaluates them on each trial.
 """
 
 import re
@@ -81,7 +81,7 @@ def _traced(
 def _over_sigma_and_delta(
     function: MeasureFunction, experiment: Experiment, classes: Any, trial: Trial, deltas: Array
 ) -> dict[str, Array]:
-    """One cell after another, so that the memory needed does not grow with the grid."""
+    """One grid point after another, so that the memory needed does not grow with the grid."""
 
     def at(sigma_index: Array, delta: Array) -> dict[str, Array]:
         values = function(*entry_of(experiment, classes, trial, sigma_index, delta))

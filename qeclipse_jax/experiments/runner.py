@@ -23,7 +23,7 @@ from .experiment import Experiment
 from .trials.devices import Placement, place
 from .trials.drawing import Drawing
 from .trials.inputs import TrialInputs
-from .trials.observables import Observable, every_cell
+from .trials.observables import Observable, every_grid_point
 from .trials.program import Chunk, compile_chunk, working_bytes
 from .trials.smallest import SmallestMargins
 
@@ -44,8 +44,9 @@ class Runner:
         observable: what is recorded of each trial.
         inputs: the program's arguments, in NumPy arrays.
         placement: the devices, and the length of a chunk.
-        smallest: how many of each cell's smallest margins `every_cell` must find. Of the others it
-            only tells on which side of each δ they lie. With None, it finds them all.
+        smallest: how many of each grid point's smallest margins `every_grid_point` must find. Of
+            the others it only tells on which side of each threshold they lie. With None, it finds
+            them all.
     """
 
     observable: Observable
@@ -57,7 +58,7 @@ class Runner:
     def of(
         cls,
         experiment: Experiment,
-        observable: Observable = every_cell,
+        observable: Observable = every_grid_point,
         *,
         trials: int,
         device: str = "auto",

@@ -97,7 +97,7 @@ class Simulator:
         classes = Balls(balls.n, sigma=(balls.gap / geometry.unit,), radii=radii)
         experiment = Experiment.of(classes, **settings)
 
-        is_off_centre = experiment.is_anchored and bool(np.any(balls.middle))
+        is_off_centre = experiment.location_matters and bool(np.any(balls.middle))
         if experiment.ensemble == Gaussian() and not is_off_centre:
             # A Gaussian Φ cannot tell one line through the origin from another.
             experiment = replace(experiment, sampler="reduced")
@@ -184,15 +184,15 @@ class Simulator:
 
     # The trials. `trials/observables.py` says what each kind of result holds.
 
-    def one_cell_runner(self, m: int, delta: float, trials: int) -> Runner:
+    def one_grid_point_runner(self, m: int, delta: float, trials: int) -> Runner:
         """For about so many trials at a time, which the caller chooses and runs."""
-        return self._runner(observables.one_cell, [m], delta, trials)
+        return self._runner(observables.one_grid_point, [m], delta, trials)
 
-    def every_cell(
+    def every_grid_point(
         self, m: Sequence[int], delta: Any, trials: range, smallest: int
     ) -> Iterator[Results]:
         """Chunks of results, for ascending m. Only the `smallest` margins are solved in full."""
-        runner = self._runner(observables.every_cell, m, delta, len(trials), smallest)
+        runner = self._runner(observables.every_grid_point, m, delta, len(trials), smallest)
         return self._chunks(runner, trials, m[-1])
 
     def first_rows(self, limit: int, delta: float, trials: range, enough: int) -> Iterator[Results]:

@@ -30,7 +30,7 @@ class Tally:
 
     @classmethod
     def of(cls, experiment: Experiment, trials: range, entries: dict[str, np.ndarray]) -> "Tally":
-        """From what `every_cell` gave for these trials."""
+        """From what `every_grid_point` gave for these trials."""
         events = _events(experiment, entries)
         totals = {name: event.sum(axis=0, dtype=np.int64) for name, event in events.items()}
         totals["tau_min"] = entries["lower"].min(axis=0)

@@ -46,7 +46,7 @@ def _used_rows(center_image: CenterImage, m: Array) -> Array:
     return jnp.arange(len(center_image.image))[None] < m[:, None]
 
 
-def solve_every_cell(
+def solve_every_grid_point(
     solver: Solver,
     center_image: CenterImage,
     rows: Rows,
@@ -127,7 +127,7 @@ def _carried_over(known: Proof, found: Proof, index: Array) -> Proof:
     )
 
 
-def solve_open_cells(
+def solve_open_grid_points(
     solver: Solver, center_image: CenterImage, m: Array, radii: Array, limits: Limits
 ) -> GridProofs:
     """Solve one open grid point after another, until all that `limits` wants is settled.

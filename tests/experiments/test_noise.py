@@ -26,7 +26,8 @@ def agrees(share, chance, trials):
 )
 def test_a_sweep_follows_the_exact_law_and_is_stored(settings, row_collides, tmp_path):
     ds = qe.sweep(eclipse=True, trials=2000, out=tmp_path, **GRID, **settings).squeeze()
-    row_is_within = np.mean(GAPS <= 2 + 2 * settings.get("noise", 0))
+    threshold = 2 + 2 * settings.get("noise", 0)
+    row_is_within = 2 * norm.cdf(threshold / 3) - 1
     for m in (1, 2):
         assert agrees(1 - ds.p_bar.sel(m=m), row_is_within**m, 2000)
         assert agrees(1 - ds.p_delta_min.sel(m=m), row_collides.mean() ** m, 2000)

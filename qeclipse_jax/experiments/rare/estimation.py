@@ -100,7 +100,7 @@ class Estimation:
 
     @cached_property
     def _runner(self) -> Runner:
-        return self.simulator.one_cell_runner(self.m, self.delta, _USUAL_BATCH)
+        return self.simulator.one_grid_point_runner(self.m, self.delta, _USUAL_BATCH)
 
     def run(
         self, count: int, m: int, drawing: Drawing | None = None, margins_only: bool = False

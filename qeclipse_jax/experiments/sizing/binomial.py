@@ -52,7 +52,7 @@ def resolution_by_plain_trials(simulator: Simulator, m: int, test: BinomialTest)
 def _solve_at(
     simulator: Simulator, delta: float, all_trials: int, m: int, numbers: list[int]
 ) -> Generator[tuple[list[int], dict[str, np.ndarray]], None, None]:
-    runner = simulator.one_cell_runner(m, delta, all_trials)
+    runner = simulator.one_grid_point_runner(m, delta, all_trials)
     return runner.run([numbers], lambda numbers, results: (numbers, results))
 
 
@@ -140,7 +140,7 @@ def _count_failures(simulator: Simulator, m: list[int], delta: Any, trials: rang
     """For several m at one δ, or for several δ at one m."""
     failed = np.zeros((), int)
     unresolved = np.zeros((), int)
-    for results in simulator.every_cell(m, delta, trials, smallest=0):
+    for results in simulator.every_grid_point(m, delta, trials, smallest=0):
         if simulator.asks_true_eclipse:
             is_separated = results["separated"]
             is_decided = results["collided"]
@@ -155,7 +155,7 @@ def _count_failures(simulator: Simulator, m: list[int], delta: Any, trials: rang
 def _resolution_by_order_statistic(simulator: Simulator, m: int, test: BinomialTest) -> Threshold:
     """A trial separates at every δ up to its margin's lower bound, less twice the noise."""
     needed = max(test.allowed_failures, test.expected_failures) + 1  # of the least margins
-    chunks = list(simulator.every_cell([m], 0, test.trials, smallest=needed))
+    chunks = list(simulator.every_grid_point([m], 0, test.trials, smallest=needed))
     lower_bounds = np.concatenate([chunk["lower"] for chunk in chunks])
     ascending = np.sort(np.nan_to_num(lower_bounds), axis=None)
 

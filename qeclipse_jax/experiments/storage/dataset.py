@@ -118,7 +118,11 @@ def _variable(
     if name not in _MEANINGS:
         return xr.Variable(dims, values)
     threshold = "delta + 2 noise" if settings["noise"] > 0 else "delta"
-    return xr.Variable(dims, values, {"description": _MEANINGS[name].format(threshold=threshold)})
+    description = _MEANINGS[name].format(threshold=threshold)
+    is_papers_quantiser = settings["bits"] is None and settings["quantiser"] is None
+    if name == "p_bar" and not is_papers_quantiser:
+        description += "; it shows no separation under a quantiser with end cells or a period"
+    return xr.Variable(dims, values, {"description": description})
 
 
 def _statistics(settings: Settings, tally: Tally) -> dict[str, np.ndarray]:

@@ -73,12 +73,12 @@ class Balls:
     def has_random_direction(self) -> bool:
         return isinstance(self.direction, str) and self.direction == "random"
 
-    def arrays(self, dtype: np.dtype, *, is_directed: bool, is_anchored: bool) -> BallArrays:
+    def arrays(self, dtype: np.dtype, *, is_directed: bool, location_matters: bool) -> BallArrays:
         """In `dtype`. The direction, and the middle, are left out where they cannot matter."""
         direction = None
         if is_directed and not self.has_random_direction:
             direction = as_array(self._unit_direction(), dtype)
-        middle = as_array(self.middle, dtype) if is_anchored else None
+        middle = as_array(self.middle, dtype) if location_matters else None
         return BallArrays(
             sigma=as_array(self.sigma, dtype).reshape(-1),
             radii=as_array(self.radii, dtype),

@@ -22,8 +22,8 @@ from ...margins.concentric import (
     MOST_SOLVED_TOGETHER,
     GridProofs,
     repays_gram,
-    solve_every_cell,
-    solve_open_cells,
+    solve_every_grid_point,
+    solve_open_grid_points,
 )
 from ...margins.result import Bracket, voided
 from ...solvers.center import CenterImage
@@ -119,12 +119,14 @@ class ProjectedBalls(NamedTuple):
 
         def solve_group(group: RowGroup, limits: Limits) -> GridProofs:
             leading = center_image.leading(group.size)
-            is_one_cell = len(group.m) == len(radii) == 1
-            has_nothing_to_save = is_one_cell and repays_gram(group.size, 1)
+            is_one_grid_point = len(group.m) == len(radii) == 1
+            has_nothing_to_save = is_one_grid_point and repays_gram(group.size, 1)
             if solves_in_turn and not has_nothing_to_save:
-                return solve_open_cells(solver, leading, group.m, radii, limits)
+                return solve_open_grid_points(solver, leading, group.m, radii, limits)
             leading_rows = rows.leading(group.size)
-            return solve_every_cell(solver, leading, leading_rows, group.m, radii, limits, pooled)
+            return solve_every_grid_point(
+                solver, leading, leading_rows, group.m, radii, limits, pooled
+            )
 
         limits_by_group = limits.split(len(group.m) for group in groups)
         solved = concatenate(map(solve_group, groups, limits_by_group))

@@ -93,7 +93,7 @@ class Measure:
         return hashlib.sha256(joined.encode()).hexdigest()[:16]
 
     @property
-    def bytes_a_cell(self) -> int:
+    def bytes_a_grid_point(self) -> int:
         """Of its values for one (m, σ, δ) in one trial."""
         results = [trace.result for trace in self.traces]
         return sum(max(result[name].dtype.itemsize for result in results) for name in self.names)
@@ -127,9 +127,9 @@ class TrialInputs:
     # The rest say how the trials are run, and are no part of the experiment.
 
     vectorize: bool = field(default=False, metadata=_STATIC)  # whether a `vmap` runs over trials
-    # Whether each cell's smallest margin over that `vmap` is the only value that is needed.
+    # Whether each grid point's smallest margin over that `vmap` is the only value that is needed.
     pooled: bool = field(default=False, metadata=_STATIC)
-    cutoff: Leaf = None  # over (m, σ): `every_cell` needs no value of a margin above this
+    cutoff: Leaf = None  # over (m, σ): `every_grid_point` needs no value of a margin above this
     enough_rows: Leaf = None  # `first_rows` need not look below this many rows
     drawing: Drawing = field(default_factory=Fair)
 

@@ -1,4 +1,8 @@
-"""What is recorded of a trial: `every_cell` for sweeps, `one_cell` and `first_rows` for sizing.
+"""What is recorded of a trial.
+
+- `every_grid_point` serves sweeps, and the sizing that tries several m or δ at once.
+- `one_grid_point` serves rare events, and the sizing of the true eclipse.
+- `first_rows` serves the sizing of the margin.
 
 Where rows nest, more rows can only tell more points apart. So classes that are separated at some m
 are separated at every larger m, and two points that collide at some m collide at every smaller m.
@@ -23,7 +27,7 @@ Observable: TypeAlias = Callable[[TrialInputs, Projection], dict[str, Array]]
 _MOST_THRESHOLDS = 32  # every step looks at each δ, so with more of them a full solve is cheaper
 
 
-def every_cell(inputs: TrialInputs, projection: Projection) -> dict[str, Array]:
+def every_grid_point(inputs: TrialInputs, projection: Projection) -> dict[str, Array]:
     """The brackets over (m, σ), and any verdicts and measure over (m, σ, δ)."""
     brackets, pair = projection.margins(inputs.row_groups(), _limits(inputs, inputs.cutoff))
     results = {
@@ -41,7 +45,7 @@ def every_cell(inputs: TrialInputs, projection: Projection) -> dict[str, Array]:
     return results
 
 
-def one_cell(inputs: TrialInputs, projection: Projection) -> dict[str, Array]:
+def one_grid_point(inputs: TrialInputs, projection: Projection) -> dict[str, Array]:
     """The `_Outcome` for one m, σ and δ, and the trial's log weight."""
     outcome = _outcome(inputs, projection, inputs.m[0])
     return outcome._asdict() | {"log_weight": jnp.asarray(projection.log_weight)}
@@ -92,8 +96,9 @@ def _limits(inputs: TrialInputs, cutoff: Array | None) -> Limits:
 def _margin_separates(inputs: TrialInputs, lower: Array) -> Array:
     """Over (σ, δ), from lower bounds over σ.
 
-    τ lies strictly above a positive lower bound, so it does no harm that δ and the noise were
-    rounded.
+    It does no harm that δ and the noise were rounded to the dtype. That moves δ + 2·noise by at
+    most half a unit in its last place, and the proof rounds a lower bound down by that much more
+    than it must.
     """
     return inputs.partition.separates(lower[:, None], inputs.deltas[None], inputs.noise)
 
@@ -115,6 +120,7 @@ def _verdicts(inputs: TrialInputs, projection: Projection, lower: Array) -> dict
             apart |= separated_before
         reasons, pair = projection.verdicts(size, m, apart)
         separated = apart | _is_separated(reasons)
+        # Here `MARGIN` also stands for a separation at a smaller m, whatever proved that.
         return separated, Verdicts(jnp.where(apart, Reason.MARGIN.value, reasons), pair)
 
     separated = jnp.zeros((inputs.sigma_count, len(inputs.deltas)), bool)

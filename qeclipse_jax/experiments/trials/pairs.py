@@ -1,4 +1,4 @@
-"""Any classes under one trial's Φ, with one call of a kernel for each cell of the grid."""
+"""Any classes under one trial's Φ, with one call of a kernel for each grid point."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

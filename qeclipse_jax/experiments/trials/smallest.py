@@ -1,8 +1,8 @@
-"""The smallest margins of each cell so far, which let later trials stop early.
+"""The smallest margins of each grid point so far, which let later trials stop early.
 
-Where only a cell's k smallest margins are needed, a later trial need not find its margin exactly.
-It is enough to prove that the margin lies above the k-th smallest so far, the cell's *cutoff*, and
-on which side of each threshold it lies.
+Where only a grid point's k smallest margins are needed, a later trial need not find its margin
+exactly. It is enough to prove that the margin lies above the k-th smallest so far, which is the
+*cutoff*, and on which side of each threshold it lies.
 """
 
 import threading
