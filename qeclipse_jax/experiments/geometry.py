@@ -100,7 +100,7 @@ class Geometry:
         first, second = rival_pairs(owners).T
         distances = _distances(centers, first, second)
         distance = float(distances.min())
-        extent = float(np.max([_length(center) for center in centers] + radii))
+        extent = float(np.max(np.hypot.reduce(centers, axis=1, initial=0) + radii))
         overlap = False
         disjoint = False
         pair = None
