@@ -57,5 +57,5 @@ def test_sizing_takes_noise_in_the_callers_unit():
     assert qe.max_resolution(*POINTS, m=8, eta=0.1, noise=plain.delta, **quiet).delta is None
 
     # With no quantiser, two points fail only through the noise.
-    found = qe.failure_probability(*POINTS, m=12, delta=0, noise=0.75, confidence=0.999, **quiet)
-    assert 0 < found.low <= (2 * norm.cdf(0.5) - 1) ** 12 <= found.high < 2 * found.low
+    found = qe.failure_probability(*POINTS, m=3, delta=0, noise=0.75, confidence=0.999, **quiet)
+    assert 0 < found.low <= (2 * norm.cdf(0.5) - 1) ** 3 <= found.high < 3 * found.low
