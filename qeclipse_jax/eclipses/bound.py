@@ -63,7 +63,7 @@ def rules_out(
     # its error added the reach is never zero, and a point is off by at most one more such error.
     reach = lattice.reach + lattice.error
     target = lattice.position + reach * aim
-    target_size = jnp.abs(lattice.position) + reach * inverse_rho * w_size + 1 + lattice.widening
+    target_size = lattice.plus_noise(jnp.abs(lattice.position) + reach * inverse_rho * w_size + 1)
     slack = 2 * lattice.error + 2 * relative_error * target_size
     price = beta / reach**2
 
@@ -86,7 +86,7 @@ def _least_costs(
     has_no_lower_edge, has_no_upper_edge = partition.endless(cells)
     below = jnp.where(has_no_lower_edge, 0, lower_edge - target[None])
     above = jnp.where(has_no_upper_edge, 0, target[None] - upper_edge)
-    allowance = slack + lattice.widening
+    allowance = lattice.plus_noise(slack)
     distance = jnp.maximum(jnp.maximum(below, above) - allowance[None], 0)
     costs = jnp.sum(price[None] * distance**2, axis=1)
     return jnp.min(costs, axis=0)

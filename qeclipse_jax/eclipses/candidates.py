@@ -18,7 +18,7 @@ quantiser:
 All of that still holds when noise widens every cell alike. Only the continuous minimum moves.
 
 Below, `target` is (2, m), and `pull` is c₁/(c₁ + c₂) for each row. `widening` is what noise adds to
-each side of a cell, a number or of shape (1, m). A candidate has the box's shape.
+each side of a cell, of shape (1, m), or None. A candidate has the box's shape.
 """
 
 import jax.numpy as jnp
@@ -29,7 +29,7 @@ from .boxes import CellBox, CellRange
 
 
 def sure_candidates(
-    partition: Partition, box: CellBox, target: Array, pull: Array, widening: Array | float = 0.0
+    partition: Partition, box: CellBox, target: Array, pull: Array, widening: Array | None
 ) -> Array:
     """A stack of candidates that includes the cheapest, for a proof.
 
@@ -52,7 +52,7 @@ def sure_candidates(
 
 
 def likely_candidates(
-    partition: Partition, box: CellBox, target: Array, pull: Array, widening: Array | float
+    partition: Partition, box: CellBox, target: Array, pull: Array, widening: Array | None
 ) -> list[Array]:
     """Two or four candidates, for a search to steer by.
 
@@ -99,7 +99,7 @@ def _best_ranges(partition: Partition, box: CellBox, target: Array) -> list[Cell
 
 
 def _continuous_minimum(
-    partition: Partition, target: Array, pull: Array, widening: Array | float
+    partition: Partition, target: Array, pull: Array, widening: Array | None
 ) -> Array:
     """The cheapest cell, if a cell's number could be a fraction. For uneven cells it is a guess.
 
@@ -109,6 +109,6 @@ def _continuous_minimum(
     """
     mean = target[1] + pull * (target[0] - target[1])
     share_below = jnp.where(target[0] > target[1], pull, 1 - pull)
-    if isinstance(widening, Array):
+    if widening is not None:
         mean += widening[0] * (1 - 2 * share_below)
     return partition.fractional_cell(mean) - share_below

@@ -120,7 +120,10 @@ def _witness(
 
 
 def _covering(lattice: Lattice, box: CellBox) -> tuple[Array, Array]:
-    """For each class and row, the middle and the half-width of an interval that covers the box."""
+    """For each class and row, the middle and the half-width of an interval that covers the box.
+
+    With noise, it covers every position from which the box can be entered.
+    """
     partition = lattice.partition
     low, _ = partition.edges_of(box.first)
     _, high = partition.edges_of(box.last)
@@ -130,5 +133,5 @@ def _covering(lattice: Lattice, box: CellBox) -> tuple[Array, Array]:
     beyond = 2 * (lattice.reach + lattice.error)
     low = jnp.minimum(low, jnp.where(has_no_lower_edge, lattice.position - beyond, np.inf))
     high = jnp.maximum(high, jnp.where(has_no_upper_edge, lattice.position + beyond, -np.inf))
-    allowance = 2 * lattice.error.sum(axis=0, keepdims=True) + lattice.widening
+    allowance = lattice.plus_noise(2 * lattice.error.sum(axis=0, keepdims=True))
     return (low + high) / 2, (high - low) / 2 + allowance

@@ -111,20 +111,24 @@ class Lattice(NamedTuple):
         )
 
     @property
-    def widening(self) -> Array | float:
-        """By how much a proof of separation must widen each cell, on both sides."""
-        return 0.0 if self.noise is None else self.noise.most
+    def widening(self) -> Array | None:
+        """By how much noise widens each cell on both sides, in a proof of separation."""
+        return None if self.noise is None else self.noise.most
+
+    def plus_noise(self, length: Array) -> Array:
+        """A `length` on each row, made longer by any `widening`."""
+        return length if self.noise is None else length + self.noise.most
 
     def narrowed(self, dtype: np.dtype) -> "Lattice":
         """A copy in `dtype` for a search to steer by, with that dtype's rounding in its error."""
-        size = 2 * jnp.abs(self.position) + 4 * (self.reach + self.widening) + 2
+        size = 2 * jnp.abs(self.position) + 4 * self.plus_noise(self.reach) + 2
         narrowing = jnp.finfo(dtype).eps * size
         blurred = self._replace(error=self.error + narrowing)
         return jax.tree.map(lambda x: x.astype(dtype), blurred)
 
     def common_cells(self) -> CellBox:
         """The box of all the cells in which the classes might share a code."""
-        extent = self.reach + self.error + self.widening
+        extent = self.plus_noise(self.reach + self.error)
         first = self.partition.cell(self.position - extent)
         last = self.partition.cell(self.position + extent)
         return CellBox.common(first, last, self.partition)

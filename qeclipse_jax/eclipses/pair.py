@@ -59,7 +59,7 @@ class _ScaledEclipse(NamedTuple):
     solver: Solver
     inputs: ScaledInputs
     converter: Converter  # in the units of the images of `inputs`
-    length_exponent: Array  # the power of two that takes its lengths back to the caller's units
+    given: Converter  # in the caller's units
     lattice: Lattice
     is_valid: Array  # if not, the verdict is undecided
     effort: Array
@@ -70,7 +70,7 @@ class _ScaledEclipse(NamedTuple):
         cls, solver: Solver, phi: Any, sets: Any, converter: Converter, effort: Array
     ) -> "_ScaledEclipse":
         inputs = ScaledInputs.of(phi, sets)
-        length_exponent = _length_exponent(converter, inputs.image_exponent)
+        given = converter
         converter, is_converter_valid = scaled_converter(
             converter, inputs.image_exponent, image_size(inputs)
         )
@@ -79,7 +79,7 @@ class _ScaledEclipse(NamedTuple):
             solver=solver,
             inputs=inputs,
             converter=converter,
-            length_exponent=length_exponent,
+            given=given,
             lattice=place(inputs, converter, effort.dtype),
             is_valid=is_valid,
             effort=jnp.where(is_valid, effort, 0),
@@ -108,7 +108,9 @@ class _ScaledEclipse(NamedTuple):
         dtype = self.effort.dtype
         is_held = _is_held(placed, self.inputs.origin[None] + points == 0, dtype)
         if noise is not None:
-            placed_noise = shifted(noise * self.converter.delta, self.length_exponent)
+            lengths = normalised((self.given.dither, self.given.delta))
+            exponent = _length_exponent(lengths.exponent, self.inputs.image_exponent)
+            placed_noise = shifted(noise * self.converter.delta, exponent)
             is_held &= _is_held(placed_noise, noise == 0, dtype)
             noise = placed_noise.astype(dtype)
         is_valid = self.is_valid & (is_held | (reason != Reason.WITNESS.value))
@@ -123,9 +125,8 @@ def _is_held(values: Array, is_zero: Array, dtype: np.dtype) -> Array:
     return every((size <= info.max) & ((size >= info.tiny) | is_zero))
 
 
-def _length_exponent(given: Converter, image_exponent: Array) -> Array:
+def _length_exponent(own_exponent: Array, image_exponent: Array) -> Array:
     """The power of two by which `scaled_converter` divides the dither, δ and the noise."""
-    own_exponent = normalised((given.dither, given.delta)).exponent
     # Beyond 2⁴⁰⁰ times the images' size, a wider cell looks no different.
     return jnp.maximum(image_exponent, own_exponent - 400)
 
@@ -138,7 +139,7 @@ def scaled_converter(
     The images have been divided by 2^`image_exponent`, and are now of about `image_size`.
     """
     lengths = normalised((given.dither, given.delta))
-    length_exponent = _length_exponent(given, image_exponent)
+    length_exponent = _length_exponent(lengths.exponent, image_exponent)
     exponent = lengths.exponent - length_exponent
     dither, delta = (shifted(x, exponent) for x in lengths.value)
     converter = Converter(dither, delta, widened(given.partition))

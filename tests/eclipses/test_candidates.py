@@ -1,7 +1,6 @@
 """The closed forms for a row's cheapest cells, against trying every pair of cells."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -43,7 +42,7 @@ def test_the_cheapest_cells_are_among_the_candidates(x64, partition):
     @jax.jit
     def propose(partition, first, last, target, pull):
         box = CellBox.common(first, last, partition)
-        return box, sure_candidates(partition, box, target, pull, jnp.asarray(widening))
+        return box, sure_candidates(partition, box, target, pull, widening)
 
     box, candidates = jax.device_get(propose(partition, first, last, target, pull))
 

@@ -63,6 +63,7 @@ def test_verdicts_agree_with_brute_force(kind, quantiser, m, n):
     ("quantiser", "sigma", "noise"),
     [(Uniform(), 2.0, 0.3), (Uniform(), 9.0, 1.5), (Modulo(1), 0.7, 0.0), (Modulo(2), 3.0, 0.0)],
 )
+@pytest.mark.slow
 def test_two_points_follow_the_exact_laws(quantiser, sigma, noise):
     """On a grid of the Gaussian's quantiles and the dither's, so with no sampling error."""
     g = norm.ppf((np.arange(400) + 0.5) / 400)
@@ -90,6 +91,7 @@ def check_witness(emb, out, noise):
     np.testing.assert_array_equal(first, emb.codes(out.x2, noise=out.noise2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1.0, 2.0**-60, 2.0**60])
 @pytest.mark.parametrize(
     ("quantiser", "delta"),
