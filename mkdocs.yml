@@ -22,6 +22,7 @@ nav:
       - sizing.md
       - rare.md
       - sets.md
+      - classes.md
       - data.md
       - api.md
       - latency.md

@@ -26,7 +26,7 @@ from .verdict import Eclipse, ManyEclipse, Reason
 
 
 @overload
-def eclipse(
+def eclipse(  # type: ignore[overload-overlap]  # a convex set is a class too
     embedding: Embedding,
     a: ConvexSet,
     b: ConvexSet,

@@ -144,7 +144,8 @@ def _solve_block(
 
     def is_pending(state: _BlockState) -> Array:
         bound = row_lower[next_pair(state)]
-        is_settled = state.progress.wanted(limits.wanted).is_settled_by(bound, np.inf)
+        wanted = state.progress.wanted(limits.wanted)
+        is_settled = wanted.is_settled_by(bound, upper=jnp.full_like(bound, np.inf))
         is_settled |= bound >= state.progress.cutoff
         needs_a_point = state.progress.solves == 0  # only a solve gives a z
         return screen.valid & (state.solved < block.size) & (needs_a_point | ~is_settled)
@@ -184,7 +185,7 @@ def _solve_block(
     return end.progress, _SolvedBlock(
         certificates=_BlockCertificates(owners, places, end.lower, bounds.row, sign, end.slot),
         candidate=_Candidate(owners[pair], places[pair], upper, z, dual),
-        held=_Held([side.index[pair] for side in block], contacts, is_swapped[pair]),
+        held=_Held([side.piece_index[pair] for side in block], contacts, is_swapped[pair]),
     )
 
 

@@ -67,7 +67,7 @@ def solver_for(method: str | Solver, sets: Sequence[ConvexSet]) -> Solver:
 
 
 @overload
-def margin(
+def margin(  # type: ignore[overload-overlap]  # a convex set is a class too
     phi: Numbers,
     a: ConvexSet,
     b: ConvexSet | None = ...,

@@ -86,7 +86,7 @@ class Side(NamedTuple):
     stack: Stack
     pieces: LiftedSet  # the stack's, joined in float64
     intervals: Intervals  # of each of them
-    index: Array  # for each pair, its piece
+    piece_index: Array  # for each pair
 
 
 class Block(NamedTuple):
@@ -97,7 +97,7 @@ class Block(NamedTuple):
 
     @property
     def size(self) -> int:
-        return len(self.first.index)
+        return len(self.first.piece_index)
 
     @property
     def kinds(self) -> list[type[LiftedSet]]:
@@ -105,12 +105,12 @@ class Block(NamedTuple):
 
     def sets(self, pair: Array) -> list[LiftedSet]:
         """The two pieces of one pair."""
-        return [piece_at(side.pieces, side.index[pair]) for side in self]
+        return [piece_at(side.pieces, side.piece_index[pair]) for side in self]
 
     def labels(self) -> tuple[Array, Array, Array]:
         """For each pair: its classes in ascending order, its pieces, and whether that swaps it."""
-        owners = [jnp.array(side.stack.owners, jnp.int32)[side.index] for side in self]
-        places = [jnp.array(side.stack.places, jnp.int32)[side.index] for side in self]
+        owners = [jnp.array(side.stack.owners, jnp.int32)[side.piece_index] for side in self]
+        places = [jnp.array(side.stack.places, jnp.int32)[side.piece_index] for side in self]
         first_owner, second_owner = owners
         is_swapped = first_owner > second_owner
 
@@ -127,7 +127,7 @@ class Block(NamedTuple):
         batches = -(-self.size // at_once)
 
         def of_pair(pair: Array) -> Tree:
-            return function(*(_entry(side.intervals, side.index[pair]) for side in self))
+            return function(*(_entry(side.intervals, side.piece_index[pair]) for side in self))
 
         # The last batch is filled up with the last pair.
         pairs = jnp.minimum(jnp.arange(batches * at_once), self.size - 1)

@@ -178,9 +178,10 @@ def _grouped(pieces: list[_Piece], key: Callable[[Any], Hashable]) -> list[list[
 def _kind(convex: Any) -> Hashable:
     """What two pieces must have in common to share a stack."""
     if type(convex) in (Hull, Ellipsoid):  # `_padded` evens out their sizes
-        return type(convex)
+        return type(convex).__name__
     leaves, structure = jax.tree.flatten(convex)
-    return structure, *(leaf.shape for leaf in leaves)
+    # In JAX 0.10, the structures of two different dataclasses can compare equal.
+    return type(convex), structure, *(leaf.shape for leaf in leaves)
 
 
 def _traced_dtypes(convex: Any) -> Hashable:

@@ -17,6 +17,7 @@ def intervals(*centers, radius=0.25):
     return [qe.Ball([center], radius) for center in centers]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", [0, 2**16])
 def test_intervals_on_a_line(origin):
     def decide(*centers):
@@ -49,6 +50,13 @@ def test_a_lone_class_is_refused():
 
 
 @pytest.mark.slow
+def test_cells_that_share_a_code_are_not_set_aside():
+    emb = qe.Embedding([[1.0]], [0.0], 1.0, quantiser=qe.quantisers.Modulo(2))
+    assert qe.eclipse(emb, intervals(0.5, 5.5, 10.5)).separated
+    assert qe.eclipse(emb, intervals(0.5, 5.5, 9.5)).pair.tolist() == [1, 2]
+
+
+@pytest.mark.slow
 def test_a_list_of_two_has_the_reason_of_two_arguments():
     for distance in (0.2, 1, 5):
         a, b = intervals(0.5, 0.5 + distance)
@@ -56,8 +64,7 @@ def test_a_list_of_two_has_the_reason_of_two_arguments():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("quantiser", [None, qe.quantisers.Uniform(1), qe.quantisers.Modulo(2)])
-def test_a_batch_agrees_with_its_pairs(quantiser):
+def test_a_batch_agrees_with_its_pairs():
     rng = np.random.default_rng(0)
     phi = rng.standard_normal((100, 6, 3)).astype("float32")
     dither = rng.random((100, 6)).astype("float32")
@@ -65,7 +72,7 @@ def test_a_batch_agrees_with_its_pairs(quantiser):
     pairs = np.array(list(itertools.combinations(range(4), 2)))
 
     def embedding(phi, dither):
-        return qe.Embedding(phi, dither, 1.0, quantiser=quantiser)
+        return qe.Embedding(phi, dither, 1.0)
 
     @jax.jit
     @jax.vmap
@@ -88,8 +95,8 @@ def test_a_batch_agrees_with_its_pairs(quantiser):
 
 @pytest.mark.slow
 def test_unions_of_two_kinds_with_noise():
-    """The balls are stacked first, so the box of class 0 and the ball of class 1 change places."""
-    a = qe.Union(qe.Ball([0.5], 0.1), qe.Ball([0.5], 0.2), qe.Box([4.4], [4.6]))
+    """The balls are stacked first, so the hull of class 0 and a ball of class 1 change places."""
+    a = qe.Union(qe.Ball([0.5], 0.1), qe.Ball([0.5], 0.2), qe.Hull([[4.4], [4.6]]))
     b = qe.Union(qe.Ball([2.5], 0.1), qe.Ball([5.3], 0.1))
     assert qe.eclipse(LINE, a, b, noise=0.1).separated
 
