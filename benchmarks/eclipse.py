@@ -51,11 +51,11 @@ class Sensor(NamedTuple):
 ROWS = (8, 12, 16, 22, 30, 40, 52, 64, 76, 96, 128, 160, 200, 256, 384)
 ROUND_TRIALS = 32
 LLOYD_MAX = Edges([-0.98, 0.0, 0.98])
-# Each δ is the one that was proved to need the fewest rows, on a coarse grid, unless it is "hard".
+# Each δ is the one that was proved to separate most often, on a coarse grid, unless it is "hard".
 EDGES = [
     Sensor("Lloyd–Max", LLOYD_MAX, 2, sigma=2, delta=1),
     Sensor("Lloyd–Max", LLOYD_MAX, 2, sigma=4, delta=1),
-    Sensor("Lloyd–Max", LLOYD_MAX, 2, sigma=8, delta=1),
+    Sensor("Lloyd–Max", LLOYD_MAX, 2, sigma=8, delta=2),
     Sensor("Lloyd–Max, hard", LLOYD_MAX, 2, sigma=2, delta=8, rounds=4),
 ]
 MODULO = [
@@ -70,9 +70,9 @@ MODULO = [
     Sensor("modulo", Modulo(1), 1, sigma=2, delta=16, rounds=2),
 ]
 NOISE = [
-    Sensor("clipped", Uniform(2), 2, sigma=2, delta=1, noise=0.25),
-    Sensor("clipped", Uniform(2), 2, sigma=4, delta=2, noise=0.5),
-    Sensor("clipped", Uniform(2), 2, sigma=8, delta=4, noise=1.0),
+    Sensor("clipped", Uniform(2), 2, sigma=2, delta=1, noise=0.25, rounds=4),
+    Sensor("clipped", Uniform(2), 2, sigma=4, delta=1, noise=0.5),
+    Sensor("clipped", Uniform(2), 2, sigma=8, delta=1, noise=1.0),
 ]
 
 
