@@ -16,21 +16,32 @@ def seconds(**settings):
     return np.array([time.perf_counter(), time.process_time()]) - began
 
 
-def speed(trials=128, rounds=5):
+def scattered(sigma):
+    """32 unit balls at random places, about σ apart. Each σ has its own, so no proof serves two."""
+    centers = np.random.default_rng(round(sigma)).normal(size=(32, 256)) * (sigma + 2) / 512**0.5
+    return [qe.Ball(center, 1.0) for center in centers]
+
+
+def speed(trials=128, rounds=3):
     """The sweeps take turns, so that they share whatever else the machine is doing."""
-    counts = (2, 8, 32)
-    for classes in counts:
-        seconds(classes=classes, trials=1)
+    cases = {
+        "2 balls": {},
+        "32 on a simplex": {"classes": 32},
+        "32 scattered anew at each sigma": {"sets": scattered},
+    }
+    for settings in cases.values():
+        seconds(trials=1, **settings)
     times = [
-        [seconds(classes=k, trials=trials, seed=seed) for k in counts] for seed in range(rounds)
+        [seconds(trials=trials, seed=seed, **settings) for settings in cases.values()]
+        for seed in range(rounds)
     ]
     medians = np.median(times, axis=0)
-    for classes, (clock, processor), ratios in zip(
-        counts, medians, medians / medians[0], strict=True
-    ):
+    for name, own in zip(cases, medians, strict=True):
+        clock, processor = own
+        by_clock, by_processor = own / medians[0]
         print(
-            f"{classes} classes, {trials} trials: {clock:.2f} s, {ratios[0]:.1f} times two; "
-            f"processor {processor:.2f} s, {ratios[1]:.1f} times"
+            f"{name}, {trials} trials: {clock:.2f} s, {by_clock:.1f} times two balls; "
+            f"processor {processor:.2f} s, {by_processor:.1f} times"
         )
 
 

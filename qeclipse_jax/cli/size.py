@@ -264,12 +264,13 @@ def _by_theory(
 
 def _print_answers(answers: dict[str, Answer], simulator: "Simulator") -> None:
     simulated = answers["simulated"]
+    has_two_classes = simulator.experiment.classes.count == 2
     critical_caveat = f"it predicts where {_margin_event(simulator)} is 1/2"
     if not answers["critical"].get("in_range"):
         critical_caveat += ", and is out of its range here"
     lines = [
         _table_line("simulated", simulated, simulated["message"]),
-        _table_line("exact linear", answers["linear"]),
+        _table_line("exact linear" if has_two_classes else "linear", answers["linear"]),
         _table_line("Gordon", answers["gordon"]),
         _table_line("m*", answers["critical"], critical_caveat),
         _table_line(

@@ -27,7 +27,8 @@ def entry_of(
         trial = _with_hidden_coordinate(trial)
     embedding = _embedding(experiment, trial, delta)
     if not isinstance(classes, BallArrays):
-        return embedding, *jax.tree.map(lambda leaf: leaf[sigma_index], classes)
+        at_sigma: tuple[Any, ...] = jax.tree.map(lambda leaf: leaf[sigma_index], classes)
+        return embedding, *at_sigma
 
     offsets = classes.offsets(classes.sigma[sigma_index])
     # Adding zero turns −0.0 into 0.0.

@@ -9,8 +9,7 @@ import numpy as np
 
 from ..margins.margin import margin
 from ..sets import Ball
-from ..sets.union import pieces_of
-from .trials.ball_pairs import rival_pairs
+from .trials.ball_pairs import owned_pieces, rival_pairs
 from .trials.families import Family
 
 _MOST_FOR_OVERLAP = 1024  # dimensions in which the classes are first tried with no embedding
@@ -91,11 +90,10 @@ class Geometry:
     def of_family(cls, family: Family) -> "Geometry":
         """For any classes, at the family's one σ."""
         classes = jax.tree.map(lambda leaf: leaf[0], family.sets)
-        owned = [(owner, piece) for owner, one in enumerate(classes) for piece in pieces_of(one)]
-        owners = np.array([owner for owner, _ in owned])
-        centers = _centers(*(piece for _, piece in owned))
+        pieces, owners = owned_pieces(classes)
+        centers = _centers(*pieces)
         are_balls = all(kind is Ball for kind in family.kinds)
-        radii = np.array([piece.radius if are_balls else 0 for _, piece in owned], float)
+        radii = np.array([piece.radius if are_balls else 0 for piece in pieces], np.float64)
 
         first, second = rival_pairs(owners).T
         distances = _distances(centers, first, second)

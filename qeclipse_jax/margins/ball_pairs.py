@@ -23,6 +23,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import Leaf, concatenate, dot, select, soft
+from .._jax.loops import when
 from ..solvers.center import CenterImage, length
 from ..solvers.limits import Limits, Wanted
 from ..solvers.rows import Rows
@@ -205,7 +206,11 @@ class _Search(NamedTuple):
 
         def advance(progress: _Progress) -> _Progress:
             progress = lax.while_loop(should_screen, partial(self._screen, j), progress)
-            return lax.cond(is_unsettled(progress), partial(self._solve, j), lambda x: x, progress)
+
+            def solve(is_needed: Array) -> _Progress:
+                return self._solve(j, progress, self._is_open(j, progress) & is_needed)
+
+            return when(is_unsettled(progress), solve, progress, progress)
 
         none = jnp.zeros(len(self.pairs), bool)
         start = _Progress(bounds, estimates=bounds.lower[j], is_screened=none, is_solved=none)
@@ -279,12 +284,11 @@ class _Search(NamedTuple):
 
         return jax.vmap(lower_bound)(radii)
 
-    def _solve(self, j: Array, progress: _Progress) -> _Progress:
+    def _solve(self, j: Array, progress: _Progress, is_open: Array) -> _Progress:
         """Solve the most doubtful open pair at the j-th σ, and prove what that shows at every σ."""
         balls = self.balls
         projected = self.projected
         bounds = progress.bounds
-        is_open = self._is_open(j, progress)
         is_doubtful = is_open & progress.is_screened
         is_candidate = jnp.where(is_doubtful.any(), is_doubtful, is_open)
         index = jnp.argmin(jnp.where(is_candidate, jnp.nan_to_num(progress.estimates), jnp.inf))

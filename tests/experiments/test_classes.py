@@ -39,6 +39,10 @@ def test_a_simplex_has_the_least_margin_of_its_pairs_and_resumes(tmp_path):
     gaps = [np.linalg.norm(a.center - b.center) - 2 for a, b in combinations(balls, 2)]
     np.testing.assert_allclose(gaps, 4)
 
+    together = qe.sweep(classes=5, trials=20, keep="counts", vectorize=True, **GRID)
+    xr.testing.assert_equal(together.count_above, ds.count_above)
+    np.testing.assert_allclose(together.tau_min, ds.tau_min, atol=1e-3)
+
     qe.sweep(classes=5, trials=7, out=tmp_path, **GRID)
     qe.sweep(classes=5, trials=20, out=tmp_path, shard=(1, 2), **GRID)
     qe.sweep(classes=5, trials=20, out=tmp_path, **GRID)

@@ -35,15 +35,21 @@ class BallPairs(NamedTuple):
     @classmethod
     def of(cls, classes: Sequence[Any]) -> "BallPairs":
         """From balls and unions of balls, in float64 and with an axis for σ on every leaf."""
-        owned = [(owner, ball) for owner, one in enumerate(classes) for ball in pieces_of(one)]
-        owners = np.array([owner for owner, _ in owned], np.int32)
-        centers = np.stack([ball.center for _, ball in owned], axis=1)
-        radii = np.stack([ball.radius for _, ball in owned], axis=1)
+        balls, owners = owned_pieces(classes)
+        centers = np.stack([ball.center for ball in balls], axis=1)
+        radii = np.stack([ball.radius for ball in balls], axis=1)
         _, exponent = np.frexp(max(np.abs(centers).max(), radii.max()))
         centers = np.ldexp(centers, -exponent)
         radii = np.ldexp(radii, -exponent)
         runs = as_given(_in_runs(centers, radii))
         return cls(runs, np.array(exponent, np.int32), rival_pairs(owners), owners)
+
+
+def owned_pieces(classes: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
+    """The convex pieces of all the classes, in order, and the index of each one's class."""
+    by_class = [pieces_of(one) for one in classes]
+    owners = np.repeat(np.arange(len(classes), dtype=np.int32), list(map(len, by_class)))
+    return [piece for pieces in by_class for piece in pieces], owners
 
 
 def rival_pairs(owners: np.ndarray) -> np.ndarray:

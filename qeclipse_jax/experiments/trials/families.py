@@ -157,7 +157,7 @@ def _is_convex_pair(classes: Sequence[Any]) -> bool:
 def _checked_classes(sets: SetsFunction, sigma: float, dtype: str) -> tuple[int, Any]:
     """The dimension of `sets(sigma)`, and its classes with float64 arrays for leaves."""
     with jax.enable_x64(dtype == "float64"):
-        given = sets(sigma)
+        given: Any = sets(sigma)
     if not isinstance(given, Sequence) or len(given) < 2:
         raise ValueError(f"sets({sigma:g}) must return two sets or more, got {type(given)}")
     check_count("the number of classes", len(given), most=MAX_CLASSES)
