@@ -50,7 +50,7 @@ def test_sweep_resumes_and_replays(tmp_path):
         ({"sets": lambda s: boxes(s) if s > 1 else round_ellipsoids(s)}, "kinds or shapes"),
         ({"sets": lambda sigma: boxes(np.nan)}, "not finite"),
         ({"sets": boxes, "n": 9}, "its own n = 8"),
-        ({"sets": boxes, "sampler": "reduced"}, "only for balls"),
+        ({"sets": boxes, "sampler": "reduced"}, "only for two balls"),
     ],
 )
 def test_bad_families(options, cause):
