@@ -185,8 +185,13 @@ def test_unusual_numbers():
 
 def test_sets_that_are_close_for_their_size_are_not_said_to_overlap():
     other = qe.Box(np.array([0.0, 2]), np.array([1.0, 3]))
-    assert not Geometry.of_sets(qe.Box(np.zeros(2), np.array([1e10, 1])), other).overlap
-    assert Geometry.of_sets(qe.Box(np.zeros(2), np.array([1e10, 2])), other).overlap
+
+    def overlaps(height):
+        box = qe.Box(np.zeros(2), np.array([1e10, height]))
+        return Geometry.of_family(Family.of(lambda _: (box, other), [0], "float64")).overlap
+
+    assert not overlaps(1)
+    assert overlaps(2)
 
 
 def test_gradients_at_a_corner_at_a_point_and_through_a_closure():
