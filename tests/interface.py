@@ -14,6 +14,14 @@ def parameters(function):
     return [[p.name, p.kind.name, None if p.default is p.empty else repr(p.default)] for p in found]
 
 
+def still_serves(now, released):
+    """Whether a call takes all that it did. A parameter that was required may gain a default."""
+    required = [name for name, _, default in released if default is None]
+    now = [[name, kind, None if name in required else default] for name, kind, default in now]
+    by_position = [p for p in released if p[1] in ("POSITIONAL_OR_KEYWORD", "argument")]
+    return all(p in now for p in released) and now[: len(by_position)] == by_position
+
+
 def interface(*results):
     """`results` are examples of the classes that calls return."""
     public = {name: getattr(qe, name) for name in qe.__all__ if name != "ConvexSet"}

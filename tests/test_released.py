@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from interface import interface
+from interface import interface, still_serves
 from stored.cases import LABELS, POINTS
 
 import qeclipse_jax as qe
@@ -45,9 +45,4 @@ def test_every_call_of_release_2_remains():
     del found["classifier"]
     now = interface(*(result for result in found.values() if not isinstance(result, list)))
     for call, released in json.loads((STORED / "interface-2.json").read_text()).items():
-        # A parameter that was required may have gained a default.
-        required = [name for name, _, default in released if default is None]
-        now[call] = [[name, kind, None if name in required else x] for name, kind, x in now[call]]
-        assert all(parameter in now[call] for parameter in released), call
-        by_position = [p for p in released if p[1] in ("POSITIONAL_OR_KEYWORD", "argument")]
-        assert now[call][: len(by_position)] == by_position, call
+        assert still_serves(now[call], released), call

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
-from interface import interface
+from interface import interface, still_serves
 from stored.cases import CERTIFICATES, LABELS, POINTS, SWEEP_3, SWEEPS, UNFINISHED
 
 import qeclipse_jax as qe
@@ -90,9 +90,7 @@ def test_pickles_open_and_every_released_call_remains():
 
     now = interface(*found.values())
     for call, released in json.loads((STORED / "interface-1.json").read_text()).items():
-        assert all(parameter in now[call] for parameter in released), call
-        by_position = [p for p in released if p[1] in ("POSITIONAL_OR_KEYWORD", "argument")]
-        assert now[call][: len(by_position)] == by_position, call
+        assert still_serves(now[call], released), call
 
 
 @pytest.mark.parametrize("name", ["signatures-1.csv", "signatures-1.sig"])
