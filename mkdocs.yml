@@ -15,6 +15,7 @@ nav:
       - Tutorial: tutorial.md
       - Glossary: glossary.md
       - Method: method.md
+      - findings.md
   - Guides:
       - sweeps.md
       - eclipse.md

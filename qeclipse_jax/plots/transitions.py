@@ -185,5 +185,5 @@ def probability(
     probability_map(ax, cells.p_bar, cells.p_bar_low, cells.p_bar_high, r"\bar p_\delta")
     if theory:
         overlays.transition(ax, ds, delta)
-        legend(ax)
+        legend(ax, "upper right")  # it is long, and p̄ is flat at many rows and a wide gap
     return ax
