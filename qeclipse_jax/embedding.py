@@ -102,7 +102,7 @@ class Embedding:
         Returns:
             Their integer codes, of shape (..., m).
         """
-        codes = self._cells(x, noise)
+        codes = self._float_codes(x, noise)
         integer = jnp.dtype(f"int{jnp.finfo(codes.dtype).bits}")
         return jnp.where(jnp.isnan(codes), jnp.iinfo(integer).min, codes.astype(integer))
 
@@ -116,7 +116,7 @@ class Embedding:
         Returns:
             Floats of shape (..., m), with NaN where a code is the sentinel.
         """
-        codes = self._cells(x, noise)
+        codes = self._float_codes(x, noise)
         return codes * cast(self.delta, codes.dtype)
 
     def distance(self, codes1: Numbers, codes2: Numbers) -> Array:
@@ -160,7 +160,9 @@ class Embedding:
 
     def _check_encoding(self, caller: str) -> None:
         """For a `caller` that reasons from the fields, and never asks the embedding for a code."""
-        name = first_override(type(self), Embedding, ("codes", "__call__", "_cells", "_converter"))
+        name = first_override(
+            type(self), Embedding, ("codes", "__call__", "_float_codes", "_converter")
+        )
         if name is not None:
             raise ValueError(
                 f"{caller} holds only for the quantiser's codes of (phi @ x + dither) / delta, but "
@@ -181,7 +183,7 @@ class Embedding:
         if partition.has_ends:
             raise ValueError("distance needs an unbounded range: clipped codes hide distances")
 
-    def _cells(self, x: Numbers, noise: Numbers | None) -> Array:
+    def _float_codes(self, x: Numbers, noise: Numbers | None) -> Array:
         """The codes as floats, with NaN for the sentinel."""
         m, n = self.check()
         if shape_of(x)[-1:] != (n,):

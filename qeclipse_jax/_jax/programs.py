@@ -33,8 +33,11 @@ while_compiling = ContextVar("while_compiling", default=nullcontext)
 one_job_only = ContextVar("one_job_only", default=False)
 
 
-def signature(arguments: Any) -> Hashable:
-    """What the arguments of two calls must have in common to share a program."""
+def program_key(arguments: Any) -> Hashable:
+    """What the arguments of two calls must have in common to share a program.
+
+    It is a key for a dictionary. To compare two by `==`, compare their `node_types` too.
+    """
     leaves, structure = jax.tree.flatten(arguments)
     # A Python number has no dtype, and JAX goes by its type.
     kinds = [(np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves]
@@ -84,7 +87,7 @@ class Programs(Latest[Callable[..., Any]]):
             platform: The device's platform, if the call runs at once.
             optimisation: How hard XLA works on the program.
         """
-        key = (function, static, signature(arguments), platform, optimisation)
+        key = (function, static, program_key(arguments), platform, optimisation)
         program = self.get(key)
         if program is not None:
             return program(*arguments)

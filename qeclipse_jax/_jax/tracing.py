@@ -14,6 +14,23 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def node_types(tree: Any) -> tuple[type, ...]:
+    """The type of every node of a pytree, from the root down.
+
+    In JAX 0.10, the structures of two dataclasses with equal numbers of fields compare equal. So
+    a comparison of structures must include these types. So must the static part of an argument
+    that may hold a user's class, or `jit` could run the program of one class for another.
+    """
+
+    def types_in(structure: Any) -> list[type]:
+        if structure.node_data() is None:  # a leaf
+            return []
+        kind, _ = structure.node_data()
+        return [kind, *(inner for child in structure.children() for inner in types_in(child))]
+
+    return tuple(types_in(jax.tree.structure(tree)))
+
+
 def outside_trace() -> AbstractContextManager[None]:
     """A context in which operations on concrete arrays run at once, even inside a `jit`.
 

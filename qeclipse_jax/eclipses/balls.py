@@ -11,6 +11,7 @@ from .._jax.loops import when
 from ..margins.proof import rounding
 from ..margins.scaling import ScaledInputs
 from ..solvers.center import length
+from .constants import WITNESS_ROOM
 from .coupling import Coupling
 from .lattice import Lattice
 from .tree import search
@@ -48,7 +49,7 @@ def search_balls(
     eps = float(jnp.finfo(dtype).eps)
     unit_rows = coupling.rows.phi
     # The share of each radius within which a point stays in its ball when it is rounded.
-    room = jnp.fmax(1 - rounding(unit_rows.shape) - eps * (16 + remoteness), 0)
+    room = jnp.fmax(1 - rounding(unit_rows.shape) - eps * (WITNESS_ROOM + remoteness), 0)
     box = lattice.common_cells()
     # The search numbers the cells in its own dtype, which must tell neighbours apart.
     can_number = every(jnp.abs(jnp.stack(box)) < 1 / eps)

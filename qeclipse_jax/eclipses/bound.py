@@ -59,8 +59,10 @@ def rules_out(
     tangent = jnp.sum(w * aim, axis=1, keepdims=True)  # T(w)
     tangent -= 2 * relative_error * largest(inverse_rho) * w_size**2
 
-    # From here on lengths are positions: a shift of 1 moves a ball's position by its reach. With
-    # its error added the reach is never zero, and a point is off by at most one more such error.
+    # From here on lengths are positions: a shift s moves a ball's position by s times its reach.
+    # Adding the error keeps the reach from being zero. Since |s| <= 1, that misplaces a point by
+    # one error at most, and the lattice's own rounding by another: hence 2·error in the slack. Its
+    # second term is the rounding of the target, whose a has the two terms counted above.
     reach = lattice.reach + lattice.error
     target = lattice.position + reach * aim
     target_size = lattice.plus_noise(jnp.abs(lattice.position) + reach * inverse_rho * w_size + 1)
@@ -70,6 +72,8 @@ def rules_out(
     row_costs = _least_costs(lattice, box, target, price, slack)
     is_sharp = (slack < _MOST_SLACK).all(axis=0)  # or else the row counts for nothing
     cost = total(jnp.where(is_sharp, row_costs / coupling.inverse_rho, 0))
+    # The cost's squares, quotients and sum round by less than these shares, and so does the 1:
+    # the rows have unit length, and the weights add up to 1, only to rounding.
     bound = total(beta * tangent) + (1 - 4 * relative_error) * cost
     return bound > 1 + 4 * relative_error
 
@@ -79,8 +83,8 @@ def _least_costs(
 ) -> Array:
     """For each row, the cost of the box's cheapest cell. Noise and `slack` widen every cell."""
     partition = lattice.partition
-    pull = price[0] / price.sum(axis=0)
-    cells = sure_candidates(partition, box, target, pull, lattice.widening)
+    first_weight = price[0] / price.sum(axis=0)
+    cells = sure_candidates(partition, box, target, first_weight, lattice.widening)
     # The axes are now (candidate, class, row).
     lower_edge, upper_edge = partition.edges_of(cells)
     has_no_lower_edge, has_no_upper_edge = partition.endless(cells)

@@ -15,6 +15,16 @@ from .._jax.kernels import every, some
 from ..quantisers.partition import Partition
 
 
+def whole_periods(cells: Array, period: Array) -> Array:
+    """floor(cells / period), exactly, for two whole numbers.
+
+    XLA may multiply by 1/period in place of dividing, and 49·(1/49) is just below 1. So the
+    quotient is rounded to the nearest whole number, and corrected by a product, which is exact.
+    """
+    nearest = jnp.round(cells / period)
+    return jnp.where(nearest * period > cells, nearest - 1, nearest)
+
+
 class CellRange(NamedTuple):
     """The part of a box that has one wrap, on each row.
 
@@ -80,9 +90,8 @@ class CellBox(NamedTuple):
 
     def wraps(self, period: Array) -> tuple[Array, Array]:
         """On each row, the least and the greatest wrap. All between them are possible too."""
-        # A quotient of whole numbers that the dtype holds is never rounded onto a whole number.
-        least = jnp.ceil((self.first[0] - self.last[1]) / period)
-        greatest = jnp.floor((self.last[0] - self.first[1]) / period)
+        least = -whole_periods(self.last[1] - self.first[0], period)
+        greatest = whole_periods(self.last[0] - self.first[1], period)
         return least, greatest
 
     def with_wrap(self, wrap: Array, period: Array) -> CellRange:

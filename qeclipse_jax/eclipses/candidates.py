@@ -10,26 +10,26 @@ quantiser:
 
 - With even cells, the cost is convex in the cell, so it is least beside its continuous minimum. An
   end cell goes on for ever and may cost less than that, so the box's two ends are tried too.
-- With a period, the least cost at a given k₁ − k₂ is convex in that difference. It is least where
-  each class takes its own nearest cell, so the best wrap is one of the two on either side of that.
-  At a given wrap, the problem is the one above.
+- With a period, each class's cost is convex in its own cell, so their least sum at a given k₁ − k₂
+  is convex in that difference. It is least where each class takes its own nearest cell, so the best
+  wrap is one of the two on either side of that. At a given wrap, the problem is the one above.
 - With uneven cells, a wide cell can beat a nearer one. A proof tries every cell.
 
 All of that still holds when noise widens every cell alike. Only the continuous minimum moves.
 
-Below, `target` is (2, m), and `pull` is c₁/(c₁ + c₂) for each row. `widening` is what noise adds to
-each side of a cell, of shape (1, m), or None. A candidate has the box's shape.
+Below, `target` is (2, m), and `first_weight` is c₁/(c₁ + c₂) for each row. `widening` is what noise
+adds to each side of a cell, of shape (1, m), or None. A candidate has the box's shape.
 """
 
 import jax.numpy as jnp
 from jax import Array
 
 from ..quantisers.partition import Partition
-from .boxes import CellBox, CellRange
+from .boxes import CellBox, CellRange, whole_periods
 
 
 def sure_candidates(
-    partition: Partition, box: CellBox, target: Array, pull: Array, widening: Array | None
+    partition: Partition, box: CellBox, target: Array, first_weight: Array, widening: Array | None
 ) -> Array:
     """A stack of candidates that includes the cheapest, for a proof.
 
@@ -41,7 +41,9 @@ def sure_candidates(
 
     stacks = []
     for cells in _best_ranges(partition, box, target):
-        below = jnp.floor(_continuous_minimum(partition, target - cells.offset, pull, widening))
+        below = jnp.floor(
+            _continuous_minimum(partition, target - cells.offset, first_weight, widening)
+        )
         # The two cells beside the minimum, and one more on each side for the further widening.
         around = below[None] + jnp.arange(-1.0, 3.0)[:, None]
         around = jnp.clip(around, cells.first[None], cells.last[None])
@@ -52,7 +54,7 @@ def sure_candidates(
 
 
 def likely_candidates(
-    partition: Partition, box: CellBox, target: Array, pull: Array, widening: Array | None
+    partition: Partition, box: CellBox, target: Array, first_weight: Array, widening: Array | None
 ) -> list[Array]:
     """Two or four candidates, for a search to steer by.
 
@@ -60,7 +62,7 @@ def likely_candidates(
     """
     candidates = []
     for cells in _best_ranges(partition, box, target):
-        minimum = _continuous_minimum(partition, target - cells.offset, pull, widening)
+        minimum = _continuous_minimum(partition, target - cells.offset, first_weight, widening)
         below = jnp.maximum(jnp.minimum(jnp.floor(minimum), cells.last - 1), cells.first)
         above = jnp.minimum(below + 1, cells.last)
         candidates += [below[None] + cells.offset, above[None] + cells.offset]
@@ -69,7 +71,9 @@ def likely_candidates(
     return candidates
 
 
-def candidate_between(partition: Partition, box: CellBox, target: Array, pull: Array) -> Array:
+def candidate_between(
+    partition: Partition, box: CellBox, target: Array, first_weight: Array
+) -> Array:
     """The candidate that holds a weighted mean of the two targets, or else is nearest to it."""
     if partition.is_periodic:
         wrap = jnp.round((target[0] - target[1]) / partition.period)
@@ -77,7 +81,7 @@ def candidate_between(partition: Partition, box: CellBox, target: Array, pull: A
     else:
         cells = box.as_range()
     aligned = target - cells.offset
-    mean = pull * aligned[:1] + (1 - pull) * aligned[1:]
+    mean = first_weight * aligned[:1] + (1 - first_weight) * aligned[1:]
     return jnp.clip(partition.cell(mean), cells.first[None], cells.last[None]) + cells.offset
 
 
@@ -89,26 +93,27 @@ def _best_ranges(partition: Partition, box: CellBox, target: Array) -> list[Cell
     nearest = jnp.clip(partition.cell(target), box.first, box.last)
     difference = nearest[0] - nearest[1]
     # If the nearest cells share a code already, the second wrap may lie on either side of theirs.
-    # Subtracting 1 takes the lower side, and changes the choice in no other case.
+    # Subtracting 1 takes the lower side, and changes the choice in no other case. The proof does
+    # not need that: it only gives the search a better second choice.
     beyond = target - nearest
     difference = jnp.where(beyond[0] < beyond[1], difference - 1, difference)
     least, greatest = box.wraps(period)
-    lower = jnp.maximum(jnp.minimum(jnp.floor(difference / period), greatest - 1), least)
+    lower = jnp.maximum(jnp.minimum(whole_periods(difference, period), greatest - 1), least)
     upper = jnp.minimum(lower + 1, greatest)
     return [box.with_wrap(lower, period), box.with_wrap(upper, period)]
 
 
 def _continuous_minimum(
-    partition: Partition, target: Array, pull: Array, widening: Array | None
+    partition: Partition, target: Array, first_weight: Array, widening: Array | None
 ) -> Array:
     """The cheapest cell, if a cell's number could be a fraction. For uneven cells it is a guess.
 
-    The cheapest interval of one cell's width holds the weighted mean of the targets, and divides
-    there in the same proportion as the mean divides the way between them. To widen the cells is to
-    bring each target that much nearer to the other.
+    If p₁ lies above the cell [k, k + 1] and p₂ below it, the cost c₁·(p₁ − k − 1)² + c₂·(k − p₂)²
+    is least at k = (the targets' weighted mean) − `first_weight`. In the other order, the
+    second weight is subtracted. To widen the cells is to bring each target nearer to the other.
     """
-    mean = target[1] + pull * (target[0] - target[1])
-    share_below = jnp.where(target[0] > target[1], pull, 1 - pull)
+    mean = target[1] + first_weight * (target[0] - target[1])
+    share_below = jnp.where(target[0] > target[1], first_weight, 1 - first_weight)
     if widening is not None:
         mean += widening[0] * (1 - 2 * share_below)
     return partition.fractional_cell(mean) - share_below

@@ -110,7 +110,9 @@ def _reasons(
         # `replay` rounds the centres and the dither, and the verdict is to hold for its problem.
         dither_in_use = jnp.where(along.norms > 0, dither, 0)
         error += jnp.finfo(dtype).eps * (term_sizes + dither_in_use[None])
-        converter = Converter(dither, delta, partition, noise).in_unit(offsets[0] - offsets[1])
+        converter = Converter(dither, delta, partition, noise).with_delta_if_sign(
+            offsets[0] - offsets[1]
+        )
         return Lattice.of(image, reach, error, term_sizes + reach, converter, dtype)
 
     def screen(case: tuple[Array, Array, Array]) -> Array:

@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from .._core.arrays import dot
 from .._jax.kernels import every, total
+from .._jax.loops import varying
 from ..margins.proof import rounding
 from ..solvers.rows import Rows
 
@@ -90,5 +91,5 @@ def _eigenvalue_bound(matrix: Array, estimate: Array) -> Array:
         is_proved = every(jnp.isfinite(factor))
         return _Attempt(bound, is_proved | ~jnp.isfinite(bound))  # the latter ends on bad input
 
-    start = _Attempt(jnp.fmax(estimate, 1), is_final=estimate < 0)  # false, and computed as above
+    start = varying(_Attempt(jnp.fmax(estimate, 1), is_final=jnp.array(False)), estimate)
     return lax.while_loop(lambda attempt: ~attempt.is_final, raised, start).bound

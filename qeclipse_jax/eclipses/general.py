@@ -18,7 +18,7 @@ from jax import Array, lax
 
 from .._core.arrays import binary_scale, dot, select
 from .._jax.loops import varying
-from ..margins.proof import certify, evidence_for
+from ..margins.proof import evidence_for, prove_bounds
 from ..margins.scaling import ScaledInputs
 from ..quantisers.converter import Converter
 from ..sets.base import Lift
@@ -26,6 +26,7 @@ from ..solvers import Solver
 from ..solvers.center import CenterImage, length
 from .boxes import CellBox
 from .candidates import candidate_between
+from .constants import GOLDEN_ANGLE, WITNESS_ROOM
 from .lattice import Lattice
 from .placement import place, solve_for_both
 from .verdict import Finding, Reason, first_reason
@@ -76,15 +77,15 @@ def decide_sets(
         )
         proposal = solver.propose(center_image, [lift], solver.limits(dtype))
         evidence, (u,) = evidence_for(center_image, [lift], proposal, dtype)
-        margin = certify(center_image, True, evidence, dtype).lower * unit
+        margin = prove_bounds(center_image, True, evidence, dtype).lower * unit
         return margin > 1, u
 
     def attempt(state: _State) -> _State:
         is_first = state.attempts == 0
         positions = center_positions + dot(state.finding.points - centers, phi.T)
-        # Start half way between the points. Steps of the golden angle then never repeat a weight.
-        pull = (1 + jnp.sin(2.4 * (state.attempts - 1))) / 2
-        cell = candidate_between(lattice.partition, common, positions, pull)
+        # Start half way between the points.
+        first_weight = (1 + jnp.sin(GOLDEN_ANGLE * (state.attempts - 1))) / 2
+        cell = candidate_between(lattice.partition, common, positions, first_weight)
         box = select(is_first, common, CellBox(cell, cell))
 
         middle, half_width = _covering(lattice, box)
@@ -113,7 +114,7 @@ def _witness(
     moves = jnp.stack([lift.move(u) for lift, u in zip(inputs.lifts, us, strict=True)])
     # Each point is drawn in by more than rounding it to `dtype` can push it out.
     remoteness = length(inputs.origin[None] + centers) / length(moves)
-    room = jnp.fmax(1 - jnp.finfo(dtype).eps * (16 + remoteness), 0)
+    room = jnp.fmax(1 - jnp.finfo(dtype).eps * (WITNESS_ROOM + remoteness), 0)
     points = centers + room[:, None] * moves
     is_witness, noise = place(inputs, converter, dtype, points).try_witness()
     return is_witness, points, noise

@@ -24,6 +24,12 @@ from .lattice import Lattice
 from .placement import image_size, place
 from .verdict import Eclipse, Reason
 
+# Exponents of two. A cell this many octaves wider than the images looks like any wider one. In one
+# that is as much narrower, the square of a position could overflow.
+_CELL_RANGE = 400
+_LEAST_DELTA_EXPONENT = -900  # below it, underflow in `codes` could change a code
+_LEAST_IMAGE_EXPONENT = -600  # below it, underflow in `codes` could change a sign
+
 
 def any_eclipse(
     solver: Solver, phi: Any, sets: list[LiftedSet], converter: Converter, effort: Array
@@ -127,8 +133,7 @@ def _is_held(values: Array, is_zero: Array, dtype: np.dtype) -> Array:
 
 def _length_exponent(own_exponent: Array, image_exponent: Array) -> Array:
     """The power of two by which `scaled_converter` divides the dither, δ and the noise."""
-    # Beyond 2⁴⁰⁰ times the images' size, a wider cell looks no different.
-    return jnp.maximum(image_exponent, own_exponent - 400)
+    return jnp.maximum(image_exponent, own_exponent - _CELL_RANGE)
 
 
 def scaled_converter(
@@ -143,11 +148,11 @@ def scaled_converter(
     exponent = lengths.exponent - length_exponent
     dither, delta = (shifted(x, exponent) for x in lengths.value)
     converter = Converter(dither, delta, widened(given.partition))
-    # In narrower cells, or below 2⁻⁹⁰⁰ as given, underflow could move a point or its code.
-    is_wide_enough = (delta > 2.0**-400) & (normalised(given.delta).exponent > -900)
+    is_wide_enough = delta > 2.0**-_CELL_RANGE
+    is_wide_enough &= normalised(given.delta).exponent > _LEAST_DELTA_EXPONENT
     # A sign may be given any δ, but only if the dither kept its size and no image underflows.
-    is_moderate = (exponent < 400) & (image_exponent > -600)
-    converter = converter.in_unit(jnp.where(is_moderate, image_size, delta))
+    is_moderate = (exponent < _CELL_RANGE) & (image_exponent > _LEAST_IMAGE_EXPONENT)
+    converter = converter.with_delta_if_sign(jnp.where(is_moderate, image_size, delta))
     is_valid = lengths.finite & is_wide_enough
     if given.noise is None:
         return converter, is_valid

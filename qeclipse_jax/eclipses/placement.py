@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from .._core.arrays import binary_scale, dot, peak
-from .._jax.programs import signature
+from .._jax.programs import program_key
+from .._jax.tracing import node_types
 from ..margins.proof import set_error
 from ..margins.scaling import ScaledInputs
 from ..quantisers.converter import Converter
@@ -94,7 +95,12 @@ def solve_for_both(
 def _stacked(lifts: list[Lift]) -> _StackedLifts | None:
     """None if the two lifts are of different kinds, or too different in size."""
     first, second = lifts
-    if signature(first.domain) != signature(second.domain) or first.axes.ndim != second.axes.ndim:
+    if node_types(first.domain) != node_types(second.domain):
+        return None
+    if (
+        program_key(first.domain) != program_key(second.domain)
+        or first.axes.ndim != second.axes.ndim
+    ):
         return None
     most_axes = max(first.axes.shape[-1], second.axes.shape[-1])
     needs_padding = first.axes.shape[-1] != second.axes.shape[-1]

@@ -127,7 +127,7 @@ def relax(
     shift_per_unit = 1 / reach
     price_ratio = (reach[1] / reach[0]) ** 2  # c₁/c₂ at equal weights β
     most_depth = _MOST_DEPTH / jnp.sqrt(jnp.sum(is_used).astype(dtype))
-    log_rho_rise = jnp.log(_FINAL_RHO / proved_rho)  # over a dive; a power in each step is slower
+    log_rho_rise = jnp.log(_FINAL_RHO / proved_rho)  # over a whole dive
     progress_per_step = 1.5 / schedule.max_steps.astype(dtype)
 
     def two_cheapest(
@@ -135,7 +135,7 @@ def relax(
     ) -> tuple[_Choice, _Choice]:
         aim = shift - w / rho[None]  # a
         target = lattice.position + reach * aim
-        pull = 1 / (1 + beta[1] / (beta[0] * price_ratio))
+        first_weight = 1 / (1 + beta[1] / (beta[0] * price_ratio))
         dive_inset = 4 * (lattice.error + lattice.output_error) + depth[:, None] * lattice.reach
 
         def choice(cell: Array) -> _Choice:
@@ -154,7 +154,9 @@ def relax(
             cost = move * (2 * w + rho[None] * move)
             return _Choice(cell, move, _weighted(beta, cost))
 
-        cells = likely_candidates(lattice.partition, node.box, target, pull, lattice.widening)
+        cells = likely_candidates(
+            lattice.partition, node.box, target, first_weight, lattice.widening
+        )
         one, other, *rest = map(choice, cells)
         return reduce(_keep_two, rest, (one, other))
 
@@ -211,7 +213,9 @@ def relax(
         kept = select(seems_ruled_out, multipliers, moved)
 
         # Spend about half of the unused radius on depth: ‖u‖² grows by 2‖w‖₁ for each unit of it.
-        depth = state.depth / 2 + (1 - square_norms) / (4 * w_size + 1) + eps * w_size
+        affordable = (1 - square_norms) / (4 * w_size + 1)
+        against_rounding = eps * w_size
+        depth = state.depth / 2 + affordable + against_rounding
         result = Relaxation(
             node=Node(node.box, blend.anchor, kept),
             seems_ruled_out=seems_ruled_out,

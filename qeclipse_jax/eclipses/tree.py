@@ -25,6 +25,7 @@ from .._jax.loops import varying, when
 from ..quantisers.partition import Partition
 from .bound import Multipliers, rules_out
 from .boxes import CellBox
+from .constants import GOLDEN_ANGLE
 from .coupling import Coupling, proved_inverse_rho
 from .lattice import Lattice
 from .relax import Node, Relaxation, Schedule, relax
@@ -65,7 +66,7 @@ class _State(NamedTuple):
     waiting: Array  # how many do; −1 once the last box is closed
     is_dive: Array  # whether the next visit to the node is a dive
     leaf_visits: Array  # to the node so far, if its box is a single cell
-    has_gap: Array  # some box was given up, so a separation can no longer be proved
+    has_abandoned_box: Array  # so a separation can no longer be proved
     has_witness: Array
     branchings: Array
     steps: Array
@@ -125,7 +126,7 @@ def search(
     first = varying(_Stage(coupling.inverse_rho, _start(root)), (lattice, coupling, room, budget))
     end = lax.while_loop(lambda stage: is_running(stage.state), run_stage, first).state
     return SearchResult(
-        is_separated=(end.waiting < 0) & ~end.has_gap,
+        is_separated=(end.waiting < 0) & ~end.has_abandoned_box,
         has_witness=end.has_witness,
         w=end.node.multipliers.w,
         branchings=end.branchings,
@@ -149,7 +150,7 @@ def _start(root: Node) -> _State:
         waiting=zero,
         is_dive=false,
         leaf_visits=zero,
-        has_gap=false,
+        has_abandoned_box=false,
         has_witness=false,
         branchings=zero,
         steps=zero,
@@ -173,8 +174,7 @@ def _restart(state: _State, dtype: jnp.dtype) -> tuple[Array, Schedule]:
     number = state.restarts + 1
     spent = _RESTART_STEPS * number * state.restarts // 2  # 1 + 2 + ... + restarts, times as many
     is_due = state.steps >= 3 * spent + _RESTART_STEPS
-    # Steps of 2.4 radians, the golden angle, never bring the sine back to an earlier value.
-    damping = _DIVE_DAMPING * 2 ** (1 + jnp.sin(2.4 * number.astype(dtype)))
+    damping = _DIVE_DAMPING * 2 ** (1 + jnp.sin(GOLDEN_ANGLE * number.astype(dtype)))
     return is_due, Schedule(is_dive=is_due, max_steps=_RESTART_STEPS * number, damping=damping)
 
 
@@ -224,7 +224,7 @@ def _advanced(
         waiting=state.waiting + is_pushed.astype(jnp.int32) - is_closed.astype(jnp.int32),
         is_dive=jnp.where(is_restart, state.is_dive, dives_next),
         leaf_visits=jnp.where(is_leaf & ~is_closed, leaf_visits, 0),
-        has_gap=state.has_gap | is_tie | (is_split & ~is_pushed),
+        has_abandoned_box=state.has_abandoned_box | is_tie | (is_split & ~is_pushed),
         has_witness=result.has_witness,
         branchings=state.branchings + is_split.astype(jnp.int32),
         steps=state.steps + result.steps,
@@ -234,7 +234,11 @@ def _advanced(
 
 
 def _children(node: Node, result: Relaxation, partition: Partition) -> tuple[Node, Node, Array]:
-    """Split the most fractional range. The part nearer to the anchor, the other, and how much."""
+    """Split the most fractional range.
+
+    Returns:
+        The child that is nearer to the anchor, the farther one, and the range's fractionality.
+    """
     box = node.box
     scores = jnp.where(box.first < box.last, result.fractionality, -1)
     index = jnp.argmax(scores.ravel())

@@ -105,7 +105,7 @@ class Ensemble:
             raise ValueError(f"the ensemble {self.name} drew numbers that are not finite")
         return phi
 
-    def period(self, n: int) -> int | None:
+    def block_rows(self, n: int) -> int | None:
         """The rows in each of its independent, equally distributed blocks.
 
         Args:

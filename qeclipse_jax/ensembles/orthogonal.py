@@ -82,7 +82,7 @@ class Orthogonal(BuiltInEnsemble):
         rows = wide(jax.vmap(_haar_rows))(normal.reshape(blocks, rows_per_block, n))
         return rows.reshape(-1, n)[:m]
 
-    def period(self, n: int) -> int:
+    def block_rows(self, n: int) -> int:
         return n
 
     def mean_projection(self, n: int) -> float:

@@ -47,10 +47,10 @@ class Hadamard(BuiltInEnsemble):
         return m + n
 
     def draw(self, words: Array, m: int, n: int) -> HadamardMatrix:
-        signs, rows = _signs_and_rows(words, m, n, block_size=self.period(n))
+        signs, rows = _signs_and_rows(words, m, n, block_size=self.block_rows(n))
         return HadamardMatrix(signs, rows, n)
 
-    def period(self, n: int) -> int:
+    def block_rows(self, n: int) -> int:
         return next_power_of_two(n)
 
 
@@ -73,7 +73,7 @@ class Circulant(BuiltInEnsemble):
         taps = draws.normal(words, (len(signs), n), row=_TAPS_ROW)
         return CirculantMatrix(taps, signs, rows, n)
 
-    def period(self, n: int) -> int:
+    def block_rows(self, n: int) -> int:
         return n
 
     def mean_projection(self, n: int) -> float:

@@ -32,7 +32,7 @@ class Blocks(NamedTuple):
         if simulator.draws_direction:  # all rows then share that direction's randomness
             return cls(period=None)
         experiment = simulator.experiment
-        return cls(experiment.ensemble.period(experiment.n))
+        return cls(experiment.ensemble.block_rows(experiment.n))
 
     def rows_for(self, size: int, count: int) -> int:
         """The fewest rows that hold `count` blocks, each with the law of the first `size` rows."""

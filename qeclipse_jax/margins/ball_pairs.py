@@ -28,7 +28,7 @@ from ..solvers.center import CenterImage, length
 from ..solvers.limits import Limits, Wanted
 from ..solvers.rows import Rows
 from ..solvers.solver import Solver
-from .proof import Normal, Proof, ball_evidence, certify
+from .proof import Normal, Proof, ball_evidence, prove_bounds
 
 BLOCK = 512  # pairs whose lower bounds are held at one time
 SCREENED_TOGETHER = 32
@@ -280,7 +280,7 @@ class _Search(NamedTuple):
 
         def lower_bound(radius: Array) -> Array:
             own = evidence._replace(support=radius * normal_length)
-            return certify(center_image, self.used, own, self.limits.tol.dtype).lower
+            return prove_bounds(center_image, self.used, own, self.limits.tol.dtype).lower
 
         return jax.vmap(lower_bound)(radii)
 
@@ -312,7 +312,7 @@ class _Search(NamedTuple):
             evidence = ball_evidence(center_image, self.used, center_image.capped(radius), scaled)
             # The cap must not hide the ball's size, beside which a centre may count as zero.
             evidence = evidence._replace(extent=radius * projected.norms)
-            return certify(center_image, self.used, evidence, self.limits.tol.dtype)
+            return prove_bounds(center_image, self.used, evidence, self.limits.tol.dtype)
 
         found = jax.vmap(prove)(centers, images, spreads, radii, balls.scales)
 

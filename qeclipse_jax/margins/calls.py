@@ -22,7 +22,7 @@ import numpy as np
 from .._core.arrays import doubles, is_sequence, shape_of
 from .._core.exact import as_given
 from .._jax.options import Optimisation
-from .._jax.programs import DRAFTS, SOLVER_PROGRAMS, signature
+from .._jax.programs import DRAFTS, SOLVER_PROGRAMS, program_key
 from .._jax.tracing import eager_device
 from ..sets import Ball, Box, Ellipsoid, Hull, SparseBall
 from ..sets.base import ConvexSet, LiftedSet
@@ -163,7 +163,7 @@ def calling(
         return
 
     call = replace(call, platform=device.platform, optimisation=Optimisation.BRISK)
-    key = name, solver, signature((call.phi, call.sets, tol))
+    key = name, solver, program_key((call.phi, call.sets, tol))
     draft = _draft(call, phi, sets, float(tol)) if DRAFTS.are_worthwhile(key) else None
     if draft is None:
         yield call

@@ -273,7 +273,7 @@ def _clearance(
     lifts = summands.lifts
     given_delta = widened(delta)
     valid = scaled.valid & (given_delta >= 0) & (given_delta < np.inf)
-    bounds = _Bounds(center_image, lifts, scaled.measured(delta), is_tall)
+    bounds = _Bounds(center_image, lifts, scaled.in_image_units(delta), is_tall)
 
     def unfinished(state: _State) -> Array:
         return valid & (state.rounds < _ROUNDS) & (state.lower > 0) & (state.lower < _FARTHEST)

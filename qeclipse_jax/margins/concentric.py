@@ -20,7 +20,7 @@ from ..solvers.center import CenterImage, length
 from ..solvers.limits import Limits, Wanted
 from ..solvers.rows import Rows
 from ..solvers.solver import Solver
-from .proof import Normal, Proof, ball_evidence, certify, unit_dual
+from .proof import Normal, Proof, ball_evidence, prove_bounds, unit_dual
 
 MOST_SOLVED_TOGETHER = 64  # grid points, unless there are more radii than that
 
@@ -82,7 +82,9 @@ def solve_every_grid_point(
         used = _used_rows(center_image, flat_m)
         normals = jax.vmap(partial(Normal.of, center_image))(used, weights)
         evidence = jax.vmap(partial(ball_evidence, center_image))(used, flat_radii, normals)
-        proof = jax.vmap(partial(certify, center_image, dtype=limits.tol.dtype))(used, evidence)
+        proof = jax.vmap(partial(prove_bounds, center_image, dtype=limits.tol.dtype))(
+            used, evidence
+        )
 
         # τ = λᵀΦc − r‖Φᵀλ‖₂, and by Danskin's theorem λ may be held fixed.
         dual = jnp.where(proof.lower[:, None] > 0, evidence.dual, 0)
@@ -175,7 +177,7 @@ def solve_open_grid_points(
 
         def prove(radius: Array) -> Proof:
             evidence = ball_evidence(center_image, used[i], radius, normal)
-            return certify(center_image, used[i], evidence, dtype)
+            return prove_bounds(center_image, used[i], evidence, dtype)
 
         proof = _carried_over(known.proof._replace(scale=scale), jax.vmap(prove)(radii), i)
 

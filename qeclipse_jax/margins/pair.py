@@ -19,7 +19,7 @@ from ..sets.base import Lift, LiftedSet, Summands
 from ..solvers.center import CenterImage
 from ..solvers.limits import Limits
 from ..solvers.solver import Solver
-from .proof import Evidence, Proof, certify, evidence_for
+from .proof import Evidence, Proof, evidence_for, prove_bounds
 from .result import Margin, voided
 from .scaling import ScaledInputs
 
@@ -75,7 +75,7 @@ def prove(solver: Solver, scaled: ScaledInputs, limits: Limits) -> Solved:
         """The solver works in the dtype of the tolerance that it is given."""
         proposal = solver.propose(center_image, summands.lifts, limits)
         evidence, points = evidence_for(center_image, summands.lifts, proposal, tol.dtype)
-        proof = certify(center_image, True, evidence, tol.dtype)
+        proof = prove_bounds(center_image, True, evidence, tol.dtype)
         return Solved(proof, evidence, summands.each(points), proposal.steps)
 
     if solver.float64 or (solver.retries and _is_small(center_image, lifts)):

@@ -8,7 +8,7 @@ A solver only proposes λ and x. The proof has three parts:
 
 1. `set_evidence` or `ball_evidence` moves x into the set, and computes h and Φx from Φ, with a
    bound on each row's rounding error. That is the `Evidence`.
-2. `certify` evaluates both sides, and moves each outward by those errors. That is the `Proof`.
+2. `prove_bounds` evaluates both sides, and moves each outward by those errors. That is the `Proof`.
 3. `Proof.bracket` rounds them outward to the result's dtype.
 
 All of it is in float64, so call it inside `wide`, on numbers from `ScaledInputs`: entries of Φ and
@@ -55,7 +55,7 @@ def _row_error(center_image: CenterImage, extent: Array, terms: int = 0) -> Arra
 
 
 class Evidence(NamedTuple):
-    """All that `certify` needs of a set and a proposal. Here c + x is a point of the set."""
+    """All that `prove_bounds` needs of a set and a proposal. Here c + x is a point of the set."""
 
     dual: Array  # λ, zero on rows that are not used
     support: Array  # h, the largest −λᵀΦx
@@ -87,7 +87,7 @@ class Proof(NamedTuple):
         return Bracket(tau=lower, lower=lower, upper=upper, steps=steps, converged=converged)
 
 
-def certify(
+def prove_bounds(
     center_image: CenterImage, used: Array | bool, evidence: Evidence, dtype: np.dtype
 ) -> Proof:
     """Bound the margin under the `used` rows, for results of this dtype. This is step 5."""

@@ -49,7 +49,7 @@ class ScaledInputs(NamedTuple):
     @classmethod
     def of(cls, phi: Any, sets: Sequence[LiftedSet]) -> "ScaledInputs":
         """From Φ and one or two sets, as `as_given` returns them."""
-        sets = [one.measured() for one in sets]
+        sets = [one.with_derived_fields() for one in sets]
         matrix = normalised(phi)
         lengths = normalised([_lengths(one) for one in sets])  # one exponent for both sets
         sets = [widened(one).replaced(**own) for one, own in zip(sets, lengths.value, strict=True)]
@@ -87,7 +87,7 @@ class ScaledInputs(NamedTuple):
         """A point of the scaled sets, in the caller's coordinates."""
         return shifted(self.origin + point, self.exponent)
 
-    def measured(self, size: Any) -> Array:
+    def in_image_units(self, size: Any) -> Array:
         """A caller's length among the images, such as δ, in the unit of the scaled images."""
         own = normalised(size)
         return shifted(own.value, own.exponent - self.image_exponent)

@@ -11,6 +11,7 @@ from .partition import Partition
 
 MOST_EDGES = 2**12 - 1  # the proof of a separation looks at every uneven cell
 _MOST_CELL = 2**23  # float32 holds the difference of any two such cells
+_DECLARING_METHODS = ("edges", "cell_range", "period")
 
 
 class Quantiser:
@@ -118,13 +119,19 @@ def partition_of(quantiser: Quantiser) -> Partition:
         ) from None
     if first_override(type(quantiser), Quantiser, ("cell", "code", "separates")):
         _check_overrides(quantiser, partition)
+    is_subclass = type(quantiser) is not Quantiser
+    if is_subclass and not first_override(type(quantiser), Quantiser, _DECLARING_METHODS):
+        raise ValueError(
+            f"the quantiser {name} overrides none of edges, cell_range and period; "
+            "check the spelling, or use Uniform()"
+        )
     return partition
 
 
 def _declared(quantiser: Quantiser) -> Partition:
     """What `edges`, `cell_range` and `period` say, checked."""
     name = type(quantiser).__name__
-    for method in ("edges", "cell_range", "period"):
+    for method in _DECLARING_METHODS:
         if not callable(getattr(quantiser, method)):
             raise ValueError(f"{name}.{method} must be a method; give the field another name")
     edges = quantiser.edges()

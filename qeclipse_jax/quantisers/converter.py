@@ -64,8 +64,11 @@ class Converter:
         """Whether two images that are `tau` apart in some row must have different codes."""
         return self.partition.separates(tau, self.delta, self.noise)
 
-    def in_unit(self, size: Leaf) -> "Converter":
-        """The same codes. If they are signs, which no δ changes, then δ is set to `size`."""
+    def with_delta_if_sign(self, size: Leaf) -> "Converter":
+        """The same codes. If they are signs, which no δ changes, then δ is set to `size`.
+
+        The search works in units of δ, and steers best when the images are about that large.
+        """
         if not self.partition.has_ends:
             return self
         is_sign = self.partition.has_one_edge_at_zero()

@@ -149,7 +149,7 @@ class LiftedSet:
         """Whether the values are such as `check` asks for. This serves where they are traced."""
         return jnp.array(True)
 
-    def measured(self) -> Self:
+    def with_derived_fields(self) -> Self:
         """The set with every field that `lift` needs. It is called with 64-bit types on."""
         return self
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from .._core.arrays import concatenate, doubles, is_sequence, is_traced
 from .._core.exact import as_given
+from .._jax.tracing import node_types
 from .base import LiftedSet
 from .custom import check_set, lifted
 from .ellipsoid import Ellipsoid
@@ -180,8 +181,7 @@ def _kind(convex: Any) -> Hashable:
     if type(convex) in (Hull, Ellipsoid):  # `_padded` evens out their sizes
         return type(convex).__name__
     leaves, structure = jax.tree.flatten(convex)
-    # In JAX 0.10, the structures of two different dataclasses can compare equal.
-    return type(convex), structure, *(leaf.shape for leaf in leaves)
+    return node_types(convex), structure, *(leaf.shape for leaf in leaves)
 
 
 def _traced_dtypes(convex: Any) -> Hashable:

@@ -12,7 +12,7 @@ from .._core.arrays import Leaf, binary_scale, cast, dot, norm
 from .._core.checks import check_rank
 from .._core.exact import widened
 from .._core.subclasses import first_override
-from .._jax.tracing import has_callback
+from .._jax.tracing import has_callback, node_types
 from .base import ConvexSet, Lift, LiftedSet
 from .domain import Domain
 from .union import Union
@@ -75,11 +75,12 @@ class Projected(Domain):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Custom(LiftedSet):
-    """A user's set as it was given. `measured` fills in the last three fields.
+    """A user's set as it was given. `with_derived_fields` fills in the last three fields.
 
     Attributes:
         whole: The user's set.
         x64: Whether the caller has 64-bit types on.
+        types: Its `node_types`, so that two classes with the same fields never share a program.
         center: The set's centre.
         unit: A power of two near its size, or zero if it is the origin alone.
         domain: The set as a `Projected` domain.
@@ -87,13 +88,14 @@ class Custom(LiftedSet):
 
     whole: Any
     x64: bool = field(metadata={"static": True})
+    types: tuple[type, ...] = field(metadata={"static": True})
     center: Leaf = None
     unit: Leaf = None
     domain: Leaf = None
-    UNITLESS: ClassVar[tuple[str, ...]] = ("whole", "x64", "domain")
+    UNITLESS: ClassVar[tuple[str, ...]] = ("whole", "x64", "types", "domain")
     BARRIER: ClassVar[bool] = False
 
-    def measured(self) -> Self:
+    def with_derived_fields(self) -> Self:
         """Find the set's size, from its support along each axis in both directions."""
         whole = widened(self.whole)
         dtype = "float64" if self._runs_in_float64() else "float32"
@@ -156,7 +158,7 @@ def lifted(given: ConvexSet) -> LiftedSet:
     if isinstance(given, LiftedSet):
         return given
     x64 = jax.dtypes.canonicalize_dtype(float) == np.float64
-    return Custom(given, x64)
+    return Custom(given, x64, node_types(given))
 
 
 def _check_pytree(name: str, given: Any) -> None:

@@ -13,6 +13,7 @@ from scipy.special import poch
 
 from .._core.arrays import cast, dot, float_dtype
 from .._core.checks import check_count
+from .._jax.tracing import node_types
 from ..random import draws
 from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import check_set
@@ -85,11 +86,13 @@ def mean_width(key: Array, a: ConvexSet, *, samples: int = 1000) -> Width:
     """
     check_set("a", a)
     samples = check_count("samples", samples, least=2)
-    return _mean_width(draws.key_words(key), cast(a, float_dtype(a)), samples)
+    a = cast(a, float_dtype(a))
+    return _mean_width(draws.key_words(key), a, samples, node_types(a))
 
 
-@partial(jax.jit, static_argnums=2)
-def _mean_width(words: Array, a: Any, samples: int) -> Width:
+@partial(jax.jit, static_argnums=(2, 3))
+def _mean_width(words: Array, a: Any, samples: int, types: tuple[type, ...]) -> Width:
+    """`types` only keeps the programs of two classes with the same fields apart."""
     center = jnp.asarray(a.center)
 
     def reach(index: Array) -> Array:

@@ -58,3 +58,13 @@ def test_the_cheapest_cells_are_among_the_candidates(x64, partition):
     found = cost(partition, candidates, target, pull, widening).min(axis=0)
     assert has_pair.sum() > ROWS / 2
     np.testing.assert_array_equal(found[has_pair], least[has_pair])
+
+
+@pytest.mark.parametrize("period", [49.0, 107.0])
+def test_no_wrap_is_lost_where_xla_multiplies_by_a_reciprocal(period, dtype):
+    periods = np.arange(1, 50, dtype=dtype)
+    ends = np.stack([period * periods, 0 * periods])
+    least, greatest = jax.jit(lambda box: box.wraps(period))(CellBox(-ends, ends))
+    assert (least == -periods).all() and (greatest == periods).all()
+    least, greatest = jax.jit(lambda box: box.wraps(period))(CellBox(-ends, ends - [[1], [0]]))
+    assert (greatest == periods - 1).all()

@@ -115,7 +115,7 @@ def test_blocks_fit_in_the_rows(period):
 def test_an_ensembles_blocks_are_independent_and_alike(name):
     """By the chance that one image is small in the first block, in the second, and in both."""
     law = ENSEMBLES[name]() if name != "sparse" else ENSEMBLES[name](0.5)
-    period = law.period(3)
+    period = law.block_rows(3)
     x = np.array([1.0, 1.0, 0.5], "f4")
     keys = jax.random.split(jax.random.key(0), 20_000)
     images = jax.vmap(lambda key: qe.draw_embedding(key, 2 * period, 3, 1.0, law).phi @ x)(keys)

@@ -9,7 +9,7 @@ from exact import holds, proved_by, rational, root
 
 import qeclipse_jax as qe
 from qeclipse_jax._core.exact import as_given, normalised, rounded_down, rounded_up
-from qeclipse_jax.margins.proof import Normal, ball_evidence, certify
+from qeclipse_jax.margins.proof import Normal, ball_evidence, prove_bounds
 from qeclipse_jax.solvers.center import CenterImage
 
 OPTIMISED = True
@@ -113,7 +113,7 @@ def test_any_proposal_gives_a_true_bracket(x64):
     for weights in np.array([[x, y] for x in values for y in values]):
         normal = Normal.of(center_image, used, jax.numpy.array(weights))
         evidence = ball_evidence(center_image, used, 0.5, normal)
-        assert holds(certify(center_image, used, evidence, "float64"), low, high), weights
+        assert holds(prove_bounds(center_image, used, evidence, "float64"), low, high), weights
 
 
 @pytest.mark.parametrize("vectorize", [False, True])

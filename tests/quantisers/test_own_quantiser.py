@@ -156,3 +156,12 @@ def test_a_wrong_quantiser_is_refused_by_name(methods, message):
     quantiser = type("Mine", (Quantiser,), methods)()
     with pytest.raises(ValueError, match=f"Mine.{message}"):
         qe.Embedding([[1.0]], [0.0], 1.0, quantiser=quantiser).codes([0.0])
+
+
+def test_a_misspelt_method_is_not_taken_for_the_uniform_quantiser():
+    class Misspelt(Quantiser):
+        def edge(self):
+            return [0.0]
+
+    with pytest.raises(ValueError, match="Misspelt overrides none of edges"):
+        qe.Embedding([[1.0]], [0.0], 1.0, quantiser=Misspelt()).codes([0.0])

@@ -16,6 +16,7 @@ from jax import Array
 from ..._core.arrays import doubles, is_sequence
 from ..._core.checks import check_count
 from ..._core.exact import as_given
+from ..._jax.tracing import node_types
 from ...sets.base import LiftedSet
 from ...sets.classes import Classes, check_classes
 from ...sets.custom import check_pair, lifted
@@ -170,7 +171,8 @@ def _checked_classes(sets: SetsFunction, sigma: float, dtype: str) -> tuple[int,
 
 
 def _kinds_and_shapes(classes: Any) -> Any:
-    return jax.tree.structure(classes), [leaf.shape for leaf in jax.tree.leaves(classes)]
+    shapes = [leaf.shape for leaf in jax.tree.leaves(classes)]
+    return node_types(classes), jax.tree.structure(classes), shapes
 
 
 def _static_fields(tree: Any) -> str:
@@ -190,7 +192,7 @@ def _probed(pairs: Sequence[Any], n: int) -> bytes:
     directions = generator.randint(-8, 9, (_PROBE_DIRECTIONS, n)) | 1  # odd, so none is zero
 
     def probe(pair: Any) -> Array:
-        a, b = (lifted(one).measured().lift() for one in pair)
+        a, b = (lifted(one).with_derived_fields().lift() for one in pair)
         reaches = [jax.vmap(one.reach)(jnp.array(directions, float)) for one in (a, b)]
         return jnp.concatenate([*reaches, b.center, a.center - b.center])
 

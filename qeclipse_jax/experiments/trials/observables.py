@@ -98,7 +98,8 @@ def _margin_separates(inputs: TrialInputs, lower: Array) -> Array:
 
     It does no harm that δ and the noise were rounded to the dtype. That moves δ + 2·noise by at
     most half a unit in its last place, and the proof rounds a lower bound down by that much more
-    than it must.
+    than it must. A sweep has no points to encode, so unlike `eclipse` it leaves no further room for
+    the rounding in `codes`.
     """
     return inputs.partition.separates(lower[:, None], inputs.deltas[None], inputs.noise)
 
