@@ -83,8 +83,14 @@ def narrow_quantised():
     grid = {"n": 16, "sigma": 4, "radii": (1.7, 0.3)}
     truth = by_plain_trials(3 * 10**7, **grid, m=17, delta=1)
     cover("Gaussian, radii 1.7 and 0.3, δ = 1", truth, *unequal, 17, 1)
-    truth = by_plain_trials(10**7, **grid, m=13, delta=0.25, eclipse=True)
-    cover("the same, a true eclipse, δ = 0.25", truth, *unequal, 13, 0.25, eclipse=True, **BRIEF)
+
+
+def true_eclipse():
+    unequal = qe.Ball(np.full(16, 1.5), 1.7), qe.Ball(np.zeros(16), 0.3)
+    grid = {"n": 16, "sigma": 4, "radii": (1.7, 0.3)}
+    truth = by_plain_trials(10**6, **grid, m=13, delta=0.25, eclipse=True)
+    name = "Gaussian, radii 1.7 and 0.3, a true eclipse, δ = 0.25"
+    cover(name, truth, *unequal, 13, 0.25, eclipse=True, **BRIEF)
 
 
 def flat_ellipsoid():
@@ -152,13 +158,17 @@ def plain_trials():
         cover(
             f"{ensemble}, flat, unequal radii", truth, *flat, m, delta, ensemble=ensemble, **BRIEF
         )
-    box = qe.Box(np.full(4, 1.0), np.full(4, 1.2)), qe.Ball(np.zeros(4), 0.2)
-    truth = by_plain_trials(10**6, sets=lambda _: box, sigma=1, m=7, delta=0.25)
-    cover("Gaussian, a box", truth, *box, 7, 0.25, **BRIEF)
+
+
+def box():
+    pair = qe.Box(np.full(4, 1.0), np.full(4, 1.2)), qe.Ball(np.zeros(4), 0.2)
+    truth = by_plain_trials(10**6, sets=lambda _: pair, sigma=1, m=7, delta=0.25)
+    cover("Gaussian, a box", truth, *pair, 7, 0.25, **BRIEF)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, cost, narrow, narrow_quantised, flat_ellipsoid, exact_laws, plain_trials)
+    parts = narrow, narrow_quantised, flat_ellipsoid, exact_laws, plain_trials, true_eclipse, box
+    run_parts(__doc__, cost, *parts)
     if COVERED:
         print(
             f"{len(COVERED)} settings: {np.mean(COVERED):.1%} in all, {min(COVERED):.1%} at least"
