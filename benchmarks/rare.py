@@ -88,7 +88,14 @@ def narrow_quantised():
 def true_eclipse():
     unequal = qe.Ball(np.full(16, 1.5), 1.7), qe.Ball(np.zeros(16), 0.3)
     grid = {"n": 16, "sigma": 4, "radii": (1.7, 0.3)}
-    truth = by_plain_trials(10**6, **grid, m=13, delta=0.25, eclipse=True)
+    # Only a trial with τ <= δ can collide, so only those few are given a verdict.
+    trials = 2 * 10**7
+    ds = qe.sweep(**grid, m=13, delta=0.25, trials=trials, seed=10**6, chunk=4096, progress=False)
+    failures = 0
+    for trial in np.flatnonzero(ds.lower.values.ravel() <= 0.25):
+        failures += not qe.eclipse(*qe.replay(ds, m=13, sigma=4, trial=trial)).separated
+    print(f"  (truth from {trials:,} plain trials, ± {failures**-0.5:.0%})")
+    truth = failures / trials
     name = "Gaussian, radii 1.7 and 0.3, a true eclipse, δ = 0.25"
     cover(name, truth, *unequal, 13, 0.25, eclipse=True, **BRIEF)
 
