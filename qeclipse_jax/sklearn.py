@@ -29,7 +29,7 @@ class SignatureClassifier(
 ):
     """Classify points from signatures of at most `bits` bits, with a certificate.
 
-    `transform` gives the integer codes, and `predict` reads nothing else.
+    `transform` gives the integer codes, and `predict` and `decision_function` read nothing else.
 
     >>> model = SignatureClassifier(bits=8).fit([[0], [1], [5], [6]], ["a", "a", "b", "b"])
     >>> model.predict([[2], [9]]).tolist(), model.certificate_.bits
@@ -41,6 +41,12 @@ class SignatureClassifier(
         scale: Divide each column by its standard deviation, inside the certificate.
         model: The convex set that stands for a class: "hull", "ball" or "ellipsoid".
         random_state: The seed of the fit, or None or a `RandomState` from which to draw one.
+        noise: Certify every point within this Euclidean distance of a class's set too, in the
+            scaled columns if `scale` is true.
+        weight_bits: Make each row of Φ a scale times integers of this width.
+        class_weight: "balanced", or a dictionary from labels to factors on their points' weights.
+        holdout: The share of each class, or of the groups, to keep from the fit. The accuracy on
+            them is then in `certificate_.holdout`.
 
     Attributes:
         certificate_: The `Certificate` of the fit. It can `verify`, `pack` and `save`, and it
@@ -50,6 +56,12 @@ class SignatureClassifier(
         feature_names_in_: Their names, if they came with any.
     """
 
+    # An estimator that release 0.2.0 pickled has none of these.
+    noise = 0.0
+    weight_bits: int | None = None
+    class_weight: Any = None
+    holdout: float | None = None
+
     def __init__(
         self,
         bits: int = 64,
@@ -58,19 +70,29 @@ class SignatureClassifier(
         scale: bool = True,
         model: str = "hull",
         random_state: Any = 0,
+        noise: float = 0.0,
+        weight_bits: int | None = None,
+        class_weight: Any = None,
+        holdout: float | None = None,
     ) -> None:
         self.bits = bits
         self.outliers = outliers
         self.scale = scale
         self.model = model
         self.random_state = random_state
+        self.noise = noise
+        self.weight_bits = weight_bits
+        self.class_weight = class_weight
+        self.holdout = holdout
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn the embedding and the tests with `qeclipse_jax.certify`.
 
         Args:
             X: The points, of shape (N, n).
             y: The label of each point.
+            sample_weight: A weight for each point. One of weight 0 takes no part in the fit.
+            groups: The group of each point, such as its subject, for `holdout`.
 
         Returns:
             The estimator itself.
@@ -99,9 +121,15 @@ class SignatureClassifier(
             model=self.model,
             seed=seed,
             progress=False,
+            noise=self.noise,
+            weight_bits=self.weight_bits,
+            holdout=self.holdout,
+            groups=groups,
+            class_weight=self.class_weight,
+            sample_weight=sample_weight,
         )
         self.certificate_ = cert
-        self.classes_ = classes
+        self.classes_ = classes[np.isin(classes, cert.labels)]  # weights of 0 may remove a class
         self._n_features_out = cert.m
         if not cert.certified:
             warnings.warn(f"{cert}\nIt still predicts.", NotCertifiedWarning, stacklevel=2)
@@ -129,6 +157,23 @@ class SignatureClassifier(
         """
         codes = self._encode(X)
         return self.certificate_.predict(codes).astype(self.classes_.dtype)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Score each point's classes from its codes alone, in agreement with `predict`.
+
+        The scores are only as fine as the codes. Two classes take one bit, so their score has just
+        two values.
+
+        Args:
+            X: The points, of shape (N, n).
+
+        Returns:
+            `Certificate.scores`, of shape (N, K). For two classes it is the second's score less
+            the first's, of shape (N,), which is positive where the second is predicted.
+        """
+        codes = self._encode(X)
+        scores = self.certificate_.scores(codes)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def _encode(self, X: Any) -> np.ndarray:
         """Always an array, whereas `set_output` may have `transform` return a DataFrame."""

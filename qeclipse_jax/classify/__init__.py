@@ -6,7 +6,8 @@ import nothing from `fit/` or from the solvers:
 
 - `class_sets.py`: the convex set that models a class.
 - `classifier.py`: the rows, the quantiser and the tests, and how the tests vote.
-- `guarantee.py`: when a test is sure to be right on a whole set.
+- `guarantee.py`: when a test is sure to be right on a whole set, or around a point.
+- `holdout.py`: the accuracy on points that the fit never saw, and its lower bound.
 - `verify.py`: the check of every claim against the data.
 - `packing.py`, `wording.py`: signatures as bytes, and the verdict in words.
 """

@@ -12,6 +12,7 @@ from ..io.certificate import read_fields, write_certificate
 from ..io.points import checked_points, column_names
 from . import packing
 from .classifier import PairwiseClassifier
+from .guarantee import sure_radii
 from .inputs import checked_labels
 from .verify import claims_hold
 from .wording import in_words
@@ -24,8 +25,9 @@ class Failure:
     Attributes:
         pair: The labels of the two classes.
         margin: The lower bound on their margin that was reached. It is 0 if there is none.
-        more_rows_help: False if their sets overlap or touch, so that no embedding can separate
-            them. True if they are apart. None if that could not be settled.
+        more_rows_help: True if their sets are apart, or come apart within the outliers allowed.
+            False if they overlap or touch and no point may be left out, so that no embedding can
+            separate them. None if neither was shown.
     """
 
     pair: tuple[Any, Any]
@@ -35,17 +37,34 @@ class Failure:
 
 @dataclass(frozen=True, eq=False)
 class Holdout:
-    """How `Certificate.classify` did on points that the fit never saw.
+    """How a certificate did on points that its fit never saw. No figure here is weighted.
+
+    The last five fields are None in a result of a release before 0.3.0.
 
     Attributes:
         rows: The rows of the data that were held out, counted from 0.
-        accuracy: The share of them that got their own label.
-        unclassified: How many got no label. They count as errors.
+        accuracy: The share of them to which `classify` gave their own label.
+        unclassified: How many got no label from `classify`. They count as errors.
+        predict_accuracy: The share to which `predict` gave their own label.
+        low: A 95% lower bound for `predict` on new data. Without groups, it bounds the accuracy on
+            new points, with the classes mixed as in the held-out rows, if rows are independent.
+            With groups, it bounds the expected accuracy within a new group, if groups are
+            independent. Each group then counts once, whatever its size.
+        recall: For each class, in the order of `labels`, the share of its held-out points that
+            `predict` got right. It is NaN for a class with none.
+        groups: For each held-out row, its group, numbered from 0. It is None without groups.
+        group_accuracy: The mean over those groups of the accuracy of `predict` within each, which
+            estimates what `low` bounds. It is None without groups.
     """
 
     rows: np.ndarray = field(repr=False)
     accuracy: float
     unclassified: int
+    predict_accuracy: float | None = None
+    low: float | None = None
+    recall: np.ndarray | None = None
+    groups: np.ndarray | None = field(default=None, repr=False)
+    group_accuracy: float | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +73,8 @@ class Certificate:
 
     A point x has the codes floor((phi·z + dither)/delta), clipped to `code_range`, where
     z = (x − offset)/scale. If the result is `certified`, the codes give the right label to every
-    point of every class's modelled set. Nothing is promised for a point outside those sets.
+    point within `noise` of a class's modelled set. For any other point, `radius` proves how far its
+    label is stable, and `holdout` says how often such labels were right.
     Printing a certificate gives the verdict in words. Below, K is the number of classes.
 
     Attributes:
@@ -86,11 +106,26 @@ class Certificate:
         ensemble: The law from which `phi` was drawn, unless it was `learned`.
         scale: What each column is divided by after `offset` is subtracted, or None if the columns
             are not scaled. Margins, centres and axes are in the scaled units.
-        budget: The `bits` that were asked for, or None.
+        budget: The `bits` that were asked for, or else None. A search for the fewest bits that ends
+            on rows of one bit gives their number here.
         outliers: The largest share of the points that could be left out of the sets.
         left_out: The rows of the data that were left out, counted from 0.
         needed: Where `outliers` is too small, a number of points whose leaving out is enough, if
             one was found. Otherwise None.
+        noise: The guarantee covers every point within this Euclidean distance of a class's set, in
+            the coordinates z. The margins and `code_range` are those of the sets so widened.
+        weight_bits: The width of the integers in `phi_integers`, or None if Φ was not rounded.
+        phi_integers: Integers of shape (m, n), or None. `phi` is exactly
+            `phi_scales[:, None] * phi_integers`.
+        phi_scales: The scale of each row, of shape (m,), or None.
+        lost: How many points each class has in `left_out`, of shape (K,). It is None if no point
+            was left out, and in a result of a release before 0.3.0.
+        would_lose: If every choice of outliers that was found takes over half of some class, what
+            each class would lose by the smallest, of shape (K,). Otherwise None.
+        class_sizes: How many points of each class went into the fit, of shape (K,), where `lost`
+            or `would_lose` is given. Otherwise None.
+        zero_weight_rows: The rows whose `sample_weight` was 0, or None if there were none. They
+            belong to no set.
     """
 
     labels: np.ndarray
@@ -119,14 +154,22 @@ class Certificate:
     outliers: float = 0.0
     left_out: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     needed: int | None = None
+    noise: float = 0.0
+    weight_bits: int | None = None
+    phi_integers: np.ndarray | None = None
+    phi_scales: np.ndarray | None = None
+    lost: np.ndarray | None = None
+    would_lose: np.ndarray | None = None
+    class_sizes: np.ndarray | None = None
+    zero_weight_rows: np.ndarray | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Pickles of release 0.1.0 lack the last six fields. The class has defaults for the others.
+        # Pickles of earlier releases lack the later fields. The class has defaults for all but one.
         vars(self).update({"left_out": np.zeros(0, np.int64)} | state)
 
     @property
     def certified(self) -> bool:
-        """Whether `classify` is right on every point of every modelled set."""
+        """Whether `classify` is right on every point within `noise` of every modelled set."""
         return not self.failures
 
     @property
@@ -160,8 +203,7 @@ class Certificate:
             The int64 codes, of shape (N, m) or (m,), clipped to `code_range`.
         """
         if np.ndim(x) == 1:
-            batch_of_one = x.to_frame().T if isinstance(x, pd.Series) else [x]
-            return self.encode(batch_of_one)[0]
+            return self.encode(_batch_of_one(x))[0]
         first, last = self.code_range
         return self._unclipped_codes(self._checked_points(x)).clip(first, last)
 
@@ -180,6 +222,48 @@ class Certificate:
         codes = self._checked_codes(codes)
         winners, _ = self._winners(np.atleast_2d(codes))
         return self.labels[winners if codes.ndim == 2 else winners[0]]
+
+    def scores(self, codes: Any) -> np.ndarray:
+        """Score each class from the codes. `predict` names the first class with the highest score.
+
+        A score is the number of tests that the class wins, plus a fraction between −1/2 and 1/2
+        that grows with its least lead. It is no probability.
+
+        Args:
+            codes: What `encode` returns, of shape (N, m) or (m,).
+
+        Returns:
+            The scores, of shape (N, K) or (K,).
+        """
+        codes = self._checked_codes(codes)
+        scores = self._classifier().class_scores(np.atleast_2d(codes))
+        return scores if codes.ndim == 2 else scores[0]
+
+    def radius(self, x: Any) -> Any:
+        """Prove how far each point may move before the label that `predict` gives it can change.
+
+        It holds for any point, certified or not, and allows for rounding. It is a lower bound, so
+        the label may last further. It does not say that the label is right.
+
+        Args:
+            x: Points, as for `encode`.
+
+        Returns:
+            An array of N Euclidean distances, or one. They are in the scaled columns if there is a
+            `scale`.
+        """
+        if np.ndim(x) == 1:
+            return self.radius(_batch_of_one(x))[0]
+        points = self._checked_points(x)
+        classifier = self._classifier()
+        winners, _ = classifier.vote(self.encode(points))
+        radii = np.zeros(len(points))
+        for own in np.unique(winners):
+            rows = np.flatnonzero(winners == own)
+            for batch in classifier.batches(len(rows)):
+                standardised = self._standardised(points[rows[batch]])
+                radii[rows[batch]] = sure_radii(classifier, own, standardised)
+        return radii
 
     def classify(self, codes: Any, unknown: Any = None) -> Any:
         """Name the class that wins all of its pairwise tests, if there is one.
@@ -232,7 +316,7 @@ class Certificate:
         """Check the certificate against labelled points, in float64 NumPy and with no solver.
 
         Given the very data that the certificate was made from, it skips the rows that were left
-        out or held out, and checks the accuracy on the latter.
+        out, held out or of weight 0, and checks the figures in `holdout`.
 
         Args:
             x: Points of shape (N, n).
@@ -240,7 +324,7 @@ class Certificate:
 
         Returns:
             Whether it is certified, and its every claim holds for these points, for their hulls,
-            and for its own balls or ellipsoids.
+            for its own balls or ellipsoids, and for all within `noise` of these.
         """
         points = self._checked_points(x)
         labels = checked_labels(labels, len(points))
@@ -307,6 +391,10 @@ class Certificate:
         certified_tests = classifier.quantiser.separates(self.margins).sum(axis=1)
         has_no_failure = certified_tests == len(self.labels) - 1
         return winners, wins_all & has_no_failure[winners]
+
+
+def _batch_of_one(point: Any) -> Any:
+    return point.to_frame().T if isinstance(point, pd.Series) else [point]
 
 
 def _columns_by_name(frame: pd.DataFrame, names: tuple[str, ...]) -> pd.DataFrame:

@@ -22,12 +22,21 @@ from ..io.points import MAX_MAGNITUDE, checked_points, column_names
 from ..quantisers.uniform import checked_bits
 from .certificate import Certificate, Holdout
 from .class_sets import MODELS, stacked_axes, stacked_centers
-from .fit.for_budget import fit_for_budget
-from .fit.for_margins import fit_for_margins
-from .fit.options import FitOptions
-from .fit.preparation import hold_out, standardise, wild_rows
-from .inputs import LabelWarning, checked_labels, class_names, label_warnings
-from .verify import holdout_scores, points_fingerprint
+from .fit.choice import fit
+from .fit.options import FitOptions, FitResult, losses_by_class
+from .fit.preparation import hold_out_groups, hold_out_rows, standardise, wild_rows
+from .fit.rounding import MOST_WEIGHT_BITS, integer_form
+from .holdout import classify_scores, predict_scores
+from .inputs import (
+    LabelWarning,
+    checked_class_weight,
+    checked_labels,
+    checked_sample_weight,
+    class_names,
+    label_warnings,
+    too_few_points,
+)
+from .verify import points_fingerprint
 
 MAX_ROWS = 4096
 MAX_IMAGE = 2**24  # m times the points of the largest class, the features, or the classes squared
@@ -50,12 +59,17 @@ def certify(
     seed: int = 0,
     max_m: int | None = None,
     progress: bool = True,
+    noise: float = 0.0,
+    weight_bits: int | None = None,
+    groups: Any = None,
+    class_weight: Any = None,
+    sample_weight: Any = None,
 ) -> Certificate:
     """Find an embedding under which the classes of `x` can be told apart without error.
 
     Given `m`, it takes the largest safe δ. Given `delta`, it finds the fewest rows. Given neither,
-    it looks for the fewest bits. Given both, it checks them. Given `bits`, it learns the embedding
-    within that budget that should serve new points best.
+    it takes the fewest bits among the embeddings that it tries. Given both, it checks them. Given
+    `bits`, it learns the embedding within that budget that should serve new points best.
 
     >>> cert = certify([[0, 0], [1, 0], [5, 4], [6, 4]], ["a", "a", "b", "b"], m=4)
     >>> cert.certified, cert.classify(cert.encode([[0.5, 0], [6, 4]])).tolist()
@@ -72,11 +86,23 @@ def certify(
         learn: Fit Φ to the classes, in place of drawing it.
         bits: The most that a signature may take. It goes with `m`, but not with `delta`.
         outliers: The largest share of the points that may be left out, so that the rest certify.
+            No class may lose over half of its points.
         scale: Divide each column by its standard deviation, inside the certificate.
-        holdout: The share of each class to keep from the fit, and to measure accuracy on.
+        holdout: The share of each class, or of the `groups`, to keep from the fit and to measure
+            accuracy on.
         seed: The seed of Φ, the dither and the held-out rows.
         max_m: The most rows that a search tries. Unless given it is 4n, but from 256 to 1,024.
         progress: Show progress on standard error.
+        noise: Certify every point within this Euclidean distance of a class's set too. With
+            `scale`, it is measured in the scaled columns.
+        weight_bits: Make each row of Φ a scale times integers of this width, from 1 to 24. At one
+            bit they are ±1. The rounded matrix is the one that is certified.
+        groups: A number or a string for each point, such as its subject. `holdout` then keeps
+            whole groups from the fit, and its lower bound counts groups and not rows.
+        class_weight: A factor on the weights of each class: "balanced", which makes their sums
+            equal, or a dictionary by label.
+        sample_weight: A weight for each point, which counts in the fit as that many copies of it.
+            Heavy points are the last to be left out. A point of weight 0 belongs to no set.
 
     Returns:
         A `Certificate`. If some pair of classes cannot be separated, it is not `certified`, and
@@ -84,6 +110,10 @@ def certify(
 
     Raises:
         ValueError: If the input is malformed or past a limit, or if two options conflict.
+
+    Warns:
+        UserWarning: If labels look alike, or if the points are so few for their dimension that
+            almost any labels would certify.
     """
     check_choice("model", model, MODELS)
     learn = check_flag("learn", learn)
@@ -97,27 +127,54 @@ def certify(
     delta = _checked_delta(delta)
     bits = _checked_budget(bits, m, delta)
     outliers = _checked_outliers(outliers)
+    noise = _checked_noise(noise)
+    weight_bits = checked_bits("weight_bits", weight_bits, most=MOST_WEIGHT_BITS)
+    holdout = _checked_holdout(holdout)
 
     points = checked_points(x)
     n = points.shape[1]
     labels = checked_labels(labels, len(points))
-    names = class_names(labels)
+    weights = checked_sample_weight(sample_weight, len(points))
+    has_weight = weights > 0
+    names = class_names(labels[has_weight])
     for message in label_warnings(names):
         warnings.warn(message, LabelWarning, stacklevel=2)
+    if groups is not None:
+        groups = checked_labels(groups, len(points), "group")
+        for message in label_warnings(np.unique(groups), "group"):
+            warnings.warn(message, LabelWarning, stacklevel=2)
 
     # `members` holds, for each class, the rows of the data that go into the fit.
-    members = [np.flatnonzero(labels == name) for name in names]
-    members, held_rows = hold_out(members, _checked_holdout(holdout), seed)
+    members = [np.flatnonzero((labels == name) & has_weight) for name in names]
+    held_rows = None
+    if holdout is not None and groups is not None:
+        members, held_rows = hold_out_groups(members, names.tolist(), groups, holdout, seed)
+    elif holdout is not None:
+        members, held_rows = hold_out_rows(members, holdout, seed)
+    elif groups is not None:
+        warn_ignored("groups", "it says which rows to hold out together, and holdout is not given")
     m, max_m = _checked_rows(m, max_m, n, members)
     law = law.checked([m or max_m], n)
 
+    class_sizes = np.array([len(rows) for rows in members])
+    totals = np.array([weights[rows].sum() for rows in members])
+    class_factors = checked_class_weight(class_weight, names.tolist(), totals)
+    if bits is None and not outliers:
+        reason = "without bits or outliers, every point must be right, whatever its weight"
+        if class_weight is not None:
+            warn_ignored("class_weight", reason)
+        if sample_weight is not None and has_weight.all() and not scale:
+            warn_ignored("sample_weight", reason)
+
     # A product such as 0.29 × 100 falls just short of the whole number that is meant.
-    allowance = math.floor(outliers * sum(map(len, members)) + 1e-9)
+    allowance = math.floor(outliers * class_sizes.sum() + 1e-9)
     wild = wild_rows(points, members, allowance)
     members = [np.setdiff1d(rows, wild) for rows in members]
+    wild_counts = class_sizes - [len(rows) for rows in members]
 
-    data = standardise(points, members, scale)
-    _check_spans(data.spans, delta, needs_squares=bool(model != "hull" or bits or outliers))
+    data = standardise(points, members, weights, scale)
+    needs_squares = bool(model != "hull" or bits or outliers or noise)
+    _check_spans(data.spans, delta, needs_squares)
 
     options = FitOptions(
         model=model,
@@ -129,12 +186,21 @@ def certify(
         delta=delta,
         budget=bits,
         allowance=allowance - len(wild),
+        class_allowances=class_sizes // 2 - wild_counts,
+        noise=noise,
+        weight_bits=weight_bits,
+        weights=[
+            weights[rows] * factor for rows, factor in zip(members, class_factors, strict=True)
+        ],
         progress=progress,
     )
-    fit = fit_for_margins if bits is None else fit_for_budget
     fitted = fit(data.classes, names.tolist(), options)
 
     left_out = [rows[~is_kept] for rows, is_kept in zip(members, fitted.kept, strict=True)]
+    phi_integers = None
+    phi_scales = None
+    if weight_bits is not None:
+        phi_integers, phi_scales = integer_form(fitted.phi, weight_bits)
     cert = Certificate(
         labels=names,
         model=model,
@@ -158,15 +224,66 @@ def certify(
         fingerprint=points_fingerprint(points),
         ensemble=str(law),
         scale=data.scale,
-        budget=bits,
+        budget=fitted.budget,
         outliers=outliers,
         left_out=np.sort(np.concatenate([wild, *left_out])),
-        needed=None if fitted.needed is None else fitted.needed + len(wild),
+        noise=noise,
+        weight_bits=weight_bits,
+        phi_integers=phi_integers,
+        phi_scales=phi_scales,
+        zero_weight_rows=None if has_weight.all() else np.flatnonzero(~has_weight),
     )
-    if held_rows is None:
+    cert = _with_losses(cert, fitted, class_sizes, wild_counts)
+    if held_rows is not None:
+        return replace(cert, holdout=_measured(cert, points, labels, groups, held_rows))
+
+    covers_only_hulls = model == "hull" and not noise
+    if cert.certified and covers_only_hulls:
+        warning = too_few_points(data.classes)
+        if warning is not None:
+            warnings.warn(warning, LabelWarning, stacklevel=2)
+    return cert
+
+
+def _with_losses(
+    cert: Certificate, fitted: FitResult, class_sizes: np.ndarray, wild_counts: np.ndarray
+) -> Certificate:
+    """With what each class lost, and with what more it would take to certify."""
+    if len(cert.left_out):
+        lost = wild_counts + losses_by_class(fitted.kept)
+        cert = replace(cert, lost=lost, class_sizes=class_sizes)
+    if fitted.refused is None:
         return cert
-    accuracy, unclassified = holdout_scores(cert, points[held_rows], labels[held_rows])
-    return replace(cert, holdout=Holdout(held_rows, accuracy, unclassified))
+    would_lose = wild_counts + losses_by_class(fitted.refused)
+    if (2 * would_lose <= class_sizes).all():
+        return replace(cert, needed=int(would_lose.sum()))
+    return replace(cert, would_lose=would_lose, class_sizes=class_sizes) if cert.outliers else cert
+
+
+def _measured(
+    cert: Certificate,
+    points: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray | None,
+    rows: np.ndarray,
+) -> Holdout:
+    """How the certificate does on these rows."""
+    held_groups = None
+    if groups is not None:
+        _, held_groups = np.unique(groups[rows], return_inverse=True)
+    accuracy, unclassified = classify_scores(cert, points[rows], labels[rows])
+    of_predict = predict_scores(cert, points[rows], labels[rows], held_groups)
+    return Holdout(rows, accuracy, unclassified, groups=held_groups, **of_predict)
+
+
+def _checked_noise(noise: Any) -> float:
+    distance = 0.0 if noise is None else noise
+    is_number = isinstance(distance, numbers.Real) and not isinstance(distance, bool)
+    if not (is_number and 0 <= float(distance) < MAX_MAGNITUDE):
+        raise ValueError(
+            f"noise must be one distance, from 0 to below {MAX_MAGNITUDE:g}, got {noise!r:.60}"
+        )
+    return float(distance)
 
 
 def _checked_delta(delta: Any) -> float | None:

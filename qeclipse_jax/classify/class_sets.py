@@ -17,6 +17,14 @@ class ValueRange(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
+    def widened(self, reach: np.ndarray | float) -> "ValueRange":
+        return ValueRange(self.low - reach, self.high + reach)
+
+
+def row_norms(rows: np.ndarray) -> np.ndarray:
+    """The Euclidean norm of each row, with no squares that could underflow."""
+    return np.hypot.reduce(rows, axis=1, initial=0)
+
 
 @dataclass(frozen=True, eq=False)
 class ClassSet:
@@ -30,11 +38,13 @@ class ClassSet:
         center: (n,), or None for a plain hull.
         axes: (n, k), for the ellipsoid of all center + axes·u with |u| <= 1. For a ball it is a
             scalar, the radius.
+        noise: the set also holds every point within this Euclidean distance of the above.
     """
 
     points: np.ndarray
     center: np.ndarray | None = None
     axes: np.ndarray | None = None
+    noise: float = 0.0
 
     @property
     def is_hull(self) -> bool:
@@ -52,11 +62,11 @@ class ClassSet:
     @cached_property
     def bounding_box(self) -> ValueRange:
         """The range of each coordinate."""
-        of_points = _range_of_columns(self.points)
-        if self.center is None or self.axes is None:
-            return of_points
-        reach = self.axes if self.is_ball else np.linalg.norm(self.axes, axis=1)
-        return _extended(of_points, self.center, reach)
+        box = _range_of_columns(self.points)
+        if self.center is not None and self.axes is not None:
+            reach = self.axes if self.is_ball else np.linalg.norm(self.axes, axis=1)
+            box = _extended(box, self.center, reach)
+        return box.widened(self.noise)
 
     @property
     def magnitudes(self) -> np.ndarray:
@@ -66,14 +76,14 @@ class ClassSet:
 
     def extent(self, rows: np.ndarray) -> ValueRange:
         """The range of each row's product with a point of the set."""
-        of_points = _range_of_columns(self.points @ rows.T)
-        if self.center is None:
-            return of_points
-        reach = np.linalg.norm(self._image_axes(rows), axis=1)
-        return _extended(of_points, rows @ self.center, reach)
+        values = _range_of_columns(self.points @ rows.T)
+        if self.center is not None:
+            reach = np.linalg.norm(self._image_axes(rows), axis=1)
+            values = _extended(values, rows @ self.center, reach)
+        return values.widened(self.noise * row_norms(rows)) if self.noise else values
 
     def image(self, phi: np.ndarray) -> "ClassSet":
-        """The set under `phi`, for a solver. That of an ellipsoid leaves the points out."""
+        """The set under `phi`, for a solver: without the noise, or an ellipsoid's points."""
         if self.center is None:
             return ClassSet(self.points @ phi.T)
         # If Aᵀ = QR, then A and Rᵀ give the same ellipsoid, and Rᵀ has at most m columns.
@@ -87,7 +97,7 @@ class ClassSet:
             return True
         offsets = (self.points - self.center).T
         if self.is_ball:
-            distances = np.hypot.reduce(offsets, initial=0)  # squares could underflow
+            distances = row_norms(offsets.T)
             return bool(distances.max(initial=0) <= (1 + _ENCLOSING_TOLERANCE) * self.axes)
 
         # Solve axes·u = offset, with each coordinate in a unit of its own. Where the ellipsoid is

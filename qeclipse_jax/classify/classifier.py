@@ -12,11 +12,12 @@ sure to be right.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ..quantisers.converter import Converter
-from .class_sets import ClassSet, ValueRange, joint_extent
+from .class_sets import ClassSet, ValueRange, joint_extent, row_norms
 
 _LARGEST_CODE = 2**62  # so that the difference of two codes hardly ever overflows an int64
 _SCORES_AT_ONCE = 2**22
@@ -66,6 +67,10 @@ class PairwiseClassifier:
     def class_count(self) -> int:
         return len(self.thresholds)
 
+    @cached_property
+    def row_norms(self) -> np.ndarray:
+        return row_norms(self.phi)
+
     @property
     def quantiser(self) -> Converter:
         """It has no range of its own, since `code_range` differs from row to row."""
@@ -95,21 +100,29 @@ class PairwiseClassifier:
         return _as_integers(self.quantiser.codes(images))
 
     def vote(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each row of `codes`, the class that wins the most tests, and whether it wins all.
-
-        Of classes with equal wins, it takes the one whose worst defeat is the narrowest.
-        """
+        """For each row of `codes`, the class with the highest score, and whether it wins all."""
         winners = np.zeros(len(codes), int)
         wins_all = np.zeros(len(codes), bool)
-        batch_size = max(_SCORES_AT_ONCE // max(len(self.phi), self.class_count), 1)
-        for start in range(0, len(codes), batch_size):
-            batch = slice(start, start + batch_size)
-            wins, worst_leads = self._wins_and_worst_leads(codes[batch])
-            most_wins = wins.max(axis=1)
-            has_most = wins == most_wins[:, None]
-            winners[batch] = np.where(has_most, worst_leads, -np.inf).argmax(axis=1)
-            wins_all[batch] = most_wins == self.class_count - 1
+        for batch in self.batches(len(codes)):
+            scores = self.class_scores(codes[batch])
+            winners[batch] = scores.argmax(axis=1)
+            wins_all[batch] = np.round(scores.max(axis=1)) == self.class_count - 1
         return winners, wins_all
+
+    def class_scores(self, codes: np.ndarray) -> np.ndarray:
+        """For each point and class, the tests that it wins, plus a fraction within ±1/2.
+
+        The fraction grows with the class's least lead. So of classes with equal wins, the one whose
+        worst defeat is the narrowest scores highest.
+        """
+        wins, worst_leads = self._wins_and_worst_leads(codes)
+        compressed = np.arcsinh(worst_leads)  # so that leads of many cells still differ below
+        return wins + compressed / (1 + np.abs(compressed)) / 2
+
+    def batches(self, count: int) -> list[slice]:
+        """Slices of so many points, whose codes and scores take little memory."""
+        size = max(_SCORES_AT_ONCE // max(len(self.phi), self.class_count), 1)
+        return [slice(start, start + size) for start in range(0, count, size)]
 
     def _wins_and_worst_leads(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each point and class, how many tests it wins, and its least lead in units of δ."""

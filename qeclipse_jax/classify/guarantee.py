@@ -16,19 +16,27 @@ Take the left side where λ is positive, and the right side where it is negative
 
 This bound is concave in x, so its least value over a hull is at one of the hull's points.
 
-In both cases, a bound on the rounding of float64 is subtracted too.
+**With noise**, x may move by any vector of length r. That moves λ·y by at most r·‖Φᵀλ‖, and row i
+by at most r·‖φᵢ‖. The least value of the bound within r of x is concave in x too, so it is still
+enough to bound it around each of the hull's points.
+
+In every case, a bound on the rounding of float64 is subtracted too.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from .class_sets import ClassSet, ValueRange
+from .class_sets import ClassSet, ValueRange, row_norms
 from .classifier import PairwiseClassifier
 
 # The fit claims a margin only after it has taken off this many times the bound on rounding, so
 # that the verifier, which takes it off once for each class, agrees in any order of summing.
 ROUNDING_RESERVE = 4
+
+# A radius is sought by bisection of its logarithm, which finds it to a millionth of itself.
+_RADIUS_OCTAVES = 60
+_RADIUS_STEPS = 26
 
 
 def rounding_bound(
@@ -38,11 +46,8 @@ def rounding_bound(
 
     `magnitudes` bounds the coordinates of x, and `shifts` what quantising adds to each row.
     """
-    m, n = phi.shape
-    # A sum of k terms is off by at most k·eps times the sum of their sizes.
-    relative_error = 4 * (m + n + 8) * np.finfo(float).eps
     term_sizes = np.abs(duals) @ (np.abs(phi) @ magnitudes + shifts)
-    return relative_error * term_sizes
+    return _relative_error(phi) * term_sizes
 
 
 def least_leads(
@@ -57,19 +62,21 @@ def least_leads(
 def sure_wins(classifier: PairwiseClassifier, own: int, class_set: ClassSet) -> np.ndarray:
     """For each class, whether every point of this set of class `own` beats it, even if clipped."""
     if class_set.is_hull:
-        images = class_set.points @ classifier.phi.T
-        scores = _clipped_scores(classifier, own, ValueRange(images, images))
+        scores = _least_scores_near(classifier, own, class_set.points, class_set.noise)
         least_scores = scores.min(axis=0, initial=np.inf)
     else:
-        least_scores = _least_clipped_scores_on_ellipsoid(classifier, own, class_set)
+        images = class_set.extent(classifier.phi)
+        unclipped = class_set.extent(classifier.duals[own] @ classifier.phi).low
+        least_scores = _least_scores(classifier, own, images, unclipped)
     return _clears_thresholds(classifier, own, least_scores, class_set.magnitudes)
 
 
-def sure_points(classifier: PairwiseClassifier, own: int, points: np.ndarray) -> np.ndarray:
+def sure_points(
+    classifier: PairwiseClassifier, own: int, points: np.ndarray, noise: float
+) -> np.ndarray:
     """Which points of class `own` win all its tests, with room to spare for any later check."""
-    images = points @ classifier.phi.T
-    scores = _clipped_scores(classifier, own, ValueRange(images, images))
-    magnitudes = 2 * ROUNDING_RESERVE * ClassSet(points).magnitudes
+    scores = _least_scores_near(classifier, own, points, noise)
+    magnitudes = 2 * ROUNDING_RESERVE * ClassSet(points, noise=noise).magnitudes
     return np.asarray(_clears_thresholds(classifier, own, scores, magnitudes).all(axis=1))
 
 
@@ -86,6 +93,64 @@ def sure_margins(classifier: PairwiseClassifier, sets: Sequence[ClassSet]) -> np
     return margins
 
 
+def sure_radii(classifier: PairwiseClassifier, own: int, points: np.ndarray) -> np.ndarray:
+    """For points whose vote goes to class `own`, a distance within which it always does.
+
+    That is so if no code can change within the distance, or if the class wins all its tests there.
+    """
+    phi = classifier.phi
+    duals = classifier.duals[own]
+    quantiser = classifier.quantiser
+    bottom, top = classifier.unclipped_images
+    images = points @ phi.T
+    test_norms = row_norms(duals @ phi)
+    is_own = np.arange(classifier.class_count) == own
+
+    shifts = np.abs(classifier.dither) + classifier.delta
+    term_sizes = np.abs(points) @ np.abs(phi).T + shifts
+    row_sums = np.abs(phi).sum(axis=1)
+    middle_sizes = np.maximum(np.abs(bottom), np.abs(top)) + shifts
+    score_rounding = _relative_error(phi) * (np.abs(duals) @ middle_sizes)
+
+    def keeps_vote(radii: np.ndarray) -> np.ndarray:
+        """`radii` is a column, with one for each point."""
+        image_rounding = _relative_error(phi) * (term_sizes + radii * row_sums)
+        reach = radii * classifier.row_norms + image_rounding
+        reached = ValueRange(images, images).widened(reach)
+        lowest = quantiser.codes(reached.low).clip(*classifier.code_range)
+        highest = quantiser.codes(reached.high).clip(*classifier.code_range)
+        keeps_codes = (lowest == highest).all(axis=1)
+
+        # One bound gives each row its worst code. The other is that of a set with this noise.
+        by_codes = quantiser.middle(lowest) @ duals.T.clip(min=0)
+        by_codes += quantiser.middle(highest) @ duals.T.clip(max=0)
+        by_images = _least_scores(classifier, own, reached, images @ duals.T - radii * test_norms)
+        by_images -= (classifier.delta / 2 + image_rounding) @ np.abs(duals).T
+        leads = np.maximum(by_codes, by_images) - classifier.thresholds[own]
+        wins_all = ((leads > score_rounding) | is_own).all(axis=1)
+        return (keeps_codes | wins_all)[:, None]
+
+    # From this far on, each row can take every code.
+    to_far_end = np.maximum(images - bottom, top - images)
+    norms = np.where(classifier.row_norms > 0, classifier.row_norms, np.inf)
+    high = (to_far_end / norms).max(axis=1, keepdims=True)
+    low = high * 2.0**-_RADIUS_OCTAVES
+    proven = np.zeros_like(high)
+    for _ in range(_RADIUS_STEPS):
+        middle = np.sqrt(low) * np.sqrt(high)
+        holds = keeps_vote(middle)
+        proven = np.where(holds, middle, proven)
+        low = np.where(holds, middle, low)
+        high = np.where(holds, high, middle)
+    return proven[:, 0]
+
+
+def _relative_error(phi: np.ndarray) -> float:
+    """A sum of k terms is off by at most k·eps times the sum of their sizes."""
+    m, n = phi.shape
+    return float(4 * (m + n + 8) * np.finfo(float).eps)
+
+
 def _rounding_in_tests(
     classifier: PairwiseClassifier, own: int, magnitudes: np.ndarray
 ) -> np.ndarray:
@@ -93,31 +158,36 @@ def _rounding_in_tests(
     return rounding_bound(classifier.duals[own], classifier.phi, magnitudes, shifts)
 
 
-def _clipped_scores(classifier: PairwiseClassifier, own: int, images: ValueRange) -> np.ndarray:
-    """The least λ₊·min(y, top) + λ₋·max(y, bottom) of each test, for y anywhere in `images`."""
-    bottom, top = classifier.unclipped_images
-    duals = classifier.duals[own].T
-    of_positive_rows = images.low.clip(max=top) @ duals.clip(min=0)
-    of_negative_rows = images.high.clip(min=bottom) @ duals.clip(max=0)
-    return of_positive_rows + of_negative_rows
-
-
-def _least_clipped_scores_on_ellipsoid(
-    classifier: PairwiseClassifier, own: int, class_set: ClassSet
+def _least_scores_near(
+    classifier: PairwiseClassifier, own: int, points: np.ndarray, noise: float
 ) -> np.ndarray:
-    """A round set has no corners to try, so this is the better of two lower bounds."""
+    """`_least_scores` for the ball of radius `noise` around each point."""
     duals = classifier.duals[own]
-    images = class_set.extent(classifier.phi)
+    images = points @ classifier.phi.T
+    reached = ValueRange(images, images).widened(noise * classifier.row_norms)
+    unclipped = images @ duals.T - noise * row_norms(duals @ classifier.phi)
+    return _least_scores(classifier, own, reached, unclipped)
+
+
+def _least_scores(
+    classifier: PairwiseClassifier, own: int, images: ValueRange, unclipped: np.ndarray
+) -> np.ndarray:
+    """For each test, a lower bound on λ₊·min(y, top) + λ₋·max(y, bottom) over a round set.
+
+    Over the set, each row of y stays within `images`, and λ·y is at least `unclipped`. Such a set
+    has no corners to try, so this is the better of two bounds. For a single point both are exact.
+    """
+    bottom, top = classifier.unclipped_images
+    positive = classifier.duals[own].T.clip(min=0)
+    negative = classifier.duals[own].T.clip(max=0)
 
     # The first lets every row be at its worst at once. It is exact for a test of one row.
-    row_by_row = _clipped_scores(classifier, own, images)
+    row_by_row = images.low.clip(max=top) @ positive + images.high.clip(min=bottom) @ negative
 
     # The second takes the most that clipping can cost from the least score without clipping.
-    bottom, top = classifier.unclipped_images
     excess_above = (images.high - top).clip(min=0)
     excess_below = (bottom - images.low).clip(min=0)
-    clipping_cost = duals.clip(min=0) @ excess_above - duals.clip(max=0) @ excess_below
-    as_a_whole = class_set.extent(duals @ classifier.phi).low - clipping_cost
+    as_a_whole = unclipped - (excess_above @ positive - excess_below @ negative)
     return np.maximum(row_by_row, as_a_whole)
 
 

@@ -8,10 +8,11 @@ import numpy as np
 from .class_sets import MODELS, ClassSet
 from .classifier import codes_spanned
 from .guarantee import least_leads, sure_wins
+from .holdout import classify_scores, predict_scores
 from .packing import signature_bits
 
 if TYPE_CHECKING:
-    from .certificate import Certificate
+    from .certificate import Certificate, Holdout
 
 
 def points_fingerprint(points: np.ndarray) -> str:
@@ -24,13 +25,19 @@ def claims_hold(cert: "Certificate", points: np.ndarray, labels: np.ndarray) -> 
     has_delta = cert.delta is not None and cert.delta > 0
     if not (cert.certified and has_delta and cert.model in MODELS):
         return False
+    if not (0 <= cert.noise < np.inf and _weights_hold(cert)):
+        return False
 
     is_own_data = points_fingerprint(points) == cert.fingerprint
     is_covered = np.ones(len(points), bool)
     if is_own_data:
+        if cert.zero_weight_rows is not None:
+            is_covered[cert.zero_weight_rows] = False
         if cert.holdout:
             is_covered[cert.holdout.rows] = False
         if not _outliers_are_allowed(cert, fitted_rows=np.flatnonzero(is_covered)):
+            return False
+        if not _losses_hold(cert, labels[is_covered], labels[cert.left_out]):
             return False
         is_covered[cert.left_out] = False
 
@@ -52,17 +59,28 @@ def claims_hold(cert: "Certificate", points: np.ndarray, labels: np.ndarray) -> 
     return are_enclosed and _holdout_holds(cert, points, labels)
 
 
-def holdout_scores(
-    cert: "Certificate", points: np.ndarray, labels: np.ndarray, clip: bool = True
-) -> tuple[float, int]:
-    """The share of the points that get their own label, and how many get none."""
-    if cert.delta is None:
-        return 0.0, len(points)
-    codes = cert.encode(points) if clip else cert._unclipped_codes(points)
-    answers = cert.classify(codes)
-    accuracy = float(np.mean(answers == labels))
-    unclassified = sum(answer is None for answer in answers)
-    return accuracy, unclassified
+def _weights_hold(cert: "Certificate") -> bool:
+    """Each row of Φ is its scale times integers of the stated width."""
+    integers = cert.phi_integers
+    scales = cert.phi_scales
+    if cert.weight_bits is None or integers is None or scales is None:
+        return cert.weight_bits is None and integers is None and scales is None
+    if integers.dtype.kind != "i" or integers.shape != cert.phi.shape or scales.shape != (cert.m,):
+        return False
+    sizes = np.abs(integers.astype(float))
+    have_the_width = sizes == 1 if cert.weight_bits == 1 else sizes < 2 ** (cert.weight_bits - 1)
+    return bool(have_the_width.all()) and np.array_equal(cert.phi, scales[:, None] * integers)
+
+
+def _losses_hold(cert: "Certificate", fitted: np.ndarray, left_out: np.ndarray) -> bool:
+    """Given the labels of those rows: each class lost what is stated, and at most half."""
+    if cert.lost is None:  # no point is left out, or the release had no such rule
+        return True
+    names = cert.labels.tolist()
+    sizes = np.array([np.sum(fitted == name) for name in names])
+    lost = np.array([np.sum(left_out == name) for name in names])
+    are_as_stated = cert.class_sizes is not None and np.array_equal(sizes, cert.class_sizes)
+    return are_as_stated and np.array_equal(lost, cert.lost) and bool((2 * lost <= sizes).all())
 
 
 def _outliers_are_allowed(cert: "Certificate", fitted_rows: np.ndarray) -> bool:
@@ -75,8 +93,8 @@ def _outliers_are_allowed(cert: "Certificate", fitted_rows: np.ndarray) -> bool:
 def _class_set(cert: "Certificate", own: int, points: np.ndarray) -> ClassSet:
     points = cert._standardised(points)
     if cert.model == "hull":
-        return ClassSet(points)
-    return ClassSet(points, np.asarray(cert.centers[own]), np.asarray(cert.axes[own]))
+        return ClassSet(points, noise=cert.noise)
+    return ClassSet(points, np.asarray(cert.centers[own]), np.asarray(cert.axes[own]), cert.noise)
 
 
 def _pairs_agree(cert: "Certificate") -> bool:
@@ -133,8 +151,31 @@ def _holdout_holds(cert: "Certificate", points: np.ndarray, labels: np.ndarray) 
     if cert.holdout is None:
         return True
     rows = cert.holdout.rows
+    if not _predict_scores_hold(cert, cert.holdout, points[rows], labels[rows]):
+        return False
     claimed = (cert.holdout.accuracy, cert.holdout.unclassified)
-    if claimed == holdout_scores(cert, points[rows], labels[rows]):
+    if claimed == classify_scores(cert, points[rows], labels[rows]):
         return True
     # Release 0.1.0 measured it on codes that were not clipped.
-    return claimed == holdout_scores(cert, points[rows], labels[rows], clip=False)
+    return claimed == classify_scores(cert, points[rows], labels[rows], clip=False)
+
+
+def _predict_scores_hold(
+    cert: "Certificate", held: "Holdout", points: np.ndarray, labels: np.ndarray
+) -> bool:
+    groups = held.groups
+    if groups is not None:
+        if groups.shape != labels.shape:
+            return False
+        _, groups = np.unique(groups, return_inverse=True)
+    found = predict_scores(cert, points, labels, groups)
+    for name in ("predict_accuracy", "low", "recall", "group_accuracy"):
+        claimed = getattr(held, name)
+        if claimed is None:  # releases before 0.3.0 measured none of these
+            continue
+        if name not in found or np.shape(claimed) != np.shape(found[name]):
+            return False
+        # The bound's last digits may depend on the version of SciPy.
+        if not np.allclose(claimed, found[name], rtol=0, atol=1e-9, equal_nan=True):
+            return False
+    return True

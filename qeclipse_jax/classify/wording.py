@@ -3,10 +3,12 @@
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ..io.text import counted
 
 if TYPE_CHECKING:
-    from .certificate import Certificate, Failure
+    from .certificate import Certificate, Failure, Holdout
 
 _MOST_PAIRS_LISTED = 45
 
@@ -18,14 +20,13 @@ def in_words(cert: "Certificate") -> str:
             f"Left out of the {cert.model}s as outliers: {counted(len(cert.left_out), 'point')}, "
             f"where {100 * cert.outliers:g}% of the points may be."
         )
+    if cert.lost is not None:
+        lines.append(f"Lost by each class: {_by_class(cert, cert.lost, cert.lost > 0)}.")
+    lines += _scope_of_search(cert)
     lines += _advice_on_pairs(cert)
     lines += _advice_on_outliers(cert)
     if cert.holdout:
-        held = cert.holdout
-        lines.append(
-            f"Accuracy on {len(held.rows):,} held-out points: {held.accuracy:.1%}, with "
-            f"{held.unclassified:,} left unclassified."
-        )
+        lines += _on_new_points(cert, cert.holdout)
     return "\n".join(lines)
 
 
@@ -35,10 +36,13 @@ def _verdict(cert: "Certificate") -> list[str]:
     if not cert.certified:
         pair_count = math.comb(class_count, 2)
         return [f"Not certified: {len(cert.failures)} of {pair_count} pairs fail at {embedding}."]
+    where = "in"
+    if cert.noise:
+        where = f"within {cert.noise:g} of"
     return [
         f"Certified: {embedding}.",
-        f"No point in the {cert.model}s of the {class_count} classes is misclassified."
-        " New points outside them carry no guarantee.",
+        f"No point {where} the {cert.model}s of the {class_count} classes is misclassified."
+        f" New points {'further out' if cert.noise else 'outside them'} carry no guarantee.",
     ]
 
 
@@ -46,6 +50,8 @@ def _embedding(cert: "Certificate") -> str:
     text = "m = " + counted(cert.m, "learned row" if cert.learned else "random row")
     if cert.ensemble != "gaussian":
         text += f" ({cert.ensemble})"
+    if cert.weight_bits is not None:
+        text += f" of {cert.weight_bits}-bit weights"
     if cert.scale is not None:
         text += " on scaled columns"
     if cert.delta is not None and cert.bits is not None:
@@ -53,16 +59,48 @@ def _embedding(cert: "Certificate") -> str:
     return text
 
 
+def _by_class(cert: "Certificate", counts: np.ndarray, is_shown: np.ndarray) -> str:
+    """Such as "3 of 50 from 'a'; 1 of 48 from 'b'"."""
+    assert cert.class_sizes is not None
+    return "; ".join(
+        f"{counts[own]:,} of {cert.class_sizes[own]:,} from {cert.labels.item(own)!r}"
+        for own in np.flatnonzero(is_shown)
+    )
+
+
+def _scope_of_search(cert: "Certificate") -> list[str]:
+    if cert.table is None or not cert.certified:
+        return []
+    if cert.learned:
+        tried = counted(len(cert.table), "learned embedding")
+        others = "a budget in bits"
+    else:
+        tried = counted(len(cert.table), "size") + " of one random matrix"
+        others = "learned rows"
+    line = f"These are the fewest bits among the {tried} that it tried and that separate"
+    is_the_least_possible = cert.bits == math.ceil(math.log2(len(cert.labels)))
+    if is_the_least_possible:
+        return [f"{line}, and no embedding takes fewer."]
+    return [f"{line}; {others} may take fewer."]
+
+
 def _advice_on_pairs(cert: "Certificate") -> list[str]:
     if cert.budget:
-        remedy = "More bits"
+        remedy = "More bits, or wider weights," if cert.weight_bits else "More bits"
     else:
         remedy = "More rows, or a smaller delta where the margin is above 0,"
+    sets = f"{cert.model}s, widened by the noise," if cert.noise else f"{cert.model}s"
+    overlap = f"Their {sets} overlap or touch, to rounding, so "
+    unsettled = "It could not be settled whether more rows can help these"
+    if cert.outliers:
+        overlap += "these cannot be separated unless more points are left out"
+        unsettled += ", with the outliers allowed"
+    else:
+        overlap += "no embedding can separate these"
     advice_by_whether_rows_help = {
-        False: f"Their {cert.model}s overlap or touch, to rounding, so no embedding can "
-        "separate these",
+        False: overlap,
         True: f"{remedy} can help these",
-        None: "It could not be settled whether more rows can help these",
+        None: unsettled,
     }
     lines = []
     for helps, advice in advice_by_whether_rows_help.items():
@@ -83,7 +121,41 @@ def _advice_on_outliers(cert: "Certificate") -> list[str]:
     if cert.needed:
         points = counted(cert.needed, "point")
         return [f"Leaving out {points} would do; raise outliers to allow that."]
+    if cert.would_lose is not None and cert.class_sizes is not None:
+        losses = _by_class(cert, cert.would_lose, 2 * cert.would_lose > cert.class_sizes)
+        return [
+            f"No class may lose over half of its points, but the fewest outliers that were found "
+            f"take {losses}. A class weight can shift the loss to other classes."
+        ]
     has_overlap = any(failure.more_rows_help is False for failure in cert.failures)
     if has_overlap and not cert.outliers:
-        return ["The outliers option leaves a few points out, and certifies the rest."]
+        return ["The outliers option leaves a few points out, which may certify the rest."]
     return []
+
+
+def _on_new_points(cert: "Certificate", held: "Holdout") -> list[str]:
+    lines = [
+        f"Accuracy on {len(held.rows):,} held-out points: {held.accuracy:.1%}, with "
+        f"{held.unclassified:,} left unclassified."
+    ]
+    if held.low is None or held.recall is None:
+        return lines
+
+    low = math.floor(1000 * held.low) / 1000  # a bound must not be rounded up
+    if held.groups is None:
+        bound = f"at least {low:.1%} on new points, if the rows are independent"
+    else:
+        groups = counted(len(np.unique(held.groups)), "held-out group")
+        bound = (
+            f"at least {low:.1%} on average in a new group, judging by {groups} with a mean of "
+            f"{held.group_accuracy:.1%}"
+        )
+    lines.append(
+        f"With a label for every point, as from predict: {held.predict_accuracy:.1%}. At 95% "
+        f"confidence it is {bound}."
+    )
+    recalls = [
+        f"{name!r} {'none held out' if math.isnan(share) else format(share, '.1%')}"
+        for name, share in zip(cert.labels.tolist(), held.recall, strict=True)
+    ]
+    return [*lines, f"Recall of each class: {'; '.join(recalls)}."]

@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from json import dumps
@@ -52,6 +54,23 @@ def certify(
     holdout: Annotated[
         float | None, typer.Option(help="Leave this share out, and report accuracy on it.")
     ] = None,
+    groups: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Hold out whole groups, such as subjects."),
+    ] = None,
+    noise: Annotated[
+        float, typer.Option(help="Certify all points within this distance of a class too.")
+    ] = 0.0,
+    weight_bits: Annotated[
+        int | None, typer.Option(help="Make each row a scale times integers of this width.")
+    ] = None,
+    class_weight: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LABEL=WEIGHT", help="Repeat it for each class, or give 'balanced'."),
+    ] = None,
+    sample_weight: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column or array with the weights.")
+    ] = None,
     max_m: Annotated[int | None, typer.Option(help="Most rows that a search tries.")] = None,
     seed: flags.Seed = 0,
     ignore: flags.Ignore = None,
@@ -72,13 +91,14 @@ def certify(
 ) -> int:
     """Certify that labelled points can be classified from their signatures without error.
 
-    With none of --m, --delta and --bits, it looks for the fewest bits. The exit status is 0 if
-    certified, 1 if not, and 2 for bad input or a failed write.
+    With none of --m, --delta and --bits, it takes the fewest bits among the embeddings that it
+    tries. The exit status is 0 if certified, 1 if not, and 2 for bad input or a failed write.
     """
     prepare_jax()
     from ..classify.certify import certify as certify_points
-    from ..classify.inputs import LabelWarning, label_warnings
+    from ..classify.inputs import LabelWarning
     from ..io.certificate import FILE_NAME
+    from ..io.tables.delimited import ExtraColumns
     from ..io.tables.reading import read_data
 
     if out == DASH:
@@ -91,17 +111,19 @@ def certify(
 
     dialect = flags.dialect_of(context)
     with unwinding_on_sigterm():  # so that the copy of a pipe is removed
-        points, point_labels, notes = read_data(data, label, labels, ignore or [], dialect)
+        extras = ExtraColumns(groups, sample_weight)
+        read = read_data(data, label, labels, ignore or [], dialect, extras)
+    points = read.points
+    notes = read.notes
     for note in notes:
         print("note:", note, file=sys.stderr)
     if out is not None:  # before the fit, so that a folder that cannot be made wastes no time
         out.mkdir(parents=True, exist_ok=True)
 
-    # The warnings on labels are printed below, and go into the JSON too.
-    with warnings.catch_warnings(action="ignore", category=LabelWarning):
+    with _noting(LabelWarning, notes):
         cert = certify_points(
             points,
-            point_labels,
+            read.labels,
             m,
             delta,
             model=model,
@@ -113,10 +135,12 @@ def certify(
             holdout=holdout,
             seed=seed,
             max_m=max_m,
+            noise=noise,
+            weight_bits=weight_bits,
+            groups=read.groups,
+            class_weight=_parsed_class_weight(class_weight, read.labels),
+            sample_weight=read.weights,
         )
-    for warning in label_warnings(cert.labels):
-        print("warning:", warning, file=sys.stderr)
-        notes.append(warning)
 
     figure_name = f"margins.{format}"
     if out is not None:
@@ -141,6 +165,53 @@ def certify(
     return 0 if cert.certified else NOT_CERTIFIED
 
 
+@contextmanager
+def _noting(noted: type[Warning], notes: list[str]) -> Iterator[None]:
+    """Print each warning of this kind as one line, and add it to the `notes` for the JSON."""
+    show_as_usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **named: Any) -> None:
+        if category is noted:
+            print("warning:", message, file=sys.stderr)
+            notes.append(str(message))
+        else:
+            show_as_usual(message, category, *where, **named)
+
+    with warnings.catch_warnings(action="always", category=noted):
+        warnings.showwarning = show
+        yield
+
+
+def _parsed_class_weight(given: list[str] | None, labels: np.ndarray) -> Any:
+    """What `certify` takes. A label is matched by how it is printed."""
+    if not given:
+        return None
+    if given == ["balanced"]:
+        return "balanced"
+    by_text = {str(name): name for name in np.unique(labels).tolist()}
+    weights = {}
+    for item in given:
+        text, equals, number = item.rpartition("=")
+        if not equals:
+            raise ValueError(f"--class-weight takes LABEL=WEIGHT, or balanced alone; got {item!r}")
+        if text not in by_text:
+            raise ValueError(f"--class-weight names {text!r}, which is not one of the classes")
+        if by_text[text] in weights:
+            raise ValueError(f"--class-weight names {text!r} twice")
+        try:
+            weights[by_text[text]] = float(number)
+        except ValueError:
+            raise ValueError(f"--class-weight needs a number after the =, got {item!r}") from None
+    return weights
+
+
+def _listed(array: np.ndarray | None) -> list | None:
+    """For JSON, which has no NaN."""
+    if array is None:
+        return None
+    return np.where(np.isnan(array), np.array(None), array).tolist()
+
+
 def _save_figure(cert: "Certificate", path: Path) -> None:
     from ..plots import canvas, margins
 
@@ -153,8 +224,8 @@ def _summary(cert: "Certificate") -> dict[str, Any]:
     """What --json says of the certificate."""
     holdout = None
     if cert.holdout is not None:
-        holdout = asdict(cert.holdout) | {"rows": cert.holdout.rows.tolist()}
-    margins = np.where(np.isnan(cert.margins), np.array(None), cert.margins)  # JSON has no NaN
+        arrays = {name: getattr(cert.holdout, name) for name in ("rows", "recall", "groups")}
+        holdout = asdict(cert.holdout) | {name: _listed(array) for name, array in arrays.items()}
     return {
         "certified": cert.certified,
         "m": cert.m,
@@ -169,10 +240,15 @@ def _summary(cert: "Certificate") -> dict[str, Any]:
         "outliers": cert.outliers,
         "needed": cert.needed,
         "left_out": cert.left_out.tolist(),
+        "lost": _listed(cert.lost),
+        "would_lose": _listed(cert.would_lose),
+        "class_sizes": _listed(cert.class_sizes),
+        "noise": cert.noise,
+        "weight_bits": cert.weight_bits,
         "scaled": cert.scale is not None,
         "message": str(cert),
         "labels": cert.labels.tolist(),
-        "margins": margins.tolist(),
+        "margins": _listed(cert.margins),
         "failures": [asdict(failure) for failure in cert.failures],
         "table": None if cert.table is None else cert.table.to_dict("records"),
         "holdout": holdout,

@@ -28,10 +28,31 @@ _ARRAYS = (
     "axes",
 )
 _PLAIN_FIELDS = ("model", "delta", "bits", "columns", "learned", "seed", "fingerprint")
-# Format version 2 added these. A field is left out where it has this value, and an array where it
-# is empty. A file with none of them is of version 1.
-_OPTIONAL_FIELDS = {"ensemble": "gaussian", "budget": None, "outliers": 0.0, "needed": None}
-_OPTIONAL_ARRAYS = ("scale", "left_out")
+# A field is left out where it has this value, and an array where it is None or empty.
+_OPTIONAL_FIELDS = {
+    "ensemble": "gaussian",
+    "budget": None,
+    "outliers": 0.0,
+    "needed": None,
+    "noise": 0.0,
+    "weight_bits": None,
+}
+_OPTIONAL_ARRAYS = (
+    "scale",
+    "left_out",
+    "phi_integers",
+    "phi_scales",
+    "lost",
+    "would_lose",
+    "class_sizes",
+    "zero_weight_rows",
+)
+# Version 1 has none of the optional names, and version 2 only these.
+_OF_VERSION_2 = {"ensemble", "budget", "outliers", "needed", "scale", "left_out"}
+
+# Version 1 has the first two of these fields and the first array, and version 3 added the rest.
+_HOLDOUT_FIELDS = ("accuracy", "unclassified", "predict_accuracy", "low", "group_accuracy")
+_HOLDOUT_ARRAYS = ("rows", "recall", "groups")
 
 
 def write_certificate(path: Path, cert: Any) -> None:
@@ -41,16 +62,14 @@ def write_certificate(path: Path, cert: Any) -> None:
         for name, usual in _OPTIONAL_FIELDS.items()
         if getattr(cert, name) != usual
     }
-    optional_arrays = {}
-    for name in _OPTIONAL_ARRAYS:
-        array = getattr(cert, name)
-        if array is not None and array.size:
-            optional_arrays[name] = array
+    optional_arrays = {
+        name: array for name, array in _present(cert, _OPTIONAL_ARRAYS).items() if array.size
+    }
 
     arrays = {name: getattr(cert, name) for name in _ARRAYS}
     labels = cert.labels.tolist()
     header = {
-        **CERTIFICATE.header(2 if optional_fields or optional_arrays else 1),
+        **CERTIFICATE.header(_earliest_version({*optional_fields, *optional_arrays}, cert.holdout)),
         "qeclipse_jax_version": __version__,
         **optional_fields,
         **{name: getattr(cert, name) for name in _PLAIN_FIELDS},
@@ -61,13 +80,26 @@ def write_certificate(path: Path, cert: Any) -> None:
     if cert.table is not None:
         header["table"] = cert.table[["m", "delta", "bits"]].to_dict("list")
     if cert.holdout is not None:
-        held = cert.holdout
-        header["holdout"] = {"accuracy": held.accuracy, "unclassified": held.unclassified}
-        arrays["holdout_rows"] = held.rows
+        header["holdout"] = _present(cert.holdout, _HOLDOUT_FIELDS)
+        for name, array in _present(cert.holdout, _HOLDOUT_ARRAYS).items():
+            arrays[f"holdout_{name}"] = array
 
     buffer = io.BytesIO()
     np.savez_compressed(buffer, header=json.dumps(header), **arrays, **optional_arrays)
     write_atomically(path, buffer.getbuffer())
+
+
+def _present(result: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    """Those of its attributes that are not None."""
+    values = {name: getattr(result, name) for name in names}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _earliest_version(optional_names: set[str], holdout: Any) -> int:
+    has_bound = holdout is not None and holdout.low is not None
+    if has_bound or optional_names - _OF_VERSION_2:
+        return 3
+    return 2 if optional_names else 1
 
 
 def _stored_failure(failure: Any, labels: list) -> dict[str, Any]:
@@ -110,7 +142,11 @@ def _fields(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, 
     fields["table"] = None if header["table"] is None else pd.DataFrame(header["table"])
     fields["holdout"] = None
     if header["holdout"]:
-        fields["holdout"] = header["holdout"] | {"rows": arrays["holdout_rows"]}
+        fields["holdout"] = header["holdout"] | {
+            "rows": arrays["holdout_rows"],
+            "recall": arrays.get("holdout_recall"),
+            "groups": arrays.get("holdout_groups"),
+        }
     return fields
 
 

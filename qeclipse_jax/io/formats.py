@@ -26,6 +26,6 @@ class Format(NamedTuple):
 SWEEP = Format("qeclipse_jax.sweep", 3)
 CLAIM = Format("qeclipse_jax.settings", 3)
 PART = Format("qeclipse_jax.part", 3)
-CERTIFICATE = Format("qeclipse_jax.certificate", 2)
+CERTIFICATE = Format("qeclipse_jax.certificate", 3)
 SIGNATURES = Format("qeclipse_jax.signatures", 1)
 BENCH = Format("qeclipse_jax.bench", 1)

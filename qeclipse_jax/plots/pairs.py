@@ -92,4 +92,11 @@ def _title(cert: Certificate) -> str:
     if cert.outliers:
         facts.append(f"{len(cert.left_out):,} left out")
     verdict = "Certified" if cert.certified else "Not certified"
-    return f"{verdict}: {', '.join(facts)}"
+    title = f"{verdict}: {', '.join(facts)}"
+
+    conditions = []
+    if cert.noise:
+        conditions.append(f"noise up to {cert.noise:g}")
+    if cert.weight_bits is not None:
+        conditions.append(f"{cert.weight_bits}-bit weights")
+    return f"{title}\nwith {' and '.join(conditions)}" if conditions else title

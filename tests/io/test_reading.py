@@ -17,7 +17,7 @@ def scratch(tmp_path, monkeypatch):
 
 
 def read(name, label="kind", labels=None, ignore=(), **dialect):
-    x, y, _ = read_data(Path(name), label, labels and Path(labels), [*ignore], Dialect(**dialect))
+    x, y, *_ = read_data(Path(name), label, labels and Path(labels), [*ignore], Dialect(**dialect))
     return np.asarray(x).tolist(), y.tolist()
 
 
@@ -143,7 +143,7 @@ def test_a_table_with_no_header():
 def test_dropped_rows_are_counted_and_leave_other_labels_in_step():
     np.save("labels.npy", ["gone", *LABELS])
     saved("u,v\n1,\n1.5,-2\n0.25,1000\n7,0.03\n")
-    x, y, notes = read_data(
+    x, y, notes, *_ = read_data(
         Path("data.csv"), None, Path("labels.npy"), [], Dialect(drop_empty=True)
     )
     assert (x.to_numpy().tolist(), y.tolist()) == (POINTS, LABELS) and "dropped 1 row " in notes[0]
@@ -152,7 +152,7 @@ def test_dropped_rows_are_counted_and_leave_other_labels_in_step():
 def test_rows_of_empty_cells_and_labels_apart():
     saved("u,v\n1.5,-2\n,\n0.25,1000\n7,0.03\n")
     for lines in (LABELS, [LABELS[0], "gone", *LABELS[1:]]):
-        x, y, notes = read_data(
+        x, y, notes, *_ = read_data(
             Path("data.csv"), None, Path(saved("\n".join(lines), "y.txt")), [], Dialect()
         )
         assert (x.to_numpy().tolist(), y.tolist()) == (POINTS, LABELS)

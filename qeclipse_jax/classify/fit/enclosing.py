@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..class_sets import ClassSet
-from .options import KeptMasks
+from .options import FitOptions, KeptMasks
 
 _EPS = np.finfo(float).eps
 _GROWTH = 1 + 1e-9  # keeps the farthest point inside, after rounding
@@ -13,20 +13,22 @@ _BALL_STEPS = 256
 _ELLIPSOID_ROUNDS = 12
 
 
-def enclose(points: np.ndarray, model: str) -> ClassSet:
-    """The points' hull, or a small ball or ellipsoid that holds them."""
-    if model == "hull":
-        return ClassSet(points)
+def enclose(points: np.ndarray, options: FitOptions) -> ClassSet:
+    """The points' hull, or a small ball or ellipsoid that holds them, widened by the noise."""
+    if options.model == "hull":
+        return ClassSet(points, noise=options.noise)
     mean = points.mean(axis=0)
-    shape = _small_ball if model == "ball" else _small_ellipsoid
+    shape = _small_ball if options.model == "ball" else _small_ellipsoid
     center, axes = shape(points - mean)
-    return ClassSet(points, mean + center, np.asarray(axes * _GROWTH))
+    return ClassSet(points, mean + center, np.asarray(axes * _GROWTH), options.noise)
 
 
-def enclose_kept(classes: Sequence[np.ndarray], kept: KeptMasks, model: str) -> list[ClassSet]:
+def enclose_kept(
+    classes: Sequence[np.ndarray], kept: KeptMasks, options: FitOptions
+) -> list[ClassSet]:
     """A set around the points of each class that are kept."""
     return [
-        enclose(points if is_kept.all() else points[is_kept], model)  # a mask would copy them
+        enclose(points if is_kept.all() else points[is_kept], options)  # a mask would copy them
         for points, is_kept in zip(classes, kept, strict=True)
     ]
 

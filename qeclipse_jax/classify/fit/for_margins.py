@@ -9,9 +9,9 @@ from ..._core.progress import progress_bar
 from ..certificate import Failure
 from ..class_sets import ClassSet
 from .enclosing import enclose_kept
-from .logistic import logistic_hyperplanes
+from .logistic import hyperplanes_of_pair
 from .options import ClassPair, FitOptions, FitResult, KeptMasks
-from .outliers import count_left_out, keep_all, keep_disjoint, keep_separated
+from .outliers import keep_all, keep_disjoint, keep_separated
 from .pair_margins import PairMargins, delta_below
 from .search import search_bits, search_rows
 from .separation import PairTest, widest_test
@@ -19,8 +19,8 @@ from .separation import PairTest, widest_test
 
 def fit_for_margins(classes: Sequence[np.ndarray], names: list, options: FitOptions) -> FitResult:
     """Points are left out to end overlaps before Φ is chosen, or else afterwards to suit Φ."""
-    kept, needed = _without_overlaps(classes, options)
-    margins = PairMargins(enclose_kept(classes, kept, options.model), options)
+    kept, refused = _without_overlaps(classes, options)
+    margins = PairMargins(enclose_kept(classes, kept, options), options)
 
     table = None
     with progress_bar("choosing the rows", None, options.progress) as advance:
@@ -33,33 +33,34 @@ def fit_for_margins(classes: Sequence[np.ndarray], names: list, options: FitOpti
             m, table = search_bits(margins, options.max_m)
         phi = margins.phi(m)
         margins.on_solve = None
-    result = replace(_solve_all_pairs(margins, m, kept, names, options), table=table, needed=needed)
+    result = _solve_all_pairs(margins, m, kept, names, options)
+    result = replace(result, table=table, refused=refused)
 
-    leaving_out_may_help = result.failures and options.allowance and needed is None
+    leaving_out_may_help = result.failures and options.allowance and refused is None
     if not leaving_out_may_help:
         return result
     kept_for_phi = _kept_under(phi, classes, options)
     if kept_for_phi is None:
         return result
-    if count_left_out(kept_for_phi) > options.allowance:
-        return replace(result, needed=count_left_out(kept_for_phi))
-    margins = PairMargins(enclose_kept(classes, kept_for_phi, options.model), options)
+    if not options.allows(kept_for_phi):
+        return replace(result, refused=kept_for_phi)
+    margins = PairMargins(enclose_kept(classes, kept_for_phi, options), options)
     margins.reuse_learned(phi)
     return _solve_all_pairs(margins, m, kept_for_phi, names, options)
 
 
 def _without_overlaps(
     classes: Sequence[np.ndarray], options: FitOptions
-) -> tuple[KeptMasks, int | None]:
-    """The points to choose Φ for, and how many would have to go if the allowance is too small."""
+) -> tuple[KeptMasks, KeptMasks | None]:
+    """The points to choose Φ for, and those that would do if the allowance were larger."""
     phi_depends_on_points = options.m is None or options.learn
     if not phi_depends_on_points:
         return keep_all(classes), None
-    kept = keep_disjoint(classes, options.model, options.allowance)
+    kept = keep_disjoint(classes, options)
     if kept is None:
         return keep_all(classes), None
-    if count_left_out(kept) > options.allowance:
-        return keep_all(classes), count_left_out(kept)
+    if not options.allows(kept):
+        return keep_all(classes), kept
     return kept, None
 
 
@@ -73,7 +74,7 @@ def _kept_under(
     def is_separated(_: ClassPair, a: ClassSet, b: ClassSet) -> bool:
         return widest_test(phi, a, b, largest_class).margin > delta
 
-    return keep_separated(classes, options.model, is_separated, phi, delta)
+    return keep_separated(classes, options, is_separated, phi, delta)
 
 
 def _solve_all_pairs(
@@ -94,7 +95,8 @@ def _solve_all_pairs(
                 are_disjoint = pair_margins.disjoint((a, b))
                 failures.append(Failure((names[a], names[b]), test.margin, are_disjoint))
             if test.margin == 0:
-                test = _logistic_test(phi, sets[a], sets[b])
+                weights = [options.weights[own][kept[own]] for own in (a, b)]
+                test = _logistic_test(phi, sets[a], sets[b], weights, options)
             margins[a, b] = test.margin
             margins[b, a] = test.margin
             duals[a, b] = test.dual
@@ -121,10 +123,12 @@ def _solve_all_pairs(
     )
 
 
-def _logistic_test(phi: np.ndarray, a: ClassSet, b: ClassSet) -> PairTest:
+def _logistic_test(
+    phi: np.ndarray, a: ClassSet, b: ClassSet, weights: list[np.ndarray], options: FitOptions
+) -> PairTest:
     """For two images that overlap. The solver has no test for them, and `predict` needs one."""
     images = [a.points @ phi.T, b.points @ phi.T]
-    hyperplanes = next(logistic_hyperplanes(images))
+    hyperplanes = next(hyperplanes_of_pair(images, weights, replace(options, noise=0.0)))
     (normal,) = hyperplanes.normals
     (constant,) = hyperplanes.constants
     norm = np.abs(normal).sum() or 1

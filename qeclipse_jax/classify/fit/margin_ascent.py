@@ -5,7 +5,9 @@ The margin of the classes a and b is the largest value, over dual vectors λ wit
     λ·Φ(center_a − center_b) − reach(a, b) − reach(b, a),
 
 where reach(a, b) is how far class a extends from its centre towards b along λ·Φ. So Φ and the dual
-vectors of all pairs can climb together, and no solver runs inside the loop.
+vectors of all pairs can climb together, and no solver runs inside the loop. Noise adds to each
+reach. If Φ is to be rounded, the margins are those of the rounded rows, and the gradient passes
+straight through the rounding.
 
 The maxima over points and the minimum over pairs are softened, and harden as the steps go. Where
 classes eclipse, the margin is flat at zero, so they start shrunk about their centres and grow back.
@@ -14,6 +16,7 @@ The result is only a proposal: its margins are certified like those of any other
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +27,7 @@ from jax import Array, lax
 
 from ..._core.arrays import dot
 from ..class_sets import ClassSet, stacked_axes
+from .rounding import largest_integer, rounded
 
 _ROUNDS = 15  # calls of the compiled loop, between which Python can take an interrupt
 _STEPS_PER_ROUND = 100
@@ -44,12 +48,14 @@ class AscentData(NamedTuple):
     block_classes: Array  # (blocks,)
     axes: Array  # of the balls or ellipsoids, and empty for hulls
     is_wanted: Array  # (classes, classes): the pairs to separate
+    noise: Array | None  # (1,), or None if there is none
 
     @classmethod
     def from_sets(cls, sets: Sequence[ClassSet], is_wanted: np.ndarray) -> "AscentData":
         centers = np.stack([class_set.middle for class_set in sets])
         n = centers.shape[1]
         unit = np.linalg.norm(centers - centers.mean(axis=0), axis=1).mean() or 1
+        noise = sets[0].noise
         blocks = []
         for class_set in sets:
             # The reach of a ball or an ellipsoid comes from its axes alone.
@@ -63,6 +69,7 @@ class AscentData(NamedTuple):
             np.repeat(np.arange(len(sets), dtype="int32"), block_counts),
             (stacked_axes(sets) / unit).astype("float32"),
             is_wanted,
+            np.float32([noise / unit]) if noise else None,
         )
         return cls(*jax.device_put(on_host))
 
@@ -77,7 +84,7 @@ class _AscentState(NamedTuple):
     optimizer_state: Any
 
 
-def ascend(data: AscentData, start: np.ndarray, m: int) -> np.ndarray:
+def ascend(data: AscentData, start: np.ndarray, m: int, weight_bits: int | None) -> np.ndarray:
     """The first `m` rows of `start`, improved. Its other rows only fill a compiled shape."""
     if not data.is_wanted.any():
         return start[:m]
@@ -90,20 +97,25 @@ def ascend(data: AscentData, start: np.ndarray, m: int) -> np.ndarray:
     state = _AscentState(variables, _OPTIMIZER.init(variables))
     row_weights = (np.arange(len(start)) < m).astype("float32")
     for steps_done in range(0, _STEPS, _STEPS_PER_ROUND):
-        state = jax.block_until_ready(_round(state, data, row_weights, np.int32(steps_done)))
+        state = _round(state, data, row_weights, np.int32(steps_done), weight_bits)
+        jax.block_until_ready(state)
 
-    phi = np.asarray(state.variables.phi, float)[:m]
+    phi = rounded(np.asarray(state.variables.phi, float)[:m], weight_bits)
     squared_norms = np.square(phi).sum(axis=1, keepdims=True)
-    return phi * np.sqrt(phi.shape[1] / squared_norms)
+    return rounded(phi * np.sqrt(phi.shape[1] / squared_norms), weight_bits)
 
 
-@jax.jit
+@partial(jax.jit, static_argnames="weight_bits")
 def _round(
-    state: _AscentState, data: AscentData, row_weights: Array, steps_done: Array
+    state: _AscentState,
+    data: AscentData,
+    row_weights: Array,
+    steps_done: Array,
+    weight_bits: int | None,
 ) -> _AscentState:
     def step(index: Array, state: _AscentState) -> _AscentState:
         progress = ((steps_done + index) / _STEPS).astype(row_weights.dtype)
-        gradient = jax.grad(_loss)(state.variables, data, row_weights, progress)
+        gradient = jax.grad(_loss)(state.variables, data, row_weights, progress, weight_bits)
         updates, optimizer_state = _OPTIMIZER.update(gradient, state.optimizer_state)
         variables = optax.apply_updates(state.variables, updates)
         n = variables.phi.shape[1]
@@ -114,13 +126,20 @@ def _round(
 
 
 def _loss(
-    variables: _AscentVariables, data: AscentData, row_weights: Array, progress: Array
+    variables: _AscentVariables,
+    data: AscentData,
+    row_weights: Array,
+    progress: Array,
+    weight_bits: int | None,
 ) -> Array:
     """Minus the softened smallest margin. `progress` runs from 0 to 1 over the steps.
 
     `row_weights` is 1 for the rows that count, and 0 for those that fill the shape.
     """
-    phi = _unit_rows(variables.phi) * row_weights[:, None]
+    phi = variables.phi
+    if weight_bits is not None:
+        phi += lax.stop_gradient(_rounded_rows(phi, weight_bits) - phi)
+    phi = _unit_rows(phi) * row_weights[:, None]
     duals = (variables.raw_duals - variables.raw_duals.swapaxes(0, 1)) * row_weights[None, None]
     duals /= jnp.abs(duals).sum(axis=2, keepdims=True) + 1e-9
     softness = 0.03 * 0.02**progress
@@ -129,6 +148,8 @@ def _loss(
         reach = _reach_of_hulls(data, phi, duals, softness)
     else:
         reach = _reach_of_ellipsoids(data.axes, phi, duals)
+    if data.noise is not None:  # a ball of that radius, for every class
+        reach += _reach_of_ellipsoids(data.noise, phi, duals)
     center_images = dot(data.centers, phi.T)
     center_gaps = (duals * (center_images[:, None] - center_images[None])).sum(axis=2)
     class_size = jnp.minimum(0.3 + 1.4 * progress, 1)  # whole from half way on
@@ -153,6 +174,15 @@ def _reach_of_ellipsoids(axes: Array, phi: Array, duals: Array) -> Array:
     are_balls = axes.ndim == 1
     image_axes = phi[None] * axes[:, None, None] if are_balls else dot(phi[None], axes)
     return jnp.sqrt(jnp.square(dot(duals, image_axes)).sum(axis=2) + 1e-12)
+
+
+def _rounded_rows(phi: Array, weight_bits: int) -> Array:
+    """`rounding.rounded`, to float32's precision."""
+    sizes = jnp.abs(phi)
+    if weight_bits == 1:
+        return jnp.where(phi < 0, -1, 1) * sizes.mean(axis=1, keepdims=True)
+    scales = sizes.max(axis=1, keepdims=True) / largest_integer(weight_bits)
+    return scales * jnp.round(phi / scales)
 
 
 def _unit_rows(phi: Array) -> Array:

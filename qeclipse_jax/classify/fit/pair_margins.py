@@ -15,6 +15,7 @@ from ..classifier import codes_spanned, uniform_cells
 from .margin_ascent import AscentData, ascend
 from .options import ClassPair, FitOptions
 from .proposals import solver_rows
+from .rounding import rounded
 from .separation import PairTest, separability, widest_test
 
 _UNUSED_SHARE = 1e-4  # of the smallest margin, which a chosen δ leaves
@@ -29,7 +30,8 @@ def delta_below(margin: float) -> float:
 class SeededRows:
     """The Φ and the dither that a seed gives for any m, in float64 and for δ = 1."""
 
-    def __init__(self, ensemble: Ensemble, seed: int, n: int) -> None:
+    def __init__(self, ensemble: Ensemble, seed: int, n: int, weight_bits: int | None) -> None:
+        self._weight_bits = weight_bits
         self._ensemble = ensemble
         self._seed = seed
         self._phi = np.empty((0, n))
@@ -51,7 +53,7 @@ class SeededRows:
         key = draws.seed_words(self._seed)
         rows = solver_rows(m) if nests else m
         drawn = draw_embedding(key, rows, n, np.float32(1), self._ensemble)  # type: ignore[arg-type]
-        phi = np.asarray(drawn.phi, float)
+        phi = rounded(np.asarray(drawn.phi, float), self._weight_bits)
         # Margins were proven for the rows drawn before, so those must not change in any bit.
         self._phi = np.vstack([self._phi, phi[held:]]) if nests else np.array(phi)
         self._dither = np.asarray(drawn.dither, float)
@@ -62,7 +64,8 @@ class PairMargins:
 
     Attributes:
         pairs: all pairs of classes, the nearest first, since those are likeliest to fail.
-        rows_nest: whether fewer rows are the leading rows of the same Φ.
+        grows_with_m: whether more rows never give a lower margin. That takes fewer rows to be the
+            leading rows of the same Φ, and margins that are exact, as those with noise are not.
         on_solve: called with 1 after each solve, for a progress bar.
     """
 
@@ -70,12 +73,13 @@ class PairMargins:
         self.sets = sets
         self.n = sets[0].points.shape[1]
         self.pairs = sorted(combinations(range(len(sets)), 2), key=self._distance)
-        self.rows_nest = options.ensemble.nests and not options.learn
+        self.grows_with_m = options.ensemble.nests and not (options.learn or options.noise)
         self.on_solve: Callable[[int], None] | None = None
 
         self._learn = options.learn
+        self._weight_bits = options.weight_bits
         self._largest_class = max(len(class_set.points) for class_set in sets)
-        self._seeded = SeededRows(options.ensemble, options.seed, self.n)
+        self._seeded = SeededRows(options.ensemble, options.seed, self.n, options.weight_bits)
         self._learned: dict[int, np.ndarray] = {}  # by m
         self._images: dict[tuple[int, int], ClassSet] = {}  # by class and m
         self._tests: dict[ClassPair, dict[int, PairTest]] = {pair: {} for pair in self.pairs}
@@ -88,7 +92,7 @@ class PairMargins:
             # The ascent compiles once for each power of two.
             start_rows = max(16, 1 << (m - 1).bit_length())
             start = self._seeded.phi(start_rows)
-            self._learned[m] = ascend(self._ascent_data, start, m)
+            self._learned[m] = ascend(self._ascent_data, start, m, self._weight_bits)
         return self._learned[m]
 
     def reuse_learned(self, phi: np.ndarray) -> None:
@@ -150,7 +154,7 @@ class PairMargins:
         margins = [
             test.margin
             for rows, test in self._tests[pair].items()
-            if rows == m or (rows < m and self.rows_nest)
+            if rows == m or (rows < m and self.grows_with_m)
         ]
         return max(margins, default=0)
 

@@ -21,12 +21,10 @@ class StandardisedClasses(NamedTuple):
     spans: np.ndarray  # of each column, in the new units
 
 
-def hold_out(
-    members: list[np.ndarray], share: float | None, seed: int
-) -> tuple[list[np.ndarray], np.ndarray | None]:
+def hold_out_rows(
+    members: list[np.ndarray], share: float, seed: int
+) -> tuple[list[np.ndarray], np.ndarray]:
     """The rows of each class that stay, at least one, and all the rows that are held out."""
-    if share is None:
-        return members, None
     rng = np.random.default_rng(seed)
     staying = []
     held_by_class = []
@@ -39,6 +37,30 @@ def hold_out(
     if not len(held_rows):
         raise ValueError(f"holdout = {share:g} leaves out no point of classes this small")
     return staying, held_rows
+
+
+def hold_out_groups(
+    members: list[np.ndarray], names: list, groups: np.ndarray, share: float, seed: int
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """The same, for that share of the groups: at least one of them, and never all.
+
+    They are drawn without regard to their sizes and labels, on which the lower bound rests.
+    """
+    all_rows = np.sort(np.concatenate(members))
+    distinct = np.unique(groups[all_rows])
+    if len(distinct) < 2:
+        raise ValueError("holdout needs at least two groups, but all the points are in one")
+    count = min(max(round(share * len(distinct)), 1), len(distinct) - 1)
+    held_groups = np.random.default_rng(seed).permutation(distinct)[:count]
+    is_held = np.isin(groups, held_groups)
+    staying = [rows[~is_held[rows]] for rows in members]
+    for name, rows in zip(names, staying, strict=True):
+        if not len(rows):
+            raise ValueError(
+                f"the groups that are held out have every point of class {name!r}; give a smaller "
+                "holdout or another seed, or data in which that class has more groups"
+            )
+    return staying, all_rows[is_held[all_rows]]
 
 
 def wild_rows(points: np.ndarray, members: list[np.ndarray], allowance: int) -> np.ndarray:
@@ -60,14 +82,16 @@ def wild_rows(points: np.ndarray, members: list[np.ndarray], allowance: int) -> 
         distances = np.abs(points[rows] - np.median(points[rows], axis=0))
         is_far = distances > _WILD_DISTANCE * spread
         is_wild = is_far[:, spread > 0].any(axis=1)
-        if not is_wild.all():
+        if 2 * is_wild.sum() <= len(rows):  # no class may lose more
             by_class.append(rows[is_wild])
     wild = np.concatenate(by_class)
     return wild if len(wild) <= math.ceil(allowance / 2) else no_rows
 
 
-def standardise(points: np.ndarray, members: list[np.ndarray], scale: bool) -> StandardisedClasses:
-    """Centre the columns, and with `scale` divide each by its standard deviation."""
+def standardise(
+    points: np.ndarray, members: list[np.ndarray], weights: np.ndarray, scale: bool
+) -> StandardisedClasses:
+    """Centre the columns, and with `scale` divide each by its weighted standard deviation."""
     low = np.min([points[rows].min(axis=0) for rows in members], axis=0)
     high = np.max([points[rows].max(axis=0) for rows in members], axis=0)
     spans = high - low
@@ -77,19 +101,23 @@ def standardise(points: np.ndarray, members: list[np.ndarray], scale: bool) -> S
     if not scale:
         return StandardisedClasses(classes, offset, None, spans)
 
-    units = _column_units(classes, offset, spans)
+    units = _column_units(classes, [weights[rows] for rows in members], offset, spans)
     for class_points in classes:
         class_points /= units  # in place, since the data may take a gigabyte
     return StandardisedClasses(classes, offset, units, spans / units)
 
 
-def _column_units(classes: list[np.ndarray], offset: np.ndarray, spans: np.ndarray) -> np.ndarray:
+def _column_units(
+    classes: list[np.ndarray], weights: list[np.ndarray], offset: np.ndarray, spans: np.ndarray
+) -> np.ndarray:
     """Each column's standard deviation. One that varies only by rounding is not blown up."""
     rounding = np.maximum(2**-48 * np.abs(offset), 1e-290)
     varies = spans > rounding
-    count = sum(map(len, classes))
-    mean = sum(points.sum(axis=0) for points in classes) / count
+    total = sum(of_class.sum() for of_class in weights)
+    weighted = list(zip(weights, classes, strict=True))
+    mean = sum(of_class @ points for of_class, points in weighted) / total
     # In units of the span, no square overflows or underflows.
     spans = np.where(varies, spans, 1)
-    variance = sum(np.square((points - mean) / spans).sum(axis=0) for points in classes) / count
+    variance = sum(of_class @ np.square((points - mean) / spans) for of_class, points in weighted)
+    variance /= total
     return np.where(varies, spans * np.sqrt(variance), np.maximum(np.abs(offset), 1))

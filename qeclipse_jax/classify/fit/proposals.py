@@ -1,4 +1,7 @@
-"""Ask the margin solver for the dual vector between two images, in few compiled shapes."""
+"""Propose the dual vector between two images: from the margin solver, in few compiled shapes.
+
+The solver knows no noise, so its proposal is turned afterwards, in NumPy.
+"""
 
 import itertools
 import math
@@ -6,6 +9,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy.optimize import Bounds, minimize, nnls
 
 from ..._core.arrays import padded_rows
 from ...margins.margin import margin
@@ -16,6 +20,8 @@ _LEAST_POINTS = 192  # in a hull that the solver is given
 _TOUCHING = 1e-7  # a margin below this share of the images' width counts as none
 _GUESS_TURNS = 4
 _SOLVES_BEFORE_GROWING = 8  # after which the working set doubles
+_SOFTNESSES = (3e-2, 3e-3, 3e-4)  # of a hull's least score, as shares of the margin without noise
+_SUM_WEIGHT = 1e3  # on the equations that make each hull's weights add up to 1
 
 
 class DualProposal(NamedTuple):
@@ -39,6 +45,72 @@ def propose_dual(a: ClassSet, b: ClassSet, largest_class: int) -> DualProposal:
     corners = np.array([*a.bounding_box, *b.bounding_box])
     width = np.ptp(corners, axis=0).max()
     return DualProposal(dual, touching=bool(upper <= _TOUCHING * width))
+
+
+def turned_from_noise(
+    dual: np.ndarray, a: ClassSet, b: ClassSet, noise_axes: np.ndarray
+) -> np.ndarray:
+    """From the best λ for two images, one that is better if each point may move by noise_axes·u.
+
+    It climbs (gap − 2·‖noise_axesᵀλ‖)/‖λ‖₁, with λ as a difference of two non-negative vectors.
+    """
+    unit = float(a.extent(dual[None]).low.item() - b.extent(dual[None]).high.item())
+    if not unit > 0:  # noise can only lower the margin
+        return dual
+
+    def objective(parts: np.ndarray, softness: float) -> tuple[float, np.ndarray]:
+        positive, negative = np.split(parts, 2)
+        dual = positive - negative
+        low_a, point_a = _soft_lowest(a, dual, softness * unit)
+        low_b, point_b = _soft_lowest(b, -dual, softness * unit)
+        shift = noise_axes @ _unit(dual @ noise_axes)  # the worst move of one image
+        norm = parts.sum() or 1
+        margin = (low_a + low_b - 2 * dual @ shift) / norm
+        by_dual = point_a - point_b - 2 * shift
+        gradient = (np.append(by_dual, -by_dual) - margin) / norm
+        return -margin / unit, -gradient / unit
+
+    for softness in _SOFTNESSES:
+        start = np.append(dual.clip(min=0), (-dual).clip(min=0))
+        # With each part at most 1, the climb cannot sharpen the soft minimum by growing λ for ever.
+        found = minimize(
+            objective,
+            start,
+            (softness,),
+            "L-BFGS-B",
+            True,
+            bounds=Bounds(0, 1),
+            options={"maxiter": 200},
+        )
+        positive, negative = np.split(found.x, 2)
+        dual = (positive - negative) / (np.abs(positive - negative).sum() or 1)
+    return dual
+
+
+def _soft_lowest(image: ClassSet, dual: np.ndarray, softness: float) -> tuple[float, np.ndarray]:
+    """The least of λ·y over an image, softened if it is a hull, and the gradient in λ."""
+    if image.center is not None and image.axes is not None:
+        point = image.center - image.axes @ _unit(dual @ image.axes)
+        return float(dual @ point), point
+    scores = image.points @ dual
+    lowest = scores.min()
+    terms = np.exp((lowest - scores) / softness)
+    return lowest - softness * np.log(terms.sum()), terms @ image.points / terms.sum()
+
+
+def nearest_gap(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """A point of the first hull less one of the second, which are about the nearest two."""
+    points = np.vstack([a, b])
+    middle = points.mean(axis=0)
+    width = np.abs(points - middle).max() or 1
+    is_of_a = np.arange(len(points)) < len(a)
+    signed = np.where(is_of_a[:, None], points - middle, middle - points)
+    equations = np.vstack([signed.T / width, _SUM_WEIGHT * is_of_a, _SUM_WEIGHT * ~is_of_a])
+    targets = np.append(np.zeros(points.shape[1]), [_SUM_WEIGHT, _SUM_WEIGHT])
+    weights, _ = nnls(equations, targets, maxiter=30 * len(points))
+    weights_a, weights_b = np.split(weights, [len(a)])
+    shares = np.append(weights_a / weights_a.sum(), weights_b / weights_b.sum())
+    return shares @ signed
 
 
 def _solver_points(count: int, largest_class: int) -> int:

@@ -97,7 +97,7 @@ def search_bits(margins: PairMargins, max_m: int) -> tuple[int, pd.DataFrame | N
             break
 
     # With nested rows, halve each gap between two tries for as long as it could hide a better m.
-    gaps = deque(pairwise(sorted(costs)) if margins.rows_nest else [])
+    gaps = deque(pairwise(sorted(costs)) if margins.grows_with_m else [])
     extent = joint_extent(margins.sets, margins.phi(m))
     row_spans = extent.high - extent.low
     while gaps:

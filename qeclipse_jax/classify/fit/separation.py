@@ -7,9 +7,11 @@ import numpy as np
 
 from ..class_sets import ClassSet
 from ..guarantee import ROUNDING_RESERVE, rounding_bound
-from .proposals import propose_dual
+from .proposals import nearest_gap, propose_dual, turned_from_noise
 
 _MOST_DIMENSIONS = 2048  # in which to look for an overlap
+_ROUNDING = 1e-10  # a distance that counts as none, where each feature spans 1
+_MOST_NUMBERS_WITHOUT_SOLVER = 2**16  # in two hulls; for so few, least squares is the quicker
 
 
 class PairTest(NamedTuple):
@@ -40,7 +42,14 @@ def widest_test(
     """
     image_a, image_b = images or (a.image(phi), b.image(phi))
     dual = propose_dual(image_a, image_b, largest_class).dual
+    test = _measured(dual, phi, a, b)
+    if not a.noise:
+        return test
+    turned = turned_from_noise(dual, image_a, image_b, a.noise * phi)
+    return max(test, _measured(turned, phi, a, b), key=lambda test: test.margin)
 
+
+def _measured(dual: np.ndarray, phi: np.ndarray, a: ClassSet, b: ClassSet) -> PairTest:
     normal = (dual @ phi)[None]
     lowest_of_a = a.extent(normal).low.item()
     highest_of_b = b.extent(normal).high.item()
@@ -74,9 +83,28 @@ def separability(a: ClassSet, b: ClassSet, largest_class: int) -> Separability:
     if _splits(normal, a, b):
         return Separability(True, normal)
 
+    # Hulls that meet, or come within twice the noise, settle it for any sets that hold them.
+    if a.noise:
+        gap = nearest_gap(a.points, b.points)
+        if _splits(gap, a, b):
+            return Separability(True, gap)
+        if np.linalg.norm(gap) <= 2 * a.noise:
+            return Separability(False)
+    elif coordinates.size <= _MOST_NUMBERS_WITHOUT_SOLVER:
+        gap = nearest_gap(*np.split(coordinates, [len(a.points)]))
+        if _splits(gap @ to_coordinates, a, b):
+            return Separability(True, gap @ to_coordinates)
+        if np.linalg.norm(gap) <= _ROUNDING:
+            return Separability(False)
+
     # The map is one to one on the span, so the images meet only if the sets do.
-    proposal = propose_dual(a.image(to_coordinates), b.image(to_coordinates), largest_class)
-    normal = proposal.dual @ to_coordinates
+    image_a = a.image(to_coordinates)
+    image_b = b.image(to_coordinates)
+    proposal = propose_dual(image_a, image_b, largest_class)
+    dual = proposal.dual
+    if a.noise:
+        dual = turned_from_noise(dual, image_a, image_b, a.noise * to_coordinates)
+    normal = dual @ to_coordinates
     if _splits(normal, a, b):
         return Separability(True, normal)
     return Separability(False if proposal.touching else None)

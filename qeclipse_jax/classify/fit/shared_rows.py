@@ -7,6 +7,8 @@ and quantising can leave it, which `guarantee.py` derives:
     λ₊·min(y, 1) + λ₋·max(y, −1) − |λ|·half_widths + constant.
 
 So the fit weighs a longer row, which resolves more finely, against the clipping that it brings.
+Noise narrows each row's range by how far it can move that row, and lowers the score by how far it
+can move λ·y.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,39 +16,37 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..class_sets import ClassSet
 from ..classifier import PairwiseClassifier, antisymmetric
 from ..guarantee import sure_margins
 from .enclosing import enclose
 from .logistic import (
+    SMOOTHING,
+    Hyperplanes,
     LossStage,
     WhitenedClasses,
-    floored_loss,
     gradient_by_pair,
     minimise_in_stages,
 )
 from .options import FitOptions
+from .rounding import rounded
 from .separation import widest_test
 
 _USUAL_ROW_BITS = 4
 _MOST_ROW_BITS = 24
 _ROW_PACE = 0.1  # the rows are their variables times this, so they move more slowly than the tests
+_MOST_UNMENDED = 20  # tests that the solver fails on, before it gives up on the rest
 
 
 def shared_row_candidates(
     classes: Sequence[np.ndarray], options: FitOptions
 ) -> Iterator[PairwiseClassifier]:
-    """One for each stage of the fit, and then one that the solver has mended."""
-    data = WhitenedClasses(classes)
+    """One for each stage of the fit."""
+    data = WhitenedClasses(classes, options)
     row_bits = _divide_budget(options, n=classes[0].shape[1])
-    model = _SharedRowModel(data, row_bits, options.seed)
-    stages = []
-    for variables in minimise_in_stages(model.objective, model.start):
-        stages.append(model.classifier(variables))
-        yield stages[-1]
-
-    sets = [enclose(points, options.model) for points in classes]
-    yield _with_solved_tests(stages[0], sets)
+    model = _SharedRowModel(data, row_bits, options)
+    stages = minimise_in_stages(model.objective, model.start, data, len(row_bits), options)
+    for rows, test_variables in stages:
+        yield model.classifier(rows, test_variables)
 
 
 def _divide_budget(options: FitOptions, n: int) -> np.ndarray:
@@ -70,11 +70,12 @@ class _SharedRowModel:
     the m entries of λ and then the constant.
     """
 
-    def __init__(self, data: WhitenedClasses, row_bits: np.ndarray, seed: int) -> None:
+    def __init__(self, data: WhitenedClasses, row_bits: np.ndarray, options: FitOptions) -> None:
         self._data = data
+        self._options = options
         self._row_bits = row_bits
         self._half_widths = 2.0**-row_bits
-        rows = _initial_rows(data, len(row_bits), seed)
+        rows = _initial_rows(data, len(row_bits), options.seed)
         by_pair = _nearest_mean_tests(data, rows)
         self._rows_shape = rows.shape
         self._rows_size = rows.size
@@ -94,6 +95,12 @@ class _SharedRowModel:
         total = stage.penalty / 2 * (dual_gram * row_gram).sum()
         row_gradient = stage.penalty * dual_gram @ weighted_rows
 
+        has_noise = self._options.noise > 0
+        noisy_rows = rows * self._data.noise_weights
+        noise_gram = noisy_rows @ rows.T
+        row_reaches = np.sqrt(np.diagonal(noise_gram))
+        caps = 1 - row_reaches
+
         test_gradient = np.zeros_like(tests)
         for own, points in enumerate(self._data.classes):
             duals = tests[own, :, :-1]
@@ -102,11 +109,14 @@ class _SharedRowModel:
             negative = duals.clip(max=0)
             dual_sizes = np.hypot(duals, 0.1)  # |λ|, smoothed
             images = points @ rows.T
-            capped_above = images.clip(max=1)
-            capped_below = images.clip(min=-1)
+            capped_above = np.minimum(images, caps)
+            capped_below = np.maximum(images, -caps)
             worst_constants = constants - dual_sizes @ self._half_widths
+            if has_noise:
+                noise_costs = np.sqrt((duals @ noise_gram * duals).sum(axis=1) + SMOOTHING**2)
+                worst_constants -= noise_costs
             scores = capped_above @ positive.T + capped_below @ negative.T + worst_constants
-            loss, slopes = floored_loss(scores, own, stage.floor)
+            loss, slopes = self._data.floored_loss(scores, own, stage.floor)
             total += loss
 
             by_constant = slopes.sum(axis=0)
@@ -115,23 +125,34 @@ class _SharedRowModel:
             test_gradient[own, :, :-1] = through_images - through_sizes
             test_gradient[own, :, -1] = by_constant
             # A capped image does not move with its row.
-            by_image = np.where(images < 1, slopes @ positive, 0)
-            by_image += np.where(images > -1, slopes @ negative, 0)
+            by_above = slopes @ positive
+            by_below = slopes @ negative
+            by_image = np.where(images < caps, by_above, 0) + np.where(images > -caps, by_below, 0)
             row_gradient += by_image.T @ points
+            if has_noise:
+                scaled_duals = (by_constant / noise_costs)[:, None] * duals
+                test_gradient[own, :, :-1] -= scaled_duals @ noise_gram
+                row_gradient -= scaled_duals.T @ duals @ noisy_rows
+                by_cap = np.where(images < caps, 0, by_above) - np.where(
+                    images > -caps, 0, by_below
+                )
+                by_squared_reach = by_cap.sum(axis=0) / np.where(row_reaches > 0, row_reaches, 1)
+                row_gradient -= by_squared_reach[:, None] * noisy_rows
 
         pair_gradient = gradient_by_pair(test_gradient)
         pair_gradient[:, :-1] += stage.penalty * pair_duals @ row_gram
         return total, np.append(_ROW_PACE * row_gradient, pair_gradient)
 
-    def classifier(self, variables: np.ndarray) -> PairwiseClassifier:
+    def classifier(self, rows: Hyperplanes, test_variables: np.ndarray) -> PairwiseClassifier:
         """The same rows and tests, scaled so that δ = 1 and the range [−1, 1] starts at code 0."""
-        rows, by_pair = self._unflattened(variables)
-        phi, row_constants = self._data.unwhitened(rows)
+        phi = _ROW_PACE * rows.normals
+        row_constants = _ROW_PACE * rows.constants
+        by_pair = test_variables.reshape(self._pairs_shape)
         duals = by_pair[:, :-1]
         test_constants = by_pair[:, -1]
         cell_widths = 2 * self._half_widths
         return PairwiseClassifier.from_pairs(
-            phi=phi / cell_widths[:, None],
+            phi=rounded(phi / cell_widths[:, None], self._options.weight_bits),
             dither=(row_constants + 1) / cell_widths,
             delta=1.0,
             row_bits=self._row_bits,
@@ -172,21 +193,29 @@ def _nearest_mean_tests(data: WhitenedClasses, rows: np.ndarray) -> np.ndarray:
     return np.column_stack([duals, constants])
 
 
-def _with_solved_tests(
-    classifier: PairwiseClassifier, sets: Sequence[ClassSet]
+def with_solved_tests(
+    classifier: PairwiseClassifier, classes: Sequence[np.ndarray], options: FitOptions
 ) -> PairwiseClassifier:
     """Each test that is not sure gives way to the solver's, where that has a margin above δ."""
+    sets = [enclose(points, options) for points in classes]
+    unsure_pairs = np.argwhere(np.triu(sure_margins(classifier, sets) == 0))
     phi = classifier.phi
     duals = classifier.duals.copy()
     thresholds = classifier.thresholds.copy()
     largest_class = max(len(class_set.points) for class_set in sets)
     images = [class_set.image(phi) for class_set in sets]
-    is_unsure = sure_margins(classifier, sets) == 0
-    for a, b in np.argwhere(np.triu(is_unsure)):
+    unmended = 0
+    for a, b in unsure_pairs:
+        if options.on_step:
+            options.on_step(1)
         test = widest_test(phi, sets[a], sets[b], largest_class, [images[a], images[b]])
         if classifier.quantiser.separates(test.margin):
             duals[a, b] = test.dual
             duals[b, a] = -test.dual
             thresholds[a, b] = test.threshold
             thresholds[b, a] = -test.threshold
+        else:
+            unmended += 1
+            if unmended > _MOST_UNMENDED:
+                break
     return replace(classifier, duals=duals, thresholds=thresholds)

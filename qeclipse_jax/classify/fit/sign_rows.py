@@ -1,4 +1,4 @@
-"""Classifiers with a row of one bit for each pair: the side of that pair's hyperplane."""
+"""Classifiers whose rows have one bit, the side of a hyperplane, and whose tests read one row."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +13,9 @@ from .enclosing import enclose_kept
 from .logistic import Hyperplanes, logistic_hyperplanes
 from .options import FitOptions
 from .outliers import keep_disjoint
+from .rounding import rounded
 from .separation import separability
+from .splits import pairs_told_apart, sides_for_few_rows, sides_for_pairs
 
 # A row of one bit has a single edge, so δ only sets the room that the proof asks of a point. It
 # starts at this share of the data's width.
@@ -21,21 +23,22 @@ _THINNEST_CELL = 1e-9
 _ENOUGH_GAP = 1e-2  # between two sets, as a share of their joint width
 
 
-def sign_row_candidates(
+def pair_row_candidates(
     classes: Sequence[np.ndarray], options: FitOptions
 ) -> Iterator[PairwiseClassifier]:
-    """One for each stage of the logistic fit, and then one that the solver has mended."""
-    hulls = [ClassSet(points) for points in classes]
+    """A row for each pair: one for each stage of the fit, then one that the solver has mended."""
+    sides = sides_for_pairs(len(classes))
+    hulls = [ClassSet(points, noise=options.noise) for points in classes]
     stages = []
-    for hyperplanes in logistic_hyperplanes(classes):
+    for hyperplanes in logistic_hyperplanes(classes, options):
         stages.append(hyperplanes)
-        yield _sign_classifier(hyperplanes, hulls)
+        yield _sign_classifier(hyperplanes, sides, hulls, options)
 
     # No descent finds a hair's breadth between two classes, but the solver does.
-    kept = keep_disjoint(classes, options.model, options.allowance)
+    kept = keep_disjoint(classes, options)
     if kept is None:
         return
-    sets = enclose_kept(classes, kept, options.model)
+    sets = enclose_kept(classes, kept, options)
     largest_class = max(map(len, classes))
     most_accurate = stages[0]
     pairs = combinations(sets, 2)
@@ -43,13 +46,43 @@ def sign_row_candidates(
         _turned_to_split(normal, a, b, largest_class)
         for normal, (a, b) in zip(most_accurate.normals, pairs, strict=True)
     ]
-    yield _sign_classifier(Hyperplanes(np.array(normals), most_accurate.constants), sets)
+    mended = Hyperplanes(np.array(normals), most_accurate.constants)
+    yield _sign_classifier(mended, sides, sets, options)
+
+
+def split_row_candidates(
+    classes: Sequence[np.ndarray], options: FitOptions
+) -> Iterator[PairwiseClassifier]:
+    """A few rows that each split all the classes in two: one for each stage of the fit, or none."""
+    sides = sides_for_few_rows(classes, options)
+    if sides is None:
+        return
+
+    def by_side(by_class: Sequence[np.ndarray], split: np.ndarray) -> list[np.ndarray]:
+        members = [np.flatnonzero(split == side) for side in (1, -1)]
+        return [np.concatenate([by_class[own] for own in of_side]) for of_side in members]
+
+    fits = [
+        logistic_hyperplanes(
+            by_side(classes, split), replace(options, weights=by_side(options.weights, split))
+        )
+        for split in sides
+    ]
+    hulls = [ClassSet(points, noise=options.noise) for points in classes]
+    for by_row in zip(*fits, strict=True):
+        normals = np.concatenate([row.normals for row in by_row])
+        constants = np.concatenate([row.constants for row in by_row])
+        yield _sign_classifier(Hyperplanes(normals, constants), sides, hulls, options)
 
 
 def with_natural_delta(
     classifier: PairwiseClassifier, sets: Sequence[ClassSet]
 ) -> PairwiseClassifier:
-    """Rows of one bit have the same codes for any δ. Take half of the smallest margin."""
+    """Where each test reads one row of one bit, no δ changes it. Take half the smallest margin."""
+    has_one_bit_rows = (classifier.code_range[1] == 1).all()
+    reads_one_row = (np.count_nonzero(classifier.duals, axis=2) <= 1).all()
+    if not (has_one_bit_rows and reads_one_row):
+        return classifier
     margins = sure_margins(classifier, sets)
     if not (margins > 0).any():
         return classifier
@@ -59,25 +92,30 @@ def with_natural_delta(
     return replace(classifier, dither=dither, delta=delta)
 
 
-def _sign_classifier(hyperplanes: Hyperplanes, sets: Sequence[ClassSet]) -> PairwiseClassifier:
-    """Row k is the normal of pair k, scaled to the norm √n, and its one edge is the hyperplane."""
-    pair_count, n = hyperplanes.normals.shape
+def _sign_classifier(
+    hyperplanes: Hyperplanes, sides: np.ndarray, sets: Sequence[ClassSet], options: FitOptions
+) -> PairwiseClassifier:
+    """Each row is a normal, scaled to the norm √n, and its one edge is the hyperplane."""
+    m, n = hyperplanes.normals.shape
     scales = np.linalg.norm(hyperplanes.normals, axis=1) / n**0.5
     scales[scales == 0] = 1
-    phi = hyperplanes.normals / scales[:, None]
+    phi = rounded(hyperplanes.normals / scales[:, None], options.weight_bits)
     edges = -hyperplanes.constants / scales
 
     extents = [class_set.extent(phi) for class_set in sets]
     lows = np.array([extent.low for extent in extents])  # by class and row
     highs = np.array([extent.high for extent in extents])
-    rows = np.arange(pair_count)
-    first_class, second_class = np.triu_indices(len(sets), 1)
-    gap_top = lows[first_class, rows]
-    gap_bottom = highs[second_class, rows]
+    gap_top = np.where(sides.T > 0, lows, np.inf).min(axis=0)
+    gap_bottom = np.where(sides.T < 0, highs, -np.inf).max(axis=0)
 
-    # Where a row leaves a gap between its two sets, the edge moves into the gap's middle half.
+    # Where a row leaves a gap between its two sides, the edge moves into the gap's middle half.
     quarter = (gap_top - gap_bottom) / 4
     edges = np.where(quarter > 0, edges.clip(gap_bottom + quarter, gap_top - quarter), edges)
+
+    # Each pair's test reads the first row that tells its classes apart.
+    signs = pairs_told_apart(sides).T
+    is_read = np.arange(m) == np.abs(signs).argmax(axis=1, keepdims=True)
+    duals = np.where(is_read, signs, 0.0)
 
     width = float((highs.max(axis=0) - lows.min(axis=0)).max())
     delta = _THINNEST_CELL * width or 1.0
@@ -85,9 +123,9 @@ def _sign_classifier(hyperplanes: Hyperplanes, sets: Sequence[ClassSet]) -> Pair
         phi=phi,
         dither=delta - edges,
         delta=delta,
-        row_bits=np.ones(pair_count, int),
-        duals=np.eye(pair_count),
-        thresholds=edges,
+        row_bits=np.ones(m, int),
+        duals=duals,
+        thresholds=duals @ edges,
     )
 
 

@@ -17,22 +17,42 @@ from .table import MISSING_VALUES, TextTable
 _NUMBERS_AT_ONCE = 2**19
 
 
+class ExtraColumns(NamedTuple):
+    """The names of the columns, or arrays, that describe each point and are no features."""
+
+    groups: str | None = None
+    weights: str | None = None
+
+
 class TableContents(NamedTuple):
     points: pd.DataFrame  # indexed by the numbers of their data rows, from 1
     labels: np.ndarray | None  # None if they are not in this file
     is_kept: np.ndarray  # for each row that is not blank, whether it gave a point
+    groups: np.ndarray | None
+    weights: np.ndarray | None
 
 
 def read_table(
-    path: Source, label: str | None, ignore: list[str], dialect: Dialect, notes: list[str]
+    path: Source,
+    label: str | None,
+    ignore: list[str],
+    extras: ExtraColumns,
+    dialect: Dialect,
+    notes: list[str],
 ) -> TableContents:
-    """All of a table. Every column is a feature, but `label` and those to `ignore`."""
-    wanted = ignore if label is None else [*ignore, label]
+    """All of a table. Every column is a feature but `label`, `extras` and those to `ignore`."""
+    wanted = [name for name in (*ignore, extras.groups, label) if name is not None]
     table = TextTable(path, dialect, notes, wanted)
     text_columns = table.find_columns(wanted)
     label_column = None if label is None else text_columns[-1]
     if label_column in text_columns[: len(ignore)]:
         warn_ignored(f"--ignore {label}", "that column holds the labels, and is no feature anyway")
+    group_column = None if extras.groups is None else text_columns[len(ignore)]
+    weight_columns = table.find_columns([] if extras.weights is None else [extras.weights])
+    if set(weight_columns) & set(text_columns):
+        raise ValueError(f"--sample-weight names {extras.weights!r}, which another flag names too")
+    if group_column is not None and group_column == label_column:
+        raise ValueError(f"--groups names {extras.groups!r}, which holds the labels")
     frame = table.read_all(text_columns)
 
     label_cells = None
@@ -49,10 +69,24 @@ def read_table(
         if dialect.drop_empty:
             label_cells = _with_missing_emptied(label_cells)
 
-    points = table.points(frame, table.feature_columns(frame, text_columns), label_cells)
+    group_cells = None
+    if group_column is not None:
+        group_cells = _trimmed(frame[group_column])
+        if dialect.drop_empty:
+            group_cells = _with_missing_emptied(group_cells)
+
+    # The weights are numbers, so they are read along with the features.
+    features = table.feature_columns(frame, [*text_columns, *weight_columns])
+    text_cells = [cells for cells in (label_cells, group_cells) if cells is not None]
+    points = table.points(frame, [*features, *weight_columns], text_cells)
+    weights = None
+    if weight_columns:
+        weights = points.iloc[:, -1].to_numpy()
+        points = points.iloc[:, :-1]
     table.note_dropped_rows()
     labels = None if label_cells is None else _as_labels(path, label_cells[points.index])
-    return TableContents(points, labels, is_kept=frame.index.isin(points.index))
+    groups = None if group_cells is None else _as_labels(path, group_cells[points.index], "group")
+    return TableContents(points, labels, frame.index.isin(points.index), groups, weights)
 
 
 def read_labels(path: Source, label: str | None, dialect: Dialect, notes: list[str]) -> np.ndarray:
@@ -145,10 +179,10 @@ def _with_missing_emptied(cells: pd.Series) -> pd.Series:
     return cells.mask(is_missing, "") if others_are_numbers else cells
 
 
-def _as_labels(path: Source, cells: pd.Series) -> np.ndarray:
+def _as_labels(path: Source, cells: pd.Series, noun: str = "label") -> np.ndarray:
     """Text, unless every label is an integer as Python would write it."""
     empty_rows = cells.index[cells == ""]
     if len(empty_rows):
-        raise ValueError(f"{path}, data row {empty_rows[0]}, has no label")
+        raise ValueError(f"{path}, data row {empty_rows[0]}, has no {noun}")
     are_integers = cells.str.fullmatch("0|-?[1-9][0-9]{0,17}").all()
     return np.array(cells.tolist(), dtype=np.int64 if are_integers else str)

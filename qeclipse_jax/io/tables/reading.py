@@ -19,20 +19,28 @@ from .arrays import (
     warn_not_a_table,
     warn_of_absent_arrays,
 )
-from .delimited import read_labels, read_table, stream_table
+from .delimited import ExtraColumns, read_labels, read_table, stream_table
 from .dialect import Dialect
 
 _NO_LABELS = "name the labels' column or array with --label, or their file with --labels"
+_NO_EXTRAS = ExtraColumns()
 
 
 class LabelledPoints(NamedTuple):
     points: Any  # an array, or a DataFrame that is indexed by the numbers of its data rows
     labels: Any
     notes: list[str]  # for the user, on what was guessed or dropped
+    groups: np.ndarray | None
+    weights: np.ndarray | None
 
 
 def read_data(
-    path: Source, label: str | None, labels_path: Source | None, ignore: list[str], dialect: Dialect
+    path: Source,
+    label: str | None,
+    labels_path: Source | None,
+    ignore: list[str],
+    dialect: Dialect,
+    extras: ExtraColumns = _NO_EXTRAS,
 ) -> LabelledPoints:
     """All of the data. `label` names a column or an array of the file that has the labels."""
     if labels_path is None and label is None:
@@ -44,29 +52,40 @@ def read_data(
         elif labels_path is not None:
             labels_path = stack.enter_context(rereadable(labels_path))
         read = _read_numpy_data if is_numpy(source) else _read_text_data
-        return read(source, label, labels_path, ignore, dialect)
+        return read(source, label, labels_path, ignore, dialect, extras)
 
 
 def _read_text_data(
-    path: Source, label: str | None, labels_path: Source | None, ignore: list[str], dialect: Dialect
+    path: Source,
+    label: str | None,
+    labels_path: Source | None,
+    ignore: list[str],
+    dialect: Dialect,
+    extras: ExtraColumns,
 ) -> LabelledPoints:
     notes: list[str] = []
     if labels_path is None:
-        table = read_table(path, label, ignore, dialect, notes)
-        return LabelledPoints(table.points, table.labels, notes)
+        table = read_table(path, label, ignore, extras, dialect, notes)
+        return LabelledPoints(table.points, table.labels, notes, table.groups, table.weights)
 
-    table = read_table(path, None, ignore, dialect, notes)
+    table = read_table(path, None, ignore, extras, dialect, notes)
     labels = _read_separate_labels(labels_path, label, dialect, notes)
     is_kept = table.is_kept
     rows = table.points.index
     # The other file may have a label for each blank row of the table too.
     if len(rows) and np.size(labels) == rows[-1] and np.size(labels) > len(is_kept):
         is_kept = np.isin(np.arange(1, rows[-1] + 1), rows)
-    return LabelledPoints(table.points, _kept_labels(path, labels_path, labels, is_kept), notes)
+    labels = _kept_labels(path, labels_path, labels, is_kept)
+    return LabelledPoints(table.points, labels, notes, table.groups, table.weights)
 
 
 def _read_numpy_data(
-    path: Source, label: str | None, labels_path: Source | None, ignore: list[str], dialect: Dialect
+    path: Source,
+    label: str | None,
+    labels_path: Source | None,
+    ignore: list[str],
+    dialect: Dialect,
+    extras: ExtraColumns,
 ) -> LabelledPoints:
     if labels_path is None and numpy_kind(path) == ".npy":
         raise ValueError(_NO_LABELS)
@@ -76,6 +95,8 @@ def _read_numpy_data(
     if labels_path is None:
         assert label is not None
         labels = take_named(path, arrays, label)
+    groups = None if extras.groups is None else take_named(path, arrays, extras.groups)
+    weights = None if extras.weights is None else take_named(path, arrays, extras.weights)
     points = only_array(path, arrays)
     if points.ndim > 2 and points.size:  # images
         points = points.reshape(len(points), -1)
@@ -90,7 +111,21 @@ def _read_numpy_data(
         labels = _read_separate_labels(labels_path, label, dialect, notes)
     if points.ndim > 0:  # a lone number is refused later, for its shape
         labels = _kept_labels(path, labels_path or path, labels, is_kept)
-    return LabelledPoints(points, labels, notes)
+    groups = _kept_entries(path, extras.groups, groups, is_kept)
+    weights = _kept_entries(path, extras.weights, weights, is_kept)
+    return LabelledPoints(points, labels, notes, groups, weights)
+
+
+def _kept_entries(
+    path: Source, name: str | None, array: np.ndarray | None, is_kept: np.ndarray
+) -> np.ndarray | None:
+    if array is None:
+        return None
+    if array.shape != is_kept.shape:
+        raise ValueError(
+            f"{path} has {is_kept.size:,} points, but its array {name!r} has shape {array.shape}"
+        )
+    return array[is_kept]
 
 
 def _read_separate_labels(

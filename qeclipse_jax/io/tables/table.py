@@ -134,9 +134,9 @@ class TextTable:
         return self._without_blank_rows(frames)
 
     def points(
-        self, frame: pd.DataFrame, columns: Sequence[int], labels: pd.Series | None = None
+        self, frame: pd.DataFrame, columns: Sequence[int], text_cells: Sequence[pd.Series] = ()
     ) -> pd.DataFrame:
-        """These columns as float64, by name, less the rows to drop for an empty cell or label."""
+        """These columns as float64, by name, less the rows to drop for any empty cell."""
         decimal = self.dialect.decimal or "."
         features = frame[list(columns)].copy(deep=False)
         for column, dtype in features.dtypes.items():
@@ -146,8 +146,8 @@ class TextTable:
 
         if self.dialect.drop_empty:
             is_incomplete = features.isna().any(axis=1)
-            if labels is not None:
-                is_incomplete |= labels == ""
+            for cells in text_cells:
+                is_incomplete |= cells == ""
             features = features[~is_incomplete]
             self._dropped_rows += int(is_incomplete.sum())
 
