@@ -1,15 +1,23 @@
 """Other ways to classify from a signature of so many bits, as scikit-learn estimators."""
 
+import math
+from itertools import combinations
+
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.cluster import KMeans
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsOneClassifier
 from sklearn.neighbors import KNeighborsClassifier
 
 
 class Coder(ClassifierMixin, BaseEstimator):
     """`train` fits the code, and returns the classifier that reads what `decoded` gives."""
+
+    @staticmethod
+    def least_bits(classes):
+        return 1
 
     def __init__(self, bits, setting):
         self.bits = bits
@@ -21,6 +29,44 @@ class Coder(ClassifierMixin, BaseEstimator):
 
     def predict(self, x):
         return self.reader_.predict(self.decoded(x))
+
+
+class SoftmaxLabel(Coder):
+    """Multinomial logistic regression with C = `setting`, whose signature is just its answer."""
+
+    SETTINGS = (0.1, 1, 10)
+
+    @staticmethod
+    def least_bits(classes):
+        return math.ceil(math.log2(classes))
+
+    def train(self, x, y):
+        return LogisticRegression(C=self.setting, solver="newton-cholesky")
+
+    def decoded(self, x):
+        return x
+
+
+class OneAgainstOne(SoftmaxLabel):
+    """Logistic regression for each pair of classes, whose signature is each pair's answer."""
+
+    @staticmethod
+    def least_bits(classes):
+        return math.comb(classes, 2)
+
+    def train(self, x, y):
+        return OneVsOneClassifier(super().train(x, y))
+
+    def predict(self, x):
+        # scikit-learn breaks ties by the sizes of the scores, which one bit a pair does not hold.
+        classes = self.reader_.classes_
+        wins = np.zeros((len(x), len(classes)))
+        pairs = combinations(range(len(classes)), 2)
+        for (a, b), model in zip(pairs, self.reader_.estimators_, strict=True):
+            b_wins = model.decision_function(x) > 0
+            wins[:, a] += ~b_wins
+            wins[:, b] += b_wins
+        return classes[wins.argmax(axis=1)]
 
 
 class QuantisedLDA(Coder):

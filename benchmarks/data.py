@@ -1,14 +1,17 @@
-"""Accuracy against bits beside other coders, the fewest bits for the digits, and large data."""
+"""Accuracy against bits beside other coders, rounding and noise, fewest bits, and large data."""
 
 import resource
 import sys
+import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from coders import ProductQuantiser, QuantisedLDA, SignProjections
+from coders import OneAgainstOne, ProductQuantiser, QuantisedLDA, SignProjections, SoftmaxLabel
 from matplotlib.figure import Figure
+from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
-from sklearn.model_selection import StratifiedKFold, cross_validate
+from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from timing import run_parts, timed
@@ -21,23 +24,52 @@ DATA = {
     "iris": (load_iris, (2, 4, 8, 16)),
     "breast cancer": (load_breast_cancer, (1, 2, 4, 8, 16)),
 }
+LEAST_SHOWN = 85  # per cent; the figure's curves are cut off below it
 PEERS = {
+    "one against one": OneAgainstOne,
+    "softmax, label only": SoftmaxLabel,
     "quantised LDA": QuantisedLDA,
     "signs and neighbours": SignProjections,
     "product quantisation": ProductQuantiser,
 }
 
 
+class Scores(NamedTuple):
+    accuracy: float  # the mean over the folds
+    seconds: float  # of processor time, the median for one fit
+    models: list
+
+
 def scored(model, x, y):
-    folds = StratifiedKFold(5, shuffle=True, random_state=0)
-    return cross_validate(model, x, y, cv=folds, return_estimator=True, error_score="raise")
+    accuracies = []
+    seconds = []
+    models = []
+    for train, test in StratifiedKFold(5, shuffle=True, random_state=0).split(x, y):
+        began = time.process_time()
+        models.append(clone(model).fit(x[train], y[train]))
+        seconds.append(time.process_time() - began)
+        accuracies.append(models[-1].score(x[test], y[test]))
+    return Scores(np.mean(accuracies), np.median(seconds), models)
 
 
 def best_peer(kind, bits, x, y):
     """Its setting, and whether to standardise, are picked by the held-out score: in its favour."""
+    if bits < kind.least_bits(len(set(y))):
+        return Scores(np.nan, np.nan, [])
     coders = [kind(bits, setting) for setting in kind.SETTINGS]
     models = [*coders, *(make_pipeline(StandardScaler(), coder) for coder in coders)]
-    return max((scored(model, x, y) for model in models), key=lambda run: run["test_score"].mean())
+    return max((scored(model, x, y) for model in models), key=lambda run: run.accuracy)
+
+
+def of_certificates(run, x):
+    """The bits used, how many folds certify, and the largest share of a fold that is left out."""
+    certs = [model.certificate_ for model in run.models]
+    most_left_out = max(len(cert.left_out) for cert in certs) / (0.8 * len(x))
+    return [certs[0].bits, f"{sum(cert.certified for cert in certs)} of 5", f"{most_left_out:.1%}"]
+
+
+def as_cell(run):
+    return f"{run.accuracy:.1%}, {run.seconds:.2g} s" if run.models else "needs more bits"
 
 
 def accuracy():
@@ -51,28 +83,34 @@ def accuracy():
         for bits in budgets:
             ours = scored(SignatureClassifier(bits), x, y)
             runs = [ours, *(best_peer(kind, bits, x, y) for kind in PEERS.values())]
-            certs = [model.certificate_ for model in ours["estimator"]]
-            training_points = 0.8 * len(x)
-            most_left_out = max(len(cert.left_out) for cert in certs) / training_points
-            cells = [
-                name,
-                bits,
-                certs[0].bits,
-                f"{sum(c.certified for c in certs)} of 5",
-                f"{most_left_out:.1%}",
-            ]
-            cells += [
-                f"{r['test_score'].mean():.1%}, {np.median(r['fit_time']):.2g} s" for r in runs
-            ]
+            cells = [name, bits, *of_certificates(ours, x), *map(as_cell, runs)]
             print("", *cells, "", sep=" | ", flush=True)
-            curves.append([100 * run["test_score"].mean() for run in runs])
-        ax.plot(budgets, curves, "o-", label=["SignatureClassifier", *PEERS])
+            curves.append([100 * run.accuracy for run in runs])
+        lines = ax.plot(budgets, curves, "o-", ms=4, label=["SignatureClassifier", *PEERS])
+        lines[0].set(linewidth=2.5, markersize=7)
         ax.set(xscale="log", title=name, xlabel="budget, in bits", ylabel="held-out accuracy, %")
+        ax.set_ylim(LEAST_SHOWN, 100)
         ax.set_xticks(budgets, budgets)
         ax.minorticks_off()
         ax.grid(alpha=0.25)
-    figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3)
     figure.savefig(Path(__file__).parents[1] / "docs/figures/accuracy.png")
+
+
+def hardware():
+    """What rounded weights and a guarantee under noise cost on the digits."""
+    from qeclipse_jax.sklearn import SignatureClassifier
+
+    x, y = load_digits(return_X_y=True)
+    settings = [{"weight_bits": width} for width in (None, 8, 4, 2, 1)]
+    settings += [{"noise": 0.1}, {"noise": 0.3}, {"noise": 0.3, "weight_bits": 4}]
+    print("| budget | setting | bits used | certified | most left out | ours |")
+    for bits in (64, 32):
+        for setting in settings:
+            run = scored(SignatureClassifier(bits, **setting), x, y)
+            print(
+                "", bits, setting, *of_certificates(run, x), as_cell(run), "", sep=" | ", flush=True
+            )
 
 
 def digits():
@@ -105,4 +143,4 @@ def large():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, accuracy, digits, large, as_command=False)
+    run_parts(__doc__, accuracy, hardware, digits, large, as_command=False)

@@ -37,6 +37,8 @@ def test_the_pickles_of_release_2_work():
         assert found[name].message in repr(found[name])
     assert found["certificate"].predict(found["certificate"].encode(POINTS)).tolist() == LABELS
     assert found["classifier"].predict(POINTS).tolist() == LABELS
+    assert found["certificate"].verify(POINTS, LABELS) and found["certificate"].radius(POINTS).all()
+    assert found["classifier"].fit(POINTS, LABELS).get_params()["noise"] == 0
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")

@@ -9,7 +9,16 @@ import numpy as np
 import pytest
 import xarray as xr
 from interface import interface
-from stored.cases import CERTIFICATES, LABELS, POINTS, SWEEP_3, SWEEPS, UNFINISHED
+from stored.cases import (
+    CERTIFICATES,
+    LABELS,
+    MIXED_LABELS,
+    MIXED_POINTS,
+    POINTS,
+    SWEEP_3,
+    SWEEPS,
+    UNFINISHED,
+)
 
 import qeclipse_jax as qe
 from qeclipse_jax.io.bench import write_report
@@ -63,7 +72,29 @@ def test_an_unfinished_folder_resumes(name, tmp_path):
 def test_a_certificate_is_written_as_it_was_read(name, tmp_path):
     cert = qe.load(STORED / f"{name}.npz")
     assert cert.verify(POINTS, LABELS) and cert.classify(cert.encode(POINTS)).tolist() == LABELS
-    cert.save(tmp_path / "again.npz")
+    check_written_as_read(name, tmp_path)
+
+
+def test_a_released_certificate_may_lose_most_of_a_class(tmp_path):
+    cert = qe.load(STORED / "certificate-2-lossy.npz")
+    assert np.take(MIXED_LABELS, cert.left_out).tolist() == ["c", "c", "a"] and cert.lost is None
+    assert cert.certified and cert.verify(MIXED_POINTS, MIXED_LABELS)
+    assert str(cert).startswith("Certified")
+    check_written_as_read("certificate-2-lossy", tmp_path)
+
+
+def test_certificate_3(tmp_path):
+    cert = qe.load(STORED / "certificate-3.npz")
+    labels = np.array(MIXED_LABELS)
+    assert cert.verify(MIXED_POINTS[labels != "c"], labels[labels != "c"])
+    assert cert.noise == 0.25 and cert.phi_integers.tolist() == [[-7, -7]]
+    assert cert.lost.tolist() == [1, 0] and cert.zero_weight_rows.tolist() == [1]
+    assert cert.holdout.groups.max() == 1 and 0 < cert.holdout.low < 0.05**0.5
+    check_written_as_read("certificate-3", tmp_path)
+
+
+def check_written_as_read(name, tmp_path):
+    qe.load(STORED / f"{name}.npz").save(tmp_path / "again.npz")
     files = [dict(np.load(file)) for file in (STORED / f"{name}.npz", tmp_path / "again.npz")]
     headers = [
         json.loads(file.pop("header").item()) | {"qeclipse_jax_version": 0} for file in files

@@ -174,7 +174,7 @@ def certify(
 
     data = standardise(points, members, weights, scale)
     needs_squares = bool(model != "hull" or bits or outliers or noise)
-    _check_spans(data.spans, delta, needs_squares)
+    _check_spans(data.spans, delta, noise, needs_squares)
 
     options = FitOptions(
         model=model,
@@ -237,9 +237,10 @@ def certify(
     if held_rows is not None:
         return replace(cert, holdout=_measured(cert, points, labels, groups, held_rows))
 
-    covers_only_hulls = model == "hull" and not noise
-    if cert.certified and covers_only_hulls:
-        warning = too_few_points(data.classes)
+    asks_for_no_room = model == "hull" and not noise and delta is None
+    if cert.certified and asks_for_no_room:
+        has_own_rows = cert.learned and cert.m >= math.comb(len(names), 2)
+        warning = too_few_points(data.classes, n if has_own_rows else min(n, cert.m))
         if warning is not None:
             warnings.warn(warning, LabelWarning, stacklevel=2)
     return cert
@@ -351,12 +352,14 @@ def _checked_rows(
     return int(m), default_max_m
 
 
-def _check_spans(spans: np.ndarray, delta: float | None, needs_squares: bool) -> None:
-    """Refuse a δ that float64 cannot resolve, and data whose squares would underflow."""
+def _check_spans(spans: np.ndarray, delta: float | None, noise: float, needs_squares: bool) -> None:
+    """Refuse a δ or a noise that float64 cannot resolve, and data whose squares would underflow."""
     if delta is not None and delta < 1e-12 * np.linalg.norm(spans):
         raise ValueError(
             f"delta = {delta:g} is below 1e-12 of the data's width, too fine to encode"
         )
+    if 0 < spans.max() < 1e-12 * noise:
+        raise ValueError(f"noise = {noise:g} is over 1e12 times the data's width")
     least_span = 1 / MAX_MAGNITUDE
     if needs_squares and 0 < spans.max() < least_span:
         raise ValueError(f"the data span less than {least_span:g}; scale them up")

@@ -116,7 +116,8 @@ class PairwiseClassifier:
         worst defeat is the narrowest scores highest.
         """
         wins, worst_leads = self._wins_and_worst_leads(codes)
-        compressed = np.arcsinh(worst_leads)  # so that leads of many cells still differ below
+        # Without this, leads of many cells would all give the same fraction.
+        compressed = np.arcsinh(worst_leads.clip(-_LARGEST_CODE, _LARGEST_CODE))
         return wins + compressed / (1 + np.abs(compressed)) / 2
 
     def batches(self, count: int) -> list[slice]:

@@ -75,28 +75,29 @@ def label_warnings(names: np.ndarray, noun: str = "label") -> list[str]:
     return messages
 
 
-def too_few_points(classes: Sequence[np.ndarray]) -> str | None:
+def too_few_points(classes: Sequence[np.ndarray], dimensions: int) -> str | None:
     """A warning if even the two largest classes would be separable under nearly any labels.
 
     By Cover's theorem, a hyperplane splits N points in general position in d dimensions, under
-    random labels, with the chance that a binomial count of N − 1 fair trials is at most d.
+    random labels, with the chance that a binomial count of N − 1 fair trials is at most d. Each
+    test sees at most `dimensions` of the points' own.
     """
     two_largest = sorted(classes, key=len)[-2:]
     count = sum(map(len, two_largest))
 
-    def nearly_always_split(dimensions: int) -> bool:
-        return bool(bdtr(min(dimensions, count - 1), count - 1, 0.5) >= 0.95)
+    def nearly_always_split(d: int) -> bool:
+        return bool(bdtr(min(d, count - 1), count - 1, 0.5) >= 0.95)
 
-    if count < _LEAST_POINTS_TO_WARN or not nearly_always_split(classes[0].shape[1]):
+    if count < _LEAST_POINTS_TO_WARN or not nearly_always_split(dimensions):
         return None
     points = np.vstack(two_largest)
     spans = np.ptp(points, axis=0)
     rank = int(np.linalg.matrix_rank((points - points[0]) / np.where(spans > 0, spans, 1)))
-    if not nearly_always_split(rank):
+    if not nearly_always_split(min(rank, dimensions)):
         return None
     return (
         f"the two largest classes have only {count:,} points in {rank:,} dimensions, so almost any "
-        "labels would certify, given a bit for each pair; give holdout to see what new points get"
+        "labels would certify; give holdout to see how it does on new points"
     )
 
 

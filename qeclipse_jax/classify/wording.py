@@ -22,6 +22,10 @@ def in_words(cert: "Certificate") -> str:
         )
     if cert.lost is not None:
         lines.append(f"Lost by each class: {_by_class(cert, cert.lost, cert.lost > 0)}.")
+    if cert.zero_weight_rows is not None:
+        lines.append(
+            f"In no set, for a weight of 0: {counted(len(cert.zero_weight_rows), 'point')}."
+        )
     lines += _scope_of_search(cert)
     lines += _advice_on_pairs(cert)
     lines += _advice_on_outliers(cert)
@@ -77,7 +81,7 @@ def _scope_of_search(cert: "Certificate") -> list[str]:
     else:
         tried = counted(len(cert.table), "size") + " of one random matrix"
         others = "learned rows"
-    line = f"These are the fewest bits among the {tried} that it tried and that separate"
+    line = f"These are the fewest bits among the {tried} in its table"
     is_the_least_possible = cert.bits == math.ceil(math.log2(len(cert.labels)))
     if is_the_least_possible:
         return [f"{line}, and no embedding takes fewer."]
@@ -85,11 +89,14 @@ def _scope_of_search(cert: "Certificate") -> list[str]:
 
 
 def _advice_on_pairs(cert: "Certificate") -> list[str]:
-    if cert.budget:
-        remedy = "More bits, or wider weights," if cert.weight_bits else "More bits"
-    else:
-        remedy = "More rows, or a smaller delta where the margin is above 0,"
     sets = f"{cert.model}s, widened by the noise," if cert.noise else f"{cert.model}s"
+    has_bit_per_pair = cert.m == cert.bits == math.comb(len(cert.labels), 2)
+    if not cert.budget:
+        remedy = "More rows, or a smaller delta where the margin is above 0,"
+    elif has_bit_per_pair:  # a larger budget would be spent in the same way
+        remedy = f"Their {sets} are apart, so other rows"
+    else:
+        remedy = "More bits"
     overlap = f"Their {sets} overlap or touch, to rounding, so "
     unsettled = "It could not be settled whether more rows can help these"
     if cert.outliers:

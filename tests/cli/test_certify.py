@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -32,6 +33,27 @@ def test_certified_and_labels_stay_text(command, table, tmp_path):
     assert command(f"{line} --seed 1 --overwrite")[0] == 0 and qe.load("here").seed == 1
 
 
+@pytest.mark.parametrize("name", ["more.csv", "more.npz"])
+def test_noise_rounding_groups_and_weights(command, name):
+    y = np.arange(60) % 2
+    x = np.random.default_rng(0).standard_normal((60, 2)) + 3 * y[:, None]
+    subject = np.char.add("s", (np.arange(60) // 6).astype(str))
+    weight = 0.5 * (np.arange(60) % 4)
+    table = pd.DataFrame({"u": x[:, 0], "Weight": weight, "y": y, "v": x[:, 1], "who": subject})
+    table.to_csv("more.csv", sep=";", decimal=",", index=False)
+    np.savez("more.npz", x=x, y=y, who=subject, weight=weight)
+    status, out, _ = command(
+        f"certify {name} --label y --bits 4 --outliers 0.2 --noise 0.1 --weight-bits 4 --json "
+        "--holdout 0.3 --groups who --sample-weight weight --class-weight 1=3 --out here"
+    )
+    options = {"bits": 4, "outliers": 0.2, "noise": 0.1, "weight_bits": 4, "holdout": 0.3}
+    direct = qe.certify(x, y, **options, groups=subject, sample_weight=weight, class_weight={1: 3})
+    result = json.loads(out)
+    assert status == 0 and result["message"] == str(direct)
+    assert result["holdout"]["low"] == direct.holdout.low and result["noise"] == 0.1
+    np.testing.assert_allclose(qe.load("here").thresholds, direct.thresholds)
+
+
 def test_not_certified(command):
     status, out, _ = command("certify data.csv --label y --m 8 --delta 1000 --json")
     result = json.loads(out)
@@ -45,6 +67,13 @@ def test_not_certified(command):
         ("absent.csv --label y", "absent.csv"),
         ("data.csv --label z", "no column 'z'"),
         ("data.csv --label y --m 0", "m must"),
+        ("data.csv --label y --noise -1", "noise must"),
+        ("data.csv --label y --weight-bits 0", "weight_bits must"),
+        ("data.csv --label y --groups z", "no column 'z'"),
+        ("data.csv --label y --groups y", "holds the labels"),
+        ("data.csv --label y --sample-weight y", "--sample-weight names 'y'"),
+        ("data.csv --label y --class-weight z=2", "--class-weight names 'z'"),
+        ("data.csv --label y --class-weight =1+1=two", "needs a number"),
     ],
 )
 def test_bad_input(command, line, cause):

@@ -49,3 +49,20 @@ CERTIFICATES = {
     "certificate-2": {"bits": 4, "outliers": 0.2, "scale": True},
     "certificate-2-signs": {"m": 8, "ensemble": "signs"},
 }
+
+# The last point lies among class "b", and most of class "c" lies among class "a".
+MIXED_POINTS = np.vstack([POINTS, POINTS + 0.25, [[0.5, 0.5], [0.5, 0.75], [9, 0], [8.5, 8.5]]])
+MIXED_LABELS = [*LABELS, *LABELS, "c", "c", "c", "a"]
+# Release 0.2.0 wrote this from the mixed points. It leaves out two of the three points of "c".
+CERTIFICATE_2_LOSSY = {"bits": 4, "outliers": 0.2}
+# This is from all the mixed points but those of "c".
+CERTIFICATE_3 = {
+    "bits": 4,
+    "outliers": 0.2,
+    "noise": 0.25,
+    "weight_bits": 4,
+    "holdout": 0.25,
+    "groups": np.arange(17) % 7,
+    "sample_weight": np.arange(17) != 1,
+    "seed": 1,
+}

@@ -63,8 +63,12 @@ def _or_one_bit_rows(
         if selection is None or selection.kept is None:
             continue
         signs = as_result(selection, classes, names, options)
+        if signs.failures:
+            continue
         row = pd.DataFrame({"m": [len(signs.phi)], "delta": [signs.delta], "bits": [signs.bits]})
-        table = pd.concat([row, result.table], ignore_index=True)
+        table = pd.concat([row, result.table], ignore_index=True).sort_values(
+            "m", kind="stable", ignore_index=True
+        )
         return replace(signs, table=table, budget=signs.bits)
     return result
 

@@ -69,7 +69,7 @@ class AscentData(NamedTuple):
             np.repeat(np.arange(len(sets), dtype="int32"), block_counts),
             (stacked_axes(sets) / unit).astype("float32"),
             is_wanted,
-            np.float32([noise / unit]) if noise else None,
+            np.full(1, noise / unit, "float32") if noise else None,
         )
         return cls(*jax.device_put(on_host))
 

@@ -59,7 +59,7 @@ def split_row_candidates(
         return
 
     def by_side(by_class: Sequence[np.ndarray], split: np.ndarray) -> list[np.ndarray]:
-        members = [np.flatnonzero(split == side) for side in (1, -1)]
+        members = [np.flatnonzero(split == side).tolist() for side in (1, -1)]
         return [np.concatenate([by_class[own] for own in of_side]) for of_side in members]
 
     fits = [
