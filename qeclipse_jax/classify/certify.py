@@ -157,9 +157,9 @@ def certify(
     law = law.checked([m or max_m], n)
 
     class_sizes = np.array([len(rows) for rows in members])
-    totals = np.array([weights[rows].sum() for rows in members])
-    class_factors = checked_class_weight(class_weight, names.tolist(), totals)
+    fit_weights = _with_class_weight(weights, class_weight, names.tolist(), members)
     if bits is None and not outliers:
+        fit_weights = np.ones(len(points))
         reason = "without bits or outliers, every point must be right, whatever its weight"
         if class_weight is not None:
             warn_ignored("class_weight", reason)
@@ -189,9 +189,7 @@ def certify(
         class_allowances=class_sizes // 2 - wild_counts,
         noise=noise,
         weight_bits=weight_bits,
-        weights=[
-            weights[rows] * factor for rows, factor in zip(members, class_factors, strict=True)
-        ],
+        weights=[fit_weights[rows] for rows in members],
         progress=progress,
     )
     fitted = fit(data.classes, names.tolist(), options)
@@ -244,6 +242,18 @@ def certify(
         if warning is not None:
             warnings.warn(warning, LabelWarning, stacklevel=2)
     return cert
+
+
+def _with_class_weight(
+    weights: np.ndarray, class_weight: Any, names: list, members: list[np.ndarray]
+) -> np.ndarray:
+    """Each point's weight times its class's."""
+    totals = np.array([weights[rows].sum() for rows in members])
+    factors = checked_class_weight(class_weight, names, totals)
+    combined = weights.copy()
+    for rows, factor in zip(members, factors, strict=True):
+        combined[rows] *= factor
+    return combined
 
 
 def _with_losses(
