@@ -83,7 +83,7 @@ def read_table(
     if weight_columns:
         weights = points.iloc[:, -1].to_numpy()
         points = points.iloc[:, :-1]
-    table.note_dropped_rows()
+    table.note_on_rows()
     labels = None if label_cells is None else _as_labels(path, label_cells[points.index])
     groups = None if group_cells is None else _as_labels(path, group_cells[points.index], "group")
     return TableContents(points, labels, frame.index.isin(points.index), groups, weights)
@@ -137,7 +137,7 @@ def stream_table(
         if columns is None:
             columns = _features_in_order(table, frame, text_columns, names, count)
         yield table.points(frame, columns)
-    table.note_dropped_rows()
+    table.note_on_rows()
 
 
 def _features_in_order(

@@ -17,6 +17,7 @@ from .parsing import header_names, numbered_names, read_frame, read_frames, unna
 
 MISSING_VALUES = {"", "na", "n/a", "#n/a", "nan", "null", "?"}  # how an empty cell is written
 _MOST_NAMES_SHOWN = 8
+_FEWEST_ROWS_WITH_TOTAL = 3  # above it; fewer add up to the next too often by chance
 
 
 class TextTable:
@@ -48,6 +49,8 @@ class TextTable:
         self.notes += layout_notes
         self._dropped_rows = 0
         self._has_noted_grouping = False
+        self._column_sums = np.zeros(1)
+        self._total_row: int | None = None  # the last row so far, if it sums those above it
 
     def find_columns(self, wanted: Sequence[str]) -> list[int]:
         """The columns with these names, in another letter case if need be."""
@@ -161,12 +164,29 @@ class TextTable:
             else:
                 hint = f"--decimal sets the decimal mark, now {decimal!r}"
             raise ValueError(f"{error}; {hint}, and --ignore COLUMN leaves a column out") from None
+        self._look_for_total(points, rows)
         return pd.DataFrame(points, rows, features.columns, copy=False)
 
-    def note_dropped_rows(self) -> None:
+    def note_on_rows(self) -> None:
+        """Once every row has been through `points`."""
+        if self._total_row is not None:
+            self.notes.append(
+                f"data row {self._total_row} of {self.path} is the sum of the rows above it, and is "
+                "taken as a point; remove it if it is a total"
+            )
         if self.dialect.drop_empty:
             rows = counted(self._dropped_rows, "row")
             self.notes.append(f"dropped {rows} of {self.path} for an empty cell")
+
+    def _look_for_total(self, points: np.ndarray, rows: pd.Index) -> None:
+        if not len(points):
+            return
+        sums_above = self._column_sums + points[:-1].sum(axis=0)
+        last = points[-1]
+        # A spreadsheet may have rounded the total.
+        is_total = last.any() and np.allclose(last, sums_above, rtol=1e-3, atol=0)
+        self._total_row = rows[-1] if is_total and rows[-1] > _FEWEST_ROWS_WITH_TOTAL else None
+        self._column_sums = sums_above + last
 
     def _advice_on_names(self) -> str:
         if not self.dialect.header:
