@@ -235,9 +235,10 @@ def certify(
     if held_rows is not None:
         return replace(cert, holdout=_measured(cert, points, labels, groups, held_rows))
 
-    asks_for_no_room = model == "hull" and not noise and delta is None
-    if cert.certified and asks_for_no_room:
-        has_own_rows = cert.learned and cert.m >= math.comb(len(names), 2)
+    # Chance labels leave only a sliver between classes, which a shared row of few bits would miss.
+    has_own_rows = cert.learned and cert.m >= math.comb(len(names), 2)
+    needs_no_room = model == "hull" and not noise and delta is None and (has_own_rows or not bits)
+    if cert.certified and needs_no_room:
         warning = too_few_points(data.classes, n if has_own_rows else min(n, cert.m))
         if warning is not None:
             warnings.warn(warning, LabelWarning, stacklevel=2)

@@ -1,5 +1,6 @@
 """A user's labels, groups and weights: checked, and searched for likely slips."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -86,7 +87,8 @@ def too_few_points(classes: Sequence[np.ndarray], dimensions: int) -> str | None
     count = sum(map(len, two_largest))
 
     def nearly_always_split(d: int) -> bool:
-        return bool(bdtr(min(d, count - 1), count - 1, 0.5) >= 0.95)
+        chance_of_failing = 1 - bdtr(min(d, count - 1), count - 1, 0.5)
+        return bool(math.comb(len(classes), 2) * chance_of_failing <= 0.05)  # for any of the pairs
 
     if count < _LEAST_POINTS_TO_WARN or not nearly_always_split(dimensions):
         return None

@@ -125,7 +125,8 @@ def test_the_fewest_random_bits_say_among_what():
 
 def test_more_bits_help_where_the_outliers_end_an_overlap():
     y = np.arange(300) % 5
-    x = np.random.default_rng(0).standard_normal((300, 5)) + 3.5 * np.eye(5)[y]
+    x = np.random.default_rng(0).standard_normal((300, 5)) + 5 * np.eye(5)[y]
+    x[0] = x[y == 1].mean(axis=0)
     assert "no embedding can separate" in str(qe.certify(x, y, bits=10))
     few = qe.certify(x, y, bits=2, outliers=0.05)
     assert few.failures and all(failure.more_rows_help for failure in few.failures)

@@ -171,8 +171,8 @@ class TextTable:
         """Once every row has been through `points`."""
         if self._total_row is not None:
             self.notes.append(
-                f"data row {self._total_row} of {self.path} is the sum of the rows above it, and is "
-                "taken as a point; remove it if it is a total"
+                f"data row {self._total_row} of {self.path} is the sum of the rows above it, and "
+                "is taken as a point; remove it if it is a total"
             )
         if self.dialect.drop_empty:
             rows = counted(self._dropped_rows, "row")
