@@ -1,4 +1,4 @@
-"""Draw the transition of two clusters of sparse signals, as unions and as their convex stand-ins."""
+"""Draw the transition of two sparse clusters, as unions and as their convex stand-ins."""
 
 import itertools
 import math

@@ -45,6 +45,8 @@ def tail(
 
     Given the `n`, `sigma` and `radii` of two balls under a Gaussian Φ, it adds the exact law at
     δ = 0, and the paper's Proposition 1 with its constant set to meet each curve near η = 10⁻².
+    A result does not record its experiment, so give them only for the paper's: two balls, its
+    quantiser, and no noise.
 
     Args:
         results: What `failure_probability` returned, for one setting or more.
