@@ -11,7 +11,7 @@ from .experiment import Experiment, checked_dtype
 from .measure import MeasureFunction, with_measure
 from .trials.balls import Balls, checked_direction
 from .trials.families import MAX_CLASSES, Family, SetsFunction
-from .trials.simplex import Simplex
+from .trials.simplex import BallsOnSimplex
 
 REFERENCE_N = 256
 REFERENCE_M = tuple(2**k for k in range(1, 9))
@@ -64,14 +64,14 @@ def describe_sweep(
     return experiment if measure is None else with_measure(experiment, measure)
 
 
-def on_simplex(balls: Balls, classes: int) -> Balls | Simplex:
+def on_simplex(balls: Balls, classes: int) -> Balls | BallsOnSimplex:
     """So many balls like these two, with the same gaps between any two of them."""
     count = check_count("classes", classes, least=2, most=MAX_CLASSES)
     if count == 2:
         return balls
     if not balls.has_random_direction:
         raise ValueError("direction is the line between two balls, so it cannot go with more")
-    return Simplex.of_balls(count, balls.n, balls.sigma, balls.radii)
+    return BallsOnSimplex.of_balls(count, balls.n, balls.sigma, balls.radii)
 
 
 def _axis(name: str, values: Any) -> tuple[float, ...]:

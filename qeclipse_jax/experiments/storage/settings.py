@@ -18,7 +18,7 @@ from ...solvers.builtin import built_in_name, choose_solver
 from ..experiment import Experiment
 from ..trials.balls import Balls
 from ..trials.families import Family
-from ..trials.simplex import Simplex
+from ..trials.simplex import BallsOnSimplex
 
 Settings: TypeAlias = dict[str, Any]
 
@@ -61,7 +61,7 @@ def settings_for(experiment: Experiment) -> Settings:
     classes = experiment.classes
     if isinstance(classes, Balls):
         settings |= {"radii": classes.radii, "direction": classes.direction, "sets": None}
-    elif isinstance(classes, Simplex):
+    elif isinstance(classes, BallsOnSimplex):
         settings |= {"radii": (classes.radius, classes.radius), "sets": None}
     else:
         settings |= {"radii": (), "sets": classes.fingerprint}

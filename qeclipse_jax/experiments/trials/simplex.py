@@ -11,7 +11,7 @@ from .families import Family, check_numbers
 
 
 @dataclass(frozen=True, eq=False)
-class Simplex(Family):
+class BallsOnSimplex(Family):
     """A `Family` that a file can describe in full, by its number of balls and their radius.
 
     It is centred on the origin. Its orientation is one fixed draw from the uniform law, which
@@ -23,7 +23,7 @@ class Simplex(Family):
     @classmethod
     def of_balls(
         cls, count: int, n: int, sigmas: Sequence[float], radii: Sequence[float]
-    ) -> "Simplex":
+    ) -> "BallsOnSimplex":
         """`count` balls in n dimensions. `radii` are the two of `sweep`, which must be equal."""
         radius, other = radii
         if radius != other:
