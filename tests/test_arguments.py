@@ -122,7 +122,7 @@ def test_a_misread_value_is_named(call, message):
         call()
 
 
-@pytest.mark.parametrize("method", ["codes", "__call__", "_cells"])
+@pytest.mark.parametrize("method", ["codes", "__call__", "_float_codes"])
 def test_an_embedding_with_other_codes_is_refused(method):
     def wrapped(self, x):
         return getattr(qe.Embedding, method)(self, x) % 2

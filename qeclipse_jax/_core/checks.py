@@ -29,14 +29,18 @@ def check_count(name: str, value: Any, least: int = 1, most: int | None = None) 
     return count
 
 
+def _as_floats(name: str, value: Any) -> np.ndarray:
+    try:
+        return np.asarray(value, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be numeric, got {value!r:.200}") from None
+
+
 def check_positive(name: str, value: Any, *, or_zero: bool = False) -> None:
     """Refuse concrete numbers that are not finite and above zero (or at it, with `or_zero`)."""
     if is_traced(value):
         return
-    try:
-        numbers = np.asarray(value, dtype=float)
-    except (TypeError, ValueError):
-        raise ValueError(f"{name} must be numeric, got {value!r}") from None
+    numbers = _as_floats(name, value)
     large_enough = numbers >= 0 if or_zero else numbers > 0
     good = np.isfinite(numbers) & large_enough
     if not good.all():
@@ -46,7 +50,7 @@ def check_positive(name: str, value: Any, *, or_zero: bool = False) -> None:
 
 def check_probability(name: str, value: Any) -> None:
     """Refuse numbers that do not lie strictly between 0 and 1."""
-    numbers = np.asarray(value, dtype=float)
+    numbers = _as_floats(name, value)
     good = (numbers > 0) & (numbers < 1)
     if not good.all():
         raise ValueError(

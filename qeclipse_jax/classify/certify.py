@@ -34,6 +34,7 @@ from .inputs import (
     checked_sample_weight,
     class_names,
     label_warnings,
+    repeated_rows,
     too_few_points,
 )
 from .verify import points_fingerprint
@@ -41,6 +42,7 @@ from .verify import points_fingerprint
 MAX_ROWS = 4096
 MAX_IMAGE = 2**24  # m times the points of the largest class, the features, or the classes squared
 _LEAST_ROW_LIMIT = 64  # data that leave room for fewer rows than this are refused
+_SLIGHT_NOISE = 0.01  # of the widest column's span
 
 
 def certify(
@@ -91,7 +93,8 @@ def certify(
         holdout: The share of each class, or of the `groups`, to keep from the fit and to measure
             accuracy on.
         seed: The seed of Φ, the dither and the held-out rows.
-        max_m: The most rows that a search tries. Unless given it is 4n, but from 256 to 1,024.
+        max_m: The most rows that a search tries. Unless given it is 4n, but from 256 to 1,024,
+            or as many as `bits` needs to give each pair of classes its own.
         progress: Show progress on standard error.
         noise: Certify every point within this Euclidean distance of a class's set too. With
             `scale`, it is measured in the scaled columns.
@@ -112,8 +115,8 @@ def certify(
         ValueError: If the input is malformed or past a limit, or if two options conflict.
 
     Warns:
-        UserWarning: If labels look alike, or if the points are so few for their dimension that
-            almost any labels would certify.
+        UserWarning: If labels look alike, if the points are so few for their dimension that
+            almost any labels would certify, or if many held-out rows are copies of fitted ones.
     """
     check_choice("model", model, MODELS)
     learn = check_flag("learn", learn)
@@ -153,21 +156,23 @@ def certify(
         members, held_rows = hold_out_rows(members, holdout, seed)
     elif groups is not None:
         warn_ignored("groups", "it says which rows to hold out together, and holdout is not given")
-    m, max_m = _checked_rows(m, max_m, n, members)
+    m, max_m = _checked_rows(m, max_m, n, members, bits)
     law = law.checked([m or max_m], n)
 
     class_sizes = np.array([len(rows) for rows in members])
     fit_weights = _with_class_weight(weights, class_weight, names.tolist(), members)
-    if bits is None and not outliers:
+    # A product such as 0.29 × 100 falls just short of the whole number that is meant.
+    allowance = math.floor(outliers * class_sizes.sum() + 1e-9)
+    if bits is None and not allowance:
         fit_weights = np.ones(len(points))
-        reason = "without bits or outliers, every point must be right, whatever its weight"
+        reason = (
+            "without bits or room for an outlier, every point must be right, whatever it weighs"
+        )
         if class_weight is not None:
             warn_ignored("class_weight", reason)
         if sample_weight is not None and has_weight.all() and not scale:
             warn_ignored("sample_weight", reason)
 
-    # A product such as 0.29 × 100 falls just short of the whole number that is meant.
-    allowance = math.floor(outliers * class_sizes.sum() + 1e-9)
     wild = wild_rows(points, members, allowance)
     members = [np.setdiff1d(rows, wild) for rows in members]
     wild_counts = class_sizes - [len(rows) for rows in members]
@@ -233,11 +238,15 @@ def certify(
     )
     cert = _with_losses(cert, fitted, class_sizes, wild_counts)
     if held_rows is not None:
+        warning = None if groups is not None else repeated_rows(points, held_rows, members)
+        if warning is not None:
+            warnings.warn(warning, LabelWarning, stacklevel=2)
         return replace(cert, holdout=_measured(cert, points, labels, groups, held_rows))
 
     # Chance labels leave only a sliver between classes, which a shared row of few bits would miss.
     has_own_rows = cert.learned and cert.m >= math.comb(len(names), 2)
-    needs_no_room = model == "hull" and not noise and delta is None and (has_own_rows or not bits)
+    is_exact = noise <= _SLIGHT_NOISE * data.spans.max() and delta is None
+    needs_no_room = model == "hull" and is_exact and (has_own_rows or not bits)
     if cert.certified and needs_no_room:
         warning = too_few_points(data.classes, n if has_own_rows else min(n, cert.m))
         if warning is not None:
@@ -338,7 +347,7 @@ def _checked_holdout(share: Any) -> float | None:
 
 
 def _checked_rows(
-    m: int | None, max_m: int | None, n: int, members: list[np.ndarray]
+    m: int | None, max_m: int | None, n: int, members: list[np.ndarray], bits: int | None
 ) -> tuple[int | None, int]:
     """`m`, and `max_m` or its default. The fit holds arrays of m times each of three sizes."""
     sizes = {
@@ -356,6 +365,9 @@ def _checked_rows(
             raise ValueError(f"{name} must be at most {row_limit:,} with {sizes[what]:,} {what}")
 
     default_max_m = min(max(4 * n, 256), 1024, row_limit)
+    pair_count = math.comb(len(members), 2)
+    if pair_count <= min(bits or 0, row_limit):  # the budget has a bit for each pair
+        default_max_m = max(default_max_m, pair_count)
     if m is None:
         return None, default_max_m if max_m is None else int(max_m)
     if max_m is not None:

@@ -21,7 +21,7 @@ def classify_scores(
         return 0.0, len(points)
     codes = cert.encode(points) if clip else cert._unclipped_codes(points)
     answers = cert.classify(codes)
-    accuracy = float(np.mean(answers == labels))
+    accuracy = float(np.mean(answers == _as_objects(labels)))
     unclassified = sum(answer is None for answer in answers)
     return accuracy, unclassified
 
@@ -30,9 +30,10 @@ def predict_scores(
     cert: "Certificate", points: np.ndarray, labels: np.ndarray, groups: np.ndarray | None
 ) -> dict[str, Any]:
     """The fields of `Holdout` that describe `predict`. The `groups` are numbered from 0."""
+    labels = _as_objects(labels)
     is_right = np.zeros(len(points), bool)
     if cert.delta is not None:
-        is_right = cert.predict(cert.encode(points)) == labels
+        is_right = _as_objects(cert.predict(cert.encode(points))) == labels
     memberships = [labels == name for name in cert.labels.tolist()]
     recall = [is_right[is_own].mean() if is_own.any() else np.nan for is_own in memberships]
     scores = {"predict_accuracy": float(is_right.mean()), "recall": np.array(recall)}
@@ -43,6 +44,11 @@ def predict_scores(
         "low": lower_bound_by_groups(by_group),
         "group_accuracy": float(by_group.mean()),
     }
+
+
+def _as_objects(labels: np.ndarray) -> np.ndarray:
+    """Labels are compared as Python's objects, since NumPy turns some dates into integers."""
+    return labels.astype(object)
 
 
 def lower_bound_by_rows(right: int, count: int) -> float:

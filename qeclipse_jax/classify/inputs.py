@@ -16,6 +16,7 @@ from ..io.text import folded
 
 MAX_CLASSES = 100
 _LEAST_POINTS_TO_WARN = 16  # of a pair of classes; fewer are plainly a toy
+_MOST_REPEATED = 0.1  # the share of held-out rows that may equal fitted ones without a warning
 
 
 class LabelWarning(UserWarning):
@@ -100,6 +101,20 @@ def too_few_points(classes: Sequence[np.ndarray], dimensions: int) -> str | None
     return (
         f"the two largest classes have only {count:,} points in {rank:,} dimensions, so almost any "
         "labels would certify; give holdout to see how it does on new points"
+    )
+
+
+def repeated_rows(
+    points: np.ndarray, held_rows: np.ndarray, members: Sequence[np.ndarray]
+) -> str | None:
+    """A warning if many held-out points are also among the `members` that were fitted."""
+    fitted = {hash(points[row].tobytes()) for rows in members for row in rows}
+    repeats = sum(hash(points[row].tobytes()) in fitted for row in held_rows)
+    if repeats <= max(_MOST_REPEATED * len(held_rows), 1):
+        return None
+    return (
+        f"{repeats:,} of the {len(held_rows):,} held-out points also appear in the fit. If they "
+        "are copies, the rows are not independent and the accuracy is too high; give groups"
     )
 
 

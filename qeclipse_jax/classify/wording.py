@@ -39,6 +39,8 @@ def _verdict(cert: "Certificate") -> list[str]:
     embedding = _embedding(cert)
     if not cert.certified:
         pair_count = math.comb(class_count, 2)
+        if cert.noise:
+            embedding += f", under noise of {cert.noise:g}"
         return [f"Not certified: {len(cert.failures)} of {pair_count} pairs fail at {embedding}."]
     where = "in"
     if cert.noise:
@@ -90,13 +92,16 @@ def _scope_of_search(cert: "Certificate") -> list[str]:
 
 def _advice_on_pairs(cert: "Certificate") -> list[str]:
     sets = f"{cert.model}s, widened by the noise," if cert.noise else f"{cert.model}s"
-    has_bit_per_pair = cert.m == cert.bits == math.comb(len(cert.labels), 2)
+    pair_count = math.comb(len(cert.labels), 2)
+    has_bit_per_pair = cert.m == cert.bits == pair_count
     if not cert.budget:
         remedy = "More rows, or a smaller delta where the margin is above 0,"
     elif has_bit_per_pair:  # a larger budget would be spent in the same way
         remedy = f"Their {sets} are apart, so other rows"
+    elif cert.budget >= pair_count:  # so it was m or max_m that denied each pair its bit
+        remedy = "More rows"
     else:
-        remedy = "More bits"
+        remedy = "More bits, with m left free,"
     overlap = f"Their {sets} overlap or touch, to rounding, so "
     unsettled = "It could not be settled whether more rows can help these"
     if cert.outliers:
@@ -130,10 +135,13 @@ def _advice_on_outliers(cert: "Certificate") -> list[str]:
         return [f"Leaving out {points} would do; raise outliers to allow that."]
     if cert.would_lose is not None and cert.class_sizes is not None:
         losses = _by_class(cert, cert.would_lose, 2 * cert.would_lose > cert.class_sizes)
-        return [
+        line = (
             f"No class may lose over half of its points, but the fewest outliers that were found "
-            f"take {losses}. A class weight can shift the loss to other classes."
-        ]
+            f"take {losses}."
+        )
+        if (2 * (cert.would_lose + 1) <= cert.class_sizes).any():
+            line += " A class weight may shift the loss to other classes."
+        return [line]
     has_overlap = any(failure.more_rows_help is False for failure in cert.failures)
     if has_overlap and not cert.outliers:
         return ["The outliers option leaves a few points out, which may certify the rest."]
@@ -150,7 +158,10 @@ def _on_new_points(cert: "Certificate", held: "Holdout") -> list[str]:
 
     low = math.floor(1000 * held.low) / 1000  # a bound must not be rounded up
     if held.groups is None:
-        bound = f"at least {low:.1%} on new points, if the rows are independent"
+        bound = (
+            f"at least {low:.1%} on new points, if the rows are independent and the classes are "
+            "mixed as in the held-out ones"
+        )
     else:
         groups = counted(len(np.unique(held.groups)), "held-out group")
         bound = (
@@ -161,6 +172,12 @@ def _on_new_points(cert: "Certificate", held: "Holdout") -> list[str]:
         f"With a label for every point, as from predict: {held.predict_accuracy:.1%}. At 95% "
         f"confidence it is {bound}."
     )
+    unseen = int(np.isnan(held.recall).sum())
+    if unseen and held.groups is None:
+        lines.append(
+            f"That says nothing of {unseen:,} of the {len(cert.labels):,} classes, which are too "
+            "small to have a point held out."
+        )
     recalls = [
         f"{name!r} {'none held out' if math.isnan(share) else format(share, '.1%')}"
         for name, share in zip(cert.labels.tolist(), held.recall, strict=True)

@@ -260,7 +260,7 @@ def _print_search(cert: "Certificate") -> None:
     if cert.table is None:
         return
     rows = [
-        [str(m), f"{delta:.4g}", f"{bits:,}", "fewest" if m == cert.m else ""]
+        [str(m), f"{delta:.4g}", f"{bits:,}", "fewest" if (m, bits) == (cert.m, cert.bits) else ""]
         for m, delta, bits in cert.table.itertuples(index=False)
     ]
     print_table(["m", "delta", "bits", ""], rows)

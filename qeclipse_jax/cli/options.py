@@ -96,6 +96,20 @@ QuantiserOption = Annotated[
 Dither = Annotated[bool, typer.Option(help="Shift each row's cells at random.")]
 Noise = Annotated[float, typer.Option(help="Most by which each row may be off before quantising.")]
 ClassCount = Annotated[int, typer.Option(help="Equal balls on a simplex, any two sigma apart.")]
+SetsOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE.py:FUNCTION", help="In place of balls: gives the classes for each sigma."
+    ),
+]
+
+
+def load_sets(context: typer.Context, text: str) -> Callable[..., Any]:
+    """The function of --sets, which leaves nothing to the flags that describe balls."""
+    for name in ("n", "radii", "classes", "direction"):
+        if is_given(context, name):
+            raise ValueError(f"--sets gives the classes itself, so it cannot go with --{name}")
+    return load_function("--sets", text)
 
 
 def load_function(flag: str, text: str) -> Callable[..., Any]:

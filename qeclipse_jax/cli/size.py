@@ -28,7 +28,9 @@ from .options import (
     QuantiserOption,
     Radii,
     Seed,
+    SetsOption,
     is_given,
+    load_sets,
     parse_direction,
     parse_ensemble,
     parse_list,
@@ -40,9 +42,11 @@ if TYPE_CHECKING:
     from ..experiments.simulator import Simulator
     from ..experiments.sizing import bits as bit_sizing
     from ..experiments.sizing.requirement import Requirement
+    from ..experiments.trials.families import SetsFunction
 
 # One line of the table, as the JSON has it: an `m`, its `guarantee` or None, and other details.
 Answer = dict[str, Any]
+_FORMULAS = ("linear", "gordon", "critical", "proposition")
 
 
 def size(
@@ -51,6 +55,7 @@ def size(
     n: Dimension = 256,
     radii: Radii = "1,1",
     classes: ClassCount = 2,
+    sets: SetsOption = None,
     delta: Annotated[float, typer.Option(help="Resolution; 0 for no quantiser.")] = 1.0,
     eta: Annotated[float, typer.Option(help="Probability of failure that you accept.")] = 0.05,
     eclipse: Annotated[
@@ -79,7 +84,7 @@ def size(
     device: Device = "auto",
     json: Json = False,
 ) -> None:
-    """How many rows keep two balls, or more, apart? By simulation, beside the theory."""
+    """How many rows keep two classes, or more, apart? By simulation, beside the theory."""
     radius_pair = tuple(parse_list("--radii", radii))
     check_radii(radius_pair)
     prepare_jax()
@@ -92,6 +97,7 @@ def size(
     simulator = _simulator(
         Balls(n, (sigma,), radius_pair, line),
         classes,
+        None if sets is None else load_sets(context, sets),
         eclipse=eclipse,
         ensemble=parse_ensemble(ensemble),
         bits=1 if min_bits else bits,  # the search starts from any finite range
@@ -107,9 +113,15 @@ def size(
         warn_ignored("--direction", f"{ensemble} rows treat every direction alike")
     requirement = Requirement.checked(eta, confidence, trials, accept_estimate)
 
+    n = simulator.experiment.n
+    classes = simulator.experiment.classes.count
     balls = {"n": n, "sigma": sigma, "radii": radius_pair}
     settings = {**balls, "eta": eta, "ensemble": ensemble, "direction": line, "dither": dither}
-    heading = f"n = {n:,}, sigma = {sigma:g}, radii = {radii}, eta = {eta:g}, {ensemble} rows"
+    shapes = f"radii = {radii}"
+    if sets is not None:
+        settings |= {"sets": sets, "radii": None, "direction": None}
+        shapes = f"sets = {sets}"
+    heading = f"n = {n:,}, sigma = {sigma:g}, {shapes}, eta = {eta:g}, {ensemble} rows"
     settings |= {"classes": classes, "noise": noise}
     if classes > 2:
         heading += f", {classes:,} classes"
@@ -130,7 +142,10 @@ def size(
         return
 
     # The formulas come first, since they refuse a bad value at once.
-    by_theory = _by_theory(simulator, balls, delta, eta)
+    if sets is None:
+        by_theory = _by_theory(simulator, balls, delta, eta)
+    else:
+        by_theory = {name: _left_out("balls") for name in _FORMULAS}
     answers = {"simulated": _by_simulation(simulator, delta, max_m, requirement), **by_theory}
     if json:
         settings |= {"delta": delta, "bits": bits, "quantiser": quantiser}
@@ -146,12 +161,17 @@ def size(
         _print_answers(answers, simulator)
 
 
-def _simulator(balls: Balls, classes: int, **settings: Any) -> "Simulator":
-    """For so many balls like these two, which have one σ."""
+def _simulator(
+    balls: Balls, classes: int, sets: "SetsFunction | None", **settings: Any
+) -> "Simulator":
+    """For so many balls like these two, which have one σ, or else for the `sets` at that σ."""
     from ..experiments.describe import on_simplex
     from ..experiments.geometry import TwoBalls
     from ..experiments.simulator import Simulator
+    from ..experiments.trials.families import Family
 
+    if sets is not None:
+        return Simulator.of_family(Family.of(sets, balls.sigma, "float64"), **settings)
     placed = on_simplex(balls, classes)
     if not isinstance(placed, Balls):
         return Simulator.of_family(placed, **settings)
@@ -244,7 +264,7 @@ def _by_theory(
 
     def leave_out(*names: str, assumption: str) -> None:
         for name in names:
-            answers[name] = {"m": None, "guarantee": None, "left_out": f"it assumes {assumption}"}
+            answers[name] = _left_out(assumption)
 
     # The linear problem sees only the null space, which is uniform under any invariant law.
     if not experiment.ensemble.rotation_invariant:
@@ -260,6 +280,10 @@ def _by_theory(
     if pairs > 1:
         leave_out("critical", "proposition", assumption="two classes")
     return answers
+
+
+def _left_out(assumption: str) -> Answer:
+    return {"m": None, "guarantee": None, "left_out": f"it assumes {assumption}"}
 
 
 def _print_answers(answers: dict[str, Answer], simulator: "Simulator") -> None:

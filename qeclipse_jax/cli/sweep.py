@@ -3,7 +3,7 @@
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import jax
 import numpy as np
@@ -29,8 +29,10 @@ from .options import (
     QuantiserOption,
     Radii,
     Seed,
+    SetsOption,
     list_option,
     load_function,
+    load_sets,
     parse_direction,
     parse_ensemble,
     parse_fraction,
@@ -57,6 +59,7 @@ def sweep(
     sigma: Annotated[str, list_option("Distances between the balls.")] = "1:512:x2",
     radii: Radii = "1,1",
     classes: ClassCount = 2,
+    sets: SetsOption = None,
     delta: Annotated[str, list_option("Resolutions of the quantiser.")] = "1",
     seed: Seed = 0,
     method: Annotated[Method, typer.Option(help="Solver.")] = "auto",
@@ -128,16 +131,17 @@ def sweep(
     # A user's file may use JAX, so it is run only once the hosts have joined.
     law = parse_ensemble(ensemble)
     measure_function = None if measure is None else load_function("--measure", measure)
+    placement: dict[str, Any] = {"n": n, "radii": both_radii, "classes": classes}
+    if sets is not None:
+        placement = {"sets": load_sets(context, sets)}
     from ..experiments.sweep import sweep as run_sweep
 
     began = time.perf_counter()
     with unwinding_on_sigterm():
         ds = run_sweep(
-            n=n,
+            **placement,
             m=rows,
             sigma=sigmas,
-            radii=both_radii,
-            classes=classes,
             delta=deltas,
             trials=trials,
             seed=seed,

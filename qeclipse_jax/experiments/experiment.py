@@ -12,13 +12,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._core.arrays import Leaf, is_traced
+from .._core.arrays import Leaf, is_traced, shape_of
 from .._core.checks import (
     check_choice,
     check_count,
     check_flag,
     check_positive,
-    check_rank,
     warn_ignored,
 )
 from ..ensembles import Ensemble, EnsembleLike, Gaussian, as_ensemble
@@ -113,8 +112,11 @@ class Experiment:
         limits = solver.limits(np.dtype(dtype), tol, max_steps)
         if tol is None:
             tol = default_tol(dtype)
+        if noise is None:
+            noise = 0.0
         for name, value in (("noise", noise), ("effort", effort)):
-            check_rank(name, value, 0)
+            if shape_of(value):
+                raise ValueError(f"{name} must be a scalar; call once for each value")
             check_positive(name, value, or_zero=True)
 
         experiment = cls(

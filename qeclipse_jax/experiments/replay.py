@@ -134,7 +134,7 @@ def _classes(settings: Settings, sets: SetsFunction | None) -> Balls | Family:
     given = "nothing"
     if sets is not None:
         family = Family.of(sets, settings["sigma"], settings["dtype"])
-        if stored in (family.fingerprint, family.short_fingerprint):
+        if stored in (family.fingerprint, family.rankless_fingerprint, family.short_fingerprint):
             return family
         given = family.fingerprint
     raise ValueError(

@@ -163,6 +163,13 @@ class Simulator:
         delta = _required("delta", delta)
         check_rank("delta", delta, 0)
         check_positive("delta", delta, or_zero=self.has_papers_quantiser)
+        dtype = self.experiment.dtype
+        is_rescaled = self.experiment.has_balls  # so that their margins stay moderate
+        if not is_rescaled and self.failing_margin(float(delta)) > float(np.finfo(dtype).max):
+            raise ValueError(
+                f"delta + 2·noise is too large for {dtype}; scale the classes, delta and noise "
+                "down together"
+            )
         if delta == 0 and self.asks_true_eclipse:
             name = "eclipse" if self.experiment.dither else "dither"
             warn_ignored(name, "at delta = 0 there is no quantiser")

@@ -201,8 +201,6 @@ def _words(name: str, value: Any) -> str:
 
 
 def _short_fingerprint(fingerprint: str) -> str:
-    """The kinds of the two sets, and the first digits of the last hash.
-
-    A fingerprint is the kinds and then one or two hashes of 16 digits, with colons between them.
-    """
-    return ":".join(fingerprint.split(":")[::2])[:-10]
+    """The kinds or the number of the classes, and the first digits of the last hash."""
+    classes, *hashes = fingerprint.split(":")
+    return f"{classes}:{hashes[-1][:6]}"

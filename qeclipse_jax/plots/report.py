@@ -33,6 +33,9 @@ def write_figures(
     for flag, value in (("--sigma", sigma), ("--m", m)):
         if value is not None and not has_eclipses(ds):
             warn_ignored(flag, "it is for a figure of true eclipses, and this sweep decided none")
+    fits_contours = theory and "noise" not in ds.attrs
+    if theory and not fits_contours:
+        warn_ignored("--theory for Figure 2b", "the paper's contours are for a sweep without noise")
     if delta is None:
         stride = math.ceil(ds.delta.size / _MOST_DELTAS)
         deltas = list(ds.delta.values[::stride])
@@ -45,7 +48,7 @@ def write_figures(
     for value in deltas:
         suffix = f"_delta{value:g}" if ds.delta.size > 1 else ""
         if margin_separates(ds):
-            figures[f"fig2b{suffix}"] = partial(probability, ds, delta=value, theory=theory)
+            figures[f"fig2b{suffix}"] = partial(probability, ds, delta=value, theory=fits_contours)
         if has_eclipses(ds):
             figures[f"probabilities{suffix}"] = partial(probabilities, ds, delta=value, sigma=sigma)
     if has_eclipses(ds):

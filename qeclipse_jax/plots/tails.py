@@ -15,7 +15,7 @@ _LOG_ANCHOR = -4.6  # log η, for the η near 10⁻² at which Proposition 1 is 
 
 
 class _Estimates(NamedTuple):
-    """The results at one δ, as arrays in order of m."""
+    """The results at one δ and noise, as arrays in order of m."""
 
     m: np.ndarray
     eta: np.ndarray
@@ -23,8 +23,8 @@ class _Estimates(NamedTuple):
     high: np.ndarray
 
     @classmethod
-    def at(cls, delta: float, results: Sequence[FailureProbability]) -> "_Estimates":
-        chosen = [result for result in results if result.delta == delta]
+    def at(cls, delta: float, noise: float, results: Sequence[FailureProbability]) -> "_Estimates":
+        chosen = [result for result in results if (result.delta, result.noise) == (delta, noise)]
         chosen.sort(key=lambda result: result.m)
         rows = [(result.m, result.estimate, result.low, result.high) for result in chosen]
         return cls(*np.transpose(rows))
@@ -38,15 +38,16 @@ def tail(
     sigma: float | None = None,
     radii: Any = (1.0, 1.0),
 ) -> Axes:
-    """Estimates of the probability of failure η against m, in one curve for each δ.
+    """Estimates of the probability of failure η against m, in one curve for each δ and noise.
 
     An estimate has its interval as an error bar. Where there is only an upper bound, that is a
     triangle, and an estimate below it is a hollow circle.
 
     Given the `n`, `sigma` and `radii` of two balls under a Gaussian Φ, it adds the exact law at
     δ = 0, and the paper's Proposition 1 with its constant set to meet each curve near η = 10⁻².
-    A result does not record its experiment, so give them only for the paper's: two balls, its
-    quantiser, and no noise.
+
+    A result does not record its classes or its quantiser. So draw one kind of experiment at a time,
+    and give `n` and `sigma` only for the paper's.
 
     Args:
         results: What `failure_probability` returned, for one setting or more.
@@ -66,12 +67,13 @@ def tail(
     bottom = min((x for x in values if x > 0), default=1e-12) / 10
 
     label = "Proposition 1's shape"
-    for delta in sorted({result.delta for result in results}):
-        estimates = _Estimates.at(delta, results)
-        color = _draw_estimates(ax, estimates, label=f"δ = {delta:g}")
+    for delta, noise in sorted({(result.delta, result.noise) for result in results}):
+        estimates = _Estimates.at(delta, noise, results)
+        setting = f"δ = {delta:g}, noise = {noise:g}" if noise else f"δ = {delta:g}"
+        color = _draw_estimates(ax, estimates, label=setting)
         proposition_applies = n is not None and n > 1 and delta > 0 and sum(radii) > 0
         anchor = _anchor(estimates)
-        if proposition_applies and anchor is not None:
+        if proposition_applies and noise == 0 and anchor is not None:
             eta = np.geomspace(estimates.eta[anchor], bottom, 50)
             rows = _proposition_through(estimates.m[anchor], eta, delta, balls)
             ax.plot(rows, eta, ":", color=color)

@@ -54,13 +54,17 @@ def check_classes(classes: Sequence[AnyClass], names: Sequence[str] | None = Non
     return n
 
 
-def _check_counts(piece_counts: list[int]) -> None:
+def _pair_count(piece_counts: list[int]) -> int:
+    """The pairs of pieces from different classes, given the number of pieces in each class."""
     pieces = sum(piece_counts)
-    pairs = sum(count * (pieces - count) for count in piece_counts) // 2
+    return sum(count * (pieces - count) for count in piece_counts) // 2
+
+
+def _check_counts(piece_counts: list[int]) -> None:
     for count, most, what in (
         (len(piece_counts), MAX_CLASSES, "classes"),
-        (pieces, MAX_PIECES, "pieces in all"),
-        (pairs, MAX_PAIRS, "pairs of pieces from different classes"),
+        (sum(piece_counts), MAX_PIECES, "pieces in all"),
+        (_pair_count(piece_counts), MAX_PAIRS, "pairs of pieces from different classes"),
     ):
         if count > most:
             raise ValueError(f"there may be at most {most:,} {what}, got {count:,}")
@@ -150,6 +154,12 @@ class Classes:
     def count(self) -> int:
         """The number of classes."""
         return 1 + max(max(stack.owners) for stack in self.stacks)
+
+    @property
+    def pair_count(self) -> int:
+        """The number of pairs of pieces from different classes."""
+        owners = [owner for stack in self.stacks for owner in stack.owners]
+        return _pair_count(np.bincount(owners).tolist())
 
     @property
     def kinds(self) -> list[type[LiftedSet]]:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:  # the formulas beside this file should not wait for xarray to
 
 _LEAST_TRIALS = 100  # with fewer, a resample hardly resolves the contour p̄ = 0.95
 _LEAST_IN_TAIL = 5  # trials or resamples beyond a quantile, or else it acts like an extreme
+_MOST_DOUBT = 0.01  # the share of a margin, or of a cell's trials, that brackets may leave open
+_TOO_WIDE = "the brackets are too wide, so lower tol or raise max_steps"
 _BATCH = 100  # resamples that are fitted at once, which bounds the memory
 
 
@@ -82,8 +84,9 @@ def fit(
     An interval is for the constant that endless trials would give on the same grid. It comes from
     the bootstrap, so its confidence is approximate: the manual gives the measured coverage.
 
-    There are no intervals with `keep="counts"`, or with fewer than 100 trials. Nor has K one for
-    the least margin, which never settles as trials are added. Give a `quantile` for that.
+    There are no intervals with `keep="counts"`, with fewer than 100 trials, or where the brackets
+    are wide enough to bias the fit. Nor has K one for the least margin, which never settles as
+    trials are added. Give a `quantile` for that.
 
     Args:
         ds: a sweep of two balls under Gaussian rows, with the paper's quantiser and no noise, and
@@ -131,7 +134,7 @@ def fit(
     if np.isnan(level_curves.K):
         lines.append(f"K cannot be fitted, since {margin_name} is nowhere above zero.")
     else:
-        margin_obstacle = obstacle or _quantile_obstacle(quantile, trials)
+        margin_obstacle = obstacle or _quantile_obstacle(ds, quantile, trials)
         resampled = None
         if margin_obstacle is None:
             quantiles = bootstrap.of(tau, lambda drawn: np.quantile(drawn, quantile or 0, axis=0))
@@ -146,15 +149,16 @@ def fit(
     else:
         rule = "m = c(r² + δ²)n/σ² + C·log(1/η)"
         lines.append(f"{rule}, at δ = {delta:g}, has a misfit of {contours.misfit:.3g}.")
+        contour_obstacle = obstacle or _contour_obstacle(ds, delta)
         refits = []
-        if obstacle is None:
+        if contour_obstacle is None:
             shares = bootstrap.of(is_above, _shares)
             refits = [rules.fit_equal_probability(ds, delta, batch) for batch in shares]
         for name in ("c", "C"):
             resampled = np.concatenate([getattr(one, name) for one in refits]) if refits else None
             value = getattr(contours, name)
             constants[name] = bootstrap.constant(value, contours.misfit, resampled)
-            lines.append(_described(name, constants[name], obstacle))
+            lines.append(_described(name, constants[name], contour_obstacle))
 
     has_interval = any(constant.low is not None for constant in constants.values())
     if has_interval:
@@ -179,18 +183,30 @@ def _obstacle(ds: xr.Dataset, trials: int) -> str | None:
     """Why this sweep's trials cannot be resampled, or None if they can."""
     if "tau" not in ds:
         return 'keep="counts" left no trials to resample'
+    if "upper" not in ds:
+        return "this selection has lost the brackets' upper ends"
     if trials < _LEAST_TRIALS:
         return f"the bootstrap needs at least {_LEAST_TRIALS} trials"
     return None
 
 
-def _quantile_obstacle(quantile: float | None, trials: int) -> str | None:
+def _quantile_obstacle(ds: xr.Dataset, quantile: float | None, trials: int) -> str | None:
     """Why the bootstrap fails for this quantile of the margin, or None if it does not."""
     if quantile is None:
         return "the bootstrap is not valid for a minimum, so give a quantile"
     if round(min(quantile, 1 - quantile) * trials) < _LEAST_IN_TAIL:
         return f"fewer than {_LEAST_IN_TAIL} trials lie beyond this quantile"
-    return None
+    lower = np.quantile(rules.over_grid(ds.tau), quantile, axis=0)
+    upper = np.quantile(rules.over_grid(ds.upper), quantile, axis=0)
+    is_fitted = lower > 0
+    mean_width = np.log(upper[is_fitted] / lower[is_fitted]).mean()  # the fit is in logarithms
+    return None if mean_width <= _MOST_DOUBT else _TOO_WIDE
+
+
+def _contour_obstacle(ds: xr.Dataset, delta: float) -> str | None:
+    """A bracket that straddles δ counts as a failure, which biases every resample alike."""
+    straddles = (ds.tau <= np.float64(delta)) & (ds.upper > np.float64(delta))
+    return None if straddles.mean("trial").max() <= _MOST_DOUBT else _TOO_WIDE
 
 
 def _described(name: str, constant: FittedConstant, obstacle: str | None) -> str:

@@ -54,9 +54,16 @@ def checked_quantile(ds: xr.Dataset, quantile: float) -> float:
 
 
 def with_axes(ds: xr.Dataset) -> xr.Dataset:
-    """Restore the dimensions that a selection such as `ds.sel(m=64)` has dropped."""
+    """A selection such as `ds.sel(m=64)`, with every axis of the grid present and ascending."""
+    for name, size in ds.sizes.items():
+        if size == 0:
+            raise ValueError(f"this selection of the sweep has no {name}")
     dropped = [name for name in _GRID if name in ds.coords and name not in ds.dims]
-    return ds.expand_dims(dropped)
+    ds = ds.expand_dims(dropped)
+    unsorted = [
+        name for name in _GRID if name in ds.dims and not ds.indexes[name].is_monotonic_increasing
+    ]
+    return ds.sortby(unsorted) if unsorted else ds
 
 
 def chosen(ds: xr.Dataset, name: str, value: float | None, default: float) -> float:

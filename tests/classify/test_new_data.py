@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.stats import binom
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_iris
 
 import qeclipse_jax as qe
 from qeclipse_jax.classify.holdout import lower_bound_by_groups, lower_bound_by_rows
@@ -212,3 +212,65 @@ def test_bad_input(options, message):
 def test_a_setting_with_no_effect_gets_a_warning(options):
     with pytest.warns(UserWarning, match=f"{next(iter(options))} is ignored"):
         qe.certify(X[:60] + 9 * np.eye(3)[Y[:60]], Y[:60], m=12, **options)
+
+
+def test_the_bound_names_the_classes_that_it_has_not_seen():
+    labels = np.append(np.zeros(60, int), [1, 1, 2, 2])
+    points = np.random.default_rng(1).standard_normal((64, 3)) + 20 * np.eye(3)[labels]
+    verdict = str(qe.certify(points, labels, bits=3, holdout=0.2))
+    assert "the classes are mixed as in the held-out" in verdict
+    assert "says nothing of 2 of the 3 classes" in verdict
+
+
+def test_copies_on_both_sides_of_the_split_get_a_warning():
+    with pytest.warns(UserWarning, match="held-out points also appear in the fit"):
+        qe.certify(np.tile(X[:60], (5, 1)), np.tile(Y[:60], 5), **FIT, holdout=0.2)
+
+
+def test_slight_noise_does_not_silence_the_warning_of_chance_labels():
+    points = np.random.default_rng(1).standard_normal((60, 100))
+    with pytest.warns(UserWarning, match="almost any labels would certify"):
+        qe.certify(points, Y[:60] % 2, bits=8, noise=1e-6)
+
+
+def test_dates_as_labels():
+    dates = np.datetime64("2020-01-01", "ns") + Y * np.timedelta64(1, "D")
+    cert = qe.certify(X, dates, **FIT, holdout=0.25)
+    assert cert.verify(X, dates)
+    assert (cert.holdout.recall == qe.certify(X, Y, **FIT, holdout=0.25).holdout.recall).all()
+
+
+@pytest.mark.slow
+def test_the_points_that_would_do_are_enough_for_a_given_delta():
+    x, y = load_iris(return_X_y=True)
+    options = {"delta": 0.5, "max_m": 64}
+    needed = qe.certify(x[:, 2:], y, **options, outliers=0.007).needed
+    assert qe.certify(x[:, 2:], y, **options, outliers=needed / 150).certified
+
+
+def test_advice_where_neither_bits_nor_weights_can_help():
+    corners = np.repeat([[0, 0], [0, 9], [9, 0], [9, 9]], 30, axis=0)
+    blobs = corners + np.random.default_rng(1).uniform(-4, 4, (120, 2))
+    verdict = str(qe.certify(blobs, np.arange(120) // 30, m=1, bits=24))
+    assert "More rows can help" in verdict
+
+    verdict = str(qe.certify(X, Y, **FIT, noise=9))
+    assert "under noise of 9" in verdict and "class weight" not in verdict
+
+
+def test_a_budget_gives_each_of_many_pairs_its_bit():
+    labels = np.arange(96) // 4
+    rng = np.random.default_rng(1)
+    points = 30 * rng.standard_normal((24, 3))[labels] + rng.standard_normal((96, 3)) / 10
+    cert = qe.certify(points, labels, bits=1000)
+    assert cert.certified and cert.m == cert.bits == 276
+
+
+@pytest.mark.slow
+def test_weights_steer_what_balls_leave_out():
+    labels = np.append(np.zeros(200, int), np.ones(20, int))
+    points = np.random.default_rng(0).standard_normal((220, 2)) + 3 * np.eye(2)[0] * labels[:, None]
+    options = {"model": "ball", "m": 8, "outliers": 0.6}
+    plain = qe.certify(points, labels, **options)
+    weighted = qe.certify(points, labels, **options, class_weight={1: 5})
+    assert weighted.certified and weighted.lost[1] < plain.lost[1]

@@ -1,4 +1,5 @@
 import json
+import runpy
 
 import jax
 import pandas as pd
@@ -48,6 +49,8 @@ def test_shards_then_assembly(command):
         ("sweep --keep counts --quantile 0.5", "--keep counts"),
         ("sweep --quantile nan", "quantile"),
         ("sweep --measure mine", "--measure must be FILE.py:FUNCTION"),
+        ("sweep --sets mine.py:f --n 256", "cannot go with --n"),
+        ("size --sigma 1 --sets mine.py:f --radii 1,2", "cannot go with --radii"),
         ("sweep --quantiser magic", "quantiser must start with"),
         ("sweep --colour red", "--colour"),
         ("plot nowhere.nc", "nowhere.nc: No such file"),
@@ -123,3 +126,29 @@ def test_sweeps_of_several_sensors_plot_together(command, tmp_path):
     assert "signs, direction = axis" in figure and "own:rows" in figure
     status, _, err = command("plot a --theory")
     assert status == 2 and "Gaussian" in err
+
+
+@pytest.mark.slow
+def test_a_union_from_a_file(command, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import qeclipse_jax as qe\n"
+        "def flanks(sigma):\n"
+        "    sides = [qe.Ball([side * (sigma + 2), 0.0], 1.0) for side in (-1, 1)]\n"
+        "    return qe.Union(*sides), qe.Ball([0.0, 0.0], 1.0)\n"
+    )
+    flanks = runpy.run_path(tmp_path / "mine.py")["flanks"]
+    assert command("sweep --sets mine.py:flanks --m 4 --sigma 4 --trials 10 --out here")[0] == 0
+    assert qe.load("here").equals(qe.sweep(sets=flanks, m=4, sigma=4, trials=10))
+
+    status, out, _ = command("size --sets mine.py:flanks --sigma 4 --eta 0.3 --json")
+    report = json.loads(out)
+    assert status == 0 and report["n"] == 2 and report["linear"]["left_out"] == "it assumes balls"
+    assert report["simulated"]["m"] == qe.min_measurements(*flanks(4), delta=1, eta=0.3).m
+
+
+@pytest.mark.slow
+def test_the_theory_over_a_noisy_sweep(command, tmp_path):
+    assert command(f"{SMALL} --noise 0.1 --out here")[0] == 0
+    status, _, error = command("plot here --theory --format svg")
+    assert status == 0 and "--theory for Figure 2b is ignored" in error
+    assert (tmp_path / "here/sweep_fig2b.svg").exists()

@@ -1,13 +1,18 @@
 """Experiments on many classes and on unions, against one `margin` or `eclipse` for each pair."""
 
+from functools import partial
 from itertools import combinations, product
 
+import jax
 import numpy as np
 import pytest
 import xarray as xr
 from scipy.stats import norm
 
 import qeclipse_jax as qe
+from qeclipse_jax.experiments.describe import describe_sweep
+from qeclipse_jax.experiments.runner import Runner
+from qeclipse_jax.experiments.trials.program import Chunk, run_chunk, working_bytes
 
 GRID = {"n": 12, "m": [3, 12], "sigma": [1, 4, 16], "delta": [0.5, 2], "progress": False}
 
@@ -136,3 +141,21 @@ def test_classes_that_cannot_be_are_refused_or_named():
         qe.min_measurements(balls, 1.0)
     with pytest.raises(ValueError, match="m is required"):
         qe.failure_probability(balls, delta=1.0)
+
+
+def test_lengths_beyond_the_dtype_are_refused():
+    balls = [qe.Ball(8e40 * axis, 1e40) for axis in np.eye(3)]
+    with pytest.raises(ValueError, match="too large for float32"):
+        qe.failure_probability(balls, m=16, delta=1e40, trials=50)
+
+
+@pytest.mark.slow
+def test_the_memory_of_many_pairs_is_planned_for():
+    def cubes(sigma):
+        return [qe.Box([k * (sigma + 1), 0], [k * (sigma + 1) + 1, 1]) for k in range(400)]
+
+    experiment = describe_sweep(sets=cubes, m=8, sigma=[1, 2], keep="counts")
+    runner = Runner.of(experiment, trials=2, vectorize=True)
+    program = jax.jit(partial(run_chunk, runner.observable))
+    compiled = program.lower(runner.inputs, Chunk.of(range(2), 2)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes <= 2 * working_bytes(runner.inputs)

@@ -1,8 +1,13 @@
+import json
+
 import numpy as np
 import pytest
 from shapes import conic_pair
 
 import qeclipse_jax as qe
+from qeclipse_jax.experiments.describe import describe_sweep
+from qeclipse_jax.experiments.storage.folder import Folder
+from qeclipse_jax.experiments.trials.families import Family
 
 GRID = {"m": [2, 6], "sigma": [1, 8], "trials": 12}
 AXIS = np.eye(8)[0]
@@ -66,3 +71,33 @@ def test_sizing_agrees_with_the_exact_law():
     general = qe.max_resolution(*round_ellipsoids(2), m=12, eta=0.5).estimate
     balls = qe.max_resolution(qe.Ball(4 * AXIS, 1), qe.Ball(0 * AXIS, 1), m=12, eta=0.5).estimate
     assert general == pytest.approx(balls, rel=0.1)
+
+
+def low_rank(rank, shape=(2, 4), count=2):
+    def sets(sigma):
+        return [qe.LowRankBall(k * (sigma + 2) * AXIS, 1.0, rank, shape) for k in range(count)]
+
+    return sets
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_fingerprint_sees_the_rank_and_the_shape(count):
+    kinds = [(1, (2, 4)), (2, (2, 4)), (1, (4, 2))]
+    families = [Family.of(low_rank(*kind, count), [1], "float32") for kind in kinds]
+    assert len({family.fingerprint for family in families}) == 3
+
+
+def test_a_released_folder_of_low_rank_balls_resumes_with_a_warning(tmp_path):
+    def claim(rank):
+        return Folder(tmp_path, describe_sweep(sets=low_rank(rank), m=2, sigma=1), 1, False)
+
+    claim(rank=1)
+    with pytest.raises(ValueError, match="holds another sweep: sets is"):
+        claim(rank=2)
+
+    stored = json.loads((tmp_path / "settings.json").read_text("utf-8"))
+    # As release 0.2.0 wrote it.
+    stored["settings"]["sets"] = "LowRankBall/LowRankBall:0634d750e022b104:ed4b91501f62804c"
+    (tmp_path / "settings.json").write_text(json.dumps(stored), "utf-8")
+    with pytest.warns(UserWarning, match="did not record the rank"):
+        claim(rank=1)

@@ -6,6 +6,8 @@ from scipy import stats
 
 import qeclipse_jax as qe
 from qeclipse_jax.experiments.confidence import BinomialTest
+from qeclipse_jax.experiments.sizing.fixed_sequence import FailureCounts, last_passing
+from qeclipse_jax.experiments.sizing.requirement import Requirement
 
 OPTIMISED = True
 
@@ -120,3 +122,19 @@ def test_only_the_papers_quantiser_has_a_linear_limit(quantiser):
         qe.min_measurements(*POINTS, 0, quantiser=quantiser)
     with pytest.raises(ValueError, match="delta must be finite and positive"):
         qe.failure_probability(*POINTS, 1, 0, quantiser=quantiser)
+
+
+def test_a_pilot_run_stops_where_its_trials_stay_undecided():
+    """Here δ = 4 is best but not clearly safe, and nothing below 2 can be decided."""
+    asked = []
+
+    def count_failures(deltas, trials):
+        asked.extend(deltas)
+        undecided = np.where(deltas < 2, len(trials), 0)
+        failed = np.select([deltas < 2, deltas <= 4], [len(trials), len(trials) // 40], len(trials))
+        return FailureCounts(failed, undecided)
+
+    test = Requirement.checked(0.05, 0.95, None).binomial_test()
+    coarse_to_fine = (np.array([2.0**power]) for power in range(4, -12, -1))
+    found = last_passing(coarse_to_fine, count_failures, test, stop_when_undecided=True)
+    assert found.value == 4 and min(asked) == 1

@@ -1,8 +1,10 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import qeclipse_jax as qe
+from qeclipse_jax.experiments.rare.probability import FailureProbability
 
 GRID = {"n": 16, "m": [2, 8, 20], "sigma": [1, 8], "trials": 20}
 
@@ -100,3 +102,14 @@ def test_noise_and_classes_are_named_and_get_no_theory(ds):
     for other in (noisy, crowded):
         with pytest.raises(ValueError, match="the theory"):
             qe.plots.probability(other, theory=True)
+
+
+def test_a_tail_has_a_curve_for_each_noise():
+    known = {"confidence": 0.95, "rel_error": 0.1, "converged": True, "method": "plain trials"}
+    known |= {"solves": 1000, "unresolved": 0, "delta": 1.0, "message": ""}
+    results = [
+        FailureProbability(eta, eta / 2, 2 * eta, m=m, noise=noise, **known)
+        for m, noise, eta in ((8, 0, 0.1), (16, 0, 0.01), (8, 0.5, 0.3), (16, 0.5, 0.1))
+    ]
+    ax = qe.plots.tail(results, Figure().subplots())
+    assert ax.get_legend_handles_labels()[1] == ["δ = 1", "δ = 1, noise = 0.5"]

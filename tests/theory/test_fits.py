@@ -16,6 +16,7 @@ def planted(trials, seed=0):
     ds = xr.Dataset(coords=axes, attrs=BALLS)
     extra_rows = xr.DataArray(np.random.default_rng(seed).exponential(30, trials), dims="trial")
     ds["tau"] = ds.m / (2 * (4 + 1) * 100 / ds.sigma**2 + extra_rows)
+    ds["upper"] = ds.tau
     ds["tau_min"] = ds.tau.min("trial")
     ds["p_bar"] = (ds.tau > ds.delta).mean("trial")
     return ds
@@ -75,3 +76,17 @@ def test_a_missing_interval_has_its_reason():
 def test_other_experiments_are_refused(setting, words):
     with pytest.raises(ValueError, match=words):
         qe.theory.fit(planted(2).assign_attrs(setting))
+
+
+def test_the_order_of_a_selection_changes_nothing():
+    ds = planted(100)
+    shuffled = ds.isel(m=np.random.default_rng(0).permutation(64), sigma=[2, 0, 1])
+    assert qe.theory.fit(shuffled, resamples=200) == qe.theory.fit(ds, resamples=200)
+    with pytest.raises(ValueError, match="has no trial"):
+        qe.theory.fit(ds.isel(trial=slice(500, 600)))
+
+
+def test_wide_brackets_earn_no_interval():
+    ds = planted(100)
+    fit = qe.theory.fit(ds.assign(upper=1.3 * ds.tau), quantile=0.5, resamples=200)
+    assert fit.confidence is None and fit.message.count("the brackets are too wide") == 3

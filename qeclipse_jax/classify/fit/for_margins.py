@@ -10,7 +10,7 @@ from ..certificate import Failure
 from ..class_sets import ClassSet
 from .enclosing import enclose_kept
 from .logistic import hyperplanes_of_pair
-from .options import ClassPair, FitOptions, FitResult, KeptMasks
+from .options import ClassPair, FitOptions, FitResult, KeptMasks, count_left_out
 from .outliers import keep_all, keep_disjoint, keep_separated
 from .pair_margins import PairMargins, delta_below
 from .search import search_bits, search_rows
@@ -34,11 +34,12 @@ def fit_for_margins(classes: Sequence[np.ndarray], names: list, options: FitOpti
         phi = margins.phi(m)
         margins.on_solve = None
     result = _solve_all_pairs(margins, m, kept, names, options)
-    result = replace(result, table=table, refused=refused)
-
-    leaving_out_may_help = result.failures and options.allowance and refused is None
-    if not leaving_out_may_help:
+    result = replace(result, table=table)
+    if not (result.failures and options.allowance):
         return result
+    if refused is not None:
+        return replace(result, refused=_confirmed(refused, classes, names, options))
+
     kept_for_phi = _kept_under(phi, classes, options)
     if kept_for_phi is None:
         return result
@@ -62,6 +63,22 @@ def _without_overlaps(
     if not options.allows(kept):
         return keep_all(classes), kept
     return kept, None
+
+
+def _confirmed(
+    refused: KeptMasks, classes: Sequence[np.ndarray], names: list, options: FitOptions
+) -> KeptMasks | None:
+    """A choice of points whose number, as the allowance, would certify. None if none was found.
+
+    To end the overlaps may not be enough, since δ or the number of rows can ask for more.
+    """
+    if not options.spares_classes(refused):
+        return refused  # it shows which class stands in the way
+    generous = replace(options, allowance=sum(map(len, classes)), progress=False)
+    result = fit_for_margins(classes, names, generous)
+    if result.failures:
+        return result.refused
+    return max(refused, result.kept, key=count_left_out)
 
 
 def _kept_under(

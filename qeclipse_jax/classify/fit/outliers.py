@@ -71,11 +71,11 @@ def keep_separated(
             continue
         trimmed_pairs.append(pair)
         two_classes = [sets[own].points for own in pair]
+        weights = [options.weights[own][kept[own]] for own in pair]
         if options.model == "hull":
-            weights = [options.weights[own][kept[own]] for own in pair]
             staying = _split_by_slab(two_classes, weights, phi, delta, options)
         else:
-            staying = _peeled(two_classes, options, partial(is_separated, pair))
+            staying = _peeled(two_classes, weights, options, partial(is_separated, pair))
         for own, stays in zip(pair, staying, strict=True):
             is_kept = kept[own].copy()
             is_kept[kept[own]] = stays  # `stays` has an entry for each point still kept
@@ -161,11 +161,17 @@ def _weight_up_to(
 
 def _peeled(
     two_classes: list[np.ndarray],
+    weights: list[np.ndarray],
     options: FitOptions,
     is_separated: Callable[[ClassSet, ClassSet], bool],
 ) -> KeptMasks:
     """Drop the outermost points of both classes, until their balls or ellipsoids come apart."""
-    distances = [_relative_distances(points, options.model) for points in two_classes]
+    # A heavy point counts as nearer, and so goes later. The root keeps a moderate weight from
+    # stripping the other class bare.
+    distances = [
+        _relative_distances(points, options.model) / own_weights**0.25
+        for points, own_weights in zip(two_classes, weights, strict=True)
+    ]
     cutoffs = np.unique(np.concatenate(distances))[::-1]
 
     def within(cutoff: float) -> KeptMasks:

@@ -41,6 +41,7 @@ class FailureProbability:
             none. "approximate" is importance sampling, whose coverage has been measured. With
             "estimate", the interval rests on plain trials and may be wide, and `estimate` and
             `rel_error` come from subset simulation, with no confidence at all.
+        noise: the bound on the noise that was asked about.
     """
 
     estimate: float
@@ -56,6 +57,7 @@ class FailureProbability:
     delta: float
     message: str
     kind: str = ESTIMATE  # so that a result which was pickled without a kind claims the least
+    noise: float = 0.0
 
 
 @avoiding_tpu()
@@ -166,6 +168,7 @@ def failure_probability(
         delta=delta,
         message=_message(estimation, estimate, converged),
         kind=estimate.kind,
+        noise=simulator.experiment.noise,
     )
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..._core.arrays import padded_rows
 from ..._core.progress import progress_bar
+from ...quantisers.base import partition_of
 from ..confidence import BinomialTest
 from ..simulator import Simulator
 from .fixed_sequence import FailureCounts, last_passing
@@ -46,7 +47,13 @@ def resolution_by_plain_trials(simulator: Simulator, m: int, test: BinomialTest)
         return _count_failures(simulator, [m], deltas, trials)
 
     candidates = (simulator.geometry.distance or 1) * _RESOLUTIONS
-    return last_passing([candidates], count_failures, test)
+    if not partition_of(simulator.experiment.quantiser).is_periodic:
+        return last_passing([candidates], count_failures, test)
+
+    # Once the period is far below the classes' width, every trial spends its whole budget and
+    # stays undecided. So the pilot run goes from coarse to fine, and stops where that sets in.
+    coarse_to_fine = (np.array([delta]) for delta in candidates[::-1])
+    return last_passing(coarse_to_fine, count_failures, test, stop_when_undecided=True)
 
 
 def _solve_at(

@@ -30,7 +30,10 @@ CountFailures = Callable[[np.ndarray, range], FailureCounts]  # given the settin
 
 
 def last_passing(
-    candidates: Iterable[np.ndarray], count_failures: CountFailures, test: BinomialTest
+    candidates: Iterable[np.ndarray],
+    count_failures: CountFailures,
+    test: BinomialTest,
+    stop_when_undecided: bool = False,
 ) -> Threshold:
     """The riskiest setting that passes the test, along with all before it in the sequence.
 
@@ -39,8 +42,10 @@ def last_passing(
             safer than the batch before it. If they are integers, so is the answer.
         count_failures: runs some trials at some settings.
         test: the test of each setting.
+        stop_when_undecided: try no later batch once most trials of one are unresolved.
     """
-    sequence = _choose_sequence(candidates, count_failures, test.pilot(1 / 2))
+    pilot = test.pilot(1 / 2)
+    sequence = _choose_sequence(candidates, count_failures, pilot, stop_when_undecided)
     counts = count_failures(sequence, test.trials)
     passed = _leading_run(counts.failed <= test.allowed_failures)
     met_eta = _leading_run(counts.failed <= test.expected_failures)
@@ -53,7 +58,10 @@ def last_passing(
 
 
 def _choose_sequence(
-    candidates: Iterable[np.ndarray], count_failures: CountFailures, pilot: BinomialTest
+    candidates: Iterable[np.ndarray],
+    count_failures: CountFailures,
+    pilot: BinomialTest,
+    stop_when_undecided: bool,
 ) -> np.ndarray:
     """A geometric sequence from a setting that clearly passes to one that clearly does not."""
     clearly_few = pilot.allowed_failures // 3
@@ -61,9 +69,11 @@ def _choose_sequence(
     settings: list[np.number] = []
     failures: list[int] = []
     for batch in candidates:
+        counts = count_failures(batch, pilot.trials)
         settings = [*batch, *settings]
-        failures = [*count_failures(batch, pilot.trials).failed, *failures]
-        if min(failures) <= clearly_few:
+        failures = [*counts.failed, *failures]
+        is_mostly_undecided = 2 * counts.unresolved.min() > len(pilot.trials)
+        if min(failures) <= clearly_few or (stop_when_undecided and is_mostly_undecided):
             break
 
     # If no setting is clearly safe, start from the best.

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import time
+import warnings
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +30,7 @@ from .settings import (
     accepted_settings,
     differences,
     from_json,
+    rankless_settings,
     settings_of,
     to_json,
     version_for,
@@ -63,6 +65,7 @@ class Folder:
         self.path = path
         self._accepted = accepted_settings(experiment)
         self._settings = self._accepted[0]
+        self._rankless = rankless_settings(experiment)
         self._trials = trials
         self._parts_folder = path / "parts"
         self._claim = path / _CLAIM
@@ -164,6 +167,13 @@ class Folder:
         if stored not in self._accepted:
             listed = ", ".join(differences(there=stored, here=self._settings))
             raise ValueError(f"{self.path} holds another sweep: {listed}")
+        if stored == self._rankless:
+            warnings.warn(
+                f"release 0.2.0 wrote {self.path}, and did not record the rank or the shape of its "
+                f"low-rank balls. Its results are right only if those are unchanged; if in doubt, "
+                f"{_REMEDY}",
+                stacklevel=1,
+            )
 
     def _read_published(self) -> xr.Dataset | None:
         """The finished result, if there is one. A folder with other settings is refused."""

@@ -87,6 +87,9 @@ def accepted_settings(experiment: Experiment) -> list[Settings]:
     """The experiment's settings, and then any other way in which a release has stored them."""
     settings = settings_for(experiment)
     classes = experiment.classes
+    rankless = rankless_settings(experiment)
+    if rankless is not None:
+        return [settings, rankless]
     if not isinstance(classes, Family) or not classes.short_fingerprint_suffices():
         return [settings]
     # Release 0.1.0 had a shorter fingerprint, and called the fastest solver of any sets "dual".
@@ -94,6 +97,16 @@ def accepted_settings(experiment: Experiment) -> list[Settings]:
     if experiment.solver == choose_solver("auto", classes.kinds):
         return [settings, released, released | {"method": "dual"}]
     return [settings, released]
+
+
+def rankless_settings(experiment: Experiment) -> Settings | None:
+    """The settings as release 0.2.0 stored them, if that left out the rank of a `LowRankBall`."""
+    classes = experiment.classes
+    if not isinstance(classes, Family) or not classes.is_convex_pair:
+        return None
+    if classes.rankless_fingerprint == classes.fingerprint:
+        return None
+    return settings_for(experiment) | {"sets": classes.rankless_fingerprint}
 
 
 def measure_names(settings: Settings) -> list[str]:

@@ -106,15 +106,13 @@ class Family:
     @cached_property
     def fingerprint(self) -> str:
         """Stored with a sweep in place of the function, so it must never change for given sets."""
-        own_sets = [piece for piece in self.pieces if not isinstance(piece, LiftedSet)]
-        behaviour = b""
-        if own_sets:
-            probed_pairs = [self.sets] if self.is_convex_pair else [(x, x) for x in own_sets]
-            behaviour = _static_fields(own_sets).encode() + _probed(probed_pairs, self.n)
-        if self.is_convex_pair:
-            return f"{self.short_fingerprint}:{self._digest('<f8', behaviour)}"
-        names = [[type(piece).__name__ for piece in pieces_of(one)] for one in self.sets]
-        return f"{self.count} classes:{self._digest('<f8', repr(names).encode() + behaviour)}"
+        built_in = [piece for piece in self.pieces if isinstance(piece, LiftedSet)]
+        return self._long_fingerprint(self._own_behaviour + _static_fields(built_in).encode())
+
+    @cached_property
+    def rankless_fingerprint(self) -> str:
+        """What release 0.2.0 stored. It leaves out the rank and the shape of a `LowRankBall`."""
+        return self._long_fingerprint(self._own_behaviour)
 
     @cached_property
     def short_fingerprint(self) -> str:
@@ -132,6 +130,21 @@ class Family:
             centers_a, centers_b = map(jax.vmap(lambda one: one.center), self.sets)
             distance = abs(centers_a - centers_b).max()
             return bool(rounding <= _HARMLESS_ROUNDING * distance)
+
+    @cached_property
+    def _own_behaviour(self) -> bytes:
+        """All that tells a user's own sets apart, beside their arrays."""
+        own_sets = [piece for piece in self.pieces if not isinstance(piece, LiftedSet)]
+        if not own_sets:
+            return b""
+        probed_pairs = [self.sets] if self.is_convex_pair else [(x, x) for x in own_sets]
+        return _static_fields(own_sets).encode() + _probed(probed_pairs, self.n)
+
+    def _long_fingerprint(self, suffix: bytes) -> str:
+        if self.is_convex_pair:
+            return f"{self.short_fingerprint}:{self._digest('<f8', suffix)}"
+        names = [[type(piece).__name__ for piece in pieces_of(one)] for one in self.sets]
+        return f"{self.count} classes:{self._digest('<f8', repr(names).encode() + suffix)}"
 
     def _digest(self, dtype: str, suffix: bytes = b"") -> str:
         digest = hashlib.sha256()

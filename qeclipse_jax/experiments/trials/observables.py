@@ -179,7 +179,9 @@ def _outcome(inputs: TrialInputs, projection: Projection, m: Array) -> _Outcome:
     if inputs.effort is None:
         separated = apart
         # Rounding keeps an upper bound off zero, so convergence has to stand for τ <= 0.
-        unresolved = ~jnp.where(threshold > 0, bracket.upper <= threshold, bracket.converged)
+        # An infinite bound proves nothing, even against a threshold that overflowed too.
+        is_below = (bracket.upper <= threshold) & jnp.isfinite(bracket.upper)
+        unresolved = ~jnp.where(threshold > 0, is_below, bracket.converged)
     else:
         reason = projection.verdicts(size, m, apart).reason
         separated = _is_separated(reason)

@@ -140,6 +140,8 @@ def working_bytes(inputs: TrialInputs) -> int:
         unknowns = 2 * columns + sum(max(leaf.shape[1:], default=0) for leaf in leaves)
         numbers += 8 * sum(leaf.size for leaf in leaves)
         numbers += sigma_count * (8 * rows * (unknowns + rows) + 60 * unknowns)
+        if isinstance(inputs.classes, Classes):
+            numbers += 16 * sigma_count * inputs.classes.pair_count  # each pair's bound and order
     if isinstance(inputs.classes, Classes):
         numbers += 2 * margin_count * (1 + len(inputs.deltas))  # the pairs at fault
     if inputs.effort is not None:
