@@ -5,8 +5,13 @@ import matplotlib
 import pytest
 
 # Compiling is most of the tests' time. JAX 0.10's older code generator does it twice as fast.
+# The second flag is the command's, with which loops run faster.
 if jax.__version_info__ < (0, 11):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    os.environ.setdefault(
+        "XLA_FLAGS",
+        "--xla_cpu_use_fusion_emitters=false "
+        "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000",
+    )
 
 # The workers that inherit this already use every core, and BLAS's idle threads would spin on them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

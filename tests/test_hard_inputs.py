@@ -112,6 +112,7 @@ def test_sweeps_and_sizing_keep_float64_classes_whole():
     assert qe.min_measurements(*pair(1), delta=0.1).m is None
 
 
+@pytest.mark.slow
 def test_codes_do_not_depend_on_the_batch(dtype):
     """Each row's dither puts one of the points on an edge, to rounding."""
     rng = np.random.default_rng(0)

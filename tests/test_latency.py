@@ -81,12 +81,14 @@ def test_padding_shows_in_no_margin(kinds, drafts):
 @pytest.mark.parametrize("m", [3, 12])
 @pytest.mark.slow
 def test_padding_moves_no_centre_and_keeps_a_clearance_tight(kinds, m, drafts):
-    problem = pair_problem(kinds, np.random.default_rng(0), m, 8, 2)
-    padded = qe.clearance(*problem)
-    drafts.SECONDS = 0
-    exact = qe.clearance(*problem)
-    assert padded.converged and exact.converged
-    assert padded.value == pytest.approx(float(exact.value), rel=1e-4)
+    for seed in range(30):
+        problem = pair_problem(kinds, np.random.default_rng(seed), m, 8, 2)
+        drafts.SECONDS = np.inf
+        padded = qe.clearance(*problem)
+        drafts.SECONDS = 0
+        exact = qe.clearance(*problem)
+        assert padded.converged and exact.converged
+        assert padded.value == pytest.approx(float(exact.value), rel=1e-4)
 
 
 @pytest.mark.parametrize("kinds", PAIRS[:2], ids="-".join)
@@ -128,6 +130,7 @@ def test_constants_inside_jit_and_arrays_on_another_device():
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="it counts Linux's mappings")
+@pytest.mark.slow
 def test_programs_that_are_dropped_free_their_mappings():
     def mappings():
         gc.collect()

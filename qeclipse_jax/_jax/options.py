@@ -28,6 +28,11 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
+def optimiser_is_off() -> bool:
+    """Whether the user has told JAX to skip optimising. Our options must not override that."""
+    return bool(jax.config.read("jax_disable_most_optimizations"))
+
+
 def compiler_options(
     platform: str, optimisation: Optimisation = Optimisation.BRISK
 ) -> dict[str, Any]:
@@ -39,7 +44,8 @@ def compiler_options(
     options: dict[str, Any] = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
     if jax.__version_info__ < (0, 13):
         options["xla_cpu_prefer_vector_width"] = 512  # bits, on a CPU that has such vectors
-        options["xla_backend_optimization_level"] = 0 if optimisation is Optimisation.DRAFT else 1
+        is_draft = optimisation is Optimisation.DRAFT or optimiser_is_off()
+        options["xla_backend_optimization_level"] = 0 if is_draft else 1
         # Compiling in more parts than there are cores only adds to the work.
         options["xla_cpu_parallel_codegen_split_count"] = min(core_count(), _MOST_COMPILING_THREADS)
     if jax.__version_info__ < (0, 11):

@@ -22,7 +22,7 @@ from typing import Any, Generic, TypeVar
 import jax
 import numpy as np
 
-from .options import Optimisation, compiler_options
+from .options import Optimisation, compiler_options, optimiser_is_off
 
 Value = TypeVar("Value")
 
@@ -87,7 +87,7 @@ class Programs(Latest[Callable[..., Any]]):
             platform: The device's platform, if the call runs at once.
             optimisation: How hard XLA works on the program.
         """
-        key = (function, static, program_key(arguments), platform, optimisation)
+        key = (function, static, program_key(arguments), platform, optimisation, optimiser_is_off())
         program = self.get(key)
         if program is not None:
             return program(*arguments)

@@ -74,7 +74,8 @@ def replay(
 
     experiment = _experiment(settings, sets, ensemble, quantiser)
     inputs = experiment.inputs()
-    draw = _compiled_draw(inputs.law, inputs.padding.most_rows)
+    options = compiler_options(jax.local_devices()[0].platform)
+    draw = _compiled_draw(inputs.law, inputs.padding.most_rows, tuple(options.items()))
     with jax.enable_x64(experiment.dtype == "float64"):
         padded = draw(inputs.seed, np.uint32(number), m=m)
     padded = inputs.directed(jax.tree.map(np.array, padded))
@@ -153,7 +154,6 @@ def _quantiser(settings: Settings, given: Quantiser | None) -> Quantiser:
 
 
 @lru_cache(maxsize=16)
-def _compiled_draw(law: TrialLaw, size: int) -> Callable[..., Trial]:
+def _compiled_draw(law: TrialLaw, size: int, options: Any) -> Callable[..., Trial]:
     """Compiled as the sweep was, since the options move the last bits of a draw."""
-    options = compiler_options(jax.local_devices()[0].platform)
-    return jax.jit(partial(Fair().draw, law, size=size), compiler_options=options)
+    return jax.jit(partial(Fair().draw, law, size=size), compiler_options=dict(options))

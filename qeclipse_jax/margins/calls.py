@@ -94,6 +94,10 @@ class Call:
         """If so, no derivative can be asked of the result, and the host may look at it."""
         return self.optimisation is not Optimisation.USUAL
 
+    @property
+    def is_padded(self) -> bool:
+        return self.optimisation is Optimisation.DRAFT
+
     def run(self, kernel: Callable[..., Result], *arguments: Any, static: tuple = ()) -> Result:
         """`kernel(solver, *static, phi, sets, *arguments)`."""
         all_static = self.solver, *static
@@ -102,13 +106,11 @@ class Call:
             kernel, all_static, all_traced, self.platform, self.optimisation
         )
         # The time in drafts is measured, so their work must be done before this returns.
-        return (
-            jax.block_until_ready(results) if self.optimisation is Optimisation.DRAFT else results
-        )
+        return jax.block_until_ready(results) if self.is_padded else results
 
     def for_each_row(self, values: Any) -> Any:
         """An argument such as the dither, with a zero for each row that was added."""
-        if self.optimisation is not Optimisation.DRAFT:
+        if not self.is_padded:
             return values
         return _zeros_added(values, len(self.phi.words))
 
@@ -144,7 +146,13 @@ def _draft(exact: Call, phi: Any, sets: Sequence[Any], tol: float) -> Call | Non
 
 @contextmanager
 def calling(
-    name: Hashable, solver: Solver, phi: Any, sets: Sequence[ConvexSet], tol: Any, others: Any
+    name: Hashable,
+    solver: Solver,
+    phi: Any,
+    sets: Sequence[ConvexSet],
+    tol: Any,
+    others: Any,
+    may_pad: bool = True,
 ) -> Iterator[Call]:
     """The call to make, for checked arguments. Run its kernels inside the `with` block.
 
@@ -155,6 +163,7 @@ def calling(
         sets: one or two sets.
         tol: the least tolerance that a margin will be solved to.
         others: all the other arguments, since the call is traced if any of them is.
+        may_pad: whether a draft may serve.
     """
     call = Call(solver, as_given(phi), [lifted(as_given(one)) for one in sets], shape_of(phi))
     device = eager_device((call.phi, call.sets, tol, others))
@@ -164,7 +173,7 @@ def calling(
 
     call = replace(call, platform=device.platform, optimisation=Optimisation.BRISK)
     key = name, solver, program_key((call.phi, call.sets, tol))
-    draft = _draft(call, phi, sets, float(tol)) if DRAFTS.are_worthwhile(key) else None
+    draft = _draft(call, phi, sets, float(tol)) if may_pad and DRAFTS.are_worthwhile(key) else None
     if draft is None:
         yield call
         return

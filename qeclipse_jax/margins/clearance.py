@@ -106,8 +106,15 @@ def clearance(
     delta = as_given(delta)
     is_tall = m >= n  # of Φ as it is given, before any padding
     # The margins within are solved to a far smaller tolerance, which the padding must not spoil.
-    with calling("clearance", solver, phi, sets, tol / 4096, delta) as call:
+    start_call = partial(calling, "clearance", solver, phi, sets, tol / 4096, delta)
+    with start_call() as call:
         kernel = _without_derivative if call.is_eager else _with_derivative
+        result = call.run(kernel, delta, tol, static=(is_tall,))
+    if not call.is_padded or result.converged or np.isnan(result.lower):
+        return result
+
+    # The upper bound magnifies the solver's error, which is a little larger with padding.
+    with start_call(may_pad=False) as call:
         return call.run(kernel, delta, tol, static=(is_tall,))
 
 
@@ -126,9 +133,13 @@ def _inradius(center_image: CenterImage, lifts: list[Lift], error: Array) -> Arr
     widths = [matrix.shape[1] for matrix in matrices]
     inverse = jnp.linalg.pinv(jnp.concatenate(matrices, axis=1))
     steps = jnp.nan_to_num(inverse, posinf=0, neginf=0).T  # in u, one for each row
-    # Steps from the centre this short stay inside every built-in domain.
-    steps /= 2 * jnp.maximum(jnp.abs(steps).max(axis=1, keepdims=True), 2.0**-500)
-    steps = jnp.concatenate([steps, -steps]) / max(widths)
+    # A column of zeros, such as padding, takes no part in a step, and must not shorten it.
+    safe_steps = [
+        lift.domain.safe_step(entries=(matrix != 0).any(axis=0).sum())
+        for lift, matrix in zip(lifts, matrices, strict=True)
+    ]
+    steps /= jnp.maximum(jnp.abs(steps).max(axis=1, keepdims=True), 2.0**-500)
+    steps = jnp.concatenate([steps, -steps]) * jnp.stack(safe_steps).min()
 
     def move(lift: Lift, step: Array) -> Array:
         center = lift.domain.repair(0 * step)

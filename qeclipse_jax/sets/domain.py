@@ -87,6 +87,13 @@ class Domain:
         """The error that a user's code may add along rows whose entries have these sizes."""
         return 0.0
 
+    def safe_step(self, entries: Array) -> Array:
+        """How far so many entries of u may all move from the centre, and stay inside.
+
+        It only steers: whoever takes the step repairs the result.
+        """
+        return 1 / (2 * jnp.maximum(entries, 1).astype(float))
+
     def narrowed(self, dtype: np.dtype) -> Self:
         """The domain with its numbers rounded to the dtype that a solver works in."""
         return cast(self, dtype)

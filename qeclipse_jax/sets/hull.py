@@ -55,6 +55,9 @@ class Simplex(Domain):
         missing_share = jnp.maximum(1 - weight, 0) / self.count.astype(u.dtype)
         return u / jnp.maximum(weight, 1) + jnp.where(is_point, missing_share, 0)
 
+    def safe_step(self, entries: Array) -> Array:
+        return 1 / (2 * self.count.astype(float))  # half of the weight that each point starts with
+
     def narrowed(self, dtype: np.dtype) -> Self:
         return self  # the count stays an integer
 

@@ -32,6 +32,7 @@ def backends(monkeypatch):
 
 
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+@pytest.mark.slow
 def test_the_library_warns_and_uses_the_cpu(call, backends):
     with pytest.warns(UserWarning, match=r"a TPU cannot .* the CPU is used"):
         call()

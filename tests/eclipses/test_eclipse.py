@@ -159,6 +159,7 @@ def test_scale_batching_and_invalid_entries():
     assert (out.reason[4:] == clean.reason[4:]).all()
 
 
+@pytest.mark.slow
 def test_rounding_only_ever_gives_undecided():
     far = qe.Ball([1e6], 0.0)
     assert qe.eclipse(qe.Embedding([[1.0]], [0.0], 1e-6), far, far).reason == qe.Reason.UNDECIDED

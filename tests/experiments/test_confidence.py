@@ -53,6 +53,7 @@ def test_two_spikes_under_hadamard_rows():
     assert found.low <= truth <= found.high and truth / 10 < found.estimate < 10 * truth
 
 
+@pytest.mark.slow
 def test_blocks_bound_two_points_closely():
     found = qe.failure_probability(*two([1]), 60, 1.0, max_solves=40_000)
     assert found.kind == "estimate" and "independent blocks" in found.message
@@ -183,6 +184,7 @@ def test_settings_with_no_effect_get_a_warning(call, change):
     assert caught[0].filename == __file__
 
 
+@pytest.mark.slow
 def test_a_thin_slab_is_not_left_to_importance_sampling():
     """In the plane, P[τ <= δ] is close to 0.952·δ for these balls and two rows."""
     pair = qe.Ball([0.5, 0], 0.25), qe.Ball([-0.5, 0], 0.25)

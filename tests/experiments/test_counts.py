@@ -10,7 +10,6 @@ from qeclipse_jax._jax import products
 from qeclipse_jax.experiments.describe import describe_sweep
 from qeclipse_jax.experiments.runner import Runner
 
-OPTIMISED = True
 GRID = {"m": [2, 8, 20], "sigma": [0.5, 2, 8, 32], "delta": [0.5, 4], "trials": 150, "seed": 4}
 slow = pytest.mark.slow
 

@@ -56,6 +56,7 @@ def test_each_replayed_entry_agrees(ds):
     assert np.mean(verdicts, axis=0).min() > 0.2 and np.any(verdicts, axis=1).mean() > 0.97
 
 
+@pytest.mark.slow
 def test_shards_resuming_and_counts(ds, tmp_path):
     qe.sweep(**GRID | {"trials": 9}, out=tmp_path)
     qe.sweep(**GRID, out=tmp_path, shard=(1, 2))

@@ -116,6 +116,7 @@ def test_it_is_stored_resumed_and_sharded(keep, measured, tmp_path):
     np.testing.assert_allclose(table.peak_mean, ds.peak_mean.values.ravel())
 
 
+@pytest.mark.slow
 def test_a_folder_never_mixes_two_measures(tmp_path):
     def counting(level=0.5, weights=(1.0,) * 6, seed=0, compare=jnp.greater, name="count"):
         # Each of these reaches the measure in another way, and none shows in its name or source.

@@ -72,6 +72,7 @@ def test_other_sets_ensembles_and_quantisers():
     assert agrees(found, math.erf(0.5 / 2**0.5) ** 10)
 
 
+@pytest.mark.slow
 def test_certain_outcomes_end_promptly():
     never, always = (qe.failure_probability(*balls(8, sigma), 8, 0) for sigma in (1, -1))
     assert (never.high, never.solves, always.low, always.solves) == (0, 0, 1, 0)

@@ -57,6 +57,7 @@ def test_layout_changes_nothing(small, change):
     assert other.p_bar.equals(small.p_bar)
 
 
+@pytest.mark.slow
 def test_draws_do_not_depend_on_the_grid(small):
     other = qe.sweep(**SMALL | {"m": [8, 70], "sigma": [8, 3], "trials": 13})
     cell = {"m": 8, "sigma": 8, "trial": range(10)}

@@ -23,12 +23,14 @@ from shapes import (
 
 import qeclipse_jax as qe
 from qeclipse_jax._jax.batching import LARGE
+from qeclipse_jax._jax.options import compiler_options
 
 OPTIMISED = True
 PAIRS = list(combinations_with_replacement((*KINDS, "cube"), 2))
 QUICK = [("ball", "box"), ("hull", "sparse")]
 EVERY_PAIR = [pytest.param(pair, marks=[pytest.mark.slow] * (pair not in QUICK)) for pair in PAIRS]
-batched = jax.jit(jax.vmap(qe.margin))
+# With the options of a direct call, which compile twice as fast as the usual ones.
+batched = jax.jit(jax.vmap(qe.margin), compiler_options=compiler_options(jax.default_backend()))
 
 
 def check(phi, a, b, result, slack=2e-9):
@@ -213,7 +215,7 @@ def test_shard_map_with_a_bad_entry(kinds):
     phi, a, b = stack([pair_problem(kinds, rng, 12, 24, 6) for _ in range(4)])
     mesh = jax.make_mesh((2,), ("i",), axis_types=(AxisType.Auto,), devices=jax.devices("cpu"))
     spec = PartitionSpec("i")
-    solve = jax.jit(jax.shard_map(batched, mesh=mesh, in_specs=spec, out_specs=spec))
+    solve = jax.jit(jax.shard_map(jax.vmap(qe.margin), mesh=mesh, in_specs=spec, out_specs=spec))
     good = solve(phi, a, b)
     phi[1, 0, 0] = np.inf
     jax.tree.leaves(b)[-1][2] = -1 if kinds[1] == "sparse" else np.nan

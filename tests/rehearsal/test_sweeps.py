@@ -63,3 +63,16 @@ def test_a_float64_sweep_brackets_the_orthogonal_rows_that_it_replays(monkeypatc
         replayed = qe.margin(emb.phi, a, b, tol=1e-12)
         assert card.lower[trial] <= np.array(replayed.upper)
         assert card.upper[trial] >= np.array(replayed.lower)
+
+
+def test_many_balls(monkeypatch):
+    options = GRID | {"classes": 5}
+    assert_brackets_meet(on_the_card(monkeypatch, **options), qe.sweep(**options, dtype="float64"))
+
+
+def test_noise_and_a_period(monkeypatch):
+    options = GRID | {"quantiser": "modulo:3", "noise": 0.25, "delta": [4, 8]}
+    cpu = qe.sweep(**options, dtype="float64")
+    card = on_the_card(monkeypatch, **options)
+    assert not (card.separated & cpu.collided).any() and not (card.collided & cpu.separated).any()
+    assert card.separated.any() and card.collided.any()

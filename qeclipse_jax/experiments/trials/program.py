@@ -65,13 +65,14 @@ def compile_chunk(
     """`run_chunk` on a device, for chunks of this length and any inputs of the same shapes."""
     leaves, structure = jax.tree.flatten((inputs, Chunk.of([0], length)))
     types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    options = tuple(compiler_options(device.platform).items())
     with _compiling:
-        program = _compiled(observable, device, structure, types)
+        program = _compiled(observable, device, structure, types, options)
     return lambda inputs, chunk: program(*jax.tree.leaves((inputs, chunk)))
 
 
 @lru_cache(maxsize=16)
-def _compiled(observable: Observable, device: Any, structure: Any, types: Any) -> Any:
+def _compiled(observable: Observable, device: Any, structure: Any, types: Any, options: Any) -> Any:
     """A function of the leaves of (inputs, chunk). `structure` holds the static fields."""
     sharding = jax.sharding.make_single_device_sharding(device)
     shapes = [jax.ShapeDtypeStruct(shape, dtype, sharding=sharding) for shape, dtype in types]
@@ -83,7 +84,7 @@ def _compiled(observable: Observable, device: Any, structure: Any, types: Any) -
     name = _name_on_disk(observable, inputs)
     with while_compiling.get()():
         function = chunk if name is None else traced_once(chunk, shapes, device, name)
-        return jax.jit(function).lower(*shapes).compile(compiler_options(device.platform))
+        return jax.jit(function).lower(*shapes).compile(dict(options))
 
 
 def _name_on_disk(observable: Observable, inputs: TrialInputs) -> str | None:
