@@ -52,7 +52,17 @@ def _lower(context: Any, *leaves: Any, jaxpr: ClosedJaxpr) -> Any:
         return mlir.lower_fun(_evaluate)(context, *leaves, jaxpr=jaxpr)
 
 
-_wide = Primitive("wide")
+class _Wide(Primitive):
+    def is_high(self, *types: Any, **params: Any) -> bool:
+        """Whether JAX must expand this into simpler operations before it lowers the program.
+
+        Since JAX 0.12 that is so of `einsum`, `searchsorted` and others, and by default of whatever
+        holds one. `_lower` expands those itself, while 64-bit types are on.
+        """
+        return False
+
+
+_wide = _Wide("wide")
 _wide.multiple_results = True
 _wide.def_impl(_evaluate)
 _wide.def_effectful_abstract_eval(lambda *_, jaxpr: (jaxpr.out_avals, jaxpr.effects))

@@ -99,7 +99,8 @@ def least_margins(
                 m, wanted, known = case
                 limits_at_m = limits._replace(wanted=wanted)
                 search = _Search(solver, leading, balls, pairs[numbers], numbers, m, limits_at_m)
-                return search.settle(_Bounds(lower, known))
+                settled = search.settle(_Bounds(lower, known))
+                return settled.lower, settled.nearest  # `scan` may refuse a named tuple
 
             own = jax.tree.map(itemgetter(slice(start, start + len(m))), known)
             lower, own = lax.scan(settle, lower, (m, own_limits.wanted, own))

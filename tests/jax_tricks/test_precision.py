@@ -52,7 +52,18 @@ def test_a_stored_value_keeps_its_rounding():
         return jax.jit(lambda x: fence(x + big) - big)(ONES)
 
     np.testing.assert_array_equal(there_and_back(as_stored), 0 * ONES)
-    np.testing.assert_array_equal(there_and_back(lambda x: x), ONES)
+    if jax.__version_info__ < (0, 11):  # later ones may not regroup this sum on a CPU
+        np.testing.assert_array_equal(there_and_back(lambda x: x), ONES)
+
+
+def test_operations_that_jax_expands_late_run_in_float64():
+    def apart_in_float64(x):
+        edges = 1 + jnp.ldexp(jnp.arange(4.0), -40)
+        return jnp.searchsorted(edges, jnp.einsum("i,->i", x, edges[2])).astype("int32")
+
+    batch = jax.vmap(wide(apart_in_float64))
+    for call in (batch, jax.jit(batch)):
+        np.testing.assert_array_equal(call(ONES[None]), 2 * ONES[None])
 
 
 def test_widening_keeps_a_subnormal(x64):
