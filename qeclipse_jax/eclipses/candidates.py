@@ -55,20 +55,19 @@ def sure_candidates(
 
 def likely_candidates(
     partition: Partition, box: CellBox, target: Array, first_weight: Array, widening: Array | None
-) -> list[Array]:
-    """Two or four candidates, for a search to steer by.
+) -> list[list[Array]]:
+    """Two or four candidates, for a search to steer by. With a period, two for each of two wraps.
 
     They are all equal only on a row that has no other choice.
     """
-    candidates = []
+    ends = [box.first, box.last] if partition.has_ends else []
+    by_wrap = []
     for cells in _best_ranges(partition, box, target):
         minimum = _continuous_minimum(partition, target - cells.offset, first_weight, widening)
         below = jnp.maximum(jnp.minimum(jnp.floor(minimum), cells.last - 1), cells.first)
         above = jnp.minimum(below + 1, cells.last)
-        candidates += [below[None] + cells.offset, above[None] + cells.offset]
-    if partition.has_ends:
-        candidates += [box.first, box.last]
-    return candidates
+        by_wrap.append([below[None] + cells.offset, above[None] + cells.offset, *ends])
+    return by_wrap
 
 
 def candidate_between(

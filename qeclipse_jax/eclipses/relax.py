@@ -3,9 +3,8 @@
 The symbols are those of `bound.py`. The multipliers stand for the points uᵢ = Φ̂ᵀwᵢ, whose shifts
 are sᵢ = Cwᵢ. One step does this:
 
-1. On each row, find the two cheapest cells, and the move of sᵢ that would enter each.
-2. Blend the two. The blend is the relaxation of a choice that should be whole, and a row whose
-   blend stays *fractional* is one to branch on.
+1. On each row, find the cheapest cells, and the move of sᵢ that would enter each.
+2. Blend them, as `blend.py` explains. The blend is the relaxation of a choice that should be whole.
 3. The blended move is the direction in which the bound rises. Add it to w, with momentum, and shift
    the weight β towards the ball that needs more of its radius.
 
@@ -16,15 +15,14 @@ optimum. Since a dive aims a little inside each cell, its points come to share a
 The iteration only proposes, so it runs in the result's dtype and may round freely.
 """
 
-from functools import reduce
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import select
 from .._jax.kernels import sums
+from .blend import Choice, Doubt, blend_of, weighted
 from .bound import Multipliers
 from .boxes import CellBox
 from .candidates import likely_candidates
@@ -35,7 +33,6 @@ from .lattice import Lattice
 _FINAL_RHO = 7.0  # of a dive, which reaches it after two thirds of its steps
 _ODDS_STEP = 0.2  # in log(β₁/β₂)
 _MOST_LOG_ODDS = 16
-_ANCHOR_STEP = 0.5  # the share of the way to the blend that its anchor moves
 _MOST_MOMENTUM = 0.8
 _MOST_DEPTH = 0.05  # the share of the radius that a dive spends on aiming inside its cells
 
@@ -77,7 +74,7 @@ class Relaxation(NamedTuple):
         seems_ruled_out: The bound is above 1, as far as this dtype can tell.
         has_witness: The two points Φ̂ᵀwᵢ share a code, as far as this dtype can tell.
         square_norm: The larger of ‖u₁‖² and ‖u₂‖².
-        fractionality: In the box's shape, how much the blend gains over a whole choice.
+        doubt: Where the box is worth splitting.
         steps: How many were taken.
     """
 
@@ -85,7 +82,7 @@ class Relaxation(NamedTuple):
     seems_ruled_out: Array
     has_witness: Array
     square_norm: Array
-    fractionality: Array
+    doubt: Doubt
     steps: Array
 
 
@@ -94,20 +91,6 @@ class _State(NamedTuple):
     plain_w: Array  # the last w before momentum was added
     streak: Array  # the steps since momentum last carried w the wrong way
     depth: Array  # (2,): how far inside its cells each ball aims in a dive, as a shift
-
-
-class _Choice(NamedTuple):
-    """A cell for each row, and what it takes to enter it."""
-
-    cell: Array  # in the box's shape
-    move: Array  # (2, m): of each ball's shift s
-    cost: Array  # (m,): the row's term in the bound, which is Σᵢ βᵢ‖uᵢ‖² plus these
-
-
-class _Blend(NamedTuple):
-    move: Array
-    anchor: Array
-    fractionality: Array
 
 
 def relax(
@@ -130,15 +113,15 @@ def relax(
     log_rho_rise = jnp.log(_FINAL_RHO / proved_rho)  # over a whole dive
     progress_per_step = 1.5 / schedule.max_steps.astype(dtype)
 
-    def two_cheapest(
+    def choices_by_wrap(
         w: Array, shift: Array, beta: Array, rho: Array, depth: Array
-    ) -> tuple[_Choice, _Choice]:
+    ) -> list[list[Choice]]:
         aim = shift - w / rho[None]  # a
         target = lattice.position + reach * aim
         first_weight = 1 / (1 + beta[1] / (beta[0] * price_ratio))
         dive_inset = 4 * (lattice.error + lattice.output_error) + depth[:, None] * lattice.reach
 
-        def choice(cell: Array) -> _Choice:
+        def choice(cell: Array) -> Choice:
             # A dive aims inside the cell. A bound must allow for error, so it widens the cell.
             width = lattice.partition.width(cell)
             inset = jnp.where(schedule.is_dive, jnp.minimum(dive_inset, width / 2), -lattice.error)
@@ -152,13 +135,12 @@ def relax(
             move = jnp.clip(aim, least, most) - shift
             # This is ρ·(s + move − a)² − w²/ρ, without the cancellation.
             cost = move * (2 * w + rho[None] * move)
-            return _Choice(cell, move, _weighted(beta, cost))
+            return Choice(cell, move, weighted(beta, cost))
 
-        cells = likely_candidates(
+        by_wrap = likely_candidates(
             lattice.partition, node.box, target, first_weight, lattice.widening
         )
-        one, other, *rest = map(choice, cells)
-        return reduce(_keep_two, rest, (one, other))
+        return [[choice(cell) for cell in cells] for cells in by_wrap]
 
     def step(state: _State) -> _State:
         _, anchor, multipliers = state.result.node
@@ -169,13 +151,12 @@ def relax(
         dive_rho = proved_rho * jnp.exp(progress * log_rho_rise)
         rho = jnp.where(schedule.is_dive, dive_rho, proved_rho)
 
-        one, other = two_cheapest(w, shift, beta, rho, state.depth)
-        blend = _blended(one, other, anchor, beta, schedule.damping * rho)
-        ascent = proved_rho[None] * blend.move
+        choices = choices_by_wrap(w, shift, beta, rho, state.depth)
+        blend = blend_of(choices, anchor, beta, schedule.damping * rho)
+        ascent = proved_rho[None] * blend.mixed.move
         plain_w = w + ascent
 
         # All the sums over the rows are made together, in one kernel.
-        best_move = jnp.abs(jnp.where((one.cost < other.cost)[None], one.move, other.move))
         square_terms = w * shift
         agreement_terms = ascent * (plain_w - state.plain_w)
         square0, square1, w_size0, w_size1, cost, move_size, agreement = sums(
@@ -183,8 +164,8 @@ def relax(
             square_terms[1],
             jnp.abs(w[0]),
             jnp.abs(w[1]),
-            jnp.minimum(one.cost, other.cost),
-            rho * _weighted(jnp.sqrt(beta), best_move),
+            blend.cheapest.cost,
+            rho * weighted(jnp.sqrt(beta), jnp.abs(blend.cheapest.move)),
             agreement_terms[0] + agreement_terms[1],
         )
         square_norms = jnp.stack([square0, square1])  # ‖uᵢ‖²
@@ -217,11 +198,11 @@ def relax(
         against_rounding = eps * w_size
         depth = state.depth / 2 + affordable + against_rounding
         result = Relaxation(
-            node=Node(node.box, blend.anchor, kept),
+            node=Node(node.box, blend.mixed.cell, kept),
             seems_ruled_out=seems_ruled_out,
             has_witness=has_witness,
             square_norm=square_norm,
-            fractionality=blend.fractionality,
+            doubt=blend.doubt,
             steps=state.result.steps + 1,
         )
         return _State(result, plain_w, streak, jnp.clip(depth, 0, most_depth))
@@ -242,61 +223,7 @@ def _start(node: Node) -> _State:
         seems_ruled_out=zero > 0,
         has_witness=zero > 0,
         square_norm=zero,
-        fractionality=0 * node.box.first,
+        doubt=Doubt(fractionality=0 * node.box.first, middle=node.anchor),
         steps=zero.astype(jnp.int32),
     )
     return _State(result, node.multipliers.w, streak=zero, depth=jnp.stack([zero, zero]))
-
-
-def _weighted(beta: Array, values: Array) -> Array:
-    """β₁·values₁ + β₂·values₂. Written out, it fuses with its neighbours, as a sum would not."""
-    return beta[0] * values[0] + beta[1] * values[1]
-
-
-def _over_ranges(values: Array) -> Array:
-    """The sum over a box's one or two ranges on each row, written out for the same reason."""
-    return reduce(jnp.add, values)
-
-
-def _keep_two(pair: tuple[_Choice, _Choice], new: _Choice) -> tuple[_Choice, _Choice]:
-    """On each row, `new` takes the place of a repeated choice, or of a dearer one."""
-    one, other = pair
-
-    def differ(first: _Choice, second: _Choice) -> Array:
-        return _over_ranges(first.cell != second.cell)
-
-    def replaced(old: _Choice, rows: Array) -> _Choice:
-        return jax.tree.map(lambda x, y: jnp.where(jnp.broadcast_to(rows, x.shape), x, y), new, old)
-
-    is_cheaper = new.cost < jnp.maximum(one.cost, other.cost)
-    is_taken = differ(new, one) & differ(new, other) & (is_cheaper | ~differ(one, other))
-    is_one_dearer = one.cost >= other.cost
-    return replaced(one, is_taken & is_one_dearer), replaced(other, is_taken & ~is_one_dearer)
-
-
-def _blended(one: _Choice, other: _Choice, anchor: Array, beta: Array, stiffness: Array) -> _Blend:
-    """Blend two choices on each row, with a share from 0 to 1 of `other`.
-
-    If each row took its cheaper cell outright, the choices and w would chase each other in a
-    circle, and the bound would not rise. So the share makes a proximal step: it leans towards the
-    cheaper cell, but is held back by an anchor that trails it.
-    """
-    way = other.cell - one.cell
-    way_length = _over_ranges(way**2)
-    most_share = jnp.minimum(way_length, 1)  # 0 on a row with only one choice
-    anchor_share = _over_ranges((anchor - one.cell) * way) / jnp.maximum(way_length, 1)
-    anchor_share = jnp.clip(anchor_share, 0, most_share)
-
-    jumps = (other.move - one.move) ** 2
-    jump = _weighted(beta, jumps)
-    lean = (one.cost - other.cost) / (stiffness * jump + jnp.finfo(jump.dtype).tiny)
-    share = jnp.clip(anchor_share + lean, 0, most_share)
-    anchor_share += _ANCHOR_STEP * (share - anchor_share)
-
-    # Where each class has a range of its own, it is worth splitting for its own part of the jump.
-    jump_by_range = jump[None] if len(way) == 1 else beta[:, None] * jumps
-    return _Blend(
-        move=one.move + share[None] * (other.move - one.move),
-        anchor=one.cell + anchor_share[None] * way,
-        fractionality=(anchor_share * (1 - anchor_share))[None] * jump_by_range,
-    )

@@ -23,6 +23,7 @@ from .._core.arrays import select
 from .._jax.kernels import largest
 from .._jax.loops import varying, when
 from ..quantisers.partition import Partition
+from .blend import Doubt
 from .bound import Multipliers, rules_out
 from .boxes import CellBox
 from .constants import GOLDEN_ANGLE
@@ -190,7 +191,7 @@ def _advanced(
     # A dive that fails leaves the node as it was. On a single cell it has nowhere to stray.
     is_detour = is_restart | (state.is_dive & ~is_leaf)
     node = select(is_detour & ~result.has_witness, state.node, result.node)
-    near, far, fractionality = _children(node, result, partition)
+    near, far, fractionality = _children(node, result.doubt, partition)
 
     is_open = ~is_ruled_out & ~result.has_witness & ~is_restart
     is_split = is_open & ~is_leaf & ~state.is_dive
@@ -229,25 +230,24 @@ def _advanced(
         branchings=state.branchings + is_split.astype(jnp.int32),
         steps=state.steps + result.steps,
         restarts=state.restarts + is_restart.astype(jnp.int32),
-        fractionality=state.fractionality + jnp.where(was_bound, result.fractionality, 0),
+        fractionality=state.fractionality + jnp.where(was_bound, result.doubt.fractionality, 0),
     )
 
 
-def _children(node: Node, result: Relaxation, partition: Partition) -> tuple[Node, Node, Array]:
+def _children(node: Node, doubt: Doubt, partition: Partition) -> tuple[Node, Node, Array]:
     """Split the most fractional range.
 
     Returns:
         The child that is nearer to the anchor, the farther one, and the range's fractionality.
     """
     box = node.box
-    scores = jnp.where(box.first < box.last, result.fractionality, -1)
+    scores = jnp.where(box.first < box.last, doubt.fractionality, -1)
     index = jnp.argmax(scores.ravel())
     place = jnp.arange(scores.size).reshape(scores.shape) == index
-    # The anchor lies between the two cells that are blended, so a cut there parts them.
-    cut = jnp.clip(jnp.floor(node.anchor), box.first, box.last - 1)
-    is_low_nearer = (node.anchor - cut).ravel()[index] < 0.5
+    cut = jnp.clip(jnp.floor(doubt.middle), box.first, box.last - 1)
+    is_low_nearer = (node.anchor < doubt.middle).ravel()[index]
     near, far = box.split(place, cut, is_low_nearer, partition)
-    return node._replace(box=near), node._replace(box=far), result.fractionality.ravel()[index]
+    return node._replace(box=near), node._replace(box=far), doubt.fractionality.ravel()[index]
 
 
 def _reweighed(coupling: Coupling, fractionality: Array, needed: Array) -> Array:
