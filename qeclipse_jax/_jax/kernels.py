@@ -131,6 +131,14 @@ def computed_once(tree: Any) -> Any:
     return jax.tree.map(divided, tree)
 
 
+def materialised(x: Array) -> Array:
+    """`computed_once` for floats in a hot loop, where dividing integers would be too slow.
+
+    It divides by ones that XLA cannot see, which is exact but may flush a subnormal to zero.
+    """
+    return divided_once(x, lax.optimization_barrier(np.ones(x.shape, x.dtype)))
+
+
 def kept_apart(product: Array) -> Array:
     """The result of a matrix product, which XLA must compute as it is written.
 

@@ -5,7 +5,8 @@
 - `lattice.py` puts the classes among the cells, and settles what single rows can.
 - `boxes.py` is the set of cells that remain possible, and how it is divided.
 - For two balls, `coupling.py`, `candidates.py` and `bound.py` prove that a box holds no shared
-  code. `relax.py` and `tree.py` search for that proof or for a witness, and `balls.py` joins them.
+  code. `blend.py`, `relax.py` and `tree.py` search for that proof or for a witness, and `balls.py`
+  joins them.
 - `general.py` serves every other pair of sets.
 - `pair.py` scales a problem and chooses between those two engines, and `eclipse.py` is the public
   call. `concentric.py` does the same for a sweep's many balls.

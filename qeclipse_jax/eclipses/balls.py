@@ -17,16 +17,28 @@ from .lattice import Lattice
 from .tree import search
 from .verdict import Finding, Reason, first_reason
 
-# At an effort of 1. Work is counted in multiplications, of which a step takes about m² + overhead.
+# At an effort of 1. Work is counted in multiplications.
 _WORK = 2**28
 _STEP_OVERHEAD = 2**12
+_LEAST_ROW_COST = 128  # of a tall Φ, where choosing a row's cell outweighs a short product
 _LEAST_STEPS = 4000
 _MOST_STEPS = 2**30  # at any effort, so that int32 can count them
 
 
-def step_budget(effort: Array, m: Array | int) -> Array:
-    """The steps that a search may take. They cost more as m grows, so fewer are allowed."""
-    step_cost = jnp.square(1.0 * m) + _STEP_OVERHEAD
+def _used_rows(matrix: Array) -> Array:
+    """How many rows are not all zeros."""
+    (sizes,) = sums(jnp.abs(matrix))
+    return total(jnp.sign(sizes))
+
+
+def step_budget(effort: Array, phi: Array) -> Array:
+    """The steps that a search may take. They cost more as Φ grows, so fewer are allowed."""
+    # Rows and columns of zeros may be padding, which must not change the budget.
+    m = _used_rows(phi)
+    n = _used_rows(phi.T)
+    # A step multiplies by the Gram matrix, or twice by a tall Φ.
+    row_cost = jnp.minimum(m, jnp.maximum(2 * n, _LEAST_ROW_COST))
+    step_cost = m * row_cost + _STEP_OVERHEAD
     steps = effort * jnp.maximum(_WORK / step_cost, _LEAST_STEPS)
     return jnp.minimum(steps, _MOST_STEPS).astype(jnp.int32)
 
@@ -85,9 +97,8 @@ def decide_balls(
 
     (square_norms,) = sums(inputs.phi**2)
     norms = jnp.sqrt(square_norms)
-    used_rows = total(jnp.sign(norms))  # rows of zeros may be padding
     is_open = screened.reason == Reason.UNDECIDED.value
-    budget = jnp.where(is_open, step_budget(effort, used_rows), 0)
+    budget = jnp.where(is_open, step_budget(effort, inputs.phi), 0)
 
     def run_search(needed: Array) -> Finding:
         coupling = Coupling.of(inputs.phi, norms)

@@ -24,6 +24,7 @@ adds to each side of a cell, of shape (1, m), or None. A candidate has the box's
 import jax.numpy as jnp
 from jax import Array
 
+from .._jax.kernels import materialised
 from ..quantisers.partition import Partition
 from .boxes import CellBox, CellRange, whole_periods
 
@@ -65,6 +66,7 @@ def likely_candidates(
     for cells in _best_ranges(partition, box, target):
         minimum = _continuous_minimum(partition, target - cells.offset, first_weight, widening)
         below = jnp.maximum(jnp.minimum(jnp.floor(minimum), cells.last - 1), cells.first)
+        below = materialised(below)
         above = jnp.minimum(below + 1, cells.last)
         by_wrap.append([below[None] + cells.offset, above[None] + cells.offset, *ends])
     return by_wrap
@@ -98,6 +100,7 @@ def _best_ranges(partition: Partition, box: CellBox, target: Array) -> list[Cell
     difference = jnp.where(beyond[0] < beyond[1], difference - 1, difference)
     least, greatest = box.wraps(period)
     lower = jnp.maximum(jnp.minimum(whole_periods(difference, period), greatest - 1), least)
+    lower = materialised(lower)  # or every kernel of a step would find it again
     upper = jnp.minimum(lower + 1, greatest)
     return [box.with_wrap(lower, period), box.with_wrap(upper, period)]
 

@@ -124,7 +124,7 @@ def _reasons(
     cases = sigma_of, delta_of, apart.ravel()
     reasons = lax.map(screen, cases, batch_size=min(apart.size, _SCREENED_TOGETHER))
     reasons = jnp.where(is_finite, reasons, Reason.UNDECIDED.value)
-    budget = jnp.where(is_finite, step_budget(effort, m), 0)
+    budget = jnp.where(is_finite, step_budget(effort, phi), 0)
     is_open = (reasons == Reason.UNDECIDED.value) & (budget > 0)
 
     def search_all(needed: Array) -> Array:

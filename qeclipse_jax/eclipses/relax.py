@@ -21,7 +21,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import select
-from .._jax.kernels import sums
+from .._jax.kernels import materialised, sums
 from .blend import Choice, Doubt, blend_of, weighted
 from .bound import Multipliers
 from .boxes import CellBox
@@ -132,7 +132,7 @@ def relax(
             has_no_lower_edge, has_no_upper_edge = lattice.partition.endless(cell)
             least = jnp.where(has_no_lower_edge, aim, (to_edge + inset) * shift_per_unit)
             most = jnp.where(has_no_upper_edge, jnp.inf, (to_edge + width - inset) * shift_per_unit)
-            move = jnp.clip(aim, least, most) - shift
+            move = materialised(jnp.clip(aim, least, most) - shift)
             # This is ρ·(s + move − a)² − w²/ρ, without the cancellation.
             cost = move * (2 * w + rho[None] * move)
             return Choice(cell, move, weighted(beta, cost))

@@ -58,6 +58,7 @@ def test_a_value_is_computed_once_for_all_its_readers():
         return optimised(readers, X).count(" floor(")
 
     assert copies(kernels.computed_once) == 1
+    assert copies(kernels.materialised) == 1
     assert copies(lambda x: kernels.divided_once(1, x)) == 1
     assert copies(lambda x: x) > 1
 
