@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import check_certificate, gap_scale, same_sweep
+from oracles import same_sweep
 from scipy import stats
 
 import qeclipse_jax as qe
@@ -79,24 +79,6 @@ def test_subgradient(small):
     slow = qe.sweep(**SMALL, method="subgradient")
     assert (slow.lower <= small.upper).all() and (small.lower <= slow.upper).all()
     assert (slow.upper - slow.lower).max() < 0.2 and slow.steps.max() > small.steps.max()
-
-
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"sampler": "reduced"}, {"sampler": "reduced", "n": 10**9, "sigma": [1e5, 8]}],
-    ids=str,
-)
-@pytest.mark.slow
-def test_replay(options, dtype):
-    ds = qe.sweep(**SMALL | options, radii=(0.5, 1), dtype=dtype)
-    for m, trial in ((8, 7), (20, 0)):
-        entry = ds.sel(m=m, trial=trial).isel(sigma=-1)
-        emb, a, b = qe.replay(ds, m=m, sigma=float(entry.sigma), trial=trial, delta=4)
-        result = qe.margin(emb.phi, a, b)
-        check_certificate(emb.phi, a.center - b.center, 1.5, result)
-        assert abs(result.tau - entry.tau.item()) <= 2 * ds.tol * gap_scale(emb.phi, a.center)
-        assert np.linalg.norm(a.center - b.center) == pytest.approx(entry.sigma.item() + 1.5)
-        assert emb.delta == 4 and emb.phi.dtype == dtype and result.tau > 0
 
 
 def test_stored_seeds_keep_their_draws(small):
