@@ -45,10 +45,10 @@ class Sensor(NamedTuple):
     sigma: float
     delta: float
     noise: float = 0.0
-    rounds: int = 8  # of `ROUND_TRIALS`; fewer where a trial is dear
 
 
 ROWS = (8, 12, 16, 22, 30, 40, 52, 64, 76, 96, 128, 160, 200, 256, 384)
+ROUNDS = 8
 ROUND_TRIALS = 32
 LLOYD_MAX = Edges([-0.98, 0.0, 0.98])
 # Each δ is the one that was proved to separate most often, on a coarse grid, unless it is "hard".
@@ -56,21 +56,21 @@ EDGES = [
     Sensor("Lloyd–Max", LLOYD_MAX, 2, sigma=2, delta=1),
     Sensor("Lloyd–Max", LLOYD_MAX, 2, sigma=4, delta=1),
     Sensor("Lloyd–Max", LLOYD_MAX, 2, sigma=8, delta=2),
-    Sensor("Lloyd–Max, hard", LLOYD_MAX, 2, sigma=2, delta=8, rounds=4),
+    Sensor("Lloyd–Max, hard", LLOYD_MAX, 2, sigma=2, delta=8),
 ]
 MODULO = [
     Sensor("modulo", Modulo(3), 3, sigma=8, delta=4),
     Sensor("modulo", Modulo(3), 3, sigma=4, delta=3),
-    Sensor("modulo", Modulo(3), 3, sigma=2, delta=3, rounds=2),
+    Sensor("modulo", Modulo(3), 3, sigma=2, delta=3),
     Sensor("modulo", Modulo(2), 2, sigma=8, delta=12),
     Sensor("modulo", Modulo(2), 2, sigma=4, delta=6),
-    Sensor("modulo", Modulo(2), 2, sigma=2, delta=8, rounds=2),
+    Sensor("modulo", Modulo(2), 2, sigma=2, delta=8),
     Sensor("modulo", Modulo(1), 1, sigma=8, delta=24),
-    Sensor("modulo", Modulo(1), 1, sigma=4, delta=16, rounds=4),
-    Sensor("modulo", Modulo(1), 1, sigma=2, delta=16, rounds=2),
+    Sensor("modulo", Modulo(1), 1, sigma=4, delta=16),
+    Sensor("modulo", Modulo(1), 1, sigma=2, delta=16),
 ]
 NOISE = [
-    Sensor("clipped", Uniform(2), 2, sigma=2, delta=1, noise=0.25, rounds=4),
+    Sensor("clipped", Uniform(2), 2, sigma=2, delta=1, noise=0.25),
     Sensor("clipped", Uniform(2), 2, sigma=4, delta=1, noise=0.5),
     Sensor("clipped", Uniform(2), 2, sigma=8, delta=1, noise=1.0),
 ]
@@ -94,18 +94,18 @@ def report(sensor):
     seconds = clipped_seconds = 0
     separated = np.zeros(len(ROWS))
     undecided = np.zeros(len(ROWS))
-    for seed in range(sensor.rounds):
+    for seed in range(ROUNDS):
         spent, ds = one_round(sensor, seed, **own)
         seconds += spent
         clipped_seconds += one_round(sensor, seed, **clipped)[0]
-        separated += ds.p_delta_min.values.ravel() / sensor.rounds
-        undecided += ds.count_undecided.values.ravel() / (sensor.rounds * ROUND_TRIALS)
+        separated += ds.p_delta_min.values.ravel() / ROUNDS
+        undecided += ds.count_undecided.values.ravel() / (ROUNDS * ROUND_TRIALS)
 
     middle = np.argmin(abs(separated + undecided / 2 - 0.5))
     worst = np.argmax(undecided)
     cells = [
         f"{sensor.name} | {sensor.bits} | {sensor.sigma} | {sensor.delta} | {sensor.noise:g}",
-        f"{sensor.rounds * ROUND_TRIALS} | {ROWS[middle]} | {separated[middle]:.2f}",
+        f"{ROUNDS * ROUND_TRIALS} | {ROWS[middle]} | {separated[middle]:.2f}",
         f"{undecided[middle]:.1%} | {undecided[worst]:.1%} at {ROWS[worst]}",
         f"{seconds:.1f} | {seconds / clipped_seconds:.1f}",
     ]

@@ -35,13 +35,14 @@ _STACK_SIZE = 96
 _ROOT_STEPS = 24  # for the first bound, on the whole box
 _NODE_STEPS = 6  # for each later bound, which starts from its parent's multipliers
 _DIVE_STEPS = 40
-_BRANCHINGS_PER_DIVE = 16
+_BRANCHINGS_PER_DIVE = 48
 _RESTART_STEPS = 120  # each restart takes this many more than the last
 _BOUND_DAMPING = 2.0
 _DIVE_DAMPING = 1.0
 _STAGE_STEPS = 100  # each stage takes this many more than all before it
 _FULLY_FRACTIONAL = 0.2  # a row with this share of the greatest fractionality gets the greatest ρ
 _LEAST_RHO = 0.15  # as a share of the greatest
+_LEAST_RHO_IF_TALL = 0.6  # the same share, over the ρ that all rows have at first
 _LEAF_VISITS = 8  # of doubling length, after which a box of one cell is given up as a tie
 
 
@@ -254,5 +255,7 @@ def _reweighed(coupling: Coupling, fractionality: Array, needed: Array) -> Array
     """1/ρ, with a larger ρ on the rows that have been more fractional."""
     by_row = fractionality.sum(axis=0)
     share = jnp.fmin(jnp.sqrt(by_row / (_FULLY_FRACTIONAL * largest(by_row))), 1)
-    share = jnp.where(needed, jnp.maximum(share, _LEAST_RHO), 1)
+    # In a tall Φ many rows compete for the weight, so those that are not in doubt get less still.
+    least_share = jnp.minimum(_LEAST_RHO_IF_TALL / coupling.inverse_rho, _LEAST_RHO)
+    share = jnp.where(needed, jnp.maximum(share, least_share), 1)
     return proved_inverse_rho(coupling.rows, jnp.sqrt(share).astype(float))

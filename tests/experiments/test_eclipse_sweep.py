@@ -82,3 +82,15 @@ def test_figures_and_command(ds, tmp_path, capsys):
     assert run([*line.split(), str(tmp_path)]) == 0
     assert "of 72 eclipses are undecided" in capsys.readouterr().out
     assert (tmp_path / "sweep_phase.png").exists()
+
+
+@pytest.mark.slow
+def test_a_wrap_in_doubt_is_settled_with_little_effort():
+    """On many rows here, the balls are about half a period apart."""
+    grid = {"n": 64, "m": 22, "sigma": 4, "delta": 3, "trials": 128}
+    modulo = qe.sweep(**grid, quantiser=qe.quantisers.Modulo(3), effort=0.1)
+    assert modulo.count_undecided.item() == 0
+    # Keeping only the low bits can join two codes, and can never part them.
+    uniform = qe.sweep(**grid, eclipse=True)
+    assert (modulo.separated <= uniform.separated).all()
+    assert 0 < modulo.separated.sum() < uniform.separated.sum()
