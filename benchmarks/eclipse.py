@@ -51,23 +51,27 @@ ROWS = (8, 12, 16, 22, 30, 40, 52, 64, 76, 96, 128, 160, 200, 256, 384)
 ROUNDS = 8
 ROUND_TRIALS = 32
 LLOYD_MAX = Edges([-0.98, 0.0, 0.98])
-# Each δ is the one that was proved to separate most often, on a coarse grid, unless it is "hard".
+# For each quantiser and σ, one δ is the one that was proved to separate most often on a coarse grid.
 EDGES = [
     Sensor("Lloyd–Max", LLOYD_MAX, 2, sigma=2, delta=1),
     Sensor("Lloyd–Max", LLOYD_MAX, 2, sigma=4, delta=1),
     Sensor("Lloyd–Max", LLOYD_MAX, 2, sigma=8, delta=2),
-    Sensor("Lloyd–Max, hard", LLOYD_MAX, 2, sigma=2, delta=8),
+    Sensor("Lloyd–Max", LLOYD_MAX, 2, sigma=2, delta=8),
 ]
 MODULO = [
     Sensor("modulo", Modulo(3), 3, sigma=8, delta=4),
     Sensor("modulo", Modulo(3), 3, sigma=4, delta=3),
     Sensor("modulo", Modulo(3), 3, sigma=2, delta=3),
+    Sensor("modulo", Modulo(3), 3, sigma=2, delta=2),
     Sensor("modulo", Modulo(2), 2, sigma=8, delta=12),
     Sensor("modulo", Modulo(2), 2, sigma=4, delta=6),
     Sensor("modulo", Modulo(2), 2, sigma=2, delta=8),
+    Sensor("modulo", Modulo(2), 2, sigma=2, delta=5),
+    Sensor("modulo", Modulo(2), 2, sigma=2, delta=4),
     Sensor("modulo", Modulo(1), 1, sigma=8, delta=24),
     Sensor("modulo", Modulo(1), 1, sigma=4, delta=16),
     Sensor("modulo", Modulo(1), 1, sigma=2, delta=16),
+    Sensor("modulo", Modulo(1), 1, sigma=2, delta=12),
 ]
 NOISE = [
     Sensor("clipped", Uniform(2), 2, sigma=2, delta=1, noise=0.25),

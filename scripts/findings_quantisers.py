@@ -17,8 +17,8 @@ NOISES = (0.0, 0.5)
 PILOT_TRIALS = 50
 TRIALS = 200
 DELTAS = (0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0, 16.0)
-# With a period under twice the width of a ball's image, the search is slow and proves little.
-LEAST_MODULO_DELTA = 2 * (2 * N**0.5) / 2**BITS
+# With a period under the width of a ball's image, the search is slow and proves little.
+LEAST_MODULO_DELTA = 2 * N**0.5 / 2**BITS
 
 
 def lloyd_max_edges(bits):
