@@ -51,7 +51,7 @@ ROWS = (8, 12, 16, 22, 30, 40, 52, 64, 76, 96, 128, 160, 200, 256, 384)
 ROUNDS = 8
 ROUND_TRIALS = 32
 LLOYD_MAX = Edges([-0.98, 0.0, 0.98])
-# For each quantiser and σ, one δ is the one that was proved to separate most often on a coarse grid.
+# For each quantiser and σ, one δ here was proved to separate most often on a coarse grid.
 EDGES = [
     Sensor("Lloyd–Max", LLOYD_MAX, 2, sigma=2, delta=1),
     Sensor("Lloyd–Max", LLOYD_MAX, 2, sigma=4, delta=1),

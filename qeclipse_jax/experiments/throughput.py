@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.checks import check_count, check_positive
+from .._core.checks import check_count, check_positive, warn_ignored
 from .._core.progress import progress_bar
 from .describe import REFERENCE_RADII, describe_sweep
 from .experiment import Experiment
@@ -52,6 +52,9 @@ def time_trials(
     """One row of the table, for balls of the reference radii. It runs for at least `seconds`."""
     runner = Runner.of(experiment, trials=batch, device=device, chunk=batch, vectorize=vectorize)
     placement = runner.placement
+    if placement.chunk < batch:
+        reason = f"at m = {experiment.m[-1]} only {placement.chunk} trials fit, so that is timed"
+        warn_ignored(f"a batch of {batch}", reason)
     began = time.perf_counter()
     programs = [runner.compile(one) for one in placement.devices]
     compile_seconds = time.perf_counter() - began
