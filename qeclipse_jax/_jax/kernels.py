@@ -136,7 +136,7 @@ def materialised(x: Array) -> Array:
 
     It divides by ones that XLA cannot see, which is exact but may flush a subnormal to zero.
     """
-    return divided_once(x, lax.optimization_barrier(np.ones(x.shape, x.dtype)))
+    return divided_once(x, lax.optimization_barrier(jnp.ones(x.shape, x.dtype)))
 
 
 def kept_apart(product: Array) -> Array:
