@@ -1,10 +1,9 @@
 """The figure of the sensors that `min_bits` tried."""
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import FormatStrFormatter
 
 from ..experiments.sizing.bits import Bits
-from .canvas import axes_or_new
+from .canvas import axes_or_new, logarithmic_x
 
 
 def trade_off(found: Bits, ax: Axes | None = None) -> Axes:
@@ -27,8 +26,7 @@ def trade_off(found: Bits, ax: Axes | None = None) -> Axes:
         sensor = rf"$m$ = {found.m}, {found.bits}-bit codes, $\delta$ = {found.delta:g}"
         ax.set_title(f"{found.total:,} bits: {sensor}", fontsize=10)
         ax.legend(fontsize=8)
-    ax.set_xscale("log", base=2)
-    ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+    logarithmic_x(ax)
     ax.set(xlabel=r"resolution $\delta$", ylabel="bits in a signature", ylim=(0, None))
     ax.grid(alpha=0.25)
     return ax

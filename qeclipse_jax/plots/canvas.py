@@ -10,7 +10,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.ticker import ScalarFormatter
+from matplotlib.ticker import FormatStrFormatter, MaxNLocator
 
 from ..io.files import write_atomically
 
@@ -81,10 +81,18 @@ def title(ax: Axes, ds: xr.Dataset, what: str) -> None:
     ax.set_title(f"{heading}\n{_departures(ds)}".strip(), fontsize=10)
 
 
+def logarithmic_x(ax: Axes) -> None:
+    """Put what has been drawn on a logarithmic x axis, whose ticks are plain numbers."""
+    ax.set_xscale("log", base=2)
+    ax.xaxis.set_major_formatter(FormatStrFormatter("%.7g"))
+    low, high = ax.get_xlim()
+    if high < 4 * low:  # so narrow a range may hold only one power of two, or none
+        ax.xaxis.set_major_locator(MaxNLocator(nbins=8, integer=True))
+
+
 def rows_axis(ax: Axes) -> None:
     """Set up the axes for curves of a probability against m."""
-    ax.set_xscale("log", base=2)
-    ax.xaxis.set_major_formatter(ScalarFormatter())
+    logarithmic_x(ax)
     ax.set(xlabel="rows $m$", ylabel="probability of staying apart", ylim=(-0.03, 1.03))
     ax.grid(alpha=0.25)
 

@@ -3,6 +3,8 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
+from .canvas import logarithmic_x
+
 _DASHES = ("-", "--", ":", "-.")
 
 
@@ -20,7 +22,7 @@ def throughput(table: pd.DataFrame, ax: Axes) -> Axes:
                 markersize=4,
                 label=f"{method}, {dtype}, batch {batch}",
             )
-    ax.set_xscale("log", base=2)
+    logarithmic_x(ax)
     ax.set(yscale="log", xlabel="rows $m$", ylabel="margins a second")
     ax.set_title(f"Throughput on {table['device'].iloc[0]}, draws included", fontsize=10)
     ax.grid(alpha=0.25)

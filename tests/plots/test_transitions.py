@@ -5,6 +5,7 @@ from matplotlib.figure import Figure
 
 import qeclipse_jax as qe
 from qeclipse_jax.experiments.rare.probability import FailureProbability
+from qeclipse_jax.plots.canvas import rows_axis
 
 GRID = {"n": 16, "m": [2, 8, 20], "sigma": [1, 8], "trials": 20}
 
@@ -113,3 +114,14 @@ def test_a_tail_has_a_curve_for_each_noise():
     ]
     ax = qe.plots.tail(results, Figure().subplots())
     assert ax.get_legend_handles_labels()[1] == ["δ = 1", "δ = 1, noise = 0.5"]
+
+
+@pytest.mark.parametrize("m", [[12, 30], [17, 18], [40, 60], [2, 256]], ids=str)
+def test_any_range_of_rows_can_be_read_off_the_axis(m):
+    ax = Figure().subplots()
+    ax.plot(m, [0, 1])
+    rows_axis(ax)
+    low, high = ax.get_xlim()
+    shown = [tick for tick in ax.get_xticks() if low <= tick <= high]
+    assert len(shown) >= 2
+    assert all(tick == round(tick) for tick in shown)
