@@ -1,5 +1,7 @@
 """The kernels' own tests, with their programs compiled for the card."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -60,6 +62,17 @@ def test_eclipses_of_balls():
             assert test_eclipse.brute_force(*case, enough=2e-4) < 0
     assert (verdicts.separated | verdicts.collided).mean() > 0.99
     assert set(verdicts.reason.tolist()) >= set(qe.Reason) - {qe.Reason.UNDECIDED}
+
+
+def test_eclipses_under_a_period_are_those_of_the_cpu():
+    emb, a, b = test_eclipse.draw_cases(400, 12, 12, "float32")
+    emb = replace(emb, quantiser=qe.quantisers.Modulo(1))
+    on_the_card = rehearsed(jax.vmap(qe.eclipse))(emb, a, b)
+    on_the_cpu = jax.jit(jax.vmap(qe.eclipse))(emb, a, b)
+    assert not (on_the_card.separated & on_the_cpu.collided).any()
+    assert not (on_the_card.collided & on_the_cpu.separated).any()
+    assert (on_the_card.separated | on_the_card.collided).mean() > 0.99
+    assert (on_the_card.reason == qe.Reason.BRANCHING).any()
 
 
 def test_eclipses_of_a_hull_and_an_ellipsoid(monkeypatch):
