@@ -29,8 +29,8 @@ CARD = {
 }
 
 
-def compiled_for_h100(function, arguments):
-    """For a sequence of pytrees whose leaves have these shapes and dtypes."""
+def h100():
+    """A device that can be compiled for."""
     fields = " ".join(f"{name}: {value}" for name, value in CARD.items())
     target = (
         'platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3" '
@@ -38,7 +38,12 @@ def compiled_for_h100(function, arguments):
         f"gpu_device_info {{ {fields} }}"
     )
     card = topologies.get_topology_desc("h100", "cuda", target_config=target, topology="1x1x1")
-    there = jax.sharding.SingleDeviceSharding(card.devices[0])
+    return card.devices[0]
+
+
+def compiled_for_h100(function, arguments):
+    """For a sequence of pytrees whose leaves have these shapes and dtypes."""
+    there = jax.sharding.SingleDeviceSharding(h100())
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there), arguments
     )

@@ -21,8 +21,9 @@ from jax import lax
 from jax.extend.core import jaxprs_in_params
 
 import qeclipse_jax as qe
-from qeclipse_jax.experiments.describe import describe_sweep
+from qeclipse_jax.experiments.describe import describe_sweep, describe_transition
 from qeclipse_jax.experiments.runner import Runner
+from qeclipse_jax.experiments.storage.kinds import KINDS
 from qeclipse_jax.experiments.trials.program import Chunk, run_chunk
 
 BYTES_PER_SECOND = 3.0e12  # 90% of the card's peak; no hit in a cache is credited
@@ -100,6 +101,7 @@ def main():
     parser.add_argument("--trials", type=int, default=4096)
     parser.add_argument("--kernels", type=int, default=0, help="list this many of the dearest")
     parser.add_argument("--keep", choices=["all", "counts"], default="all")
+    parser.add_argument("--transition", action="store_true", help="model that, not the sweep")
     parser.add_argument(
         "--first",
         action="store_true",
@@ -107,8 +109,9 @@ def main():
     )
     options = parser.parse_args()
     trials = options.trials
-    experiment = describe_sweep(keep=options.keep)
-    runner = Runner.of(experiment, trials=trials, device="cpu", vectorize=True)
+    experiment = describe_transition() if options.transition else describe_sweep(keep=options.keep)
+    observable = KINDS[experiment.kind].observable
+    runner = Runner.of(experiment, observable, trials=trials, device="cpu", vectorize=True)
     inputs = runner.inputs
     numbers = range(trials)
     if options.keep == "counts" and not options.first:
@@ -130,16 +133,15 @@ def main():
 
     runs, read_backs = kernels(program.as_text(), trips)
     time = sum(times * seconds(kernel) for kernel, times in runs) + read_backs * READ_BACK_SECONDS
-    margins = trials * len(experiment.m) * len(experiment.sigma)
+    solves = trials * len(experiment.m) * (len(experiment.sigma) or len(experiment.delta))
+    unit = "critical gaps" if options.transition else "margins"
     print(f"{trials:,} reference trials, JAX {jax.__version__}; trips {list(trips.values())}")
     print(f"launches        {sum(times for _, times in runs):,}")
     print(f"read-backs      {read_backs:,}")
     print(f"bytes moved     {sum(times * kernel.bytes for kernel, times in runs) / 1e9:.1f} GB")
     print(f"operations      {sum(times * kernel.operations for kernel, times in runs):.3g}")
     print(f"working memory  {program.memory_analysis().temp_size_in_bytes / 1e9:.2f} GB")
-    print(
-        f"modelled time   {1e3 * time:.1f} ms: an estimated {margins / time:.2g} margins a second"
-    )
+    print(f"modelled time   {1e3 * time:.1f} ms: an estimated {solves / time:.2g} {unit} a second")
     for kernel, times in sorted(runs, key=lambda run: -run[1] * seconds(run[0]))[: options.kernels]:
         cost = f"{1e3 * times * seconds(kernel):6.2f} ms {times * kernel.bytes / 1e9:6.2f} GB"
         print(f"{cost} {times:4} x {kernel.name} {kernel.shape[:70]}")

@@ -115,6 +115,23 @@ def lars(phi, u, m, sigma, radius, stop):
     return tau
 
 
+def lars_gaps(phi, u, m, radius, delta, stop):
+    """σ* for each m, from one Lasso path: it is where the penalty t has |Φᵀw|/r = t/δ.
+
+    `stop[i]` is the answer, handed over so that no path runs a step too far.
+    """
+    gaps = np.zeros(len(m))
+    gram, image = phi @ phi.T, phi @ u
+    for i, rows in enumerate(m):
+        g, b = gram[:rows, :rows], image[:rows]
+        last = 0.999 * delta / (stop[i] + radius)
+        t, _, w = lars_path_gram(b, g, n_samples=1, alpha_min=last, method="lasso", max_iter=9999)
+        # The path ends just past the answer, and any w there bounds σ* to second order.
+        gain, weight = b @ w[:, -1], np.abs(w[:, -1]).sum()
+        gaps[i] = (delta * weight + radius * np.sqrt(gain - t[-1] * weight)) / gain - radius
+    return gaps
+
+
 def _path_bounds(gram, image, distance, radius, stop):
     """The penalty at each knot of the Lasso path, and its bounds on τ over (knot, σ)."""
     t, _, w = lars_path_gram(

@@ -4,14 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import ensembles, quantisers, solvers
-from ._released import keep_old_paths
 from ._version import __version__
-from .eclipses.eclipse import eclipse
 from .eclipses.verdict import Reason
 from .embedding import Embedding, draw_embedding
 from .experiments.grid import margin_grid
-from .margins.clearance import clearance
-from .margins.margin import margin
+from .kernels.eclipse import eclipse
+from .kernels.growth import clearance, separation_ratio
+from .kernels.margin import margin
 from .sets import Ball, Box, ConvexSet, Ellipsoid, Hull, LowRankBall, SparseBall, Union
 
 if TYPE_CHECKING:
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from .experiments.sizing.bits import min_bits
     from .experiments.sizing.measurements import max_resolution, min_measurements
     from .experiments.sweep import sweep
+    from .experiments.transition import transition
     from .loading import load
 
 __all__ = [
@@ -51,9 +51,11 @@ __all__ = [
     "plots",
     "quantisers",
     "replay",
+    "separation_ratio",
     "solvers",
     "sweep",
     "theory",
+    "transition",
 ]
 
 # These load on first use, so that the kernels bring in none of xarray, pandas and matplotlib.
@@ -67,10 +69,8 @@ _HOMES = {
     "min_measurements": ".experiments.sizing.measurements",
     "replay": ".experiments.replay",
     "sweep": ".experiments.sweep",
+    "transition": ".experiments.transition",
 }
-
-
-keep_old_paths()
 
 
 def __getattr__(name: str) -> Any:

@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from .classify.certificate import read_certificate
-from .experiments.storage.folder import read_result
+from .experiments.storage.folder import read_result, results_in
 from .io.certificate import FILE_NAME, is_archive
 from .io.files import is_stream
 from .io.pipes import DASH, rereadable
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a saved sweep or certificate wholly into memory.
+    """Read a saved sweep, transition or certificate wholly into memory.
 
     Args:
         path: Its file, the folder that holds it, or a pipe.
 
     Returns:
-        An `xarray.Dataset` for a sweep, or a `Certificate`.
+        An `xarray.Dataset` for a sweep or a transition, or a `Certificate`.
 
     Raises:
         ValueError: If the file is damaged, is of another kind, or has a format version that is
@@ -34,8 +34,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             except ValueError as error:  # it should name the pipe, and not the copy
                 raise ValueError(str(error).replace(os.fspath(copy), str(path))) from None
     if (path / FILE_NAME).is_file():
-        if (path / "sweep.nc").exists():
-            raise ValueError(f"{path} holds both sweep.nc and {FILE_NAME}; name one of them")
+        for result in results_in(path):
+            raise ValueError(f"{path} holds both {result.name} and {FILE_NAME}; name one of them")
         path /= FILE_NAME
     if path.is_file() and is_archive(path):
         return read_certificate(path)

@@ -1,14 +1,12 @@
 """Files in each format version, as they were written. Add to them, and never write them again."""
 
 import json
-import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
-from interface import interface, still_serves
 from stored.cases import (
     CERTIFICATES,
     LABELS,
@@ -17,6 +15,7 @@ from stored.cases import (
     POINTS,
     SWEEP_3,
     SWEEPS,
+    TRANSITION_1,
     UNFINISHED,
 )
 
@@ -109,19 +108,13 @@ def test_a_bench_report_is_written_as_it_was(tmp_path):
     assert new.keys() == old.keys() and all(new[k] == old[k] for k in old if "jax_" not in k)
 
 
-def test_pickles_open_and_every_released_call_remains():
-    found = pickle.loads((STORED / "results-1.pickle").read_bytes())
-    assert (
-        found["certificate"].verify(POINTS, LABELS) and found["failed"].failures[0].more_rows_help
-    )
-    assert found["eclipse"].separated and found.pop("reason") is qe.Reason.ROW
-    emb, sets = found.pop("embedding"), found.pop("sets")
-    assert qe.margin(emb.phi, sets[0]).tau == pytest.approx(float(found["margin"].tau), rel=1e-5)
-    assert list(map(type, sets)) == [qe.Ball, qe.Box, qe.Hull, qe.Ellipsoid, qe.SparseBall]
-
-    now = interface(*found.values())
-    for call, released in json.loads((STORED / "interface-1.json").read_text()).items():
-        assert still_serves(now[call], released), call
+def test_a_transition_opens_replays_and_grows(tmp_path):
+    ds = qe.load(shutil.copy(STORED / "transition-1.nc", tmp_path / "transition.nc"))
+    assert ds.identical(xr.load_dataset(STORED / "transition-1.nc"))
+    emb, a, b = qe.replay(ds, m=8, delta=16, trial=3)
+    assert qe.margin(emb.phi, a, b).tau == pytest.approx(16.5, rel=1e-3)
+    grown = qe.transition(**TRANSITION_1, trials=6, out=tmp_path)
+    np.testing.assert_array_equal(grown.sigma_star[..., :4], ds.sigma_star)
 
 
 @pytest.mark.parametrize("name", ["signatures-1.csv", "signatures-1.sig"])

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._jax.kernels import largest, total
+from .._jax.fusion import largest, total
 from .._jax.loops import varying
 from .._jax.products import dot as dot
 from .._jax.rounding import as_stored

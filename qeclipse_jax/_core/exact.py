@@ -20,7 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._jax.kernels import computed_once, largest, some
+from .._jax.fusion import computed_once, largest, some
 from .._jax.wide import wide
 from .arrays import Tree, doubles, is_sequence, is_traced
 

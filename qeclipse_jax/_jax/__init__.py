@@ -14,7 +14,7 @@ programs are in `tests/test_latency.py`.
 | `loops` | `shard_map` refuses a loop, and `vmap` runs both sides of a branch |
 | `sharding` | JAX refuses arrays that are sharded over explicit axes |
 | `batching` | a batch of large problems is slow on a CPU |
-| `kernels` | a program has several times as many kernels to compile |
+| `fusion` | a program has several times as many kernels to compile |
 | `options`, `programs`, `exported` | the first answer is slow, and a long session crashes |
 | `jaxprs` | a folder mixes two measures, and a chunk has no room for one |
 | `hosts` | a job fails when a host starts late, or ignores SIGTERM |

@@ -56,6 +56,13 @@ def _write(path: Path, program: bytearray) -> None:
         path.write_bytes(hashlib.sha256(program).digest() + program)
 
 
+def _lowering_platform(device: Any) -> str:
+    """Every GPU's `platform` is "gpu", but a program is lowered for one maker's."""
+    if device.platform != "gpu":
+        return device.platform
+    return "rocm" if "rocm" in device.client.platform_version.lower() else "cuda"
+
+
 def traced_once(
     function: Callable[..., Any], shapes: Sequence[jax.ShapeDtypeStruct], device: Any, name: str
 ) -> Callable[..., Any]:
@@ -74,8 +81,9 @@ def traced_once(
 
     exported = _read(path)
     if exported is None:
-        platforms = ["cpu"] if device.platform == "cpu" else None  # a GPU is JAX's default
-        program = export.export(jax.jit(function), platforms=platforms)(*unsharded).serialize()
+        # The device need not be of JAX's default kind.
+        exporter = export.export(jax.jit(function), platforms=[_lowering_platform(device)])
+        program = exporter(*unsharded).serialize()
         _write(path, program)
         # Read back, so that JAX's cache sees the very program that the next process will have.
         exported = export.deserialize(program)

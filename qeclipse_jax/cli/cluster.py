@@ -3,6 +3,8 @@
 import os
 import re
 import zlib
+from importlib.metadata import entry_points
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -23,6 +25,39 @@ class Membership(NamedTuple):
     coordinator_bind_address: str | None = None
 
 
+def _visible_gpus() -> int:
+    """How many `CUDA_VISIBLE_DEVICES` names, or 0 if it is not set."""
+    return len(re.findall(r"[^,\s]+", os.environ.get("CUDA_VISIBLE_DEVICES", "")))
+
+
+def _installed_gpus() -> int:
+    """The machine's, if JAX can use them. JAX cannot be asked until the job has been joined."""
+    has_cuda = any(point.name.startswith("xla_cuda") for point in entry_points(group="jax_plugins"))
+    return len(list(Path("/dev").glob("nvidia[0-9]*"))) if has_cuda else 0
+
+
+def _check_a_gpu_each(own: list[int] | None) -> None:
+    """Refuse more processes on this machine than it has GPUs, as `mpirun` starts unless told."""
+    if "JAX_LOCAL_DEVICE_IDS" in os.environ or os.environ.get("JAX_PLATFORMS") == "cpu":
+        return
+    if "OMPI_COMM_WORLD_LOCAL_SIZE" in os.environ:
+        processes = int(os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"])
+    elif own is None:  # Slurm has not bound this task, so JAX takes the GPU of its local rank
+        processes = int(os.environ.get("SLURM_LOCALID", 0)) + 1
+    else:
+        return
+    visible = _visible_gpus()
+    # A process that sees one GPU may have been given its own, of those that the machine has.
+    gpus = visible if visible > 1 else max(visible, _installed_gpus())
+    if 0 < gpus < processes:
+        plural = "" if gpus == 1 else "s"
+        raise ValueError(
+            f"this machine has {gpus} GPU{plural} for {processes} processes or more; "
+            f"start one for each GPU (mpirun -n {gpus}, or srun --ntasks-per-node {gpus}), or add "
+            "--device cpu"
+        )
+
+
 def _own_gpus() -> list[int] | None:
     """The GPUs that the scheduler gave this task alone, or None to leave the choice to JAX.
 
@@ -31,7 +66,7 @@ def _own_gpus() -> list[int] | None:
     """
     if "JAX_LOCAL_DEVICE_IDS" in os.environ:
         return None
-    visible = len(re.findall(r"[^,\s]+", os.environ.get("CUDA_VISIBLE_DEVICES", "")))
+    visible = _visible_gpus()
     # Slurm writes a count, or counts by type, such as "a100:2,v100:1".
     counts = re.findall(r"\b(\d+)(?:,|$)", os.environ.get("SLURM_GPUS_PER_TASK", ""))
     granted = sum(map(int, counts))
@@ -50,13 +85,15 @@ def _check_address(coordinator: str) -> None:
         raise ValueError(f"--coordinator must be HOST:PORT, as in node1:4321; got {coordinator!r}")
 
 
-def membership(coordinator: str | None, process: str | None) -> Membership:
+def membership(coordinator: str | None, process: str | None, device: str = "auto") -> Membership:
     """This process's place in the job, from --coordinator, --process and the environment."""
     if coordinator is not None:
         _check_address(coordinator)
     member = Membership(
         coordinator, num_processes=None, process_id=None, local_device_ids=_own_gpus()
     )
+    if device != "cpu":
+        _check_a_gpu_each(member.local_device_ids)
     if process is not None:
         index, count = parse_fraction("--process", process)
         member = member._replace(num_processes=count, process_id=index)
@@ -90,9 +127,11 @@ def _under_open_mpi_5(member: Membership) -> Membership:
     return member._replace(coordinator_address=address, coordinator_bind_address=address)
 
 
-def join(member: Membership) -> None:
+def join(member: Membership, device: str) -> None:
     """Connect to the other processes of the job, and start JAX's devices."""
     leave_sigterm_to_python()
+    if device == "cpu":  # or JAX would still start the GPU of this rank, which may not exist
+        jax.config.update("jax_platforms", "cpu")
     try:
         jax.distributed.initialize(**member._asdict())
     except ValueError as error:

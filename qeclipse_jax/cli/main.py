@@ -25,6 +25,7 @@ from .size import size
 from .stopping import HOST_LOST, INTERRUPTED, TERMINATED, Terminated
 from .streams import flush_output, prepare_streams, release_streams, say
 from .sweep import sweep
+from .transition import transition
 
 BAD_INPUT = 2
 CRASHED = 70  # Python would exit with 1, which `certify` gives a meaning
@@ -40,8 +41,8 @@ _STOP_MESSAGES = {
 }
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (sweep, plot, bench, size, certify, encode, classify):
-    takes_lists = command in (sweep, bench)
+for command in (sweep, transition, plot, bench, size, certify, encode, classify):
+    takes_lists = command in (sweep, transition, bench)
     app.command(epilog=LISTS if takes_lists else None)(command)
 
 
@@ -81,7 +82,8 @@ def run(arguments: list[str]) -> int:
     status = _status_of(arguments)
     # A worker may be ended by JAX at any moment, so its supervisor speaks for it.
     if status in _STOP_MESSAGES and not supervisor.is_worker():
-        has_nothing_to_resume = status == TERMINATED and "sweep" not in arguments[:1]
+        saves_trials = arguments[:1] in (["sweep"], ["transition"])
+        has_nothing_to_resume = status == TERMINATED and not saves_trials
         say("terminated" if has_nothing_to_resume else _STOP_MESSAGES[status])
     return status
 

@@ -12,7 +12,7 @@ _DEFAULT_SWEEP = Path("qeclipse-sweep")
 
 
 def plot(
-    path: Annotated[Path, typer.Argument(help="A sweep's file or folder.")] = _DEFAULT_SWEEP,
+    path: Annotated[Path, typer.Argument(help="A result's file or folder.")] = _DEFAULT_SWEEP,
     others: Annotated[list[Path] | None, typer.Argument(help="More, to compare with it.")] = None,
     out: Annotated[
         Path | None,
@@ -27,7 +27,7 @@ def plot(
         bool, typer.Option("--theory", help="Overlay m* and the fitted rules.")
     ] = False,
 ) -> None:
-    """Draw the figures of a saved sweep again, or compare several sweeps in one figure."""
+    """Draw the figures of a saved sweep or transition again, or compare several in one figure."""
     # These bring in xarray and matplotlib, for which the other commands need not wait.
     from ..experiments.storage.folder import read_result
     from ..plots import canvas, compare

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .._core.checks import check_count, check_positive, check_radii, warn_ignored
+from ..balls.line import BallsOnALine, checked_direction
 from ..ensembles import Gaussian
 from ..experiments.limits import MAX_REDUCED_N
-from ..experiments.trials.balls import Balls, checked_direction
 from .options import (
     Bits,
     ClassCount,
@@ -93,9 +93,9 @@ def size(
     check_positive("sigma", sigma)
     check_count("n", n, most=MAX_REDUCED_N)
     _check_flags_fit(context, min_bits, accept_estimate)
-    line = checked_direction("direction", parse_direction(direction))
+    line = checked_direction("direction", parse_direction(direction), n)
     simulator = _simulator(
-        Balls(n, (sigma,), radius_pair, line),
+        BallsOnALine(n, (sigma,), radius_pair, line),
         classes,
         None if sets is None else load_sets(context, sets),
         eclipse=eclipse,
@@ -162,21 +162,19 @@ def size(
 
 
 def _simulator(
-    balls: Balls, classes: int, sets: "SetsFunction | None", **settings: Any
+    balls: BallsOnALine, classes: int, sets: "SetsFunction | None", **settings: Any
 ) -> "Simulator":
     """For so many balls like these two, which have one σ, or else for the `sets` at that σ."""
     from ..experiments.describe import on_simplex
-    from ..experiments.geometry import TwoBalls
     from ..experiments.simulator import Simulator
     from ..experiments.trials.families import Family
 
     if sets is not None:
         return Simulator.of_family(Family.of(sets, balls.sigma, "float64"), **settings)
     placed = on_simplex(balls, classes)
-    if not isinstance(placed, Balls):
+    if not isinstance(placed, BallsOnALine):
         return Simulator.of_family(placed, **settings)
-    distance = balls.sigma[0] + sum(balls.radii)
-    return Simulator.of_balls(TwoBalls(balls.n, distance, balls.radii, balls.direction), **settings)
+    return Simulator.of_balls(balls, **settings)
 
 
 def _margin_event(simulator: "Simulator") -> str:

@@ -1,19 +1,13 @@
 """`qeclipse sweep`."""
 
 import sys
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import jax
 import numpy as np
 import typer
 
-from .._core.checks import warn_ignored
 from ..quantisers.naming import from_text
-from ..solvers.builtin import METHODS
-from . import supervisor
-from .cluster import join, membership
 from .options import (
     Bits,
     ClassCount,
@@ -35,19 +29,28 @@ from .options import (
     load_sets,
     parse_direction,
     parse_ensemble,
-    parse_fraction,
     parse_list,
 )
-from .runtime import prepare_jax
-from .stopping import unwinding_on_sigterm
+from .running import (
+    ChunkLength,
+    Coordinator,
+    Distributed,
+    Dtype,
+    MaxSteps,
+    Method,
+    Out,
+    Overwrite,
+    Process,
+    Sampler,
+    Shard,
+    Trials,
+    run_and_report,
+    thinned,
+)
 from .tables import print_table
 
 if TYPE_CHECKING:
     import xarray as xr
-
-    Method = str
-else:
-    Method = Literal[METHODS]  # Typer lists a Literal's values, but mypy wants them spelled out
 
 _MOST_SHOWN = {"m": 10, "sigma": 10, "delta": 5}  # values of each axis, in the printed tables
 
@@ -62,19 +65,17 @@ def sweep(
     sets: SetsOption = None,
     delta: Annotated[str, list_option("Resolutions of the quantiser.")] = "1",
     seed: Seed = 0,
-    method: Annotated[Method, typer.Option(help="Solver.")] = "auto",
+    method: Method = "auto",
     tol: Annotated[float | None, typer.Option(help="Relative gap (1e-5; float64: 1e-9).")] = None,
-    max_steps: Annotated[int | None, typer.Option(help="Most steps for one margin.")] = None,
-    dtype: Annotated[Literal["float32", "float64"], typer.Option(help="Precision.")] = "float32",
+    max_steps: MaxSteps = None,
+    dtype: Dtype = "float32",
     ensemble: EnsembleOption = "gaussian",
     direction: Direction = "random",
     bits: Bits = None,
     quantiser: QuantiserOption = None,
     dither: Dither = True,
     noise: Noise = 0.0,
-    sampler: Annotated[
-        Literal["dense", "reduced"], typer.Option(help="reduced: the same law, at any n.")
-    ] = "dense",
+    sampler: Sampler = "dense",
     keep: Annotated[
         Literal["all", "counts"], typer.Option(help="Every trial, or only counts and minima.")
     ] = "all",
@@ -86,124 +87,60 @@ def sweep(
         str | None,
         typer.Option(metavar="FILE.py:FUNCTION", help="Also record this function of (emb, a, b)."),
     ] = None,
-    trials: Annotated[int, typer.Option(help="Random embeddings for each m and sigma.")] = 128,
-    out: Annotated[Path, typer.Option(help="Folder for the results.")] = Path("qeclipse-sweep"),
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Discard results made with other settings.")
-    ] = False,
+    trials: Trials = 128,
+    out: Out = Path("qeclipse-sweep"),
+    overwrite: Overwrite = False,
     format: Format = "png",
     quantile: Quantile = None,
     device: Device = "auto",
-    chunk: Annotated[int | None, typer.Option(help="Most trials in one call to a device.")] = None,
-    shard: Annotated[
-        str | None, typer.Option(metavar="I/N", help="Run only share I, from 0, of N.")
-    ] = None,
-    distributed: Annotated[
-        bool, typer.Option("--distributed", help="Join a multi-host job (Slurm, Open MPI).")
-    ] = False,
-    coordinator: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Join one by hand: process 0's address.")
-    ] = None,
-    process: Annotated[
-        str | None, typer.Option(metavar="I/N", help="With --coordinator: this is process I of N.")
-    ] = None,
+    chunk: ChunkLength = None,
+    shard: Shard = None,
+    distributed: Distributed = False,
+    coordinator: Coordinator = None,
+    process: Process = None,
 ) -> None:
     """Run a Monte Carlo sweep. With no options, it is the paper's experiment.
 
     An interrupted sweep resumes when the same command is run again.
     """
-    rows = parse_list("--m", m, whole=True)
-    sigmas = parse_list("--sigma", sigma)
-    both_radii = parse_list("--radii", radii)
-    deltas = parse_list("--delta", delta)
-    share = None if shard is None else parse_fraction("--shard", shard)
-    _check_figure_flags(format, quantile, keep, is_shard=share is not None)
+    keywords: dict[str, Any] = {
+        "m": parse_list("--m", m, whole=True),
+        "sigma": parse_list("--sigma", sigma),
+        "delta": parse_list("--delta", delta),
+        "direction": parse_direction(direction),
+        "bits": bits,
+        "quantiser": None if quantiser is None else from_text(quantiser),
+        "dither": dither,
+        "keep": keep,
+        "eclipse": eclipse,
+        "effort": effort,
+    }
+    balls = {"n": n, "radii": parse_list("--radii", radii), "classes": classes}
+    _check_quantile(quantile, keep)
 
-    prepare_jax()
-    is_multi_host = distributed or coordinator or process
-    if is_multi_host:
-        member = membership(coordinator, process)
-        if not supervisor.is_worker():
-            raise typer.Exit(supervisor.supervise(context.obj))
-        supervisor.attach()
-        join(member)
+    def run(**shared: Any) -> "xr.Dataset":
+        from ..experiments.sweep import sweep as run_sweep
 
-    # A user's file may use JAX, so it is run only once the hosts have joined.
-    law = parse_ensemble(ensemble)
-    measure_function = None if measure is None else load_function("--measure", measure)
-    placement: dict[str, Any] = {"n": n, "radii": both_radii, "classes": classes}
-    if sets is not None:
-        placement = {"sets": load_sets(context, sets)}
-    from ..experiments.sweep import sweep as run_sweep
+        own_code: dict[str, Any] = {
+            "ensemble": parse_ensemble(ensemble),
+            "measure": None if measure is None else load_function("--measure", measure),
+        }
+        placement: dict[str, Any] = balls if sets is None else {"sets": load_sets(context, sets)}
+        return run_sweep(**keywords, **own_code, **placement, **shared)
 
-    began = time.perf_counter()
-    with unwinding_on_sigterm():
-        ds = run_sweep(
-            **placement,
-            m=rows,
-            sigma=sigmas,
-            delta=deltas,
-            trials=trials,
-            seed=seed,
-            method=method,
-            tol=tol,
-            max_steps=max_steps,
-            dtype=dtype,
-            ensemble=law,
-            direction=parse_direction(direction),
-            bits=bits,
-            quantiser=None if quantiser is None else from_text(quantiser),
-            dither=dither,
-            noise=noise,
-            sampler=sampler,
-            keep=keep,
-            eclipse=eclipse,
-            effort=effort,
-            measure=measure_function,
-            out=out,
-            overwrite=overwrite,
-            shard=share,
-            device=device,
-            chunk=chunk,
-        )
-    seconds = time.perf_counter() - began
-
-    is_first_host = jax.process_index() == 0
-    if is_multi_host:
-        # At exit, the others would wait for the first's figures, and that wait has a deadline.
-        jax.distributed.shutdown()
-    if share is not None:
-        print(f"Shard {shard} is saved in {out}. Run the command without --shard to assemble.")
-    elif is_first_host:
-        try:
-            _report(ds, seconds)
-        finally:  # whoever reads the table may have closed the pipe
-            from ..plots.report import write_figures
-
-            figures = write_figures(ds, out, format, quantile=quantile)
-        print(f"In {out}: sweep.nc, summary.csv,", ", ".join(path.name for path in figures))
+    run_and_report(context, run, _report, quantile=quantile)
 
 
-def _check_figure_flags(format: str, quantile: float | None, keep: str, is_shard: bool) -> None:
-    """The figures are drawn last, so their flags are checked before any trial is run."""
+def _check_quantile(quantile: float | None, keep: str) -> None:
+    """The figures are drawn last, so their flag is checked before any trial is run."""
     if quantile is not None and not 0 <= quantile <= 1:
         raise ValueError(f"--quantile must lie between 0 and 1, got {quantile}")
     if quantile is not None and keep == "counts":
         raise ValueError("--quantile needs every trial, so it cannot go with --keep counts")
-    reason = "a shard draws no figures; give it to the command that assembles"
-    if is_shard and format != "png":
-        warn_ignored("--format", reason)
-    if is_shard and quantile is not None:
-        warn_ignored("--quantile", reason)
-
-
-def _thinned(size: int, most: int) -> list[int]:
-    """At most `most` evenly spaced indices, with both ends."""
-    return sorted({round(k * (size - 1) / (most - 1)) for k in range(most)})
 
 
 def _report(ds: "xr.Dataset", seconds: float) -> None:
-    shown = ds.isel({axis: _thinned(ds.sizes[axis], most) for axis, most in _MOST_SHOWN.items()})
+    shown = thinned(ds, _MOST_SHOWN)
     for delta in shown.delta.values:
         _print_tables(shown.sel(delta=delta))
     if any(shown.sizes[axis] < ds.sizes[axis] for axis in _MOST_SHOWN):

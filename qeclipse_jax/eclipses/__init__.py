@@ -8,7 +8,6 @@
   code. `blend.py`, `relax.py` and `tree.py` search for that proof or for a witness, and `balls.py`
   joins them.
 - `general.py` serves every other pair of sets.
-- `pair.py` scales a problem and chooses between those two engines, and `eclipse.py` is the public
-  call. `concentric.py` does the same for a sweep's many balls.
+- `pair.py` scales a problem and chooses between those two searches.
 - `many.py` goes through the pairs of many classes, or of the pieces of unions.
 """

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from .._core.arrays import dot
-from .._jax.kernels import every, sums, total
+from .._jax.fusion import every, sums, total
 from .._jax.loops import when
 from ..margins.proof import rounding
 from ..margins.scaling import ScaledInputs

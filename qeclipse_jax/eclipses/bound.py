@@ -21,7 +21,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._jax.kernels import largest, total
+from .._jax.fusion import largest, total
 from ..margins.proof import rounding
 from .boxes import CellBox
 from .candidates import sure_candidates

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.arrays import select
-from .._jax.kernels import every, some
+from .._jax.fusion import every, some
 from ..quantisers.partition import Partition
 
 

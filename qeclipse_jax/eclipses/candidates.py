@@ -24,7 +24,7 @@ adds to each side of a cell, of shape (1, m), or None. A candidate has the box's
 import jax.numpy as jnp
 from jax import Array
 
-from .._jax.kernels import materialised
+from .._jax.fusion import materialised
 from ..quantisers.partition import Partition
 from .boxes import CellBox, CellRange, whole_periods
 

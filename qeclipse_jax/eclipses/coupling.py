@@ -12,10 +12,10 @@ import numpy as np
 from jax import Array, lax
 
 from .._core.arrays import dot
-from .._jax.kernels import every, total
+from .._jax.fusion import every, total
 from .._jax.loops import varying
 from ..margins.proof import rounding
-from ..solvers.rows import Rows
+from ..solvers.gram.rows import Rows
 
 _POWER_STEPS = 20
 _GROWTH = 1.05  # of a bound on the largest eigenvalue, each time that its proof fails

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._jax.kernels import every
+from .._jax.fusion import every
+from ..margins.intervals import Intervals
 from ..margins.proof import EPS
 from ..quantisers.converter import Converter
 from ..quantisers.partition import Partition
@@ -58,25 +59,9 @@ class Lattice(NamedTuple):
     noise: NoiseBounds | None = None
 
     @classmethod
-    def of(
-        cls,
-        image: Array,
-        reach: Array,
-        image_error: Array,
-        term_sizes: Array,
-        converter: Converter,
-        dtype: np.dtype,
-    ) -> "Lattice":
-        """Place the classes, given four arrays of shape (2, m) in the units of y.
-
-        Args:
-            image: The middle of each class's interval under Φ.
-            reach: Half of the interval's length.
-            image_error: A bound on the rounding of the image of any point of the class.
-            term_sizes: A bound on the summed magnitudes of the terms of such an image.
-            converter: The dither, δ, the cells and the noise.
-            dtype: That of the result.
-        """
+    def of(cls, intervals: Intervals, converter: Converter, dtype: np.dtype) -> "Lattice":
+        """Place the classes, for a result of this dtype. The `intervals` have a line for each."""
+        image, reach, image_error, term_sizes = intervals
         delta = converter.delta
         partition = converter.partition
         position = converter.position(image)

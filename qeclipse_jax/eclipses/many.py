@@ -15,7 +15,8 @@ from jax import Array, lax
 
 from .._core.arrays import select
 from .._jax.loops import varying
-from ..margins.screen import NO_PAIR, Block, Intervals, Screen, kernel_over_pairs
+from ..margins.intervals import Intervals
+from ..margins.screen import NO_PAIR, Block, Screen, kernel_over_pairs
 from ..quantisers.converter import Converter
 from ..sets.classes import Classes
 from ..solvers.builtin import choose_solver
@@ -27,7 +28,7 @@ from .verdict import Eclipse, ManyEclipse, Reason
 def _priority(converter: Converter, dtype: np.dtype, first: Intervals, second: Intervals) -> Array:
     """Infinite if one row separates the pair. Otherwise, the lower, the likelier a collision."""
     both = jax.tree.map(lambda *own: jnp.stack(own), first, second)
-    lattice = Lattice.of(both.middle, both.reach, both.error, both.term_sizes, converter, dtype)
+    lattice = Lattice.of(both, converter, dtype)
     overlap = jnp.nan_to_num(first.gaps(second).max())  # finite, whatever a user's set returned
     return jnp.where(lattice.common_cells().is_empty(), np.inf, overlap)
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from .._core.arrays import Tree
 from .._core.exact import normalised, shifted, widened
-from .._jax.kernels import every, largest
+from .._jax.fusion import every, largest
 from ..margins.pair import prove
 from ..margins.scaling import ScaledInputs
 from ..quantisers.converter import Converter

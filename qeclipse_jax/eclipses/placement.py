@@ -11,7 +11,7 @@ from jax import Array, lax
 from .._core.arrays import binary_scale, dot, peak
 from .._jax.programs import program_key
 from .._jax.tracing import node_types
-from ..margins.proof import set_error
+from ..margins.intervals import Intervals
 from ..margins.scaling import ScaledInputs
 from ..quantisers.converter import Converter
 from ..sets.base import Lift
@@ -44,32 +44,31 @@ def place(
 ) -> Lattice:
     """The two classes on the lattice, or else the given `points` (2, n), one of each."""
     phi = inputs.phi
-    magnitudes = jnp.abs(phi)
 
-    def interval(lift: Lift, point: Array | None) -> Array:
-        """(4, m): the first four arguments of `Lattice.of`, for one class."""
+    def interval(lift: Lift, point: Array | None) -> Intervals:
         # Adding the origin back rounds in proportion to the two parts, whatever their sum.
         center_size = jnp.abs(inputs.origin) + jnp.abs(lift.center)
         center_image = CenterImage.of(phi, center_size, inputs.may_underflow)
-        extent, error = set_error(center_image, [lift])
-        if point is not None:
-            placed = point + inputs.origin
-            term_sizes = dot(magnitudes, jnp.abs(placed))
-            return jnp.stack([dot(phi, placed), 0 * extent, error, term_sizes])
-        upward = jax.vmap(lift.reach)(phi)
-        downward = upward if lift.domain.symmetric else jax.vmap(lift.reach)(-phi)
-        middle = dot(phi, inputs.origin + lift.center) + (upward - downward) / 2
-        reach = jnp.abs(upward + downward) / 2
-        return jnp.stack([middle, reach, error, center_image.spread + extent])
+        center_image = center_image._replace(image=dot(phi, inputs.origin + lift.center))
+        whole = Intervals.of(center_image, lift)
+        if point is None:
+            return whole
+        placed = point + inputs.origin
+        return Intervals(
+            middle=dot(phi, placed),
+            reach=jnp.zeros_like(whole.error),
+            error=whole.error,
+            term_sizes=dot(jnp.abs(phi), jnp.abs(placed)),
+        )
 
     stacked = _stacked(inputs.lifts)
     if stacked is None:
         own_points = [None, None] if points is None else points
-        intervals = jnp.stack(list(map(interval, inputs.lifts, own_points)))
+        both = map(interval, inputs.lifts, own_points)
+        intervals = jax.tree.map(lambda *own: jnp.stack(own), *both)
     else:
         intervals = jax.vmap(lambda own, point: interval(Lift(*own), point))(stacked, points)
-    image, reach, error, term_sizes = intervals.swapaxes(0, 1)
-    return Lattice.of(image, reach, error, term_sizes, converter, dtype)
+    return Lattice.of(intervals, converter, dtype)
 
 
 def solve_for_both(

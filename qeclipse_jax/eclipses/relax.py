@@ -21,7 +21,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import select
-from .._jax.kernels import materialised, sums
+from .._jax.fusion import materialised, sums
 from .blend import Choice, Doubt, blend_of, weighted
 from .bound import Multipliers
 from .boxes import CellBox

@@ -20,7 +20,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import select
-from .._jax.kernels import largest
+from .._jax.fusion import largest
 from .._jax.loops import varying, when
 from ..quantisers.partition import Partition
 from .blend import Doubt

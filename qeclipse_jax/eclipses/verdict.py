@@ -52,7 +52,6 @@ class Eclipse:
     x1: Array
     x2: Array
     _: KW_ONLY
-    # A pickle from before these fields existed takes the defaults.
     noise1: Array | None = None
     noise2: Array | None = None
 
@@ -69,8 +68,17 @@ class Eclipse:
         return cls(separated, collided, reason, x1, x2, noise1=noise1, noise2=noise2)
 
 
+class Verdicts(NamedTuple):
+    """The `Reason` at each point of a grid."""
+
+    reason: Array
+    # Two classes that collide, or else stay undecided, along one more axis. It is −1 if none do,
+    # and None for two convex sets.
+    pair: Array | None = None
+
+
 class Finding(NamedTuple):
-    """What an engine returns. The points and their noise are a witness if the reason says so.
+    """What a search returns. The points and their noise are a witness if the reason says so.
 
     Attributes:
         reason: A `Reason`.

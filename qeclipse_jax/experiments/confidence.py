@@ -5,11 +5,12 @@ trials.
 """
 
 import math
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import bdtr, betaincinv
+from scipy.special import bdtr, bdtrc, betaincinv
 
 from .._core.checks import check_count
 
@@ -37,6 +38,26 @@ def clopper_pearson(
     tail = (1 - confidence) / 2
     low = np.where(count > 0, betaincinv(count, others + 1, tail), 0)
     high = np.where(others > 0, betaincinv(count + 1, others, 1 - tail), 1)
+    return low, high
+
+
+def quantile_rank(level: float, trials: int) -> int:
+    """Among sorted trials, counted from 1: the first at which their share reaches the level."""
+    # The product is rounded, since 0.55 of 100 trials are 55 and not a little more.
+    return max(math.ceil(round(level * trials, 6)), 1)
+
+
+def quantile_interval(level: float, trials: int, confidence: float) -> tuple[int, int]:
+    """The ranks of the two trials between which the true quantile lies, at this confidence.
+
+    The number of trials below the true quantile is binomial, so the interval is exact for any law.
+    A rank of 0, or of `trials` + 1, means that the trials cannot bound it on that side.
+    """
+    tail = (1 - confidence) / 2
+    counts = range(trials)
+    # The k-th smallest lies above the quantile only if fewer than k trials lie at or below that.
+    low = bisect_left(counts, True, key=lambda count: bdtr(count, trials, level) > tail)
+    high = 1 + bisect_left(counts, True, key=lambda count: bdtrc(count, trials, level) <= tail)
     return low, high
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 
 from .._core.arrays import Leaf
+from ..balls.line import BallsOnALine
 from ..embedding import Embedding
 from ..quantisers import Uniform
 from ..sets import Ball
 from .experiment import Experiment
-from .trials.balls import BallArrays
 from .trials.drawing import Trial
 
 
@@ -21,12 +21,12 @@ def entry_of(
 ) -> tuple[Embedding, *tuple[Any, ...]]:
     """The embedding and the classes, for a `trial` with exactly m rows.
 
-    `classes` are `BallArrays`, or a tuple of classes with one more axis, for σ, on every leaf.
+    `classes` are `BallsOnALine`, or a tuple of classes with one more axis, for σ, on every leaf.
     """
     if experiment.sampler == "reduced":
         trial = _with_hidden_coordinate(trial)
     embedding = _embedding(experiment, trial, delta)
-    if not isinstance(classes, BallArrays):
+    if not isinstance(classes, BallsOnALine):
         at_sigma: tuple[Any, ...] = jax.tree.map(lambda leaf: leaf[sigma_index], classes)
         return embedding, *at_sigma
 

@@ -20,6 +20,7 @@ from .._core.checks import (
     check_positive,
     warn_ignored,
 )
+from ..balls.line import BallsOnALine
 from ..ensembles import Ensemble, EnsembleLike, Gaussian, as_ensemble
 from ..quantisers import Quantiser
 from ..quantisers.base import partition_of
@@ -28,7 +29,6 @@ from ..random import draws
 from ..solvers import Solver
 from ..solvers.builtin import choose_solver
 from ..solvers.limits import default_tol
-from .trials.balls import Balls
 from .trials.drawing import SAMPLERS, TrialLaw
 from .trials.families import Family
 from .trials.inputs import Measure, Padding, TrialInputs
@@ -44,6 +44,8 @@ class Experiment:
     Make one with `Experiment.of`, which checks it, and choose its m and δ with `on_grid`.
 
     Attributes:
+        kind: what a trial records. In a "sweep" it is the margin at each σ, and in a "transition"
+            the σ from which two balls stay apart.
         classes: two or more, at each distance σ.
         ensemble: the law of Φ.
         sampler: "dense" draws Φ whole, and "reduced" draws only what two balls can see of it.
@@ -62,7 +64,8 @@ class Experiment:
         dtype: "float32" or "float64".
     """
 
-    classes: Balls | Family
+    kind: str = "sweep"
+    classes: BallsOnALine | Family
 
     ensemble: Ensemble
     sampler: str
@@ -87,7 +90,7 @@ class Experiment:
     @classmethod
     def of(
         cls,
-        classes: Balls | Family,
+        classes: BallsOnALine | Family,
         *,
         ensemble: EnsembleLike = "gaussian",
         sampler: str = "dense",
@@ -163,7 +166,7 @@ class Experiment:
 
     @property
     def has_balls(self) -> bool:
-        return isinstance(self.classes, Balls)
+        return isinstance(self.classes, BallsOnALine)
 
     @property
     def location_matters(self) -> bool:
@@ -188,16 +191,15 @@ class Experiment:
         """The arguments of the compiled program. They stay on the host, unless they are traced."""
         dtype = np.dtype(self.dtype)
         classes: Any
-        ball_pairs = None
-        if isinstance(self.classes, Balls):
+        share_a_pattern = True
+        if isinstance(self.classes, BallsOnALine):
             is_directed = self.sampler == "dense"
             classes = self.classes.arrays(
                 dtype, is_directed=is_directed, location_matters=self.location_matters
             )
         else:
             classes = self.classes.arrays(dtype)
-            if not self.classes.is_convex_pair and self.solver.shares_gram:
-                ball_pairs = self.classes.ball_pairs
+            share_a_pattern = self.solver.shares_gram and self.classes.share_a_pattern(self.tol)
         partition = jax.tree.map(lambda x: np.array(x, dtype), partition_of(self.quantiser))
         return TrialInputs(
             law=self.law,
@@ -205,7 +207,7 @@ class Experiment:
             solver=self.solver,
             seed=draws.seed_words(self.seed),
             classes=classes,
-            ball_pairs=ball_pairs,
+            share_a_pattern=share_a_pattern,
             m=np.array(self.m, np.int32),
             partition=partition,
             deltas=np.array(self.delta, dtype),
@@ -223,7 +225,7 @@ def checked_dtype(dtype: Any) -> str:
     return check_choice("dtype", name, DTYPES)
 
 
-def _check_sampler(sampler: str, ensemble: Ensemble, classes: Balls | Family) -> None:
+def _check_sampler(sampler: str, ensemble: Ensemble, classes: BallsOnALine | Family) -> None:
     if check_choice("sampler", sampler, SAMPLERS) == "dense":
         return
     if ensemble != Gaussian():
@@ -231,7 +233,7 @@ def _check_sampler(sampler: str, ensemble: Ensemble, classes: Balls | Family) ->
             f"the reduced sampler draws the law of a Gaussian matrix, so it cannot go with the "
             f"{ensemble.name} ensemble"
         )
-    if not isinstance(classes, Balls):
+    if not isinstance(classes, BallsOnALine):
         raise ValueError(
             "the reduced sampler holds only for two balls, so it cannot go with sets, or with more "
             "than two classes"

@@ -1,53 +1,33 @@
 """How the classes lie: whether they overlap, how far apart, and how far from the origin."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from ..margins.margin import margin
+from ..balls.line import BallsOnALine
+from ..kernels.margin import margin
 from ..sets import Ball
-from .trials.ball_pairs import owned_pieces, rival_pairs
+from ..sets.classes import rival_pairs
+from ..sets.union import pieces_of
 from .trials.families import Family
 
 _MOST_FOR_OVERLAP = 1024  # dimensions in which the classes are first tried with no embedding
 
 
-class TwoBalls(NamedTuple):
-    """Two balls, by their sizes and their place.
-
-    Attributes:
-        n: the dimension.
-        distance: between the centres.
-        radii: the two radii.
-        direction: from the second centre to the first: a vector, or a name such as "random".
-        middle: the middle of the gap between the balls: a point, or 0 for the origin.
-    """
-
-    n: int
-    distance: float
-    radii: Sequence[float]
-    direction: Any = "random"
-    middle: Any = 0.0
-
-    @classmethod
-    def of(cls, first: Ball, second: Ball) -> "TwoBalls":
-        centers = _centers(first, second)
-        line = centers[0] - centers[1]
-        distance = _length(line)
-        radii = (float(first.radius), float(second.radius))
-        if distance == 0:
-            return cls(len(line), distance, radii, "axis", centers[0])
-        # The middle of the gap lies nearer to the smaller ball's centre.
-        middle = centers.mean(axis=0) + line / (2 * distance) * (radii[1] - radii[0])
-        return cls(len(line), distance, radii, line, middle)
-
-    @property
-    def gap(self) -> float:
-        """σ, which is 0 if they overlap."""
-        return max(self.distance - sum(self.radii), 0)
+def line_between(first: Ball, second: Ball) -> BallsOnALine:
+    """The same two balls. Their one σ is negative if they overlap."""
+    centers = _centers(first, second)
+    line = centers[0] - centers[1]
+    distance = _length(line)
+    radii = (float(first.radius), float(second.radius))
+    sigma = (distance - sum(radii),)
+    if distance == 0:
+        return BallsOnALine(len(line), sigma, radii, "axis", centers[0])
+    # The middle of the gap lies nearer to the smaller ball's centre.
+    middle = centers.mean(axis=0) + line / (2 * distance) * (radii[1] - radii[0])
+    return BallsOnALine(len(line), sigma, radii, line, middle)
 
 
 @dataclass(frozen=True)
@@ -76,26 +56,29 @@ class Geometry:
         return f"{which} overlap or touch, to within rounding, so no embedding can separate them"
 
     @classmethod
-    def of_balls(cls, balls: TwoBalls) -> "Geometry":
-        """The unit is the centres' distance, so that balls of any size suit float32."""
+    def of_balls(cls, balls: BallsOnALine) -> "Geometry":
+        """At their one σ. The unit is the centres' distance, so that any size suits float32."""
+        (sigma,) = balls.sigma
+        distance = sigma + sum(balls.radii)
         return cls(
-            overlap=balls.gap == 0,
-            disjoint=balls.gap > 0,
-            distance=balls.distance,
-            extent=_length(balls.middle) + balls.gap / 2 + max(balls.radii),
-            unit=balls.distance or 1,
+            overlap=sigma <= 0,
+            disjoint=sigma > 0,
+            distance=distance,
+            extent=_length(balls.middle) + max(sigma, 0) / 2 + max(balls.radii),
+            unit=distance or 1,
         )
 
     @classmethod
     def of_family(cls, family: Family) -> "Geometry":
         """For any classes, at the family's one σ."""
         classes = jax.tree.map(lambda leaf: leaf[0], family.sets)
-        pieces, owners = owned_pieces(classes)
+        pieces: list[Any] = [piece for one in classes for piece in pieces_of(one)]
+        owners = np.repeat(np.arange(len(classes)), [len(pieces_of(one)) for one in classes])
         centers = _centers(*pieces)
         are_balls = all(kind is Ball for kind in family.kinds)
         radii = np.array([piece.radius if are_balls else 0 for piece in pieces], np.float64)
 
-        first, second = rival_pairs(owners).T
+        first, second = rival_pairs(owners)
         distances = _distances(centers, first, second)
         distance = float(distances.min())
         extent = float(np.max(np.hypot.reduce(centers, axis=1, initial=0) + radii))

@@ -12,12 +12,12 @@ from jax import Array, lax
 from .._core.arrays import Numbers, cast, float_dtype, is_traced
 from .._core.checks import check_count, check_flag, check_positive, check_radii, check_rank
 from .._core.memory import check_fits
+from ..balls.line import BallsOnALine, checked_direction
 from ..ensembles import EnsembleLike
 from ..margins.result import Bracket
 from ..random import draws
 from ..solvers import Solver
 from .experiment import Experiment
-from .trials.balls import Balls, checked_direction
 from .trials.inputs import TrialInputs
 from .trials.projection import project
 
@@ -79,7 +79,7 @@ def margin_grid(
     vectorize = check_flag("vectorize", vectorize)
 
     experiment = Experiment.of(
-        Balls(n, sigma, cast(radii, dtype), checked_direction("direction", direction)),
+        BallsOnALine(n, sigma, cast(radii, dtype), checked_direction("direction", direction, n)),
         ensemble=ensemble,
         sampler=sampler,
         method=method,

@@ -29,7 +29,7 @@ def check_lengths(name: str, values: Sequence[float], least: float = MIN_LENGTH)
 def check_grid_points(count: int) -> None:
     if count > MAX_GRID_POINTS:
         raise ValueError(
-            f"the (m, sigma, delta) grid has {count:,} points, and the limit is "
+            f"the grid has {count:,} points, and the limit is "
             f"{MAX_GRID_POINTS:,}; split it into several sweeps"
         )
 
@@ -72,6 +72,12 @@ def check_kept_results(experiment: Experiment, trials: int) -> None:
     """Refuse to keep every trial's results if they would not fit in memory."""
     if experiment.keep != "all":
         return
+    if experiment.kind == "transition":
+        # For one m and δ: both bounds, then the steps in an int32 and `converged` in a byte.
+        entry_bytes = 2 * np.dtype(experiment.dtype).itemsize + 4 + 1
+        size = trials * len(experiment.m) * len(experiment.delta) * entry_bytes
+        _check_kept_bytes(trials, size, "split the values of m or delta among several transitions")
+        return
     # For one m and σ: tau, lower and upper, then the steps in an int32 and `converged` in a byte.
     entry_bytes = 3 * np.dtype(experiment.dtype).itemsize + 4 + 1
     if experiment.effort is not None:
@@ -83,8 +89,12 @@ def check_kept_results(experiment: Experiment, trials: int) -> None:
     if experiment.measure is not None:
         entry_bytes += experiment.measure.bytes_a_grid_point * len(experiment.delta)
     size = trials * len(experiment.m) * len(experiment.sigma) * entry_bytes
+    _check_kept_bytes(trials, size, "keep only counts and minima (--keep counts)")
+
+
+def _check_kept_bytes(trials: int, size: int, remedy: str) -> None:
     if size > MAX_KEPT_BYTES:
         raise ValueError(
             f"{trials:,} trials would take {size / 2**30:.1f} GiB, and the limit is "
-            f"{MAX_KEPT_BYTES // 2**30} GiB; keep only counts and minima (--keep counts)"
+            f"{MAX_KEPT_BYTES // 2**30} GiB; {remedy}"
         )

@@ -16,10 +16,10 @@ import numpy as np
 from jax import Array, lax
 
 from .._jax.jaxprs import TracedFunction
+from ..balls.line import BallsOnALine
 from . import limits
 from .entry import entry_of
 from .experiment import Experiment
-from .trials.balls import Balls
 from .trials.drawing import Trial
 from .trials.inputs import Measure
 
@@ -33,7 +33,7 @@ def with_measure(experiment: Experiment, function: MeasureFunction) -> Experimen
         raise ValueError(f"measure must be a function (emb, a, b), got {function!r}")
     limits.check_measured_rows(len(experiment.m))
 
-    if isinstance(experiment.classes, Balls):
+    if isinstance(experiment.classes, BallsOnALine):
         classes = experiment.inputs().classes
     else:
         classes = jax.tree.map(lambda x: x.astype(experiment.dtype), experiment.classes.sets)

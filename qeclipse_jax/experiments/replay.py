@@ -1,4 +1,4 @@
-"""The problem behind one entry of a sweep, drawn again."""
+"""The problem behind one entry of a sweep or of a transition, drawn again."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +11,7 @@ import xarray as xr
 
 from .._core.checks import check_count, check_positive, check_rank
 from .._jax.options import compiler_options
+from ..balls.line import BallsOnALine
 from ..embedding import Embedding
 from ..ensembles import ENSEMBLES, EnsembleLike, as_ensemble
 from ..quantisers import Quantiser
@@ -21,7 +22,6 @@ from .entry import entry_of
 from .experiment import Experiment
 from .limits import MAX_TRIALS
 from .storage.settings import Settings, settings_of
-from .trials.balls import Balls
 from .trials.drawing import Fair, Trial, TrialLaw
 from .trials.families import Family, SetsFunction
 
@@ -30,7 +30,7 @@ def replay(
     ds: xr.Dataset,
     *,
     m: int,
-    sigma: float,
+    sigma: float | None = None,
     trial: int,
     delta: float | None = None,
     sets: SetsFunction | None = None,
@@ -43,9 +43,10 @@ def replay(
     the same one again. The sweep's solver and measure play no part in a draw, and are not needed.
 
     Args:
-        ds: the result of `sweep` or of `load`.
+        ds: the result of `sweep`, of `transition` or of `load`.
         m: one of the sweep's numbers of rows.
-        sigma: one of its distances.
+        sigma: one of its distances. For a transition it is any gap, and by default the entry's
+            `sigma_star`, at which the margin is just above the threshold.
         trial: the number of one of its trials.
         delta: any resolution. The default is the sweep's smallest.
         sets: the function that the sweep was given, if any.
@@ -56,8 +57,8 @@ def replay(
     Returns:
         The embedding and the classes, as `(emb, a, b)`, with one more item for each further class.
         They hold NumPy arrays of the sweep's dtype, or float64 where `sets` or `classes` gave
-        numbers that need it. After the reduced sampler the problem is an equivalent one, in at
-        most m + 1 dimensions.
+        numbers that need it. A transition's balls are in float64. After the reduced sampler the
+        problem is an equivalent one, in at most m + 1 dimensions.
     """
     settings = settings_of(ds)
     if settings["drawing_scheme"] != draws.SCHEME:
@@ -65,12 +66,11 @@ def replay(
             f"draws of scheme {settings['drawing_scheme']} are unknown; upgrade qeclipse_jax"
         )
     m = settings["m"][_index_on_axis("m", m, settings["m"])]
-    sigma_index = _index_on_axis("sigma", sigma, settings["sigma"])
     number = _checked_trial(ds, trial)
     if delta is None:
         delta = settings["delta"][0]
     check_rank("delta", delta, 0)
-    check_positive("delta", delta)
+    check_positive("delta", delta, or_zero=delta in settings["delta"])
 
     experiment = _experiment(settings, sets, ensemble, quantiser)
     inputs = experiment.inputs()
@@ -82,9 +82,32 @@ def replay(
     drawn = inputs.law.leading_rows(padded, m)
 
     classes = inputs.classes
+    if settings["kind"] == "transition":
+        gap = _critical_gap(ds, m, delta, number) if sigma is None else sigma
+        check_rank("sigma", gap, 0)
+        check_positive("sigma", gap, or_zero=True)
+        # Its brackets do not allow for centres that are rounded to float32.
+        classes = replace(classes, sigma=np.array([gap], float), radii=classes.radii.astype(float))
+        drawn = drawn._replace(direction=drawn.direction.astype(float))
+        sigma_index = 0
+    elif sigma is None:
+        raise ValueError("sigma is required for a sweep")
+    else:
+        sigma_index = _index_on_axis("sigma", sigma, settings["sigma"])
     if isinstance(experiment.classes, Family):  # as the user's own types, not as the kernels' ones
         classes = experiment.classes.narrowed(inputs.dtype)
     return entry_of(experiment, classes, drawn, sigma_index, inputs.dtype.type(delta))
+
+
+def _critical_gap(ds: xr.Dataset, m: int, delta: float, trial: int) -> float:
+    gaps = ds.sigma_star
+    for name, value in (("m", m), ("delta", delta), ("trial", trial)):
+        axis = tuple(np.atleast_1d(gaps[name]).tolist())
+        index = _index_on_axis(name, value, axis)
+        gaps = gaps.isel({name: index}, missing_dims="ignore")
+    if not np.isfinite(gaps.item()):
+        raise ValueError("no gap keeps the balls of this entry apart; give a sigma")
+    return gaps.item()
 
 
 def _index_on_axis(name: str, value: float, axis: tuple[float, ...]) -> int:
@@ -127,10 +150,12 @@ def _experiment(settings: Settings, sets: Any, ensemble: Any, quantiser: Any) ->
     return replace(experiment, sampler=settings["sampler"])
 
 
-def _classes(settings: Settings, sets: SetsFunction | None) -> Balls | Family:
+def _classes(settings: Settings, sets: SetsFunction | None) -> BallsOnALine | Family:
     stored = settings["sets"]
     if sets is None and stored is None:
-        balls = Balls(settings["n"], settings["sigma"], settings["radii"], settings["direction"])
+        balls = BallsOnALine(
+            settings["n"], settings["sigma"], settings["radii"], settings["direction"]
+        )
         return on_simplex(balls, settings["classes"] or 2)
     given = "nothing"
     if sets is not None:

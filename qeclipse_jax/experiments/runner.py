@@ -1,7 +1,7 @@
 """Run an experiment's trials in chunks, on every core or device, and return the results in order.
 
-Each worker thread calls the compiled program on its own chunk. JAX runs such calls side by side
-even on its single CPU device, so every core is used without a change to JAX's settings.
+Each worker thread calls the program on a chunk, which the devices share. JAX runs such calls side
+by side even on its single CPU device, so every core is used without a change to JAX's settings.
 """
 
 import sys
@@ -11,7 +11,6 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import cycle
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -19,12 +18,13 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from .._jax.programs import one_job_only
+from ..sets.classes import Classes
 from .experiment import Experiment
 from .trials.devices import Placement, place
 from .trials.drawing import Drawing
 from .trials.inputs import TrialInputs
 from .trials.observables import Observable, every_grid_point
-from .trials.program import Chunk, compile_chunk, working_bytes
+from .trials.program import Chunk, compile_chunk, on_each_device, working_bytes
 from .trials.smallest import SmallestMargins
 
 Results: TypeAlias = dict[str, np.ndarray]  # of some trials, with the trial as the first axis
@@ -118,19 +118,21 @@ class Runner:
             inputs = replace(inputs, drawing=drawing)
         return replace(self, inputs=inputs)
 
-    def compile(self, device: Any) -> Callable[..., Results]:
+    def compile(self) -> Callable[..., Results]:
         """A function from the numbers of a chunk's trials, and a cutoff, to their results."""
         x64 = self.inputs.dtype == np.float64
+        devices = self.placement.devices
         length = self.placement.chunk
         with jax.enable_x64(x64):
-            inputs = jax.device_put(self.inputs, device)
-            program = compile_chunk(self.observable, inputs, length, device)
+            inputs = jax.device_put(self.inputs, on_each_device(devices))
+            program = compile_chunk(self.observable, inputs, length, devices)
 
         def run(trials: Sequence[int], cutoff: Any = self.inputs.cutoff) -> Results:
+            chunk = Chunk.of(trials, length, len(devices))
             with jax.enable_x64(x64):  # the setting belongs to the thread
-                padded = program(replace(inputs, cutoff=cutoff), Chunk.of(trials, length))
-            # Copied, so that the padding is freed.
-            return jax.tree.map(lambda x: x[: len(trials)].copy(), jax.device_get(padded))
+                padded = program(replace(inputs, cutoff=cutoff), chunk)
+            places = Chunk.places(len(trials), length, len(devices))
+            return jax.tree.map(lambda x: x[places], jax.device_get(padded))
 
         return run
 
@@ -143,11 +145,11 @@ class Runner:
         the worker threads.
         """
         placement = self.placement
-        programs = cycle([self.compile(device) for device in placement.devices])
+        program = self.compile()
         smallest = None if self.smallest is None else SmallestMargins(self.smallest, self.inputs)
         seconds_a_trial = _CHUNK_SECONDS  # as last measured; this first guess starts with one trial
 
-        def work(program: Callable[..., Results], trials: Span) -> Digest:
+        def work(trials: Span) -> Digest:
             nonlocal seconds_a_trial
             began = time.perf_counter()
             if smallest is None:
@@ -168,7 +170,7 @@ class Runner:
                     if len(pending) >= 2 * placement.workers:
                         yield pending.popleft().result()
                     length = self._next_length(len(span), seconds_a_trial, smallest)
-                    pending.append(pool.submit(work, next(programs), span[:length]))
+                    pending.append(pool.submit(work, span[:length]))
                     span = span[length:]
             while pending:
                 yield pending.popleft().result()
@@ -182,14 +184,14 @@ class Runner:
         """How many trials to put in the next chunk."""
         placement = self.placement
         if placement.vectorize:  # a chunk then costs the same when it is partly empty
-            return placement.chunk
+            return placement.room
         # Chunks shrink towards the end, so that the workers finish together.
         share = trials_left / (2 * placement.workers) + 1
         length = max(share, _LEAST_SECONDS / seconds_a_trial)
-        length = min(length, _CHUNK_SECONDS / seconds_a_trial, placement.chunk)
+        length = min(length, _CHUNK_SECONDS / seconds_a_trial, placement.room)
         if smallest is not None:  # a chunk learns no cutoff from its own trials, so start small
             length = min(length, smallest.trials_seen / placement.workers)
-        return max(1, int(length))
+        return max(len(placement.devices), int(length))
 
 
 @lru_cache
@@ -200,9 +202,10 @@ def _libraries(lapack_is_loaded: bool) -> ThreadpoolController:
 
 def _is_brief(inputs: TrialInputs, trials: int) -> bool:
     """Whether padding every m to the largest would cost less than compiling the smaller sizes."""
-    if not inputs.shares_gram or inputs.effort is not None:
+    are_two_balls = inputs.solver.shares_gram and not isinstance(inputs.classes, Classes)
+    if not are_two_balls or inputs.effort is not None:
         return False
     rows = inputs.padding.most_rows
     columns = inputs.law.n if inputs.law.sampler == "dense" else rows
-    margins = trials * len(inputs.m) * inputs.sigma_count
+    margins = trials * len(inputs.m) * (inputs.sigma_count or len(inputs.deltas))
     return margins * rows * (rows + columns) <= _BRIEF

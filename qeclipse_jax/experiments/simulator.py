@@ -14,16 +14,16 @@ import numpy as np
 
 from .._core.checks import check_count, check_flag, check_positive, check_rank, warn_ignored
 from .._core.progress import progress_bar
+from ..balls.line import BallsOnALine
 from ..ensembles import Gaussian
 from ..quantisers.base import partition_of
 from ..sets import Ball
 from ..sets.union import AnyClass
 from .experiment import Experiment
-from .geometry import Geometry, TwoBalls
+from .geometry import Geometry, line_between
 from .limits import MAX_MATRIX, MAX_ROWS
 from .runner import Results, Runner
 from .trials import observables
-from .trials.balls import Balls
 from .trials.devices import check_device
 from .trials.families import Family
 
@@ -79,7 +79,7 @@ class Simulator:
     ) -> "Simulator":
         """For a family with one σ."""
         if family.is_convex_pair and all(kind is Ball for kind in family.kinds):
-            balls = TwoBalls.of(*jax.tree.map(lambda leaf: leaf[0], family.sets))
+            balls = line_between(*jax.tree.map(lambda leaf: leaf[0], family.sets))
             return cls.of_balls(balls, device=device, progress=progress, **settings)
         experiment = Experiment.of(family, **settings)
         device = check_device(device)
@@ -88,13 +88,14 @@ class Simulator:
 
     @classmethod
     def of_balls(
-        cls, balls: TwoBalls, *, device: str, progress: bool, **settings: Any
+        cls, balls: BallsOnALine, *, device: str, progress: bool, **settings: Any
     ) -> "Simulator":
         """For two balls, which get the reduced sampler wherever it draws the same law."""
         geometry = Geometry.of_balls(balls)
         # A radius of 1 already means an overlap, and a larger one could overflow float32.
         radii = np.minimum(np.divide(balls.radii, geometry.unit), 1)
-        classes = Balls(balls.n, sigma=(balls.gap / geometry.unit,), radii=radii)
+        gap = max(*balls.sigma, 0)
+        classes = BallsOnALine(balls.n, sigma=(gap / geometry.unit,), radii=radii)
         experiment = Experiment.of(classes, **settings)
 
         is_off_centre = experiment.location_matters and bool(np.any(balls.middle))
@@ -130,9 +131,9 @@ class Simulator:
         return partition_of(self.experiment.quantiser).margin_can_separate
 
     @property
-    def balls(self) -> Balls:
+    def balls(self) -> BallsOnALine:
         """The classes, for a caller who knows them to be balls. Their centres are 1 apart."""
-        assert isinstance(self.experiment.classes, Balls)
+        assert isinstance(self.experiment.classes, BallsOnALine)
         return self.experiment.classes
 
     @property

@@ -28,14 +28,20 @@ class Tally:
     totals: dict[str, np.ndarray]
     entries: dict[str, np.ndarray]
 
-    @classmethod
-    def of(cls, experiment: Experiment, trials: range, entries: dict[str, np.ndarray]) -> "Tally":
-        """From what `every_grid_point` gave for these trials."""
-        events = _events(experiment, entries)
-        totals = {name: event.sum(axis=0, dtype=np.int64) for name, event in events.items()}
-        totals["tau_min"] = entries["lower"].min(axis=0)
-        totals |= measure_totals(experiment.measure_names, entries)
-        return cls(trials, totals, entries if experiment.keep == "all" else {})
+
+def sweep_tally(experiment: Experiment, trials: range, entries: dict[str, np.ndarray]) -> Tally:
+    """From what `every_grid_point` gave for these trials."""
+    events = _events(experiment, entries)
+    totals = {name: event.sum(axis=0, dtype=np.int64) for name, event in events.items()}
+    totals["tau_min"] = entries["lower"].min(axis=0)
+    totals |= measure_totals(experiment.measure_names, entries)
+    return Tally(trials, totals, entries if experiment.keep == "all" else {})
+
+
+def transition_tally(_: Experiment, trials: range, entries: dict[str, np.ndarray]) -> Tally:
+    """From what `critical_gaps` gave for these trials. Quantiles need every one of them."""
+    unconverged = (~entries["converged"]).sum(axis=0, dtype=np.int64)
+    return Tally(trials, {"count_unconverged": unconverged}, entries)
 
 
 def _events(experiment: Experiment, entries: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -56,9 +56,9 @@ def time_trials(
         reason = f"at m = {experiment.m[-1]} only {placement.chunk} trials fit, so that is timed"
         warn_ignored(f"a batch of {batch}", reason)
     began = time.perf_counter()
-    programs = [runner.compile(one) for one in placement.devices]
+    program = runner.compile()
     compile_seconds = time.perf_counter() - began
-    programs[0]([0])  # a first call also sets up the program's memory
+    program([0])  # a first call also sets up the program's memory
 
     results, run_seconds = _run_for(runner, seconds)
     center_distance = np.add(experiment.sigma, sum(REFERENCE_RADII))
@@ -82,7 +82,7 @@ def _run_for(runner: Runner, seconds: float) -> tuple[Results, float]:
     """Double the trials until they have taken this long. Returns their results and their time."""
     chunks: list[Results] = []
     elapsed = 0.0
-    trials = range(runner.placement.chunk * runner.placement.workers)
+    trials = range(runner.placement.room * runner.placement.workers)
     while elapsed < seconds:
         began = time.perf_counter()
         chunks += runner.run([trials], lambda _, results: results)

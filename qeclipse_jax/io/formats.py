@@ -24,8 +24,9 @@ class Format(NamedTuple):
 
 
 SWEEP = Format("qeclipse_jax.sweep", 3)
-CLAIM = Format("qeclipse_jax.settings", 3)
-PART = Format("qeclipse_jax.part", 3)
+TRANSITION = Format("qeclipse_jax.transition", 1)
+CLAIM = Format("qeclipse_jax.settings", 4)
+PART = Format("qeclipse_jax.part", 4)
 CERTIFICATE = Format("qeclipse_jax.certificate", 3)
 SIGNATURES = Format("qeclipse_jax.signatures", 1)
 BENCH = Format("qeclipse_jax.bench", 1)

@@ -1,1 +1,1 @@
-"""The margin and the clearance: their public functions, and the proof of their brackets."""
+"""The margin of any sets, how far they can grow, and the proofs of those brackets."""

@@ -22,26 +22,17 @@ from ..sets.classes import Classes, piece_at
 from ..solvers.builtin import choose_solver
 from ..solvers.limits import Limits, Wanted
 from ..solvers.solver import Solver
+from .intervals import RowBound
 from .pair import Contact, margin_and_contacts, surrogate
 from .result import Bracket, ManyMargin, Margin, PairCertificates, voided
-from .screen import NO_PAIR, Block, Intervals, Screen, kernel_over_pairs, stack_pairs
+from .screen import NO_PAIR, Block, Screen, kernel_over_pairs, stack_pairs
 
-MAX_HELD_NUMBERS = 2**24  # in the λ of the pairs that are solved
+MAX_HELD_NUMBERS = 2**24  # in the λ of the pairs that their rows do not settle
 
 
-class _RowBound(NamedTuple):
-    """The best row of a pair."""
-
-    gap: Array  # in the screen's unit. It is negative if the pieces overlap on every row
-    row: Array
-    sign: Array  # of that row's entry in λ
-
-    @classmethod
-    def of(cls, first: Intervals, second: Intervals) -> "_RowBound":
-        gaps = first.gaps(second)
-        row = jnp.argmax(gaps).astype(jnp.int32)
-        sign = jnp.sign(first.middle[row] - second.middle[row])
-        return cls(gaps[row], row, sign.astype(jnp.int8))
+def room_for_duals(pairs: int, m: int) -> int:
+    """How many pairs' λ a result holds."""
+    return min(pairs, max(MAX_HELD_NUMBERS // m, 1))
 
 
 class _Progress(NamedTuple):
@@ -60,12 +51,9 @@ class _Progress(NamedTuple):
 
     def wanted(self, by_caller: Wanted | None) -> Wanted:
         """What is still to be learnt of the next pair."""
-        if by_caller is None:
-            return Wanted(jnp.full(1, -np.inf, self.upper.dtype), self.cutoff)
-        # The least margin is known to lie below these thresholds, whatever the next pair does.
-        is_settled = self.upper < by_caller.thresholds
-        thresholds = jnp.where(is_settled, -np.inf, by_caller.thresholds)
-        return Wanted(thresholds, jnp.minimum(by_caller.least, self.cutoff))
+        wanted = Wanted.value((), self.upper.dtype) if by_caller is None else by_caller
+        wanted = wanted.given(self.upper)
+        return wanted._replace(least=jnp.minimum(wanted.least, self.converged_lower))
 
     def after(self, result: Margin, dual: Array) -> "_Progress":
         converged_lower = jnp.where(result.converged, result.lower, np.inf)
@@ -115,7 +103,7 @@ class _Candidate(NamedTuple):
     dual: Array
 
 
-class _Held(NamedTuple):
+class HeldPair(NamedTuple):
     """What the derivative holds fixed of a block's nearest pair."""
 
     indices: list[Array]  # of its two pieces in their stacks
@@ -126,14 +114,14 @@ class _Held(NamedTuple):
 class _SolvedBlock(NamedTuple):
     certificates: _BlockCertificates
     candidate: _Candidate
-    held: _Held
+    held: HeldPair
 
 
 def _solve_block(
     solver: Solver, phi: Any, screen: Screen, block: Block, limits: Limits, progress: _Progress
 ) -> tuple[_Progress, _SolvedBlock]:
     """Solve those pairs of one block that their rows do not settle."""
-    bounds = block.for_each_pair(_RowBound.of)
+    bounds = block.for_each_pair(RowBound.of)
     row_lower = rounded_down(bounds.gap, screen.image_exponent, limits.tol.dtype)
     order = jnp.argsort(bounds.gap).astype(jnp.int32)
     owners, places, is_swapped = block.labels()
@@ -185,19 +173,19 @@ def _solve_block(
     return end.progress, _SolvedBlock(
         certificates=_BlockCertificates(owners, places, end.lower, bounds.row, sign, end.slot),
         candidate=_Candidate(owners[pair], places[pair], upper, z, dual),
-        held=_Held([side.piece_index[pair] for side in block], contacts, is_swapped[pair]),
+        held=HeldPair([side.piece_index[pair] for side in block], contacts, is_swapped[pair]),
     )
 
 
 def _least_margin(
-    method: str | Solver, most_held: int, phi: Any, classes: Classes, limits: Limits
-) -> tuple[ManyMargin, Array, list[_Held]]:
+    method: str | Solver, holds_duals: bool, phi: Any, classes: Classes, limits: Limits
+) -> tuple[ManyMargin, Array, list[HeldPair]]:
     """The result, the block of its nearest pair, and for each block what the derivative needs."""
     dtype = limits.tol.dtype
     screen = Screen.of(phi, classes)
     m = screen.blocks[0].first.intervals.middle.shape[1]
     pair_count = sum(block.size for block in screen.blocks)
-    slots = min(pair_count, max(most_held // m, 1))
+    slots = room_for_duals(pair_count, m) if holds_duals else 1
     progress = _Progress(
         upper=jnp.array(np.inf, dtype),
         converged_lower=jnp.array(np.inf, dtype),
@@ -242,7 +230,7 @@ def many_bracket(
     """Bounds on the least margin, and its pair of classes. No certificate is held."""
 
     def bracket_and_pair(*arguments: Any) -> tuple[Bracket, Array]:
-        result, _, _ = _least_margin(method, 0, *arguments)
+        result, _, _ = _least_margin(method, False, *arguments)
         return result.bracket(), result.pair
 
     return kernel_over_pairs(bracket_and_pair)(phi, classes, limits)
@@ -250,10 +238,19 @@ def many_bracket(
 
 def many_margin(method: str | Solver, phi: Any, classes: Classes, limits: Limits) -> ManyMargin:
     """The counterpart of `any_margin`. Its τ has the derivative of the nearest pair's."""
-    kernel = kernel_over_pairs(partial(_least_margin, method, MAX_HELD_NUMBERS))
-    result, nearest_block, held_by_block = kernel(phi, classes, limits)
+    kernel = kernel_over_pairs(partial(_least_margin, method, True))
+    return with_nearest_derivative(phi, classes, *kernel(phi, classes, limits))
 
-    narrow = partial(rounded, dtype=limits.tol.dtype)
+
+def with_nearest_derivative(
+    phi: Any,
+    classes: Classes,
+    result: ManyMargin,
+    nearest_block: Array,
+    held_by_block: list[HeldPair],
+) -> ManyMargin:
+    """`result`, whose τ now has the derivative of the nearest pair's."""
+    narrow = partial(rounded, dtype=result.tau.dtype)
     phi = narrow(phi)
     joined = [stack.joined(narrow) for stack in classes.stacks]
     total = jnp.zeros_like(result.tau)

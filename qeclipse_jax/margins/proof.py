@@ -26,7 +26,7 @@ from jax.typing import DTypeLike
 
 from .._core.arrays import dot, select
 from .._core.exact import rounded_down, rounded_up, shifted
-from .._jax.kernels import computed_once, every, kept_apart, largest, sums, total
+from .._jax.fusion import computed_once, every, kept_apart, largest, sums, total
 from .._jax.rounding import as_stored
 from ..sets.base import Lift
 from ..solvers.center import CenterImage, length
@@ -43,7 +43,7 @@ def rounding(shape: tuple[int, ...], terms: int = 0) -> float:
     return (sum(shape) + terms + 16) * EPS
 
 
-def _row_error(center_image: CenterImage, extent: Array, terms: int = 0) -> Array:
+def row_error(center_image: CenterImage, extent: Array | int, terms: int = 0) -> Array:
     """For each row, a bound on the rounding of Φ(c + x), given the size of the terms of Φx.
 
     These are steps 2 to 4 of the argument.
@@ -74,6 +74,15 @@ class Proof(NamedTuple):
     scale: Array  # what the tolerance is relative to
     vanishes: Array  # Φc and the upper bound are both below the rounding of the set's own size
 
+    def as_rounded(self, dtype: np.dtype) -> "Proof":
+        """A little wider than `bracket` will make it, to judge beforehand what that settles."""
+        spare = 4 * float(jnp.finfo(dtype).eps)
+        return self._replace(lower=self.lower * (1 - spare), upper=self.upper * (1 + spare))
+
+    def is_within(self, tol: Array) -> Array:
+        """Whether the bounds meet this relative tolerance."""
+        return (self.upper - self.lower <= tol * self.scale) | self.vanishes
+
     def bracket(self, steps: Array, tol: Array, exponent: Array | int) -> Bracket:
         """Scale by 2^exponent, and round outward to `tol`'s dtype. This is step 6."""
         lower = computed_once(rounded_down(self.lower, exponent, tol.dtype))
@@ -83,7 +92,7 @@ class Proof(NamedTuple):
         stored_lower, stored_upper = as_stored((lower, upper))
         scaled_lower = shifted(stored_lower.astype(jnp.float64), -exponent)
         scaled_upper = shifted(stored_upper.astype(jnp.float64), -exponent)
-        converged = (scaled_upper - scaled_lower <= tol * self.scale) | self.vanishes
+        converged = self._replace(lower=scaled_lower, upper=scaled_upper).is_within(tol)
         return Bracket(tau=lower, lower=lower, upper=upper, steps=steps, converged=converged)
 
 
@@ -147,7 +156,7 @@ def set_error(center_image: CenterImage, lifts: Sequence[Lift]) -> tuple[Array, 
         lift.domain.blur(sizes * lift.axes[None]) for lift in lifts if lift.axes.ndim == 1
     )
     terms = max(lift.terms for lift in lifts)
-    return extent, _row_error(center_image, extent, terms) + users_error
+    return extent, row_error(center_image, extent, terms) + users_error
 
 
 def set_evidence(
@@ -229,7 +238,7 @@ def ball_evidence(
         (-share * center_image.center, -share * b, share * center_image.spread),
     )
     extent = radius * center_image.norms  # by the Cauchy-Schwarz inequality
-    error = _row_error(center_image, extent)
+    error = row_error(center_image, extent)
     return Evidence(normal.dual, support, extent, error, move, move_image, move_spread)
 
 

@@ -1,6 +1,7 @@
-"""The results of `margin` and `margin_grid`."""
+"""The results of `margin`, `margin_grid`, `clearance` and `separation_ratio`."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -62,10 +63,10 @@ class PairCertificates:
         pieces: (P, 2): the index of each piece within its class.
         lower: (P,): a lower bound on that pair's margin. It need not be tight, since work on a
             pair ends once it is shown not to be the nearest. NaN for invalid input.
-        row: (P,): for a pair that was not solved, the row of Φ that bounds it.
+        row: (P,): for a pair that has no slot, the row of Φ that bounds it.
         sign: (P,): the entry of its λ on that row: 1 or −1, or 0 if the bound is 0.
-        slot: (P,): for a pair that was solved, its line of `solved_duals`. Otherwise −1.
-        solved_duals: the λ of the pairs that were solved. It holds at most 2²⁴ numbers.
+        slot: (P,): for a pair that its row did not settle, its line of `solved_duals`, or else −1.
+        solved_duals: the λ of those pairs. It holds at most 2²⁴ numbers.
     """
 
     pair: Array
@@ -103,7 +104,7 @@ class ManyMargin(Margin):
 
     `lower` is the least of all the pairs' lower bounds, and `steps` counts the steps of them all.
     `upper`, `z`, `dual` and the derivative belong to the nearest pair: the one with the least upper
-    bound. It has `converged` if its bracket lies within that of a pair which has.
+    bound. It has `converged` if its bracket meets the tolerance of a pair that attains it.
 
     Attributes:
         pair: (2,): the indices of the nearest pair's classes, in ascending order. `z` is a point of
@@ -116,6 +117,34 @@ class ManyMargin(Margin):
     pair: Array
     pieces: Array
     certificates: PairCertificates
+
+
+class Margins(NamedTuple):
+    """The least margin between any two classes, at each point of a grid."""
+
+    bracket: Bracket
+    # The two classes that give its upper bound, ascending, along one more axis. None for two sets.
+    pair: Array | None = None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Growth:
+    """Bounds on a clearance or a separation ratio, proved for the inputs as given.
+
+    They are NaN for invalid input.
+
+    Attributes:
+        value: `lower`, with the derivative of the quantity that it bounds.
+        lower: the lower bound.
+        upper: the upper bound.
+        converged: whether `upper - lower <= tol * max(lower, 1)`.
+    """
+
+    value: Array
+    lower: Array
+    upper: Array
+    converged: Array
 
 
 def voided(result: Tree, valid: Array) -> Tree:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.exact import normalised, shifted, widened
-from .._jax.kernels import computed_once
+from .._jax.fusion import computed_once
 from ..sets.base import Lift, LiftedSet
 from ..solvers.center import CenterImage
 

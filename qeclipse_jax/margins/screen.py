@@ -5,9 +5,10 @@ and a pair then needs only m comparisons. That settles most pairs with no solve.
 inside `wide`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import combinations_with_replacement
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -16,14 +17,13 @@ import numpy as np
 from jax import Array, lax
 
 from .._core.arrays import Tree
-from .._core.exact import shifted, widened
+from .._core.exact import widened
 from .._jax.batching import in_turn_on_cpu
-from .._jax.rounding import as_stored
 from .._jax.sharding import left_to_xla
 from .._jax.wide import wide
 from ..sets.base import LiftedSet
-from ..sets.classes import Classes, Stack, piece_at
-from .proof import UNDERFLOW, set_error
+from ..sets.classes import Classes, Stack, pair_labels, piece_at
+from .intervals import Intervals
 from .scaling import ScaledInputs
 
 _ENTRIES_AT_ONCE = 2**16  # pairs times rows
@@ -40,44 +40,6 @@ def stack_pairs(classes: Classes) -> list[tuple[int, int]]:
     owners = [set(stack.owners) for stack in classes.stacks]
     candidates = combinations_with_replacement(range(len(owners)), 2)
     return [(one, other) for one, other in candidates if len(owners[one] | owners[other]) > 1]
-
-
-class Intervals(NamedTuple):
-    """What a piece covers on each row. These are the first four arguments of `Lattice.of`."""
-
-    middle: Array
-    reach: Array  # half of the length
-    error: Array  # a bound on the rounding of the image of any point of the piece
-    term_sizes: Array  # a bound on the summed magnitudes of the terms of such an image
-
-    @classmethod
-    def of(cls, scaled: ScaledInputs) -> "Intervals":
-        """For one set, in the unit of its own scaled images."""
-        phi = scaled.phi
-        center_image, (lift,) = scaled.difference()
-        extent, error = set_error(center_image, [lift])
-        upward = jax.vmap(lift.reach)(phi)
-        downward = upward if lift.domain.symmetric else jax.vmap(lift.reach)(-phi)
-        return cls(
-            middle=center_image.image + (upward - downward) / 2,
-            reach=jnp.abs(upward + downward) / 2,
-            error=error,
-            term_sizes=center_image.spread + extent,
-        )
-
-    def shrunk(self, exponent: Array) -> "Intervals":
-        """Times 2^exponent, for an exponent <= 0. That is exact, unless it underflows."""
-        moved = jax.tree.map(lambda x: shifted(x, exponent), self)
-        return moved._replace(error=moved.error + jnp.where(self.error > 0, UNDERFLOW, 0))
-
-    def gaps(self, other: "Intervals") -> Array:
-        """On each row, a lower bound on the distance between the intervals, or a negative number.
-
-        Each piece's error counts twice: the second time for the few roundings of `middle`, of
-        `reach` and of this sum, whose terms are all below `term_sizes`.
-        """
-        distance = jnp.abs(self.middle - other.middle)
-        return distance - (self.reach + other.reach) - 2 * (self.error + other.error)
 
 
 class Side(NamedTuple):
@@ -109,61 +71,36 @@ class Block(NamedTuple):
 
     def labels(self) -> tuple[Array, Array, Array]:
         """For each pair: its classes in ascending order, its pieces, and whether that swaps it."""
-        owners = [jnp.array(side.stack.owners, jnp.int32)[side.piece_index] for side in self]
-        places = [jnp.array(side.stack.places, jnp.int32)[side.piece_index] for side in self]
-        first_owner, second_owner = owners
-        is_swapped = first_owner > second_owner
-
-        def in_order(both: list[Array]) -> Array:
-            stacked = jnp.stack(both, axis=1)
-            return jnp.where(is_swapped[:, None], stacked[:, ::-1], stacked)
-
-        return in_order(owners), in_order(places), is_swapped
+        return pair_labels([side.stack for side in self], [side.piece_index for side in self])
 
     def for_each_pair(self, function: Callable[[Intervals, Intervals], Tree]) -> Tree:
-        """Stack `function` of the two pieces' intervals, a bounded number of pairs at a time."""
-        m = self.first.intervals.middle.shape[1]
-        at_once = min(self.size, max(_ENTRIES_AT_ONCE // m, 1))
-        batches = -(-self.size // at_once)
-
-        def of_pair(pair: Array) -> Tree:
-            return function(*(_entry(side.intervals, side.piece_index[pair]) for side in self))
-
-        # The last batch is filled up with the last pair.
-        pairs = jnp.minimum(jnp.arange(batches * at_once), self.size - 1)
-        results = lax.map(jax.vmap(of_pair), pairs.reshape(batches, at_once))
-        return jax.tree.map(lambda x: x.ravel()[: self.size], results)
+        intervals = self.first.intervals, self.second.intervals
+        return for_each_pair(function, intervals, (self.first.piece_index, self.second.piece_index))
 
 
-def _entry(intervals: Intervals, index: Array) -> Intervals:
-    return jax.tree.map(lambda x: x[index], intervals)
+def for_each_pair(
+    function: Callable[[Intervals, Intervals], Tree],
+    intervals: Sequence[Intervals],
+    indices: Sequence[Array],
+) -> Tree:
+    """Stack `function` of two pieces' intervals, a bounded number of pairs at a time.
 
-
-def _pair_indices(first: Stack, second: Stack) -> tuple[Array, Array]:
-    """For each pair of pieces from different classes, its index in each of the two stacks.
-
-    The list is made inside the program, which would otherwise hold it as a constant.
+    For each end of a pair, `intervals` has a line for each piece, and `indices` an entry for each
+    pair.
     """
-    # Sorted by class, a piece's partners are all of the second stack but for one run: its own
-    # class, and within one stack the earlier classes too, so that no pair comes twice.
-    by_class = np.argsort(second.owners, kind="stable")
-    sorted_owners = np.array(second.owners)[by_class]
-    run_end = np.searchsorted(sorted_owners, first.owners, side="right")
-    run_start = np.searchsorted(sorted_owners, first.owners, side="left")
-    if first is second:
-        run_start = np.zeros_like(run_end)
-    run_length = run_end - run_start
-    partners = len(by_class) - run_length
-    size = int(partners.sum())
+    count = len(indices[0])
+    m = intervals[0].middle.shape[1]
+    at_once = min(count, max(_ENTRIES_AT_ONCE // m, 1))
+    batches = -(-count // at_once)
 
-    # Without a barrier XLA would work out the list as it compiles, which is slow.
-    tables = [by_class, run_start, run_length, np.cumsum(partners) - partners]
-    by_class, run_start, run_length, first_pair = as_stored([jnp.int32(x) for x in tables])
-    pairs = jnp.arange(size, dtype=jnp.int32)
-    index = jnp.searchsorted(first_pair, pairs, side="right") - 1
-    partner = pairs - first_pair[index]
-    partner = jnp.where(partner < run_start[index], partner, partner + run_length[index])
-    return index, by_class[partner]
+    def of_pair(pair: Array) -> Tree:
+        ends = zip(intervals, indices, strict=True)
+        return function(*(jax.tree.map(itemgetter(index[pair]), own) for own, index in ends))
+
+    # The last batch is filled up with the last pair.
+    pairs = jnp.minimum(jnp.arange(batches * at_once), count - 1)
+    results = lax.map(jax.vmap(of_pair), pairs.reshape(batches, at_once))
+    return jax.tree.map(lambda x: x.ravel()[:count], results)
 
 
 class _Measured(NamedTuple):
@@ -176,7 +113,8 @@ class _Measured(NamedTuple):
 
 def _measured(phi: Any, pieces: LiftedSet, index: Array) -> _Measured:
     scaled = ScaledInputs.of(phi, [piece_at(pieces, index)])
-    return _Measured(Intervals.of(scaled), scaled.image_exponent, scaled.valid)
+    center_image, (lift,) = scaled.difference()
+    return _Measured(Intervals.of(center_image, lift), scaled.image_exponent, scaled.valid)
 
 
 class Screen(NamedTuple):
@@ -202,7 +140,7 @@ class Screen(NamedTuple):
         ]
 
         def block(one: int, other: int) -> Block:
-            index, other_index = _pair_indices(stacks[one], stacks[other])
+            index, other_index = stacks[one].pairs_with(stacks[other])
             return Block(
                 first=Side(stacks[one], joined[one], intervals[one], index),
                 second=Side(stacks[other], joined[other], intervals[other], other_index),

@@ -9,8 +9,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from ..experiments.storage.gaps import shares_at
 from ..experiments.storage.settings import settings_of
-from ..theory.sweeps import chosen, with_axes
+from ..theory.sweeps import chosen, is_transition, with_axes
 from .canvas import axes_or_new, has_eclipses, quantiser_name, rows_axis
 
 # The settings that change the question which a sweep answers.
@@ -32,6 +33,7 @@ _QUESTION = (
 # These only tell two runs of one question apart.
 _RUN = ("seed", "trials", "sampler", "dtype", "method", "tol", "max_steps", "effort")
 
+_USUAL_SIGMAS = (2.0 ** np.arange(-20, 21)).tolist()  # to choose from, for a transition
 _MARKERS = "osD^v"
 _DASHES = ("-", "--", "-.")
 _MOST_MARKED = 24  # points of a curve; any more, and their markers would hide it
@@ -50,7 +52,7 @@ def compare(
     with twice any noise added to δ. The legend names the settings in which the sweeps differ.
 
     Args:
-        sweeps: One sweep or more.
+        sweeps: One sweep or more. A transition counts as a sweep that has every σ.
         ax: The axes to draw on. By default a new figure is made.
         sigma: The σ to draw. By default it is the shared one at which the sweeps differ most. If
             they share none, each takes its own smallest.
@@ -63,7 +65,7 @@ def compare(
     if isinstance(sweeps, xr.Dataset) or not sweeps:
         raise ValueError("sweeps must be a list of one sweep or more")
     settings = [_settings(ds) for ds in sweeps]
-    curves = [_probability(with_axes(ds)) for ds in sweeps]
+    curves = [_probability(with_axes(ds), sigma) for ds in sweeps]
 
     smallest_delta = min(_shared(curves, "delta"), default=None)
     curves = _selected(curves, "delta", delta, smallest_delta)
@@ -99,8 +101,10 @@ def _settings(ds: xr.Dataset) -> dict[str, Any]:
     return settings
 
 
-def _probability(ds: xr.Dataset) -> xr.Dataset:
+def _probability(ds: xr.Dataset, sigma: float | None) -> xr.Dataset:
     """The share of trials that stayed apart, and the ends of its interval."""
+    if is_transition(ds):
+        ds = shares_at(ds, _USUAL_SIGMAS if sigma is None else [sigma])
     if has_eclipses(ds):
         return xr.Dataset({"share": ds.p_delta_min, "low": ds.p_delta_low, "high": ds.p_delta_high})
     return xr.Dataset({"share": ds.p_bar, "low": ds.p_bar_low, "high": ds.p_bar_high})

@@ -12,6 +12,8 @@ from ..theory.rules import PROBABILITY_LEVELS
 from .canvas import LABELS, SYMBOLS, position
 
 HALO = [patheffects.withStroke(linewidth=2.5, foreground="white")]  # keeps text legible on a map
+PROBABILITY_EDGES = (0, *PROBABILITY_LEVELS, 1)
+PROBABILITY_COLORS = colormaps["YlGnBu"](np.linspace(0.02, 0.72, len(PROBABILITY_EDGES) - 1))
 
 
 def plane(ax: Axes, values: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,10 +43,29 @@ def point_along(path: np.ndarray, share: float) -> tuple[float, float] | None:
     return np.interp(length * share, distance, x), np.interp(length * share, distance, y)
 
 
-def _off_the_frame(coordinate: float, axis: np.ndarray) -> float:
+def _off_the_frame(coordinate: float, limits: tuple[float, float]) -> float:
     """A label on the frame would be cut in half, so it moves in."""
-    least, most = np.interp([0.025, 0.975], [0, 1], axis[[0, -1]])
+    least, most = np.interp([0.025, 0.975], [0, 1], limits)
     return np.clip(coordinate, least, most)
+
+
+def label_line(ax: Axes, path: np.ndarray, level: float, index: int) -> None:
+    """Write its level on the `index`-th contour, whose path has (x, y) rows."""
+    # Stagger the labels along the lines, which crowd together at a sharp transition.
+    point = point_along(path, share=0.2 + 0.15 * (index % 5))
+    if point is None:
+        return
+    x, y = point
+    ax.text(
+        _off_the_frame(x, ax.get_xlim()),
+        _off_the_frame(y, ax.get_ylim()),
+        f"{level:g}".replace("-", "−"),
+        ha="center",
+        va="center",
+        fontsize=8,
+        path_effects=HALO,
+        clip_on=True,
+    )
 
 
 def contour_lines(
@@ -60,21 +81,7 @@ def contour_lines(
 
     contours = ax.contour(x, y, z, crossed, colors="0.1", linewidths=0.7, linestyles="solid")
     for index, (level, segments) in enumerate(zip(crossed, contours.allsegs, strict=True)):
-        # Stagger the labels along the lines, which crowd together at a sharp transition.
-        point = point_along(max(segments, key=len), share=0.2 + 0.15 * (index % 5))
-        if point is None:
-            continue
-        label_x, label_y = point
-        ax.text(
-            _off_the_frame(label_x, x),
-            _off_the_frame(label_y, y),
-            f"{level:g}".replace("-", "−"),
-            ha="center",
-            va="center",
-            fontsize=8,
-            path_effects=HALO,
-            clip_on=True,
-        )
+        label_line(ax, max(segments, key=len), level, index)
 
 
 def mark_missing(ax: Axes, z: np.ndarray) -> None:
@@ -101,6 +108,15 @@ def _probability_curve(
     ax.set(ylabel=f"${symbol}$", ylim=(-0.04, 1.04))
 
 
+def _mark_grid_points(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    """Shares are known only there, and a contour may lie anywhere between two of them."""
+    size = min(2.5, 60 / max(len(x), len(y)))  # in points
+    across, up = np.meshgrid(x, y)
+    style: dict = {"color": "0.25", "markersize": size, "markeredgewidth": 0, "clip_on": False}
+    label = "grid points; contours are interpolated"
+    ax.plot(across.ravel(), up.ravel(), "o", label=label, scalex=False, scaley=False, **style)
+
+
 def probability_map(
     ax: Axes, share: xr.DataArray, low: xr.DataArray, high: xr.DataArray, symbol: str
 ) -> None:
@@ -111,12 +127,12 @@ def probability_map(
 
     x, y = plane(ax, share)
     z = share.values
-    edges = (0, *PROBABILITY_LEVELS, 1)
-    colors = colormaps["YlGnBu"](np.linspace(0.02, 0.72, len(edges) - 1))
     # A value on the outermost edge might be left out of every band.
-    bands = ax.contourf(x, y, np.clip(z, 1e-9, 1 - 1e-9), edges, colors=colors)
+    inside = np.clip(z, 1e-9, 1 - 1e-9)
+    bands = ax.contourf(x, y, inside, PROBABILITY_EDGES, colors=PROBABILITY_COLORS)
     ax.figure.colorbar(bands, ax=ax, label=f"${symbol}$")
     contour_lines(ax, x, y, z, PROBABILITY_LEVELS)
+    _mark_grid_points(ax, x, y)
     if np.ptp(z) == 0:
         text = f"${symbol} = {z.flat[0]:g}$ everywhere"
         ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", path_effects=HALO)

@@ -19,9 +19,9 @@ _NAME: dict = {"color": _RULE["color"], "fontsize": 8, "path_effects": HALO, "zo
 _DASHES = ((0, (1, 1.5)), (0, (3, 2)), (0, (5, 1.5, 1, 1.5)), (0, (9, 2)), "-")  # for each η
 
 
-def _fine_sigmas(ds: xr.Dataset) -> np.ndarray:
-    """Enough σ, over the sweep's range, for a smooth curve."""
-    return np.geomspace(ds.sigma.values[0], ds.sigma.values[-1], 200)
+def _fine_sigmas(ax: Axes) -> np.ndarray:
+    """Enough σ, over the range of the map, for a smooth curve."""
+    return 2 ** np.linspace(*ax.get_ylim(), 200)
 
 
 def _draw_curve(ax: Axes, m: np.ndarray, n: int, sigma: np.ndarray, **style: Any) -> None:
@@ -55,7 +55,7 @@ def level_curves(ax: Axes, ds: xr.Dataset, tau: np.ndarray) -> None:
     if np.isnan(constant):
         warn_ignored("theory", "no margin here is above zero, so there is no rule to fit")
         return
-    sigma = _fine_sigmas(ds)
+    sigma = _fine_sigmas(ax)
     n = ds.n.item()
 
     # The margins do not depend on the sensor, but only the paper's lets a margin stand for δ.
@@ -70,9 +70,9 @@ def level_curves(ax: Axes, ds: xr.Dataset, tau: np.ndarray) -> None:
         label = UNLABELLED  # one entry in the legend serves all five
 
 
-def transition(ax: Axes, ds: xr.Dataset, delta: float) -> None:
-    """Over Figure 2b, m* and the paper's curves of equal probability, with fitted constants."""
-    sigma = _fine_sigmas(ds)
+def equal_probability(ax: Axes, ds: xr.Dataset, delta: float) -> None:
+    """Over Figure 2b, the paper's curves of equal probability, with fitted constants."""
+    sigma = _fine_sigmas(ax)
     n = ds.n.item()
 
     fit = rules.fit_equal_probability(ds, delta, rules.over_grid(ds.p_bar.sel(delta=delta)))
@@ -87,6 +87,11 @@ def transition(ax: Axes, ds: xr.Dataset, delta: float) -> None:
             style = _RULE | {"linestyle": dashes}
             _draw_curve(ax, rows, n, sigma, label=rf"$\eta = {1 - level:.2g}$", **style)
 
+
+def critical_rows(ax: Axes, ds: xr.Dataset, delta: float) -> None:
+    """Over Figure 2b, the predicted number of rows m* at which p̄_δ is a half."""
+    sigma = _fine_sigmas(ax)
+    n = ds.n.item()
     balls = {"n": n, "sigma": sigma, "radii": ds.attrs["radii"], "delta": delta}
     critical = critical_measurements(**balls)
     applies = critical_applies(**balls)

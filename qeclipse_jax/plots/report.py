@@ -1,4 +1,4 @@
-"""The set of figures that the commands write for a sweep."""
+"""The set of figures that the commands write for a sweep or a transition."""
 
 import math
 from functools import partial
@@ -7,7 +7,7 @@ from pathlib import Path
 import xarray as xr
 
 from .._core.checks import warn_ignored
-from ..theory.sweeps import chosen, margin_separates
+from ..theory.sweeps import chosen, is_transition, margin_separates
 from .canvas import has_eclipses, save
 from .eclipses import phase_diagram, probabilities
 from .transitions import probability, tau_min
@@ -43,8 +43,12 @@ def write_figures(
         deltas = [chosen(ds, "delta", delta, default=delta)]
 
     # Each entry maps a part of a file's name to a function that draws on axes.
-    suffix = "" if quantile is None else f"_quantile{quantile:g}"
-    figures = {f"fig2a{suffix}": partial(tau_min, ds, quantile=quantile, theory=theory)}
+    figures = {}
+    if not is_transition(ds):
+        suffix = "" if quantile is None else f"_quantile{quantile:g}"
+        figures[f"fig2a{suffix}"] = partial(tau_min, ds, quantile=quantile, theory=theory)
+    elif quantile is not None:
+        warn_ignored("--quantile", "it is for Figure 2a, and a transition has only Figure 2b")
     for value in deltas:
         suffix = f"_delta{value:g}" if ds.delta.size > 1 else ""
         if margin_separates(ds):
@@ -55,4 +59,5 @@ def write_figures(
         figures["phase"] = partial(phase_diagram, ds, m=m)
 
     folder.mkdir(parents=True, exist_ok=True)
-    return [save(draw, folder / f"sweep_{name}.{kind}") for name, draw in figures.items()]
+    prefix = "transition" if is_transition(ds) else "sweep"
+    return [save(draw, folder / f"{prefix}_{name}.{kind}") for name, draw in figures.items()]

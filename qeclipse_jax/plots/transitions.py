@@ -11,6 +11,7 @@ from .._core.checks import check_flag
 from ..theory import sweeps
 from . import overlays
 from .canvas import axes_or_new, margin_threshold, title
+from .contours import banded_contours, filled_contours, sweep_contours
 from .maps import contour_lines, legend, line, mark_missing, plane, probability_map
 
 _ZERO_COLOR = "0.82"
@@ -35,6 +36,7 @@ def tau_min(
     Returns:
         The axes.
     """
+    sweeps.check_is_sweep(ds, "tau_min")
     ds = sweeps.with_axes(ds)
     theory = check_flag("theory", theory)
     if theory:
@@ -160,14 +162,16 @@ def probability(
 ) -> Axes:
     """Figure 2b: contours of p̄_δ = P[τ > δ] over log₂(m/n) and log₂ σ.
 
-    A sweep with one m or one σ is drawn as a curve, with 95% intervals. Under noise ε, the event
-    is τ > δ + 2ε.
+    A transition's contours are drawn with their 95% intervals as bands. A sweep's are estimated
+    from where each trial's margin passes δ. If it kept only counts, they are interpolated between
+    its grid points, which are marked. A sweep with one m or one σ is drawn as a curve, with 95%
+    intervals. Under noise ε, the event is τ > δ + 2ε.
 
     Args:
-        ds: A sweep, or a selection from one.
+        ds: A sweep or a transition, or a selection from one.
         ax: The axes to draw on. By default a new figure is made.
         delta: One of the sweep's δ. By default it is the smallest.
-        theory: Whether to add the critical number of rows m*, and the paper's curves
+        theory: Whether to add the critical number of rows m*, and for a sweep the paper's curves
             m − c(r² + δ²)n/σ² = C·log(1/η) with c and C as `theory.fit` gives them.
 
     Returns:
@@ -179,11 +183,20 @@ def probability(
         sweeps.check_two_balls(ds)
         sweeps.check_papers_sensor(ds)
     delta = sweeps.chosen(ds, "delta", delta, default=ds.delta.values[0])
-    cells = ds[["p_bar", "p_bar_low", "p_bar_high"]].sel(delta=delta).transpose("sigma", "m")
+    at_delta = ds.sel(delta=delta)
     ax = axes_or_new(ax)
     title(ax, ds, rf"$P[\tau > {margin_threshold(ds)}]$ at $\delta = {delta:g}$")
-    probability_map(ax, cells.p_bar, cells.p_bar_low, cells.p_bar_high, r"\bar p_\delta")
+    symbol = r"\bar p_\delta"
+    if sweeps.is_transition(ds):
+        banded_contours(ax, at_delta, symbol)
+    elif (contours := sweep_contours(at_delta)) is not None:
+        filled_contours(ax, contours, ds.sigma.values, symbol)
+    else:
+        cells = at_delta[["p_bar", "p_bar_low", "p_bar_high"]].transpose("sigma", "m")
+        probability_map(ax, cells.p_bar, cells.p_bar_low, cells.p_bar_high, symbol)
     if theory:
-        overlays.transition(ax, ds, delta)
+        if not sweeps.is_transition(ds):
+            overlays.equal_probability(ax, ds, delta)
+        overlays.critical_rows(ax, ds, delta)
         legend(ax, "upper right")  # it is long, and p̄ is flat at many rows and a wide gap
     return ax

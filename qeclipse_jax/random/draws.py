@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._jax.kernels import divided_once
+from .._jax.fusion import divided_once
 from .._jax.wide import wide
 
 # Stored with every sweep. Any change to what a seed draws needs a new number.

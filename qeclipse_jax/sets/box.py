@@ -10,7 +10,7 @@ from jax import Array
 
 from .._core.arrays import Leaf, cast, float_dtype, is_traced
 from .._core.checks import check_rank
-from .._jax.kernels import every, total
+from .._jax.fusion import every, total
 from .base import Lift, LiftedSet
 from .domain import Domain, Wall
 

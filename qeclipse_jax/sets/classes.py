@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from .._core.arrays import concatenate, doubles, is_sequence, is_traced
 from .._core.exact import as_given
+from .._jax.rounding import as_stored
 from .._jax.tracing import node_types
 from .base import LiftedSet
 from .custom import check_set, lifted
@@ -113,8 +115,78 @@ class Stack:
         """All the pieces along one axis, once `convert` has given every part one dtype."""
         return concatenate(map(convert, self.parts))
 
+    def pairs_with(self, other: "Stack") -> tuple[Array, Array]:
+        """For each pair of pieces from different classes, its index in each of the two stacks.
 
-def piece_at(joined: LiftedSet, index: jax.Array) -> LiftedSet:
+        The list is made inside the program, which would otherwise hold it as a constant.
+        """
+        tables = _partner_tables(self.owners, other.owners, is_one_stack=self is other)
+        size = int(tables.partners.sum())
+        # Without a barrier XLA would work out the list as it compiles, which is slow.
+        tables = as_stored(jax.tree.map(jnp.int32, tables))
+        return tables.pairs(jnp.arange(size, dtype=jnp.int32))
+
+
+class _PartnerTables(NamedTuple):
+    """Sorted by class, a piece's partners are all of a second stack but for one run.
+
+    That run is its own class, and within one stack the earlier classes too, so that no pair comes
+    twice. All but the first table have an entry for each piece of the first stack.
+    """
+
+    by_class: Any
+    run_start: Any
+    run_length: Any
+    partners: Any
+    first_pair: Any
+
+    def pairs(self, numbers: Any) -> tuple[Any, Any]:
+        """The two pieces of the pairs with these numbers."""
+        xp = numbers.__array_namespace__()
+        index = xp.searchsorted(self.first_pair, numbers, side="right") - 1
+        partner = numbers - self.first_pair[index]
+        is_before_run = partner < self.run_start[index]
+        partner = xp.where(is_before_run, partner, partner + self.run_length[index])
+        return index, self.by_class[partner]
+
+
+def _partner_tables(owners: Any, other_owners: Any, is_one_stack: bool) -> _PartnerTables:
+    by_class = np.argsort(other_owners, kind="stable")
+    sorted_owners = np.array(other_owners)[by_class]
+    run_end = np.searchsorted(sorted_owners, owners, side="right")
+    run_start = np.searchsorted(sorted_owners, owners, side="left")
+    if is_one_stack:
+        run_start = np.zeros_like(run_end)
+    run_length = run_end - run_start
+    partners = len(by_class) - run_length
+    return _PartnerTables(by_class, run_start, run_length, partners, np.cumsum(partners) - partners)
+
+
+def rival_pairs(owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """On the host, the two pieces of each pair from different classes, given each one's class."""
+    tables = _partner_tables(owners, owners, is_one_stack=True)
+    return tables.pairs(np.arange(tables.partners.sum()))
+
+
+def pair_labels(stacks: Sequence[Stack], indices: Sequence[Array]) -> tuple[Array, Array, Array]:
+    """For pairs with these indices in two stacks: their classes, their pieces, and a flag.
+
+    The classes of a pair are in ascending order, and the flag says whether that swaps the two.
+    """
+    sides = list(zip(stacks, indices, strict=True))
+    owners = [jnp.array(stack.owners, jnp.int32)[index] for stack, index in sides]
+    places = [jnp.array(stack.places, jnp.int32)[index] for stack, index in sides]
+    first_owner, second_owner = owners
+    is_swapped = first_owner > second_owner
+
+    def in_order(both: list[Array]) -> Array:
+        stacked = jnp.stack(both, axis=-1)
+        return jnp.where(is_swapped[..., None], stacked[..., ::-1], stacked)
+
+    return in_order(owners), in_order(places), is_swapped
+
+
+def piece_at(joined: LiftedSet, index: Array) -> LiftedSet:
     """One piece of a joined stack."""
     return jax.tree.map(lambda leaf: leaf[index], joined)
 

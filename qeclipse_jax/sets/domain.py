@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from .._core.arrays import cast
-from .._jax.kernels import sums_and_maxima, total
+from .._jax.fusion import sums_and_maxima, total
 
 
 class Wall(NamedTuple):

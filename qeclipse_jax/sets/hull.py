@@ -10,7 +10,7 @@ from jax import Array
 
 from .._core.arrays import Leaf, bisect, cast, float_dtype
 from .._core.checks import check_rank
-from .._jax.kernels import largest, total
+from .._jax.fusion import largest, total
 from .base import Lift, LiftedSet
 from .domain import Cap, Domain, Wall
 

@@ -1,7 +1,7 @@
 """The convex stand-in for a cluster of low-rank matrices.
 
-It is a sparse ball in the singular values. A computed singular value decomposition only steers:
-`support` and `repair` bound their norms from its factors and its residual, whatever those are.
+It is a sparse ball in the singular values. A computed decomposition only steers: `support` and
+`repair` bound their norms from its factors and its residual, whatever those are.
 """
 
 import math
@@ -47,6 +47,10 @@ def _threshold(values: Array, rank: int, least_length: float) -> Array:
     return jnp.maximum(threshold, 0)
 
 
+def _shortened(rows: Array, lengths: Array, new_lengths: Array) -> Array:
+    return rows * (new_lengths / jnp.where(lengths > 0, lengths, 1))[:, None]
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class UnitLowRank(Domain):
@@ -57,12 +61,28 @@ class UnitLowRank(Domain):
     adds = True
     symmetric = True
 
-    def _svd(self, x: Array) -> tuple[Array, Array, Array]:
-        """The singular value decomposition left·diag(values)·right of a flattened matrix."""
+    def _wide(self, x: Array) -> Array:
+        """A flattened matrix, turned so that it has no more rows than columns."""
+        matrix = x.reshape(self.shape)
+        return matrix.T if self.shape[0] > self.shape[1] else matrix
+
+    def _flattened(self, matrix: Array) -> Array:
+        return (matrix.T if self.shape[0] > self.shape[1] else matrix).ravel()
+
+    def _decomposed(self, x: Array) -> tuple[Array, Array, Array]:
+        """The wide matrix as left·rows: `left` is orthogonal, and so are the `rows` to each other.
+
+        It also returns the rows' lengths, which are the singular values, in falling order. A GPU
+        takes a batch of SVDs one at a time if a side exceeds 32, but not a batch of eigenproblems.
+        """
         finite = jnp.where(jnp.isfinite(x), x, 0)  # the decomposition needs finite numbers
-        matrix = lax.stop_gradient(finite).reshape(self.shape)
-        left, values, right = jnp.linalg.svd(matrix, full_matrices=False)
-        return left, values, right
+        matrix = self._wide(lax.stop_gradient(finite))
+        # Squaring halves the digits of small singular values, so it is done in the widest float.
+        scaled = (matrix / binary_scale(matrix)).astype(float)
+        _, ascending = jnp.linalg.eigh(dot(scaled, scaled.T), symmetrize_input=False)
+        left = ascending[:, ::-1].astype(x.dtype)
+        rows = dot(left.T, matrix)
+        return left, jax.vmap(norm)(rows), rows
 
     @property
     def _rounding(self) -> float:
@@ -76,32 +96,33 @@ class UnitLowRank(Domain):
         """
         scale = binary_scale(direction)
         scaled = direction / scale
-        left, values, right = self._svd(scaled)
+        left, values, rows = self._decomposed(scaled)
         threshold = _threshold(values, self.rank, least_length=0)
-        identity = jnp.eye(len(values), dtype=scaled.dtype)
-        clipped = dot(left * jnp.clip(values, 0, threshold)[None], right).ravel()
+        clipped_rows = _shortened(rows, values, jnp.minimum(values, threshold))
+        clipped = self._flattened(dot(left, clipped_rows))
 
         # The factors are not quite orthogonal. These bound the squares of their spectral norms.
-        left_stretch = 1 + norm(dot(left.T, left) - identity)
-        right_stretch = 1 + norm(dot(right, right.T) - identity)
-        stretch = left_stretch * right_stretch
-        bound = threshold * jnp.sqrt(self.rank * stretch) + norm(scaled - clipped)
+        identity = jnp.eye(len(values), dtype=scaled.dtype)
+        left_square = 1 + norm(dot(left.T, left) - identity)
+        products = dot(clipped_rows, clipped_rows.T)
+        rows_square = jnp.diagonal(products).max() + norm(jnp.where(identity > 0, 0, products))
+        bound = jnp.sqrt(self.rank * left_square * rows_square) + norm(scaled - clipped)
         return scale * bound * (1 + self._rounding)
 
     def project(self, u: Array) -> Array:
         """Project the singular values, as `UnitSparse` does a vector's entries."""
-        left, values, right = self._svd(u)
+        left, values, rows = self._decomposed(u)
         kept = jnp.maximum(values - _threshold(values, self.rank, least_length=1), 0)
         gauge = jnp.maximum(jnp.sum(kept) / self.rank**0.5, jnp.linalg.norm(kept))
         projected = kept / jnp.maximum(gauge, 1)
-        return dot(left * projected[None], right).ravel()
+        return self._flattened(dot(left, _shortened(rows, values, projected)))
 
     def repair(self, u: Array) -> Array:
         """Scale u down until it meets both limits, by an upper bound on its nuclear norm."""
-        left, values, right = self._svd(u)
+        left, values, rows = self._decomposed(u)
         # u is a sum of matrices of rank one, whose nuclear norms are these, and a residual.
-        terms = jnp.abs(values) * jnp.linalg.norm(left, axis=0) * jnp.linalg.norm(right, axis=1)
-        residual = u - dot(left * values[None], right).ravel()
+        terms = values * jnp.linalg.norm(left, axis=0)
+        residual = u - self._flattened(dot(left, rows))
         residual_bound = len(values) ** 0.5 * norm(residual)
         nuclear_bound = (jnp.sum(terms) + residual_bound) * (1 + self._rounding)
         gauge = jnp.maximum(nuclear_bound / self.rank**0.5, norm(u))

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from .._core.arrays import Leaf, binary_scale, bisect, norm, peak, soft
 from .._core.checks import check_positive, check_rank
-from .._jax.kernels import sums
+from .._jax.fusion import sums
 from .ball import Ball
 from .base import Lift, LiftedSet
 from .domain import Cap, Domain, Wall

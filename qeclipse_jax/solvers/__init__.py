@@ -12,7 +12,22 @@ Attributes:
 """
 
 from .builtin import DUAL, INTERIOR, SPLITTING, SUBGRADIENT
+from .gram.problems import BallProblem, Bounds, SharedTerms
+from .gram.schedule import GramIteration
 from .problem import Best, Problem, iterate
 from .solver import Solver
 
-__all__ = ["DUAL", "INTERIOR", "SPLITTING", "SUBGRADIENT", "Best", "Problem", "Solver", "iterate"]
+__all__ = [
+    "DUAL",
+    "INTERIOR",
+    "SPLITTING",
+    "SUBGRADIENT",
+    "BallProblem",
+    "Best",
+    "Bounds",
+    "GramIteration",
+    "Problem",
+    "SharedTerms",
+    "Solver",
+    "iterate",
+]

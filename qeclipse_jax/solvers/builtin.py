@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..sets.base import LiftedSet
-from . import dual, interior, splitting, subgradient
+from ..sets.base import ConvexSet, LiftedSet
+from ..sets.custom import lifted
+from . import interior, splitting, subgradient
+from .gram import dual
 from .solver import Solver
 
 
@@ -48,6 +50,11 @@ def choose_solver(method: str | Solver, kinds: Sequence[type[LiftedSet]]) -> Sol
         if all(map(solver.accepts, kinds)):
             return solver
     raise ValueError(f"method {candidates[0].name!r} does not take these sets; use 'auto'")
+
+
+def solver_for(method: str | Solver, sets: Sequence[ConvexSet]) -> Solver:
+    """The same, given the sets themselves."""
+    return choose_solver(method, [type(lifted(one)) for one in sets])
 
 
 def built_in_name(solver: Solver) -> str | None:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._jax.kernels import largest, sums, total
+from .._jax.fusion import largest, sums, total
 
 _TINY = float(np.finfo(np.float64).tiny)
 
@@ -47,6 +47,10 @@ class CenterImage(NamedTuple):
             spread=self.spread[:size],
             norms=self.norms[:size],
         )
+
+    def used(self, m: Array) -> Array:
+        """A mask of the leading m rows."""
+        return jnp.arange(len(self.image)) < m
 
     def scale(self, used: Array | bool = True) -> Array:
         """What `tol` is relative to, over the `used` rows.

@@ -25,7 +25,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import Tree, dot, peak, select
-from .._jax.kernels import largest, total
+from .._jax.fusion import largest, total
 from .._jax.loops import varying
 from .newton import Constants, Constraints, Iterate, NewtonSystem, as_point
 from .problem import Best, Problem

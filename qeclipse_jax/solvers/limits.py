@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable
 from itertools import accumulate, pairwise
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 
 def default_tol(dtype: np.dtype | str) -> float:
@@ -23,13 +24,26 @@ class Wanted(NamedTuple):
     the value only if that could be the least of all the trials.
     """
 
-    thresholds: Array  # it needs to know on which side of each of these τ lies
-    least: Array  # and τ's value, unless τ exceeds this. With −∞ the value is never needed
+    thresholds: Any  # it needs to know on which side of each of these τ lies
+    least: Any  # and τ's value, unless τ exceeds this. With −∞ the value is never needed
 
-    def is_settled_by(self, lower: Array, upper: Array) -> Array:
-        """Whether these bounds on one margin give the caller all that it needs."""
-        side_is_known = (lower > self.thresholds) | (upper < self.thresholds)
-        return side_is_known.all() & (lower > self.least)
+    @classmethod
+    def value(cls, shape: tuple[int, ...], dtype: DTypeLike) -> "Wanted":
+        """For margins of this shape: every value, and no threshold."""
+        return cls(jnp.full((*shape, 1), -np.inf, dtype), least=jnp.full(shape, np.inf, dtype))
+
+    def is_settled_by(self, lower: Any, upper: Any) -> Any:
+        """Whether these bounds give the caller all that it needs. They may be NumPy's arrays."""
+        side_is_known = (lower[..., None] > self.thresholds) | (upper[..., None] < self.thresholds)
+        return side_is_known.all(axis=-1) & (lower > self.least)
+
+    def given(self, upper: Array) -> "Wanted":
+        """What is left to learn of one more margin, where only the least of several counts.
+
+        `upper` bounds one of the others. So the least margin lies below any threshold above that.
+        """
+        thresholds = jnp.where(upper < self.thresholds, -np.inf, self.thresholds)
+        return Wanted(thresholds, jnp.minimum(self.least, upper))
 
 
 class Limits(NamedTuple):

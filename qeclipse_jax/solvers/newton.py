@@ -29,7 +29,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from .._core.arrays import dot
-from .._jax.kernels import total
+from .._jax.fusion import total
 from ..sets.domain import Cap, Domain
 from .problem import Problem
 

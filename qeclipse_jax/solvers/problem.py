@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import binary_scale, dot, peak, select
-from .._jax.kernels import total
+from .._jax.fusion import total
 from .._jax.loops import varying
 from ..sets.base import Lift
 from ..sets.custom import Projected

@@ -5,8 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from .._core.arrays import Tree, as_array, is_traced
 from .._core.checks import check_count, check_flag, check_positive, check_rank
@@ -15,12 +15,12 @@ from .._jax.sharding import left_to_xla
 from .._jax.wide import wide
 from ..sets import Ball
 from ..sets.base import Lift, LiftedSet
-from . import balls
 from .center import CenterImage
+from .gram.posing import solve_margins
+from .gram.rows import Rows
+from .gram.schedule import GramIteration
 from .limits import Limits, default_tol
 from .problem import Best, Problem, Proposal, checked_proposal
-from .rows import Rows
-from .schedule import BallIteration
 
 _MOST_STEPS = 10**7  # the dual method counts its steps in a float32, which is exact up to here
 
@@ -39,7 +39,7 @@ class Solver:
     Attributes:
         name: a label, which is stored with a sweep. It has no effect on any result.
         solve: a function from a `Problem` to the `Best` that it finds, which JAX must be able to
-            trace. `iterate` writes its loop.
+            trace. `iterate` writes its loop. For balls alone, it may be a `GramIteration`.
         takes: whether the solver can handle a class of set, such as `Hull`. A set of your own
             is shown to it as a wrapper class. By default it takes all.
         max_steps: the limit on its steps, unless the caller gives another.
@@ -49,7 +49,7 @@ class Solver:
     """
 
     name: str
-    solve: Callable[[Problem], Best] | BallIteration = field(repr=False)
+    solve: Callable[[Problem], Best] | GramIteration = field(repr=False)
     _: KW_ONLY
     takes: Callable[[Any], bool] = field(default=_any_kind, repr=False)
     max_steps: int = 20_000
@@ -68,12 +68,12 @@ class Solver:
 
     @property
     def shares_gram(self) -> bool:
-        """Whether it solves a whole grid of (m, σ) for two balls with one Gram matrix ΦΦᵀ.
+        """Whether `solve` is a `GramIteration`, as that of `DUAL` is.
 
-        That is true of `DUAL` and of its copies, which take only balls. Any other solver is called
-        once for each m and σ.
+        Such a solver takes only balls, and solves all those under one Φ with one Gram matrix ΦΦᵀ.
+        Any other solver is called once for each pair of sets, m and σ.
         """
-        return isinstance(self.solve, BallIteration)
+        return isinstance(self.solve, GramIteration)
 
     def accepts(self, kind: type[LiftedSet]) -> bool:
         """Whether it can be used on sets of this class."""
@@ -82,6 +82,12 @@ class Solver:
         return self.takes(kind)
 
     # The methods below are how the package's kernels call a solver.
+
+    @property
+    def iteration(self) -> GramIteration:
+        """`solve`, for a caller who knows that the solver `shares_gram`."""
+        assert isinstance(self.solve, GramIteration)
+        return self.solve
 
     def limits(self, dtype: np.dtype, tol: Any = None, max_steps: Any = None) -> Limits:
         """The caller's `tol` and `max_steps`, checked, or else the defaults."""
@@ -107,8 +113,9 @@ class Solver:
 
     def propose(self, center_image: CenterImage, lifts: Sequence[Lift], limits: Limits) -> Proposal:
         """Run the method on min ‖Φc + Φ·Σ lift.move(u)‖∞. The arguments are in float64."""
-        if isinstance(self.solve, BallIteration):
-            return balls.propose(self.solve, center_image, lifts, limits)
+        if isinstance(self.solve, GramIteration):
+            (ball,) = lifts
+            return self._propose_for_ball(center_image, ball, limits)
 
         problem = Problem.of(center_image, lifts, limits)
         best = self.solve(problem)
@@ -117,22 +124,13 @@ class Solver:
             raise ValueError(f"{source} must return a qe.solvers.Best, got {type(best).__name__}")
         return checked_proposal(source, problem, best.dual, best.points, best.steps)
 
-    def propose_for_balls(
-        self,
-        center_image: CenterImage,
-        rows: Rows,
-        m: Array,
-        radii: Array,
-        limits: Limits,
-        pooled: bool = False,
-    ) -> tuple[Array, Array]:
-        """Multipliers and steps for many balls with one centre, if the solver `shares_gram`.
-
-        `balls.multipliers` describes the arguments.
-        """
-        if not isinstance(self.solve, BallIteration):
-            raise ValueError(f"the solver {self.name!r} cannot share a Gram matrix between balls")
-        return balls.multipliers(self.solve, center_image, rows, m, radii, limits, pooled)
+    def _propose_for_ball(self, center_image: CenterImage, ball: Lift, limits: Limits) -> Proposal:
+        all_rows = jnp.full(1, len(center_image.image), jnp.int32)
+        rows = Rows.of(center_image.phi.astype(limits.tol.dtype))
+        radii = ball.axes[:1]  # every axis of a ball is its radius
+        limits = limits.mapped(lambda x: x[None])
+        weights, steps = solve_margins(self.iteration, center_image, rows, all_rows, radii, limits)
+        return Proposal(dual=weights[0], points=None, steps=steps[0])
 
 
 def _check_function(name: str, function: Any) -> None:

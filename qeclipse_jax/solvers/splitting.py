@@ -25,7 +25,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import bisect, dot, norm, peak, select, soft
-from .._jax.kernels import largest, total
+from .._jax.fusion import largest, total
 from .._jax.loops import varying
 from .problem import Best, Problem
 

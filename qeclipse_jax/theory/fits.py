@@ -105,6 +105,7 @@ def fit(
     """
     if "p_bar" not in getattr(ds, "data_vars", ()):
         raise TypeError("ds must be a dataset that sweep or load returned")
+    sweeps.check_is_sweep(ds, "fit")
     ds = sweeps.with_axes(ds)
     sweeps.check_two_balls(ds)
     sweeps.check_papers_sensor(ds)

@@ -11,8 +11,18 @@ from .._core.checks import check_rank
 if TYPE_CHECKING:  # the formulas beside this file should not wait for xarray to load
     import xarray as xr
 
-_GRID = ("m", "sigma", "delta")
+_GRID = ("m", "sigma", "delta", "level")
 _MOST_LISTED = 12  # values of an axis, in an error message
+
+
+def is_transition(ds: xr.Dataset) -> bool:
+    return "contour" in ds
+
+
+def check_is_sweep(ds: xr.Dataset, name: str) -> None:
+    """Refuse a transition for the function of this name, which reads margins."""
+    if is_transition(ds):
+        raise ValueError(f"{name} needs the margins of a sweep, and this is a transition")
 
 
 def margin_separates(ds: xr.Dataset) -> bool:
@@ -30,7 +40,7 @@ def check_two_balls(ds: xr.Dataset) -> None:
         raise ValueError(f"the theory is for two balls, and this sweep has {count} classes")
     if "radii" not in ds.attrs:
         raise ValueError("the theory is for balls that lie sigma apart, and this sweep has sets")
-    if ds.m.size == 1 or ds.sigma.size == 1:
+    if ds.m.size == 1 or ds.sizes.get("sigma") == 1:
         raise ValueError("the theory is fitted over a plane, which needs two m and two sigma")
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from qeclipse_jax.cli import cluster
 from qeclipse_jax.cli.cluster import Membership, membership
 
 OPEN_MPI_5 = {
@@ -11,6 +12,11 @@ OPEN_MPI_5 = {
     "OMPI_COMM_WORLD_LOCAL_RANK": "1",
     "PMIX_NAMESPACE": "prterun-node1-3401@1",
 }
+
+
+@pytest.fixture(autouse=True)
+def no_gpus(monkeypatch):
+    monkeypatch.setattr(cluster, "_installed_gpus", lambda: 0)
 
 
 @pytest.mark.parametrize(
@@ -45,6 +51,35 @@ def test_open_mpi_5_on_several_machines_needs_only_a_coordinator(monkeypatch, co
     status, _, error = command("sweep --distributed")
     assert status == 2 and "add --coordinator HOST:PORT" in error
     assert membership("127.0.0.1:4321", None)[:3] == ("127.0.0.1:4321", 4, 3)
+
+
+@pytest.mark.parametrize(
+    ("environment", "installed"),
+    [
+        ({"CUDA_VISIBLE_DEVICES": "0,1"}, 8),  # rank 5 would ask for GPU 5
+        ({}, 2),
+        ({"CUDA_VISIBLE_DEVICES": "0"}, 2),  # all would take one card
+    ],
+)
+def test_more_ranks_than_gpus_are_refused(environment, installed, monkeypatch):
+    one_for_each_core = {"OMPI_COMM_WORLD_SIZE": "6", "OMPI_COMM_WORLD_LOCAL_SIZE": "6"}
+    monkeypatch.setattr("os.environ", OPEN_MPI_5 | one_for_each_core | environment)
+    monkeypatch.setattr(cluster, "_installed_gpus", lambda: installed)
+    with pytest.raises(ValueError, match=r"2 GPUs for 6 processes.*mpirun -n 2"):
+        membership(None, None)
+    assert membership(None, None, device="cpu").num_processes == 6
+
+
+def test_a_rank_may_be_given_its_own_gpu(monkeypatch):
+    monkeypatch.setattr("os.environ", OPEN_MPI_5 | {"CUDA_VISIBLE_DEVICES": "1"})
+    monkeypatch.setattr(cluster, "_installed_gpus", lambda: 2)
+    assert membership("127.0.0.1:4321", None).local_device_ids == [0]
+
+
+def test_a_slurm_task_beyond_the_gpus_is_refused(monkeypatch):
+    monkeypatch.setattr("os.environ", {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_LOCALID": "2"})
+    with pytest.raises(ValueError, match="--ntasks-per-node 2"):
+        membership(None, None)
 
 
 def test_open_mpi_4_is_left_to_jax(monkeypatch):

@@ -152,3 +152,16 @@ def test_the_theory_over_a_noisy_sweep(command, tmp_path):
     status, _, error = command("plot here --theory --format svg")
     assert status == 0 and "--theory for Figure 2b is ignored" in error
     assert (tmp_path / "here/sweep_fig2b.svg").exists()
+
+
+def test_a_transition_is_printed_saved_and_drawn_again(command, tmp_path):
+    line = "transition --n 16 --m 2,8 --delta 1,4 --trials 20 --levels 0.5,0.95"
+    assert "Shard 1/2 is saved" in command(f"{line} --shard 1/2")[1]
+    status, output, _ = command(line)
+    ds = qe.load("qeclipse-transition").sel(m=8, delta=4, level=0.95)
+    assert status == 0 and f"{ds.contour.item():.3g} [{ds.contour_low.item():.3g}, inf]" in output
+    assert "transition.nc, summary.csv, transition_fig2b_delta1.png" in output
+    assert command("plot qeclipse-transition --delta 4 --format svg")[0] == 0
+    assert (tmp_path / "qeclipse-transition" / "transition_fig2b_delta4.svg").exists()
+    status, _, error = command("transition --delta 0")
+    assert status == 2 and "exact law" in error

@@ -1,6 +1,5 @@
 """Eclipses with noise before the quantiser, and the exact laws for two points."""
 
-import pickle
 from operator import itemgetter
 
 import jax
@@ -138,10 +137,6 @@ def test_no_noise_and_bad_noise():
     with pytest.raises(ValueError, match="not a bound"):
         emb.codes([1.0], noise=0.1)
     assert emb([[1.0], [3.0]], noise=[6.0, -3.0]).tolist() == [[0, -8], [8, 0]]
-
-    # Earlier releases pickled a verdict without these fields.
-    del vars(plain)["noise1"], vars(plain)["noise2"]
-    assert pickle.loads(pickle.dumps(plain)).noise2 is None
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 import xarray as xr
+from oracles import conic_margin
 from scipy.stats import norm
 
 import qeclipse_jax as qe
@@ -122,6 +123,49 @@ def test_sizing_of_points_on_a_line_follows_the_law_of_the_nearest_two():
     rare = qe.failure_probability(points, m=40, delta=1.0, max_solves=8000, progress=False)
     assert rare.method != "importance sampling"
     assert rare.low <= row_fails**40 <= rare.high < 1e-5
+
+
+def on_a_line(sigma):
+    """Rounded to float32, and far from the origin."""
+    line = np.linspace(1, 2, 12) / np.linalg.norm(np.linspace(1, 2, 12))
+    move = ((sigma + 2) * line).astype("float32")
+    return qe.Ball(2.0**20 + move.astype(float), 1.5), qe.Ball(np.full(12, 2.0**20), 0.5)
+
+
+def on_a_curve(sigma):
+    return qe.Ball(np.cos(sigma * np.arange(12)) * sigma, sigma / 4), qe.Ball(np.ones(12), 0)
+
+
+@pytest.mark.parametrize(
+    ("sets", "shares_a_pattern"),
+    [(on_a_line, True), pytest.param(on_a_curve, False, marks=pytest.mark.slow)],
+)
+def test_two_balls_through_sets_get_the_engine(sets, shares_a_pattern):
+    grid = {name: GRID[name] for name in ("m", "sigma", "delta")}
+    inputs = describe_sweep(sets=sets, **grid).inputs()
+    assert inputs.solver.shares_gram and inputs.share_a_pattern == shares_a_pattern
+    ds = qe.sweep(sets=sets, **grid, trials=3)
+    assert ds.converged.all() and ds.tau.max() > 1
+    for m, sigma in product(ds.m.values, ds.sigma.values):
+        emb, a, b = qe.replay(ds, m=m, sigma=sigma, trial=2, sets=sets)
+        truth = conic_margin(emb.phi, a.center - b.center.astype(float), a.radius + b.radius)
+        entry = ds.sel(m=m, sigma=sigma, trial=2)
+        assert entry.lower - 1e-8 <= truth <= entry.upper + 1e-8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sets", [on_a_line, on_a_curve])
+def test_the_verdicts_of_two_balls_through_sets_are_those_of_eclipse(sets):
+    options = {"m": [3, 6], "sigma": [1, 4], "delta": [4, 16], "dtype": "float64"}
+    ds = qe.sweep(sets=sets, **options, trials=20, eclipse=True)
+    assert ds.collided.any() and (ds.separated & (ds.upper < ds.delta)).any()
+    assert (ds.separated | ds.collided).mean() > 0.98
+    with jax.enable_x64(True):
+        for m, sigma, delta, trial in product([3, 6], [1, 4], [4, 16], range(20)):
+            entry = {"m": m, "sigma": sigma, "delta": delta, "trial": trial}
+            alone = qe.eclipse(*qe.replay(ds, **entry, sets=sets))
+            assert not (alone.separated and ds.collided.sel(entry))
+            assert not (alone.collided and ds.separated.sel(entry))
 
 
 def test_classes_that_cannot_be_are_refused_or_named():

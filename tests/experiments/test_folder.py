@@ -11,7 +11,7 @@ from oracles import same_sweep
 
 import qeclipse_jax as qe
 from qeclipse_jax.experiments.storage import folder as storage
-from qeclipse_jax.experiments.tally import Tally
+from qeclipse_jax.experiments.storage.kinds import KINDS
 
 SMALL = {"n": 16, "m": [2, 8, 20], "sigma": [1, 8], "delta": [0.5, 4], "trials": 30}
 
@@ -25,13 +25,13 @@ def options(request):
 def solved(monkeypatch):
     """The trials that have been computed."""
     trials = []
-    count = Tally.of
+    kind = KINDS["sweep"]
 
     def spy(experiment, span, entries):
         trials.extend(span)
-        return count(experiment, span, entries)
+        return kind.tally(experiment, span, entries)
 
-    monkeypatch.setattr(Tally, "of", spy)
+    monkeypatch.setitem(KINDS, "sweep", kind._replace(tally=spy))
     return trials
 
 

@@ -109,7 +109,7 @@ def test_chunks_fit_an_accelerator(monkeypatch):
 
     monkeypatch.setattr(devices, "local_devices", lambda _: [Card(), Card()])
     plan = devices.place(device="gpu", trials=10**6, trial_bytes=2**21)
-    assert (plan.vectorize, plan.workers, plan.chunk) == (True, 4, 1024)
+    assert (plan.vectorize, plan.lanes, plan.chunk) == (True, 4, 1024)
     assert devices.place(device="gpu", trials=100, trial_bytes=2**21).chunk == 64
 
 
@@ -124,7 +124,7 @@ def test_chunks_leave_room_for_a_measure():
         plan = Runner.of(
             experiment, trials=1024, chunk=1024, device="cpu", vectorize=True
         ).placement
-        return plan.chunk * plan.workers
+        return plan.chunk * plan.lanes
 
     assert trials_in_flight() >= 1024
     assert trials_in_flight(measure=table_of_distances) <= 16  # which is 4 GiB

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from qeclipse_jax._jax import kernels
+from qeclipse_jax._jax import fusion
 from qeclipse_jax._jax.options import Optimisation, compiler_options
 
 OPTIMISED = True
@@ -32,7 +32,7 @@ def kernel_count(function):
     return sum(not FREE.search(line) for line in instructions)
 
 
-@pytest.mark.parametrize(("ours", "plain"), [(kernels.total, jnp.sum), (kernels.largest, jnp.max)])
+@pytest.mark.parametrize(("ours", "plain"), [(fusion.total, jnp.sum), (fusion.largest, jnp.max)])
 def test_a_short_reduction_takes_fewer_kernels(ours, plain):
     assert ours(X) == pytest.approx(float(plain(X)), rel=1e-5)
     np.testing.assert_array_equal(jax.grad(ours)(X), jax.grad(plain)(X))
@@ -44,8 +44,8 @@ def test_packing_takes_fewer_kernels_than_stacking():
     def scalars(x):
         return [x[k] * x[k + 1] for k in range(10)]
 
-    np.testing.assert_array_equal(kernels.packed(scalars(X)), jnp.stack(scalars(X)))
-    packing = kernel_count(lambda x: kernels.packed(scalars(x)))
+    np.testing.assert_array_equal(fusion.packed(scalars(X)), jnp.stack(scalars(X)))
+    packing = kernel_count(lambda x: fusion.packed(scalars(x)))
     assert packing < kernel_count(lambda x: jnp.stack(scalars(x)))
 
 
@@ -57,15 +57,15 @@ def test_a_value_is_computed_once_for_all_its_readers():
 
         return optimised(readers, X).count(" floor(")
 
-    assert copies(kernels.computed_once) == 1
-    assert copies(kernels.materialised) == 1
-    assert copies(lambda x: kernels.divided_once(1, x)) == 1
+    assert copies(fusion.computed_once) == 1
+    assert copies(fusion.materialised) == 1
+    assert copies(lambda x: fusion.divided_once(1, x)) == 1
     assert copies(lambda x: x) > 1
 
 
 def test_a_value_that_is_computed_once_keeps_its_bits():
     x = np.array([-0.0, 1e-42, np.inf, -3.5], "f4")
-    assert np.array(jax.jit(kernels.computed_once)(x)).tobytes() == x.tobytes()
+    assert np.array(jax.jit(fusion.computed_once)(x)).tobytes() == x.tobytes()
 
 
 def test_a_transposition_is_not_folded_into_a_product_that_is_kept_apart():
@@ -74,7 +74,7 @@ def test_a_transposition_is_not_folded_into_a_product_that_is_kept_apart():
         (line,) = [line for line in program.splitlines() if " dot(" in line]
         return line.partition("= f32")[2][:5]
 
-    assert product_shape(kernels.kept_apart) == "[4,3]"
+    assert product_shape(fusion.kept_apart) == "[4,3]"
     assert product_shape(lambda x: x) == "[3,4]"
 
 

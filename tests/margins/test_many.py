@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import AxisType, PartitionSpec
 from oracles import conic_margin, wide
 from shapes import Cube, conic_pair, distance_to, make, support
 
@@ -105,6 +106,34 @@ def test_pieces_of_one_class_may_overlap():
     assert result.pair.tolist() == [0, 1] and result.pieces.tolist() == [1, 1]
     assert result.z == pytest.approx(-2, abs=1e-4)
     check_certificates([[1.0]], [a, b], result)
+
+
+@pytest.mark.slow
+def test_balls_in_several_blocks_whose_rows_settle_nothing():
+    """All 780 pairs nearly tie, and overlap on every row, so most need a λ of their own."""
+    phi = np.random.default_rng(4).standard_normal((60, 40)).astype("float32")
+    classes = balls(5 * np.eye(40), radius=1.4)
+    result = qe.margin(phi, classes)
+    one_by_one = qe.margin(phi, classes, method="interior")
+    assert result.converged and result.pair.tolist() == one_by_one.pair.tolist()
+    assert 0 < result.lower <= one_by_one.upper and one_by_one.lower <= result.upper
+    assert (result.certificates.slot >= 0).sum() > 512
+    check_certificates(phi, classes, result)
+
+
+@pytest.mark.slow
+def test_balls_under_shard_map_and_at_any_scale():
+    mesh = jax.make_mesh((2,), ("i",), axis_types=(AxisType.Auto,), devices=jax.devices("cpu"))
+    scales = np.float32([1e-15, 1, 1e15, 1e-3])[:, None, None]
+
+    def least(phi, centers):
+        return qe.margin(phi, balls(centers, 0.1 * centers.max())).tau
+
+    spec = PartitionSpec("i")
+    solve = jax.jit(jax.shard_map(jax.vmap(least), mesh=mesh, in_specs=spec, out_specs=spec))
+    taus = solve(PHI * scales, (CENTERS * scales).astype("float32"))
+    np.testing.assert_allclose(taus / scales.ravel() ** 2, taus[1], rtol=1e-3)
+    assert taus[1] > 0
 
 
 @pytest.mark.slow

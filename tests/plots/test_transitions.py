@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 import qeclipse_jax as qe
 from qeclipse_jax.experiments.rare.probability import FailureProbability
 from qeclipse_jax.plots.canvas import rows_axis
+from qeclipse_jax.plots.contours import crossings
 
 GRID = {"n": 16, "m": [2, 8, 20], "sigma": [1, 8], "trials": 20}
 
@@ -36,6 +37,50 @@ def test_axes_are_the_papers(ds):
         assert ax.get_xlim() == pytest.approx(np.log2([2 / 16, 20 / 16]))
         assert ax.get_ylim() == (0, 3)
     assert words(ax).split() == ["0.25", "0.5", "0.75", "0.9", "0.95"]
+
+
+def test_the_default_contours_are_near_those_of_the_critical_gaps():
+    ax = qe.plots.probability(qe.sweep())
+    drawn = [line.get_ydata() for line in ax.lines]
+    exact = np.log2(qe.transition().contour.sel(delta=1).transpose("level", "m"))
+    np.testing.assert_allclose(drawn, exact, atol=0.15)
+
+
+def test_a_crossing_is_exact_for_a_linear_margin_and_stays_in_its_step():
+    sigma = np.array([1.0, 2, 4, 8])
+    linear = np.maximum(3 * (sigma - np.array([[0.25], [1.5], [2.5], [5]])), 0)
+    estimates = crossings(sigma, linear, threshold=1)
+    np.testing.assert_allclose(estimates[:3], np.array([0.25, 1.5, 2.5]) + 1 / 3)
+    assert 4 <= estimates[3] <= 8
+    assert crossings(sigma, np.array([[0, 0, 0, 0], [5, 5, 5, 5]]), 1).tolist() == [np.inf, 0]
+    assert crossings(sigma, np.array([[0, 2, 0, 2]]), 1) is None
+
+
+def test_a_figure_of_counts_shows_its_grid_points(ds):
+    ax = qe.plots.probability(ds.drop_dims("trial"))
+    (dots,) = ax.lines
+    assert "grid points" in words(ax)
+    points = [(m, sigma) for sigma in GRID["sigma"] for m in GRID["m"]]
+    np.testing.assert_allclose(2 ** dots.get_xydata() * [[16, 1]], points)
+
+
+def test_a_transition_has_bands_and_compares_with_a_sweep(ds):
+    gaps = qe.transition(n=16, m=GRID["m"], trials=20)
+    ax = qe.plots.probability(gaps, theory=True)
+    assert "95% interval" in words(ax) and "m^*" in words(ax)
+    median = gaps.sel(delta=1, level=0.5)
+    np.testing.assert_allclose(ax.lines[3].get_ydata(), np.log2(median.contour))
+    band_heights = ax.collections[3].get_paths()[0].vertices[:, 1]
+    assert np.isin(np.log2([median.contour_low, median.contour_high]), band_heights).all()
+    # The 0.95 contour has no upper end, so its band runs out of the frame.
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() > ax.get_ylim()[1]
+    assert len(qe.plots.probability(gaps.sel(m=8, level=0.5)).lines) == 1
+
+    of_sweep, of_transition = qe.plots.compare([ds, gaps], sigma=8).lines
+    np.testing.assert_array_equal(of_sweep.get_ydata(), of_transition.get_ydata())
+    for needs_margins in (qe.plots.tau_min, qe.theory.fit):
+        with pytest.raises(ValueError, match="this is a transition"):
+            needs_margins(gaps)
 
 
 def test_one_row_is_a_curve(ds):

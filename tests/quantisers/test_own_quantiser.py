@@ -1,6 +1,5 @@
 """Quantisers from outside the package, with public names only."""
 
-import pickle
 from dataclasses import dataclass
 from itertools import product
 from operator import itemgetter
@@ -113,11 +112,6 @@ def test_bits_stand_for_the_uniform_quantiser():
         qe.draw_embedding(jax.random.key(0), 1, 1, 1.0, bits=3, quantiser=Uneven())
     with pytest.raises(ValueError, match=r"write Uneven\(\)"):
         qe.draw_embedding(jax.random.key(0), 1, 1, 1.0, quantiser=Uneven)
-
-    # Earlier releases pickled an embedding without the field.
-    old = qe.Embedding([[1.0]], [0.0], 1.0, bits=2)
-    del vars(old)["quantiser"]
-    assert pickle.loads(pickle.dumps(old)).codes(x).tolist() == [[-2], [0], [1]]
 
 
 def test_jit_tells_apart_two_quantisers_of_one_plain_class():

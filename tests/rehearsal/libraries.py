@@ -34,12 +34,6 @@ def syevd(attributes, results, matrix):
     return vectors, values, _status(jnp.isnan(values).any(axis=-1))
 
 
-def gesvdj(attributes, results, matrix):
-    full = "full_matrices = true" in attributes
-    left, values, right = jnp.linalg.svd(matrix, full_matrices=full)
-    return matrix, values, left, right.mT, _status(jnp.isnan(values).any(axis=-1))
-
-
 def triangular_solve(attributes, results, matrix, right):
     options = _options(attributes)
     solution = lax.linalg.triangular_solve(
@@ -76,7 +70,6 @@ def _scratch(results):
 _STAND_INS = {
     "cusolver_potrf_ffi": potrf,
     "cusolver_syevd_ffi": syevd,
-    "cusolver_gesvdj_ffi": gesvdj,
     "__cublas$triangularSolve": triangular_solve,
     "__cublas$gemm": gemm,
     "__cublas$lt$matmul": gemm,

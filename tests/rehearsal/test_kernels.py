@@ -1,15 +1,18 @@
 """The kernels' own tests, with their programs compiled for the card."""
 
+import re
 from dataclasses import replace
 
 import jax
 import numpy as np
 import pytest
+from card import compiled_for_h100
 from eclipses import test_eclipse, test_set_eclipse
 from exact import rational
-from margins import test_clearance, test_pairs, test_proof
+from margins import test_clearance, test_many, test_pairs, test_proof
+from oracles import wide
 from rehearsal.translation import rehearsed
-from shapes import pair_problem
+from shapes import pair_problem, stack
 
 import qeclipse_jax as qe
 from qeclipse_jax._jax import programs
@@ -88,6 +91,37 @@ def test_clearances():
         assert found.converged
         assert test_clearance.grown_margin(*problem, float(found.lower) * (1 - 1e-5)) > delta
         assert test_clearance.grown_margin(*problem, float(found.upper)) <= delta + 1e-7
+
+
+def test_separation_ratios():
+    rng = np.random.default_rng(0)
+    problems = [pair_problem(("ball", "ball"), rng, 6, 12, distance) for distance in (1, 3, 6)]
+    found = rehearsed(jax.vmap(qe.separation_ratio))(*stack(problems))
+    assert found.converged.all()
+    for problem, lower, upper in zip(problems, *wide(found.lower, found.upper), strict=True):
+        assert test_clearance.grown_margin(*problem, lower) > lower - 1e-7
+        assert test_clearance.grown_margin(*problem, upper) < upper + 1e-7
+
+
+def test_a_list_of_balls():
+    classes = test_many.balls(test_many.CENTERS.astype("float32"), np.float32(0.4))
+    result = rehearsed(qe.margin)(test_many.PHI, classes)
+    assert result.converged and result.lower > 0
+    test_many.check_certificates(test_many.PHI, classes, result)
+
+
+def test_batches_call_only_batched_routines():
+    """cuSOLVER takes the SVDs of a batch one at a time, if a side exceeds 32."""
+    phi = np.random.default_rng(0).standard_normal((3, 16, 256), "f4")
+    ball = qe.Ball(np.ones(256, "f4"), np.float32(1))
+    low_rank = qe.LowRankBall(ball.center, ball.radius, rank=1, shape=(4, 64))
+    for kernel, one in ((qe.clearance, ball), (qe.margin, low_rank)):
+        batched = jax.vmap(kernel, (0, None))
+        routines = re.findall(
+            r"cusolver_([a-z]+)", compiled_for_h100(batched, (phi, one)).as_text()
+        )
+        assert routines and set(routines) <= {"potrf", "syevd"}
+        assert rehearsed(batched)(phi, one).converged.all()
 
 
 @pytest.mark.parametrize("ensemble", ["gaussian", "hadamard", "circulant"])

@@ -1,29 +1,51 @@
 """A sweep's own chunk, as it is compiled for the card, beside the CPU's sweep in float64."""
 
-from functools import partial
-
+import jax
 import numpy as np
 import pytest
+from card import h100
 from rehearsal.translation import rehearsed
 
 import qeclipse_jax as qe
+from qeclipse_jax._jax.exported import traced_once
 from qeclipse_jax.ensembles import ENSEMBLES
 from qeclipse_jax.experiments import runner
+from qeclipse_jax.experiments.trials import devices
 from qeclipse_jax.experiments.trials.program import run_chunk
 
 OPTIMISED = True
 GRID = {"n": 16, "m": [4, 12], "sigma": [1, 8], "delta": [1, 8], "trials": 32, "seed": 2}
 
 
-def on_the_card(monkeypatch, **options):
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path):
+    """As under the command, a program goes through the disk on its way to the card."""
+    before = jax.config.jax_compilation_cache_dir
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path))
+    yield tmp_path
+    jax.config.update("jax_compilation_cache_dir", before)
+
+
+def on_the_card(monkeypatch, run=qe.sweep, **options):
     def compile_chunk(observable, inputs, *_):
+        def call(inputs, chunk):
+            leaves, structure = jax.tree.flatten((inputs, chunk))
+
+            def flat(*leaves):
+                return run_chunk(observable, *jax.tree.unflatten(structure, leaves))
+
+            stored = traced_once(flat, leaves, h100(), name=str(structure))
+            assert stored is not flat
+            return rehearsed(stored)(*leaves)
+
         compiled_for.append(inputs)
-        return rehearsed(partial(run_chunk, observable))
+        return call
 
     compiled_for = []
     with monkeypatch.context() as patch:
         patch.setattr(runner, "compile_chunk", compile_chunk)
-        ds = qe.sweep(**options, vectorize=True, chunk=options["trials"])  # so it is called once
+        patch.setattr(devices, "local_devices", lambda _: jax.devices()[:1])
+        ds = run(**options, vectorize=True, chunk=options["trials"])  # so it is called once
     assert compiled_for and all(inputs.vectorize for inputs in compiled_for)
     return ds
 
@@ -63,6 +85,23 @@ def test_a_float64_sweep_brackets_the_orthogonal_rows_that_it_replays(monkeypatc
         replayed = qe.margin(emb.phi, a, b, tol=1e-12)
         assert card.lower[trial] <= np.array(replayed.upper)
         assert card.upper[trial] >= np.array(replayed.lower)
+
+
+@pytest.mark.parametrize("options", [{}, {"ensemble": "hadamard", "m": [4, 64], "noise": 0.25}])
+def test_a_transition(options, monkeypatch):
+    card = on_the_card(monkeypatch, qe.transition, **options, trials=32)
+    cpu = qe.transition(**options, trials=32, dtype="float64")
+    assert card.converged.all()
+    assert (card.sigma_star_lower <= cpu.sigma_star).all()
+    assert (cpu.sigma_star_lower <= card.sigma_star).all()
+
+
+def test_two_balls_through_sets(monkeypatch):
+    def sets(sigma):
+        return qe.Ball(np.linspace(0, sigma, 16), 1), qe.Ball(np.zeros(16), 0.5)
+
+    options = GRID | {"sets": sets}
+    assert_brackets_meet(on_the_card(monkeypatch, **options), qe.sweep(**options, dtype="float64"))
 
 
 def test_many_balls(monkeypatch):

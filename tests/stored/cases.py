@@ -42,6 +42,7 @@ SWEEP_3 = GRID | {
     "method": replace(qe.solvers.DUAL, name="mine"),
     "measure": differing_codes,
 }
+TRANSITION_1 = {"n": 16, "m": [2, 8], "delta": [1, 16], "noise": 0.25}
 UNFINISHED = {"unfinished-1": GRID, "unfinished-1-sets": GRID | {"sets": boxes}}
 CERTIFICATES = {
     "certificate-1-learned": {"m": 2, "learn": True, "model": "ball"},

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import Bounds, minimize, nnls
 
 from ..._core.arrays import padded_rows
-from ...margins.margin import margin
+from ...kernels.margin import margin
 from ...sets import Ellipsoid, Hull
 from ..class_sets import ClassSet
 

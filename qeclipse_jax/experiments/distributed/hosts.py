@@ -101,7 +101,7 @@ def _all_offers(rounds: Rounds, saved: FinishedTrials) -> list[_Offer]:
 def portions(rounds: Rounds, missing: list[range], placement: Placement) -> Iterator[range]:
     """This host's spans of the missing trials, ascending. Each is asked for when it is needed."""
     # A vectorised chunk costs the same when it is partly empty.
-    unit = placement.chunk if placement.vectorize else placement.workers
+    unit = placement.room if placement.vectorize else placement.lanes
     total = sum(map(len, missing))
     while True:
         places = rounds.take(unit, total)

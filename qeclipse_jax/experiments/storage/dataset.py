@@ -1,8 +1,7 @@
-"""A sweep as an `xarray.Dataset`: its variables, its summary table and its netCDF file."""
+"""A sweep as an `xarray.Dataset`: its variables, its attributes and its summary table."""
 
 from collections.abc import Sequence
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from ..._version import __version__
-from ...io.files import write_atomically
 from ...io.formats import SWEEP
 from ..confidence import clopper_pearson
 from ..tally import MEASURE_TOTALS, Tally, measure_totals
-from .settings import Settings, measure_names, settings_of, to_json, version_for
+from .settings import Settings, measure_names, to_json, version_for
 
 CONFIDENCE = 0.95
 _GRID = ("m", "sigma", "delta")
@@ -109,7 +107,8 @@ def to_dataset(settings: Settings, tally: Tally, device: str) -> xr.Dataset:
             variables[name] = variable.transpose(*grid, "trial", *sides)
     for name, values in sorted(_statistics(settings, tally).items()):
         variables[name] = _variable(settings, name, _GRID[: values.ndim], values)
-    return xr.Dataset(variables, coords, _attributes(settings, len(tally.trials), device))
+    header = SWEEP.header(version_for(settings))
+    return xr.Dataset(variables, coords, header | attributes(settings, len(tally.trials), device))
 
 
 def _variable(
@@ -151,12 +150,11 @@ def _statistics(settings: Settings, tally: Tally) -> dict[str, np.ndarray]:
     return statistics
 
 
-def _attributes(settings: Settings, trials: int, device: str) -> dict[str, Any]:
+def attributes(settings: Settings, trials: int, device: str) -> dict[str, Any]:
     """The settings as JSON, and some of them again in types that netCDF has, for people to read."""
     plain = ("seed", "method", "tol", "max_steps", "sampler", "drawing_scheme", "ensemble")
     optional = ("bits", "quantiser", "sets", "classes", "measure")
     attributes = {
-        **SWEEP.header(version_for(settings)),
         "settings": to_json(settings),
         **{name: settings[name] for name in plain},
         **{name: settings[name] for name in optional if settings[name] is not None},
@@ -178,14 +176,6 @@ def _attributes(settings: Settings, trials: int, device: str) -> dict[str, Any]:
     return attributes
 
 
-def to_tally(ds: xr.Dataset) -> Tally:
-    """The trials of a finished sweep, to be continued."""
-    settings = settings_of(ds)
-    totals = {name: ds[name].values for name in total_names(settings)}
-    entries = {name: ds[name].transpose("trial", ...).values for name in entry_names(settings)}
-    return Tally(range(int(ds.attrs["trials"])), totals, entries)
-
-
 def summary(ds: xr.Dataset) -> pd.DataFrame:
     """One row for each (m, σ, δ)."""
     table = ds.drop_dims("trial", errors="ignore").to_dataframe(dim_order=_GRID).reset_index()
@@ -193,18 +183,3 @@ def summary(ds: xr.Dataset) -> pd.DataFrame:
     first = ["n", *_GRID, "trials", "tau_min", "p_bar", "p_bar_low", "p_bar_high"]
     others = [name for name in table if name not in first]
     return table[first + others]
-
-
-def write_sweep(ds: xr.Dataset, path: Path) -> None:
-    # Built in memory, because HDF5 does not survive a full disk gracefully.
-    write_atomically(path, ds.to_netcdf(engine="h5netcdf"))
-
-
-def read_sweep(path: Path) -> xr.Dataset:
-    with path.open("rb") as file:
-        try:
-            ds = xr.load_dataset(file, engine="h5netcdf")
-        except (OSError, ValueError, KeyError) as error:
-            raise ValueError(f"{path} is damaged, or is not a saved sweep") from error
-    SWEEP.check(path, ds.attrs)
-    return ds

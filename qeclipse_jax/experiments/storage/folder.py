@@ -1,4 +1,4 @@
-"""A sweep's folder: its settings, the trials saved so far, and the finished result.
+"""The folder of a sweep or a transition: its settings, the trials saved so far, and the result.
 
 Saved trials never change and appear atomically, so any number of runs may add to one folder. A
 lock is held only to claim the folder and to publish the result.
@@ -24,7 +24,7 @@ from ...io.formats import CLAIM
 from ..experiment import Experiment
 from ..tally import Tally, join
 from . import parts
-from .dataset import read_sweep, summary, to_tally, write_sweep
+from .kinds import KINDS, read_dataset, to_tally, write_dataset
 from .settings import (
     Settings,
     accepted_settings,
@@ -37,7 +37,6 @@ from .settings import (
 )
 
 SAVE_SECONDS = 2.0
-RESULT = "sweep.nc"
 _SUMMARY = "summary.csv"
 _CLAIM = "settings.json"
 _PART_NAME = re.compile(r"(?P<start>\d+)-(?P<stop>\d+)\.npz")
@@ -135,12 +134,14 @@ class Folder:
     def publish(self, ds: xr.Dataset) -> None:
         """Write the result, unless another run has meanwhile published more trials."""
         with self._locked():
-            held = _trials_in(self._read_published())
-            if held > self._trials:
+            published = self._read_published()
+            if _trials_in(published) > self._trials:
                 return
-            if held < self._trials:
-                write_sweep(ds, self.path / RESULT)
-            write_atomically(self.path / _SUMMARY, summary(ds).to_csv(index=False).encode())
+            kind = self._settings["kind"]
+            if published is None or not published.identical(ds):
+                write_dataset(ds, self.path / f"{kind}.nc")
+            table = KINDS[kind].summary(ds).to_csv(index=False)
+            write_atomically(self.path / _SUMMARY, table.encode())
             for part in self._parts():
                 if part.trials.stop <= self._trials:
                     part.file.unlink(missing_ok=True)
@@ -164,9 +165,11 @@ class Folder:
             yield
 
     def _check(self, stored: Settings) -> None:
+        if stored["kind"] != self._settings["kind"]:
+            raise ValueError(f"{self.path} holds a {stored['kind']}")
         if stored not in self._accepted:
             listed = ", ".join(differences(there=stored, here=self._settings))
-            raise ValueError(f"{self.path} holds another sweep: {listed}")
+            raise ValueError(f"{self.path} holds another {stored['kind']}: {listed}")
         if stored == self._rankless:
             warnings.warn(
                 f"release 0.2.0 wrote {self.path}, and did not record the rank or the shape of its "
@@ -184,15 +187,16 @@ class Folder:
                 raise ValueError(f"{self._claim} is damaged, or is not a sweep's") from None
             CLAIM.check(self._claim, claim)
             self._check(from_json(json.dumps(claim["settings"])))
-        if not (self.path / RESULT).exists():
-            return None
-        ds = read_sweep(self.path / RESULT)
-        self._check(settings_of(ds))
+        ds = None
+        for file in results_in(self.path):
+            ds = read_dataset(file)
+            self._check(settings_of(ds))
         return ds
 
     def _discard(self) -> None:
-        figures = [file for kind in _FIGURE_FORMATS for file in self.path.glob(f"sweep_*.{kind}")]
-        for file in [self.path / RESULT, self.path / _SUMMARY, *figures]:
+        patterns = [f"{kind}_*.{suffix}" for kind in KINDS for suffix in _FIGURE_FORMATS]
+        figures = [file for pattern in patterns for file in self.path.glob(pattern)]
+        for file in [*results_in(self.path), self.path / _SUMMARY, *figures]:
             discard(file)
         for part in self._parts():
             part.file.unlink(missing_ok=True)
@@ -217,10 +221,18 @@ def _trials_in(ds: xr.Dataset | None) -> int:
     return 0 if ds is None else int(ds.attrs["trials"])
 
 
+def results_in(folder: Path) -> list[Path]:
+    """The files of finished results. A folder that the package has written holds at most one."""
+    return [file for kind in KINDS if (file := folder / f"{kind}.nc").exists()]
+
+
 def read_result(path: Path) -> xr.Dataset:
-    """A finished sweep, from its file or its folder."""
+    """A finished sweep or transition, from its file or its folder."""
     if not path.is_dir():
-        return read_sweep(path)
-    if (path / _CLAIM).exists() and not (path / RESULT).exists():
-        raise ValueError(f"the sweep in {path} is unfinished; run it again, without --shard")
-    return read_sweep(path / RESULT)
+        return read_dataset(path)
+    results = results_in(path)
+    if len(results) > 1:
+        raise ValueError(f"{path} holds both sweep.nc and transition.nc; name one of them")
+    if (path / _CLAIM).exists() and not results:
+        raise ValueError(f"the trials in {path} are unfinished; run it again, without --shard")
+    return read_dataset(results[0] if results else path / "sweep.nc")

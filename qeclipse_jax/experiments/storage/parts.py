@@ -8,7 +8,7 @@ import numpy as np
 
 from ...io.formats import PART
 from ..tally import Tally
-from .dataset import entry_names, total_names
+from .kinds import KINDS
 from .settings import Settings, from_json, to_json, version_for
 
 
@@ -35,6 +35,7 @@ def from_bytes(data: bytes, accepted: Sequence[Settings]) -> Tally:
     if settings not in accepted:
         raise ValueError("these trials were run with other settings")
     start, stop = arrays["trials"].tolist()
-    totals = {name: arrays[f"total_{name}"] for name in total_names(settings)}
-    entries = {name: arrays[f"entry_{name}"] for name in entry_names(settings)}
+    kind = KINDS[settings["kind"]]
+    totals = {name: arrays[f"total_{name}"] for name in kind.total_names(settings)}
+    entries = {name: arrays[f"entry_{name}"] for name in kind.entry_names(settings)}
     return Tally(range(start, stop), totals, entries)

@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 
 import xarray as xr
 
+from ...balls.line import BallsOnALine
 from ...quantisers import Uniform
 from ...quantisers.naming import to_text
 from ...random import draws
 from ...solvers import Solver
 from ...solvers.builtin import built_in_name, choose_solver
 from ..experiment import Experiment
-from ..trials.balls import Balls
 from ..trials.families import Family
 from ..trials.simplex import BallsOnSimplex
 
@@ -31,6 +31,7 @@ _ALWAYS_STORED = (
 _ADDED_IN: dict[int, Settings] = {
     2: {"ensemble": "gaussian", "direction": "random", "bits": None, "dither": True},
     3: {"quantiser": None, "measure": None, "classes": None, "noise": 0.0},
+    4: {"kind": "sweep"},
 }
 _USUAL = {name: value for added in _ADDED_IN.values() for name, value in added.items()}
 _OWN_SOLVER = "own:"  # before the name of a user's solver, which format version 3 added
@@ -40,6 +41,7 @@ _MOST_CHARACTERS = 120  # likewise
 
 def settings_for(experiment: Experiment) -> Settings:
     settings: Settings = {
+        "kind": experiment.kind,
         "n": experiment.n,
         "m": experiment.m,
         "sigma": experiment.sigma,
@@ -59,7 +61,7 @@ def settings_for(experiment: Experiment) -> Settings:
         "drawing_scheme": draws.SCHEME,
     }
     classes = experiment.classes
-    if isinstance(classes, Balls):
+    if isinstance(classes, BallsOnALine):
         settings |= {"radii": classes.radii, "direction": classes.direction, "sets": None}
     elif isinstance(classes, BallsOnSimplex):
         settings |= {"radii": (classes.radius, classes.radius), "sets": None}

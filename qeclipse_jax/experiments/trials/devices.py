@@ -81,14 +81,24 @@ class Placement:
     """Where the trials run, and how many at a time."""
 
     devices: list[Any]
-    workers: int  # host threads, each of which has one chunk in flight
-    chunk: int  # trials that the compiled program has room for
+    workers: int  # host threads, each of which has one chunk in flight on all the devices
+    chunk: int  # trials that the compiled program has room for on each device
     vectorize: bool  # whether a chunk's trials run together, or one by one
+
+    @property
+    def lanes(self) -> int:
+        """How many shares of a chunk are in flight at once."""
+        return self.workers * len(self.devices)
+
+    @property
+    def room(self) -> int:
+        """The most trials in a chunk, on all the devices together."""
+        return self.chunk * len(self.devices)
 
     def describe(self) -> str:
         first = self.devices[0]
         if first.platform == "cpu":
-            return f"cpu ({self.workers} threads)"
+            return f"cpu ({self.lanes} threads)"
         return f"{len(self.devices)} x {first.device_kind}"
 
 
@@ -104,14 +114,15 @@ def place(
     devices = local_devices(device)
     on_cpu = devices[0].platform == "cpu"
     vectorize = not on_cpu if vectorize is None else check_flag("vectorize", vectorize)
-    # Two threads on an accelerator let one fetch its results while the other's chunk runs.
-    workers = max(core_count(), len(devices)) if on_cpu else 2 * len(devices)
     trials_that_fit = max(1, _memory_budget(devices) // trial_bytes)
-    fewest_workers = 1 if on_cpu else len(devices)
-    workers = min(workers, max(trials_that_fit, fewest_workers))
+    if on_cpu:  # its devices share one memory
+        devices = devices[:trials_that_fit]
+    fit_on_each = max(1, trials_that_fit // len(devices))
+    # Two threads on an accelerator let one fetch its results while the other's chunk runs.
+    workers = min(-(-core_count() // len(devices)) if on_cpu else 2, fit_on_each)
 
     # Trials that run one by one share their working memory.
-    longest = max(1, trials_that_fit // workers) if vectorize else _LONGEST_CHUNK
+    longest = max(1, fit_on_each // workers) if vectorize else _LONGEST_CHUNK
     if chunk is not None:
         chunk = min(check_count("chunk", chunk), longest)
     elif vectorize:

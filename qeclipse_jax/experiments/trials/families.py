@@ -17,11 +17,11 @@ from ..._core.arrays import doubles, is_sequence
 from ..._core.checks import check_count
 from ..._core.exact import as_given
 from ..._jax.tracing import node_types
+from ...balls.pytree import share_a_pattern
 from ...sets.base import LiftedSet
 from ...sets.classes import Classes, check_classes
 from ...sets.custom import check_pair, lifted
 from ...sets.union import AnyClass, Union, pieces_of
-from .ball_pairs import BallPairs
 
 SetsFunction: TypeAlias = Callable[[float], Sequence[AnyClass]]
 MAX_CLASSES = 1000
@@ -80,10 +80,9 @@ class Family:
     def kinds(self) -> list[type[LiftedSet]]:
         return [type(lifted(piece)) for piece in self.pieces]
 
-    @cached_property
-    def ball_pairs(self) -> BallPairs:
+    def share_a_pattern(self, tol: float) -> bool:
         """For a caller who knows that every piece is a ball."""
-        return BallPairs.of(self.sets)
+        return share_a_pattern(np.stack([ball.center for ball in self.pieces], axis=1), tol)
 
     def narrowed(self, dtype: np.dtype) -> Any:
         """The sets, with each leaf in `dtype` if that loses nothing, and otherwise in float64."""

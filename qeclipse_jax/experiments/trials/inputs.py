@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,22 +14,16 @@ from jax import Array
 
 from ..._core.arrays import Leaf, padded_rows
 from ..._jax.jaxprs import TracedFunction
+from ...balls.batches import RowGroup
+from ...balls.line import BallsOnALine
+from ...quantisers.converter import Converter
 from ...quantisers.partition import Partition
 from ...solvers import Solver
 from ...solvers.limits import Limits
-from .ball_pairs import BallPairs
-from .balls import BallArrays
 from .drawing import Drawing, Fair, Trial, TrialLaw
 
 _GRAIN = 64  # rows; a padded size is a multiple of this, unless it is the last
 _STATIC = {"static": True}
-
-
-class RowGroup(NamedTuple):
-    """Several m that are all solved with `size` rows, of which those from m on are zero."""
-
-    size: int
-    m: Array
 
 
 @dataclass(frozen=True)
@@ -110,11 +104,11 @@ class TrialInputs:
 
     law: TrialLaw = field(metadata=_STATIC)
     padding: Padding = field(metadata=_STATIC)
-    solver: Solver = field(metadata=_STATIC)
+    solver: Solver = field(metadata=_STATIC)  # one that `shares_gram` gets the engine for balls
+    share_a_pattern: bool = field(metadata=_STATIC)  # of balls; see `balls/pytree.py`
 
     seed: Leaf  # the two words of a key
-    classes: Any  # `BallArrays`; or two sets, or `Classes`, with an axis for σ on every leaf
-    ball_pairs: BallPairs | None  # `Classes` again, if they are balls that can share a Gram matrix
+    classes: Any  # `BallsOnALine`; or two sets, or `Classes`, with an axis for σ on every leaf
     m: Leaf  # ascending
     partition: Partition  # the quantiser's cells
     deltas: Leaf
@@ -142,11 +136,6 @@ class TrialInputs:
         return len(jax.tree.leaves(self.classes)[0])
 
     @property
-    def shares_gram(self) -> bool:
-        """Whether there are two balls, whose m and σ are all solved with one Gram matrix ΦΦᵀ."""
-        return isinstance(self.classes, BallArrays) and self.solver.shares_gram
-
-    @property
     def thresholds(self) -> Leaf:
         """For each δ, the margin at which a count changes, to rounding. They only steer solvers."""
         return self.deltas if self.noise is None else self.deltas + 2 * self.noise
@@ -160,6 +149,19 @@ class TrialInputs:
 
     def directed(self, trial: Trial) -> Trial:
         """With the balls' own direction, if they have one, in place of the one that was drawn."""
-        if isinstance(self.classes, BallArrays) and self.classes.direction is not None:
+        if isinstance(self.classes, BallsOnALine) and self.classes.direction is not None:
             return trial._replace(direction=self.classes.direction)
         return trial
+
+    def classes_in(self, trial: Trial) -> Any:
+        """`classes`, where two balls on a line have been given the trial's direction."""
+        if isinstance(self.classes, BallsOnALine):
+            return replace(self.classes, direction=trial.direction)
+        return self.classes
+
+    def converters(self, trial: Trial, size: int) -> Converter:
+        """For the trial's first `size` rows. The dither and δ have a first axis over `deltas`."""
+        unit_dither = jnp.where(self.is_dithered, trial.unit_dither[:size], 0)
+        return Converter(
+            jnp.outer(self.deltas, unit_dither), self.deltas, self.partition, self.noise
+        )

@@ -1,6 +1,7 @@
 """What is recorded of a trial.
 
 - `every_grid_point` serves sweeps, and the sizing that tries several m or δ at once.
+- `critical_gaps` serves transitions.
 - `one_grid_point` serves rare events, and the sizing of the true eclipse.
 - `first_rows` serves the sizing of the margin.
 
@@ -17,10 +18,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._core.arrays import concatenate, select
-from ...eclipses.verdict import Reason
+from ...balls.batches import RowGroup
+from ...eclipses.verdict import Reason, Verdicts
 from ...solvers.limits import Limits, Wanted
-from .findings import Verdicts
-from .inputs import Measure, RowGroup, TrialInputs
+from .inputs import Measure, TrialInputs
 from .projection import Projection
 
 Observable: TypeAlias = Callable[[TrialInputs, Projection], dict[str, Array]]
@@ -43,6 +44,17 @@ def every_grid_point(inputs: TrialInputs, projection: Projection) -> dict[str, A
     if inputs.measure is not None:
         results |= _measured(inputs, projection, inputs.measure)
     return results
+
+
+def critical_gaps(inputs: TrialInputs, projection: Projection) -> dict[str, Array]:
+    """The bracket of σ* over (m, δ)."""
+    gaps = projection.critical_gaps(inputs.row_groups())
+    return {
+        "sigma_star": gaps.upper,
+        "sigma_star_lower": gaps.lower,
+        "steps": gaps.steps,
+        "converged": gaps.converged,
+    }
 
 
 def one_grid_point(inputs: TrialInputs, projection: Projection) -> dict[str, Array]:

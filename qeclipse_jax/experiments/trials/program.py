@@ -9,19 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from ..._core.arrays import Leaf
 from ..._jax.exported import traced_once
 from ..._jax.options import compiler_options
 from ..._jax.programs import while_compiling
+from ...balls.nearest import BLOCK, SCREENED_TOGETHER
 from ...ensembles import ENSEMBLES
-from ...margins.ball_pairs import BLOCK, SCREENED_TOGETHER
 from ...sets.classes import Classes
 from ...solvers.builtin import built_in_name
 from .inputs import TrialInputs
 from .observables import Observable
 from .projection import project
 
+_TRIALS = "trials"  # the axis along which a chunk is cut among devices
 _compiling = threading.Lock()  # so that threads which need one program compile it once
 
 
@@ -29,14 +31,24 @@ class Chunk(NamedTuple):
     """The numbers of some trials, padded to the length that a program has room for."""
 
     numbers: Leaf
-    trials: Leaf  # how many of the numbers are not padding
+    is_trial: Leaf  # false for the padding, which comes last
 
     @classmethod
-    def of(cls, trials: Sequence[int], length: int) -> "Chunk":
+    def of(cls, trials: Sequence[int], length: int, devices: int = 1) -> "Chunk":
+        """With room for `length` trials on each of the devices, one device's after another's."""
         # The padding repeats the last trial, since any other could hold a pooled smallest margin.
-        numbers = np.full(length, trials[-1], np.uint32)
-        numbers[: len(trials)] = trials
-        return cls(numbers, np.array(len(trials), np.int32))
+        numbers = np.full(devices * length, trials[-1], np.uint32)
+        is_trial = np.zeros(devices * length, bool)
+        places = cls.places(len(trials), length, devices)
+        numbers[places] = trials
+        is_trial[places] = True
+        return cls(numbers, is_trial)
+
+    @staticmethod
+    def places(count: int, length: int, devices: int) -> np.ndarray:
+        """Where each of so many trials lies in a chunk. They are dealt to the devices in turn."""
+        turn, device = np.divmod(np.arange(count), devices)
+        return device * length + turn
 
 
 def run_chunk(observable: Observable, inputs: TrialInputs, chunk: Chunk) -> Any:
@@ -56,35 +68,67 @@ def run_chunk(observable: Observable, inputs: TrialInputs, chunk: Chunk) -> Any:
     length = len(chunk.numbers)
     shapes = jax.eval_shape(observe, chunk.numbers[0])
     blank = jax.tree.map(lambda one: jnp.zeros((length, *one.shape), one.dtype), shapes)
-    return lax.fori_loop(jnp.zeros_like(chunk.trials), chunk.trials, record, blank)
+    count = chunk.is_trial.sum(dtype=jnp.int32)
+    return lax.fori_loop(jnp.zeros_like(count), count, record, blank)
+
+
+def on_each_device(devices: Sequence[Any], *axes: str) -> jax.sharding.Sharding:
+    """The sharding of an array that every device holds whole, or that is cut along `axes`."""
+    if len(devices) == 1:
+        return jax.sharding.make_single_device_sharding(devices[0])
+    return NamedSharding(_mesh(devices), PartitionSpec(*axes))
+
+
+def _mesh(devices: Sequence[Any]) -> Mesh:
+    return Mesh(np.array(devices), (_TRIALS,), axis_types=(AxisType.Auto,))
 
 
 def compile_chunk(
-    observable: Observable, inputs: TrialInputs, length: int, device: Any
+    observable: Observable, inputs: TrialInputs, length: int, devices: Sequence[Any]
 ) -> Callable[[TrialInputs, Chunk], Any]:
-    """`run_chunk` on a device, for chunks of this length and any inputs of the same shapes."""
-    leaves, structure = jax.tree.flatten((inputs, Chunk.of([0], length)))
+    """`run_chunk` on all the devices at once, with room for `length` trials on each.
+
+    It is one program, so it is traced and compiled once however many they are. They never talk to
+    one another. It serves any inputs of the same shapes.
+    """
+    leaves, structure = jax.tree.flatten(inputs)
     types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-    options = tuple(compiler_options(device.platform).items())
+    options = tuple(compiler_options(devices[0].platform).items())
     with _compiling:
-        program = _compiled(observable, device, structure, types, options)
-    return lambda inputs, chunk: program(*jax.tree.leaves((inputs, chunk)))
+        program = _compiled(observable, tuple(devices), structure, types, length, options)
+    return lambda inputs, chunk: program(*chunk, *jax.tree.leaves(inputs))
 
 
 @lru_cache(maxsize=16)
-def _compiled(observable: Observable, device: Any, structure: Any, types: Any, options: Any) -> Any:
-    """A function of the leaves of (inputs, chunk). `structure` holds the static fields."""
-    sharding = jax.sharding.make_single_device_sharding(device)
-    shapes = [jax.ShapeDtypeStruct(shape, dtype, sharding=sharding) for shape, dtype in types]
+def _compiled(
+    observable: Observable, devices: Any, structure: Any, types: Any, length: int, options: Any
+) -> Any:
+    """A function of the leaves of a chunk and of the inputs. `structure` has the static fields."""
 
-    def chunk(*leaves: Array) -> Any:
-        return run_chunk(observable, *jax.tree.unflatten(structure, leaves))
+    def run(numbers: Array, is_trial: Array, *leaves: Array) -> Any:
+        inputs = jax.tree.unflatten(structure, leaves)
+        return run_chunk(observable, inputs, Chunk(numbers, is_trial))
 
-    inputs, _ = jax.tree.unflatten(structure, shapes)
-    name = _name_on_disk(observable, inputs)
+    def shapes_for(devices: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
+        whole = on_each_device(devices)
+        cut = on_each_device(devices, _TRIALS)
+        chunk = Chunk.of([0], length, len(devices))
+        return [
+            *(jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=cut) for x in chunk),
+            *(jax.ShapeDtypeStruct(shape, dtype, sharding=whole) for shape, dtype in types),
+        ]
+
+    own_shapes = shapes_for(devices[:1])
+    name = _name_on_disk(observable, jax.tree.unflatten(structure, own_shapes[2:]))
     with while_compiling.get()():
-        function = chunk if name is None else traced_once(chunk, shapes, device, name)
-        return jax.jit(function).lower(*shapes).compile(dict(options))
+        function = run if name is None else traced_once(run, own_shapes, devices[0], name)
+        if len(devices) > 1:
+            cut = PartitionSpec(_TRIALS)
+            specs = cut, cut, *[PartitionSpec()] * len(types)
+            function = jax.shard_map(
+                function, mesh=_mesh(devices), in_specs=specs, out_specs=cut, check_vma=False
+            )
+        return jax.jit(function).lower(*shapes_for(devices)).compile(dict(options))
 
 
 def _name_on_disk(observable: Observable, inputs: TrialInputs) -> str | None:
@@ -119,7 +163,7 @@ def working_bytes(inputs: TrialInputs) -> int:
     """A generous count of the memory that one trial needs while it runs."""
     rows = inputs.padding.most_rows
     columns = inputs.law.columns(rows)
-    sigma_count = inputs.sigma_count
+    sigma_count = inputs.sigma_count or len(inputs.deltas)  # a transition has a solve for each δ
     margin_count = len(inputs.m) * sigma_count
 
     numbers = 10 * rows * columns  # Φ, its random bits, and its copies in float64
@@ -128,22 +172,22 @@ def working_bytes(inputs: TrialInputs) -> int:
         32 * rows + 10 * columns
     )  # each σ's vectors, and the proof's
     numbers += 8 * margin_count  # the results
-    if inputs.ball_pairs is not None:
+    are_many = isinstance(inputs.classes, Classes)
+    on_engine = inputs.solver.shares_gram
+    if on_engine and are_many:
         # In float64: each ball's image and spread, a batch of pairs, and a block's lower bounds.
-        numbers += 2 * (2 * len(inputs.ball_pairs.owners) + 16 * SCREENED_TOGETHER) * rows
+        (stack,) = inputs.classes.stacks
+        numbers += 2 * (2 * len(stack.owners) + 16 * SCREENED_TOGETHER) * rows
         numbers += 2 * (4 * SCREENED_TOGETHER * columns + 4 * BLOCK * sigma_count)
-    has_shared_problem = inputs.shares_gram or (
-        inputs.ball_pairs is not None and inputs.effort is None
-    )
-    if not has_shared_problem:
+    if not on_engine or (are_many and inputs.effort is not None):
         # Each σ has a problem of its own, with this many unknowns.
         leaves = jax.tree.leaves(inputs.classes)
         unknowns = 2 * columns + sum(max(leaf.shape[1:], default=0) for leaf in leaves)
         numbers += 8 * sum(leaf.size for leaf in leaves)
         numbers += sigma_count * (8 * rows * (unknowns + rows) + 60 * unknowns)
-        if isinstance(inputs.classes, Classes):
+        if are_many:
             numbers += 16 * sigma_count * inputs.classes.pair_count  # each pair's bound and order
-    if isinstance(inputs.classes, Classes):
+    if are_many:
         numbers += 2 * margin_count * (1 + len(inputs.deltas))  # the pairs at fault
     if inputs.effort is not None:
         numbers += 7 * rows**2 + 2400 * rows  # the search's matrices, and its tree

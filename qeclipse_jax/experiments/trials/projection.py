@@ -7,13 +7,17 @@ from typing import NamedTuple, Protocol
 import jax
 from jax import Array
 
+from ...balls.batches import RowGroup
+from ...balls.critical_gap import CriticalGaps
+from ...balls.engine import BallEngine
+from ...balls.two import Batching
+from ...eclipses.verdict import Verdicts
+from ...margins.result import Margins
+from ...sets.classes import Classes
 from ...solvers.limits import Limits, Wanted
-from .concentric import ProjectedBalls
+from .any_sets import ProjectedSets, for_each_m
 from .drawing import Trial
-from .findings import Margins, Verdicts
-from .inputs import RowGroup, TrialInputs
-from .many_balls import ProjectedManyBalls
-from .pairs import ProjectedSets, for_each_m
+from .inputs import TrialInputs
 
 
 class Projection(Protocol):
@@ -29,6 +33,9 @@ class Projection(Protocol):
     def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Margins:
         """Over (m, σ). What `limits` wants has those two axes in front."""
 
+    def critical_gaps(self, groups: Sequence[RowGroup]) -> CriticalGaps:
+        """Over (m, δ), for two balls on a line."""
+
     def verdicts(self, size: int, m: Array, apart: Array) -> Verdicts:
         """Over (σ, δ). Those that are `apart` are not searched."""
 
@@ -43,11 +50,44 @@ def project(inputs: TrialInputs, number: Array) -> Projection:
 
 def _project_rows(inputs: TrialInputs, number: Array, size: int, m: Array) -> Projection:
     trial = inputs.draw(number, size, m)
-    if inputs.shares_gram:
-        return ProjectedBalls(inputs, trial)
-    if inputs.ball_pairs is not None:
-        return ProjectedManyBalls(inputs, trial)
-    return ProjectedSets.of(inputs, trial)
+    if not inputs.solver.shares_gram:
+        return ProjectedSets.of(inputs, trial)
+    engine = BallEngine(
+        phi=trial.phi,
+        classes=inputs.classes_in(trial),
+        share_a_pattern=inputs.share_a_pattern,
+        iteration=inputs.solver.iteration,
+        batching=Batching(inputs.vectorize, inputs.pooled),
+    )
+    return _OnEngine(inputs, trial, engine)
+
+
+class _OnEngine(NamedTuple):
+    """A `Projection` for balls, and a solver that shares a Gram matrix."""
+
+    inputs: TrialInputs
+    trial: Trial
+    engine: BallEngine
+
+    @property
+    def log_weight(self) -> Array | float:
+        return self.trial.log_weight
+
+    def trial_for(self, m: int) -> Trial:
+        return self.trial
+
+    def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Margins:
+        return self.engine.margins(groups, limits)
+
+    def critical_gaps(self, groups: Sequence[RowGroup]) -> CriticalGaps:
+        return self.engine.critical_gaps(groups, self.inputs.thresholds, self.inputs.limits)
+
+    def verdicts(self, size: int, m: Array, apart: Array) -> Verdicts:
+        inputs = self.inputs
+        if isinstance(inputs.classes, Classes):  # single rows settle most pairs, as for any sets
+            return ProjectedSets.of(inputs, self.trial).verdicts(size, m, apart)
+        converters = inputs.converters(self.trial, size)
+        return Verdicts(self.engine.reasons(RowGroup(size, m), converters, apart, inputs.effort))
 
 
 class RedrawnProjection(NamedTuple):
@@ -74,6 +114,13 @@ class RedrawnProjection(NamedTuple):
             return jax.tree.map(lambda x: x[0], margins)
 
         return for_each_m(solve, groups, limits)
+
+    def critical_gaps(self, groups: Sequence[RowGroup]) -> CriticalGaps:
+        def solve(size: int, m: Array, _: None) -> CriticalGaps:
+            projection = _project_rows(self.inputs, self.number, size, m)
+            return jax.tree.map(lambda x: x[0], projection.critical_gaps([RowGroup(size, m[None])]))
+
+        return for_each_m(solve, groups, self.inputs.limits)
 
     def verdicts(self, size: int, m: Array, apart: Array) -> Verdicts:
         return _project_rows(self.inputs, self.number, size, m).verdicts(size, m, apart)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...solvers.limits import Wanted
 from .inputs import TrialInputs
 
 
@@ -56,7 +57,6 @@ class SmallestMargins:
 
         if self.count == 1:  # the trials of a vectorised chunk also stop above one another
             cutoff = np.minimum(cutoff, upper.min(axis=0))
-        thresholds = self._thresholds
-        side_is_known = (lower[..., None] > thresholds) | (upper[..., None] < thresholds)
-        is_settled = side_is_known.all(axis=-1) & (lower > cutoff)
+        wanted = Wanted(self._thresholds, least=cutoff)
+        is_settled = wanted.is_settled_by(lower, upper)
         return results | {"converged": results["converged"] | is_settled}

@@ -1,4 +1,4 @@
-"""Φ as the dual method sees it: in the working precision, with its Gram matrix G = ΦΦᵀ.
+"""Φ as a `GramIteration` sees it: in the working precision, with its Gram matrix G = ΦΦᵀ.
 
 wᵀGw cancels when G is ill-conditioned, and can show a separation that is not there. So these
 numbers only guide a search, and no proof rests on them. Φ must be of moderate size: the callers
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.arrays import dot
+from ..._core.arrays import dot
 
 
 class Rows(NamedTuple):

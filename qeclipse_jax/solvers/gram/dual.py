@@ -10,10 +10,8 @@ The best λ is the direction of the solution of the Lasso problem
 
 at the threshold t = τ, so nothing has to be projected on the ℓ₁ ball. Proximal gradient steps run
 on that Lasso while t, the best lower bound so far, climbs to τ. That is Dinkelbach's method for the
-largest ratio. Each iterate w gives both bounds. With q = √(wᵀGw) = ‖Φᵀw‖₂,
-
-    τ >= (bᵀw − rq)/‖w‖₁,   the dual's value at λ = w/‖w‖₁;
-    τ <= ‖b − αGw‖∞,        the norm at z = c − αΦᵀw, which is in the ball for any α <= r/q.
+largest ratio. `problems.py` has the bounds that each iterate gives, and the other rule for t with
+which the same steps find how far the ball can grow.
 
 A step costs one product with G. It goes from a base point w to a trial point x. The next base point
 combines that step d = x − w with the last move p, in one of two ways:
@@ -32,9 +30,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.arrays import peak, select, soft
-from .._jax.kernels import computed_once, largest, packed, sums
-from .schedule import BallIteration, BallProblem, SharedTerms
+from ..._core.arrays import select, soft
+from ..._jax.fusion import computed_once, packed, sums
+from .problems import BallProblem, SharedTerms
+from .schedule import GramIteration
 
 _CONJUGATE_STEPS = 96
 _PATIENCE = 500  # a run has stalled when its gap shrinks by under 2% in 2·steps + this many more
@@ -45,7 +44,8 @@ class _Scalars(NamedTuple):
 
     open_gap: Array  # the gap of the last iterate, or zero once the run has ended
     threshold: Array  # t
-    upper: Array  # the least upper bound so far
+    best_lower: Array
+    least_norm: Array
     p_g_p: Array
     curvature: Array  # the largest dᵀGd/dᵀDd that the step length allows for
     credit: Array  # how far the objective may rise
@@ -68,12 +68,6 @@ class _State(NamedTuple):
         return _Scalars(*self.packed_scalars)
 
 
-class _Bounds(NamedTuple):
-    lower: Array
-    upper: Array
-    alpha: Array  # the α of the upper bound's point
-
-
 class _Plane(NamedTuple):
     """Inner products in the plane of the step d and the last move p."""
 
@@ -82,18 +76,6 @@ class _Plane(NamedTuple):
     d_g_d: Array
     d_g_p: Array
     p_g_p: Array
-
-
-def _bounds(
-    shared: SharedTerms, problem: BallProblem, gw: Array, w_g_w: Array, b_w: Array, l1_norm: Array
-) -> _Bounds:
-    """The bounds that a point w gives, from Gw, wᵀGw, bᵀw and ‖w‖₁."""
-    q = jnp.sqrt(w_g_w)
-    lower = jnp.fmax((b_w - problem.radius * q) / l1_norm, 0)  # `fmax` drops the NaN of w = 0
-    # If τ > 0 the solution is on the ball's surface. Otherwise Gw = b is the aim, so α = 1.
-    alpha = jnp.where(lower > 0, problem.radius / q, jnp.minimum(1, problem.radius / q))
-    upper = peak(jnp.where(problem.used(gw.size), shared.image - alpha * gw, 0))
-    return _Bounds(lower, jnp.fmin(upper, problem.ceiling), alpha)
 
 
 def _trial_point(
@@ -109,34 +91,33 @@ def _trial_point(
 def _start(
     shared: SharedTerms, problem: BallProblem, previous: _State | None, same_rows: Array | bool
 ) -> _State:
-    """From zero, or from the answer for another radius, unless one row alone solves the problem."""
+    """From zero, or from another problem's answer, unless one row alone solves the problem."""
     b = shared.image
     origin = jnp.zeros_like(b)
-
-    # Row j alone proves τ >= |bⱼ| − r‖φⱼ‖₂.
-    row_bounds = jnp.where(problem.used(b.size), jnp.abs(b) - problem.radius * shared.rows.norms, 0)
-    threshold = jnp.maximum(largest(row_bounds), 0)
-    is_best_row = jnp.arange(b.size) == jnp.argmax(row_bounds)
-    answer = jnp.where(is_best_row & (threshold > 0), jnp.sign(b), 0)
-    open_gap = problem.open_gap(threshold, problem.ceiling, 0)
+    answer, by_row = problem.best_row(shared)
+    best_lower = by_row.lower
+    threshold = problem.threshold(best_lower, by_row)
+    open_gap = problem.open_gap(by_row, 0)
     w = gw = origin
 
     if previous is not None:
         w_g_w, b_w, l1_norm = sums(previous.w * previous.gw, previous.w * b, jnp.abs(previous.w))
-        warm = _bounds(shared, problem, previous.gw, w_g_w, b_w, l1_norm)
+        warm = problem.bounds(shared, previous.gw, w_g_w, b_w, l1_norm)
         is_useful = same_rows & (open_gap > 0) & (w_g_w > 0) & (w_g_w < jnp.inf)
         # Scaled by α, the previous answer reaches the surface of this ball.
         w = jnp.where(is_useful, warm.alpha * previous.w, w)
         gw = jnp.where(is_useful, warm.alpha * previous.gw, gw)
         answer = jnp.where(is_useful, warm.alpha * previous.w, answer)
-        threshold = jnp.where(is_useful, jnp.maximum(warm.lower, threshold), threshold)
-        open_gap = jnp.where(is_useful, problem.open_gap(warm.lower, warm.upper, 0), open_gap)
+        best_lower = jnp.where(is_useful, jnp.maximum(warm.lower, best_lower), best_lower)
+        threshold = jnp.where(is_useful, problem.threshold(best_lower, warm), threshold)
+        open_gap = jnp.where(is_useful, problem.open_gap(warm, 0), open_gap)
 
     zero = jnp.zeros_like(threshold)
     scalars = _Scalars(
         open_gap=open_gap,
         threshold=threshold,
-        upper=problem.ceiling,
+        best_lower=best_lower,
+        least_norm=by_row.norm,
         p_g_p=zero,
         curvature=zero + 1,
         credit=zero,
@@ -195,7 +176,7 @@ def _step(shared: SharedTerms, problem: BallProblem, state: _State) -> _State:
         x * b,
         jnp.abs(x),
     )
-    lower, upper, _ = _bounds(shared, problem, gx, x_g_x, b_x, l1_norm)
+    bounds = problem.bounds(shared, gx, x_g_x, b_x, l1_norm)
 
     # The next move is d_share·d + p_share·p.
     d_g_d = jnp.where(d_g_d > 8 * jnp.finfo(b.dtype).eps * d_diag_d, d_g_d, 0)  # or only rounding
@@ -215,21 +196,24 @@ def _step(shared: SharedTerms, problem: BallProblem, state: _State) -> _State:
     changes_phase = is_conjugate & (is_overdrawn | (old.steps >= _CONJUGATE_STEPS))
     d_share, p_share, changes_phase = computed_once((d_share, p_share, changes_phase))
 
-    gap = upper - lower
+    best_lower = jnp.maximum(bounds.lower, old.best_lower)
+    threshold = problem.threshold(best_lower, bounds)
+    gap = bounds.norm - problem.threshold(bounds.lower, bounds)
     is_running = old.open_gap > 0
     # The gap does not fall steadily, so a run that has stalled waits for a good iterate to end on.
     grace = jnp.where(gap < 1.2 * old.milestone, 1, 1.3)
     has_stalled = old.steps >= grace * old.deadline
     has_progressed = gap < old.milestone
-    open_gap = problem.open_gap(lower, upper, old.steps + 1)
+    open_gap = problem.open_gap(bounds, old.steps + 1)
     # With momentum, the step shortens at once to suit the curvature met, and lengthens slowly.
     curvature = jnp.maximum(1.2 * d_g_d / d_diag_d, 0.97 * old.curvature)
     # Raising t raises the objective at x by this much, and the steps may spend as much again.
-    earned = jnp.fmax(lower - old.threshold, 0) * l1_norm
+    earned = jnp.fmax(threshold - old.threshold, 0) * l1_norm
     new = _Scalars(
         open_gap=jnp.where(is_running & ~has_stalled, open_gap, 0),
-        threshold=jnp.maximum(lower, old.threshold),
-        upper=jnp.where(is_running, jnp.fmin(upper, old.upper), old.upper),
+        threshold=threshold,
+        best_lower=best_lower,
+        least_norm=jnp.where(is_running, jnp.fmin(bounds.norm, old.least_norm), old.least_norm),
         p_g_p=d_share**2 * d_g_d + 2 * d_share * p_share * d_g_p + p_share**2 * old.p_g_p,
         curvature=jnp.where((d_g_d > 0) & ~is_conjugate, curvature, old.curvature),
         credit=0.9 * (old.credit - rise) + earned,
@@ -253,12 +237,12 @@ def _open_gap(state: _State) -> Array:
     return state.scalars.open_gap
 
 
-def _upper(state: _State) -> Array:
-    return state.scalars.upper
+def _least_norm(state: _State) -> Array:
+    return state.scalars.least_norm
 
 
 def _answer(state: _State) -> tuple[Array, Array]:
     return state.x, state.scalars.steps.astype(jnp.int32)
 
 
-ITERATION = BallIteration(_start, _step, _open_gap, _upper, _answer)
+ITERATION = GramIteration(_start, _step, _open_gap, _least_norm, _answer)

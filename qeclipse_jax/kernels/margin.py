@@ -1,69 +1,26 @@
-"""The consistency margin: the public function, which checks its arguments and picks a program.
-
-`pair.py` holds the kernel for two convex sets, and `many.py` that for more classes and for unions.
-"""
+"""`margin`: the consistency margin of two classes, or the least of many."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, overload
 
-import numpy as np
 from jax import Array
 
 from .._core.arrays import Numbers, float_dtype
 from .._core.checks import check_rank
 from .._core.exact import as_given
+from ..balls.listed import listed_margin
+from ..margins.calls import calling, run_unpadded
+from ..margins.many import many_margin
+from ..margins.pair import any_margin, margin_without_derivative
+from ..margins.result import ManyMargin, Margin
 from ..matrices import dense
-from ..sets import Ball, Union
 from ..sets.base import ConvexSet
-from ..sets.classes import Classes, check_classes
-from ..sets.custom import check_set, lifted
+from ..sets.classes import Classes
 from ..sets.union import AnyClass
-from ..solvers.builtin import choose_solver
+from ..solvers.builtin import choose_solver, solver_for
 from ..solvers.solver import Solver
-from .calls import calling, run_unpadded
-from .many import many_margin
-from .pair import any_margin, margin_without_derivative
-from .result import ManyMargin, Margin
-
-
-def check_sets(n: int, sets: Sequence[ConvexSet]) -> None:
-    """Refuse the arguments `a` and `b` if they are malformed, or are not in n dimensions."""
-    for name, one in zip("ab", sets, strict=False):
-        dimension = check_set(name, one)
-        if dimension != n:
-            raise ValueError(f"{name} has dimension {dimension}, but phi has {n} columns")
-
-
-def is_list_of_classes(a: Any) -> bool:
-    """Whether the argument is a sequence. A user's own set is not, even if it is a named tuple."""
-    return isinstance(a, Sequence) and not hasattr(a, "support")
-
-
-def listed_classes(n: int, a: Any, b: Any) -> list[AnyClass] | None:
-    """The checked classes that `a` and `b` stand for, or None if these are convex sets."""
-    if is_list_of_classes(a):
-        if b is not None:
-            raise ValueError(
-                "a is a list of classes, so b must be left out; to make one class of several "
-                "pieces, write Union(*pieces)"
-            )
-        classes = list(a)
-        dimension = check_classes(classes)
-    elif isinstance(a, Union) or isinstance(b, Union):
-        # A difference set is a class whose partner is the origin.
-        classes = [a, Ball(np.zeros(n, np.float32), 0) if b is None else b]
-        dimension = check_classes(classes, ["a", "each row of phi" if b is None else "b"])
-    else:
-        return None
-    if dimension != n:
-        raise ValueError(f"the classes have dimension {dimension}, but phi has {n} columns")
-    return classes
-
-
-def solver_for(method: str | Solver, sets: Sequence[ConvexSet]) -> Solver:
-    """The solver that a `method` argument stands for, given the sets."""
-    return choose_solver(method, [type(lifted(one)) for one in sets])
+from .arguments import check_sets, listed_classes
 
 
 @overload
@@ -145,6 +102,9 @@ def _margin_of_many(
 ) -> ManyMargin:
     dtype = float_dtype(phi, given)
     classes = Classes.of(given)
+    solver = choose_solver(method, classes.kinds)
+    arguments = as_given(phi), classes, solver.limits(dtype, tol, max_steps)
+    if solver.shares_gram:
+        return run_unpadded(listed_margin, (solver,), arguments)
     # Under "auto" each two kinds get a solver of their own, and those all have the same limits.
-    limits = choose_solver(method, classes.kinds).limits(dtype, tol, max_steps)
-    return run_unpadded(many_margin, (method,), (as_given(phi), classes, limits))
+    return run_unpadded(many_margin, (method,), arguments)

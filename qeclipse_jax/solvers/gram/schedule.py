@@ -1,7 +1,6 @@
 """Run an iterative method on many ball problems that share one Φ and one centre.
 
-A *ball problem* is the margin of a ball of some radius under some leading rows of Φ. A trial of a
-sweep has one for each m and σ. There are two schedules:
+A trial of a sweep has one such problem for each m and σ. There are two schedules:
 
 - Called alone, the problems run one after another, each starting from the last one's answer. That
   suits a CPU.
@@ -13,7 +12,7 @@ sweep has one for each m and σ. There are two schedules:
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from operator import itemgetter
@@ -24,57 +23,25 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from .._jax.loops import varying
-from .limits import Limits
-from .rows import Rows
+from ..._jax.loops import varying
+from .problems import BallProblem, MarginProblem, SharedTerms
 
 State = TypeVar("State")
 _BLOCK = 6  # steps between looks at which problems are left; a GPU's host waits for each look
 _OVERFLOW = 1.6  # a batch narrows when this many times its new room holds the problems left
 
 
-class SharedTerms(NamedTuple):
-    """What all the ball problems of a trial have in common."""
-
-    rows: Rows
-    image: Array  # b = Φc
-    inverse_diagonal: Array  # 1/Gⱼⱼ, or 0 for a row of zeros
-
-
-class BallProblem(NamedTuple):
-    """One ball under some rows. Its lengths are in `unit`, but those of `limits` are not."""
-
-    m: Array  # the number of rows in use
-    radius: Array
-    ceiling: Array  # an upper bound that needs no solver: the norm at the point nearest the origin
-    target: Array  # the gap at which to stop
-    scale: Array  # what the tolerance is relative to
-    unit: Array
-    limits: Limits
-
-    def used(self, size: int) -> Array:
-        """Which of `size` rows are in use."""
-        return jnp.arange(size, dtype=jnp.int32) < self.m
-
-    def open_gap(self, lower: Array, upper: Array, steps: Array | int) -> Array:
-        """The gap between these bounds, or zero if the iteration should end with them."""
-        is_settled = self.limits.may_stop(
-            self.unit * lower, self.unit * upper, self.unit * self.scale
-        )
-        running = (upper - lower > self.target) & ~is_settled & (steps < self.limits.max_steps)
-        return jnp.where(running, upper - lower, 0)
-
-
-def _wanting_only_least(problems: BallProblem, upper: Array) -> BallProblem:
-    """Problems over (trials, problems), given an upper bound on each one's margin.
+def _wanting_only_least(problems: BallProblem, upper: Array | None = None) -> MarginProblem:
+    """Problems over (trials, problems), given an upper bound on each margin, or else its ceiling.
 
     A margin above some other trial's upper bound is not the least, so its value is not needed.
     """
     wanted = problems.limits.wanted
-    assert wanted is not None
+    assert isinstance(problems, MarginProblem) and wanted is not None
+    upper = problems.ceiling if upper is None else upper
     least_upper = jnp.nanmin(problems.unit * upper, axis=0, keepdims=True)
     wanted = wanted._replace(least=jnp.fmin(wanted.least, least_upper))
-    return problems._replace(limits=problems.limits._replace(wanted=wanted))
+    return replace(problems, limits=problems.limits._replace(wanted=wanted))
 
 
 class _Stage(NamedTuple):
@@ -105,22 +72,29 @@ def _stages(shape: tuple[int, ...], stop_early: bool) -> list[_Stage]:
 
 
 @dataclass(frozen=True)
-class BallIteration(Generic[State]):
-    """An iterative method, as functions of one ball problem and its state.
+class GramIteration(Generic[State]):
+    """An iterative method for balls that share one Gram matrix. Give it to `Solver` as `solve`.
+
+    It is written as functions of one `BallProblem` and of a state, which is any pytree of arrays
+    whose shapes and dtypes do not change. The package runs the loops: one problem after another on
+    a CPU, and many together under `vmap`.
 
     Attributes:
-        start: the first state. It may also get the last state of another problem, and whether that
-            had the same rows, which makes it a good place to start from.
-        step: the next state. It leaves the answer as it is once the iteration has ended.
-        open_gap: positive until the iteration ends, and larger the more is left to do.
-        upper: the least upper bound so far.
-        answer: the multipliers, and the number of steps taken.
+        start: `start(shared, problem, previous, same_rows)` gives the first state. `previous` is
+            None, or the last state of another problem. That is a good place to start from where
+            the boolean array `same_rows` is true, and must not be used elsewhere.
+        step: `step(shared, problem, state)` gives the next state. It is also called after the run
+            has ended, and must then leave the answer and the open gap as they are.
+        open_gap: `open_gap(state)` is positive until the run ends, and larger the more is left to
+            do. `BallProblem.open_gap` computes it.
+        least_norm: `least_norm(state)` is the least `Bounds.norm` so far.
+        answer: `answer(state)` gives the multipliers w, and the steps taken as an int32.
     """
 
     start: Callable[[SharedTerms, BallProblem, State | None, Array | bool], State]
     step: Callable[[SharedTerms, BallProblem, State], State]
     open_gap: Callable[[State], Array]
-    upper: Callable[[State], Array]
+    least_norm: Callable[[State], Array]
     answer: Callable[[State], tuple[Array, Array]]
 
     def solve(
@@ -177,13 +151,13 @@ class BallIteration(Generic[State]):
         """`problems` is over (trials, problems). `shared_varies` marks the terms over trials."""
         shared_axes = jax.tree.map(lambda varies: 0 if varies else None, shared_varies)
         open_gaps = jax.vmap(jax.vmap(self.open_gap))
-        uppers = jax.vmap(jax.vmap(self.upper))
+        uppers = jax.vmap(jax.vmap(self.least_norm))
         # The inner `jit` lets every stage use one trace of the step.
         step_all = jax.vmap(jax.vmap(jax.jit(self.step), (None, 0, 0)), (shared_axes, 0, 0))
         start_all = jax.vmap(jax.vmap(self._cold_start, (None, 0)), (shared_axes, 0))
 
         if pooled:
-            problems = _wanting_only_least(problems, problems.ceiling)
+            problems = _wanting_only_least(problems)
 
         def advance(shared: SharedTerms, problems: BallProblem, state: State, steps: int) -> State:
             def step(state: State, _: None) -> tuple[State, None]:

@@ -11,18 +11,19 @@ import numpy as np
 from .._core.arrays import Numbers, as_array, float_dtype, is_traced
 from .._core.checks import check_positive, check_rank
 from .._core.exact import as_given
+from ..eclipses.many import many_eclipse
+from ..eclipses.pair import any_eclipse, screen_pair, search_pair
+from ..eclipses.verdict import Eclipse, ManyEclipse, Reason
 from ..embedding import Embedding
 from ..margins.calls import calling, run_unpadded
-from ..margins.margin import check_sets, is_list_of_classes, listed_classes, solver_for
 from ..matrices import dense
 from ..quantisers.converter import Converter
 from ..sets.base import ConvexSet
 from ..sets.classes import Classes
 from ..sets.union import AnyClass
+from ..solvers.builtin import solver_for
 from ..solvers.limits import default_tol
-from .many import many_eclipse
-from .pair import any_eclipse, screen_pair, search_pair
-from .verdict import Eclipse, ManyEclipse, Reason
+from .arguments import check_sets, is_list_of_classes, listed_classes
 
 
 @overload

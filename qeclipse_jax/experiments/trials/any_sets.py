@@ -1,6 +1,7 @@
 """Any classes under one trial's Φ, with one call of a kernel for each grid point."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,21 +9,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._core.arrays import concatenate
+from ..._core.arrays import Tree, concatenate
 from ..._jax.loops import when
+from ...balls.batches import RowGroup
+from ...balls.critical_gap import CriticalGaps
+from ...balls.line import BallsOnALine
 from ...eclipses.many import many_eclipse
 from ...eclipses.pair import any_eclipse
-from ...eclipses.verdict import Reason
+from ...eclipses.verdict import Reason, Verdicts
 from ...margins.many import many_bracket
-from ...margins.margin import any_margin, solver_for
+from ...margins.pair import any_margin
+from ...margins.result import Margins
 from ...quantisers.converter import Converter
 from ...sets.classes import Classes
 from ...solvers import Solver
+from ...solvers.builtin import solver_for
 from ...solvers.limits import Limits, Wanted
-from .balls import BallArrays
 from .drawing import Trial
-from .findings import Margins, Verdicts
-from .inputs import RowGroup, TrialInputs
+from .inputs import TrialInputs
 
 
 # Both are jitted so that each size of a sweep is traced once, though `vmap` and `when` ask again.
@@ -42,13 +46,13 @@ def _eclipse(phi: Array, sets: Any, converter: Converter, effort: Array) -> Verd
 
 
 def for_each_m(
-    solve: Callable[[int, Array, Wanted | None], Margins],
+    solve: Callable[[int, Array, Any], Tree],
     groups: Sequence[RowGroup],
     limits: Limits,
-) -> Margins:
+) -> Tree:
     """Stack `solve(size, m, wanted)` over every m. It is traced once for each size."""
 
-    def solve_group(group: RowGroup, limits: Limits) -> Margins:
+    def solve_group(group: RowGroup, limits: Limits) -> Tree:
         return lax.map(lambda case: solve(group.size, *case), (group.m, limits.wanted))
 
     limits_by_group = limits.split(len(group.m) for group in groups)
@@ -64,9 +68,10 @@ class ProjectedSets(NamedTuple):
 
     @classmethod
     def of(cls, inputs: TrialInputs, trial: Trial) -> "ProjectedSets":
-        if isinstance(inputs.classes, BallArrays):
-            return cls(inputs, trial, inputs.classes.along(trial.direction))
-        return cls(inputs, trial, inputs.classes)
+        classes = inputs.classes_in(trial)
+        return cls(
+            inputs, trial, classes.as_sets() if isinstance(classes, BallsOnALine) else classes
+        )
 
     @property
     def log_weight(self) -> Array | float:
@@ -87,28 +92,29 @@ class ProjectedSets(NamedTuple):
 
         return for_each_m(solve, groups, limits)
 
+    def critical_gaps(self, groups: Sequence[RowGroup]) -> CriticalGaps:
+        raise NotImplementedError("only the engine for balls finds a critical gap")
+
     def verdicts(self, size: int, m: Array, apart: Array) -> Verdicts:
         phi = self._leading_rows(size, m)
         inputs = self.inputs
-        unit_dither = jnp.where(inputs.is_dithered, self.trial.unit_dither[:size], 0)
+        converters = inputs.converters(self.trial, size)
         no_pair = jnp.full(2, -1, jnp.int32) if isinstance(self.sets, Classes) else None
         by_margin = Verdicts(jnp.int32(Reason.MARGIN.value), no_pair)
 
-        def decide(sets: Any, case: tuple[Array, Array]) -> Verdicts:
-            is_apart, delta = case
+        def decide(sets: Any, case: tuple[Array, Array, Array]) -> Verdicts:
+            is_apart, dither, delta = case
 
             def search(is_needed: Array) -> Verdicts:
                 # Under `vmap` this runs for every trial of the chunk, and a NaN δ ends it at once.
                 own_delta = jnp.where(is_needed, delta, jnp.nan)
-                converter = Converter(
-                    own_delta * unit_dither, own_delta, inputs.partition, inputs.noise
-                )
+                converter = replace(converters, dither=dither, delta=own_delta)
                 return _eclipse(phi, sets, converter, inputs.effort)
 
             return when(~is_apart, search, by_margin, case)
 
         def decide_each_delta(sets: Any, apart: Array) -> Verdicts:
-            return lax.map(partial(decide, sets), (apart, inputs.deltas))
+            return lax.map(partial(decide, sets), (apart, converters.dither, converters.delta))
 
         return self._for_each_sigma(decide_each_delta, apart)
 

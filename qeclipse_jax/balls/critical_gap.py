@@ -1,0 +1,106 @@
+"""The critical gap σ* of two balls on a line: τ exceeds a threshold exactly when σ > σ*.
+
+Take the centres one unit apart, and let ρ be the separation ratio at that threshold. They must then
+be more than 1/ρ apart, so σ* = 1/ρ − r, where r is the sum of the radii. Call this inside `wide`.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._core.arrays import concatenate
+from .._core.exact import rounded_down, rounded_up
+from .._jax.fusion import every
+from .._jax.rounding import as_stored
+from ..margins.growth_proof import ball_growth
+from ..margins.proof import rounding, row_error
+from ..margins.result import voided
+from ..solvers.center import CenterImage
+from ..solvers.gram.posing import solve_growths
+from ..solvers.gram.problems import Level
+from ..solvers.gram.rows import Rows
+from ..solvers.gram.schedule import GramIteration
+from ..solvers.limits import Limits
+from .batches import RowGroup, in_batches
+from .line import BallsOnALine
+
+_OVERSHOOT_SHARE = 0.9  # of the tolerance. The rest is kept for rounding
+
+
+class CriticalGaps(NamedTuple):
+    """Each field is over (m, threshold)."""
+
+    lower: Array
+    upper: Array
+    steps: Array
+    converged: Array  # whether upper − lower <= tol·(upper + r)
+
+
+def critical_gaps(
+    iteration: GramIteration,
+    phi: Array,
+    line: BallsOnALine,
+    groups: Sequence[RowGroup],
+    thresholds: Array,
+    limits: Limits,
+) -> CriticalGaps:
+    """The `thresholds` are positive, and were rounded to the dtype, as the radii were."""
+    center_image = CenterImage.of(phi, line.direction.astype(float))
+    rows = Rows.of(phi)
+    radius = line.radii.astype(float).sum()
+
+    def solve_group(group: RowGroup) -> CriticalGaps:
+        leading = center_image.leading(group.size)
+
+        def solve(m: Array) -> CriticalGaps:
+            flat_m = jnp.repeat(m, len(thresholds))
+            rates = jnp.tile(thresholds.astype(float), len(m))
+            levels = Level(fixed=jnp.zeros_like(rates), rate=rates)
+            found = _solve(
+                iteration, leading, rows.leading(group.size), flat_m, radius, levels, limits
+            )
+            return jax.tree.map(lambda x: x.reshape(len(m), -1), found)
+
+        return in_batches(solve, group.m, len(thresholds))
+
+    gaps = concatenate(map(solve_group, groups))
+    return voided(gaps, jnp.isfinite(center_image.norms).all())
+
+
+def _solve(
+    iteration: GramIteration,
+    center_image: CenterImage,
+    rows: Rows,
+    m: Array,
+    radius: Array,
+    levels: Level,
+    limits: Limits,
+) -> CriticalGaps:
+    """For a flat list of problems."""
+    dtype = limits.tol.dtype
+    overshoot = _OVERSHOOT_SHARE * limits.tol
+    weights, steps = solve_growths(
+        iteration, center_image, rows, m, radius, levels, limits._replace(tol=overshoot)
+    )
+    # δ, the noise and their sum were each rounded to the dtype, and the bracket is to hold for the
+    # numbers that were asked for. That changes 1/ρ by no greater a share than the threshold.
+    spare = 2 * float(jnp.finfo(dtype).eps) + rounding(center_image.phi.shape)
+
+    def prove(m: Array, level: Level, weights: Array, steps: Array) -> CriticalGaps:
+        used = center_image.used(m)
+        ratio = ball_growth(center_image, used, radius, level, weights, overshoot.astype(float))
+        lower = rounded_down((1 - spare) / ratio.upper - radius, 0, dtype)
+        lower = jnp.where(ratio.upper == 0, jnp.inf, lower)
+        upper = rounded_up(jnp.maximum((1 + spare) / ratio.lower - radius, 0), 0, dtype)
+
+        # Convergence is judged on the very numbers that the caller gets.
+        nearest, furthest = (gap.astype(float) + radius for gap in as_stored((lower, upper)))
+        is_narrow = nearest >= (1 - limits.tol.astype(float)) * furthest
+        # If Φ cannot tell the centres apart, to within rounding, then no gap will do.
+        is_blind = every(~used | (jnp.abs(center_image.image) <= row_error(center_image, 0)))
+        return CriticalGaps(lower, upper, steps, converged=is_narrow | is_blind)
+
+    return jax.vmap(prove)(m, levels, weights, steps)

@@ -1,0 +1,252 @@
+"""The margins of two balls at every grid point. Call `margins_of_two` inside `wide`.
+
+The difference of two balls is a ball, with the sum of their radii. Divided by its scale, that of
+each σ has the pattern's centre. So the balls of all σ are concentric, and need one image Φc.
+
+Results are over (m, σ). As a rule the radius falls with σ, so τ rises along both axes.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._core.arrays import concatenate, dot
+from .._jax import products
+from ..margins.proof import Normal, Proof, ball_evidence, prove_bounds, rounding, unit_dual
+from ..solvers.center import CenterImage, length
+from ..solvers.gram.posing import solve_margins
+from ..solvers.gram.rows import Rows
+from ..solvers.gram.schedule import GramIteration
+from ..solvers.limits import Limits, Wanted
+from .batches import MOST_SOLVED_TOGETHER, RowGroup, in_batches
+from .pytree import Balls
+
+
+class Batching(NamedTuple):
+    """How the trials are run, which decides the schedule that suits them."""
+
+    vectorize: bool = False  # whether a `vmap` runs over trials
+    pooled: bool = False  # whether only each grid point's least margin over that `vmap` is needed
+
+
+class GridProofs(NamedTuple):
+    """Each field is over (m, σ)."""
+
+    proof: Proof
+    steps: Array
+    slopes: tuple[Array, Array] | None  # τ's derivatives in the scale and in the radius
+
+
+class _Concentric(NamedTuple):
+    """The difference of the balls at each σ, divided by its scale."""
+
+    center_image: CenterImage
+    radii: Array
+    drift: Array | None  # (σ, rows): how far the misfit can move each row's image
+
+    @classmethod
+    def of(cls, phi: Array, balls: Balls) -> "_Concentric":
+        ((first, second),) = balls.pattern
+        center_image = CenterImage.of(phi, first - second, balls.may_underflow.any())
+        # An infinite ball holds the origin, so the solver finds a margin of zero at once.
+        is_proper = balls.valid & (balls.scales > 0)
+        radii = jnp.where(is_proper, balls.radii.sum(axis=1) / balls.scales, jnp.inf)
+        if balls.misfit is None:
+            return cls(center_image, center_image.capped(radii), drift=None)
+
+        misfit = balls.misfit[:, 0] - balls.misfit[:, 1]
+        rounding_error = rounding(phi.shape) * jnp.outer(length(misfit), center_image.norms)
+        drift = jnp.abs(dot(misfit, phi.astype(float).T)) + rounding_error
+        # The cap must leave the origin inside the ball about the true centre.
+        most = 2 * (length(center_image.center) + length(misfit))
+        return cls(center_image, jnp.minimum(radii, most), drift)
+
+    def leading(self, size: int) -> "_Concentric":
+        drift = None if self.drift is None else self.drift[:, :size]
+        return _Concentric(self.center_image.leading(size), self.radii, drift)
+
+    def prove(self, used: Array, j: Array, normal: Normal, dtype: jnp.dtype) -> Proof:
+        """At the j-th σ."""
+        evidence = ball_evidence(self.center_image, used, self.radii[j], normal)
+        if self.drift is not None:
+            evidence = evidence._replace(error=evidence.error + self.drift[j])
+        return prove_bounds(self.center_image, used, evidence, dtype)
+
+
+def margins_of_two(
+    iteration: GramIteration,
+    phi: Array,
+    rows: Rows,
+    groups: Sequence[RowGroup],
+    batching: Batching,
+    balls: Balls,
+    limits: Limits,
+) -> GridProofs:
+    """For balls with one pattern, in their own units. What `limits` wants is over (m, σ)."""
+    concentric = _Concentric.of(phi, balls)
+    limits = limits.mapped(lambda x: jax.vmap(jnp.divide, (1, 0), 1)(x, balls.scales))
+    sigma_count = len(balls.scales)
+
+    may_stop_early = limits.wanted is not None
+    # Each solve in turn updates every σ, so with many σ a solve for each is cheaper.
+    has_few_sigmas = sigma_count <= MOST_SOLVED_TOGETHER
+    solves_in_turn = may_stop_early and has_few_sigmas and not batching.vectorize
+
+    def solve_group(group: RowGroup, limits: Limits) -> GridProofs:
+        leading = concentric.leading(group.size)
+        is_one_grid_point = len(group.m) == sigma_count == 1
+        has_nothing_to_save = is_one_grid_point and _repays_gram(group.size, 1)
+        if solves_in_turn and not has_nothing_to_save:
+            return _solve_open_grid_points(iteration, leading, group.m, limits)
+        pooled = batching.pooled and may_stop_early
+        return _solve_every_grid_point(
+            iteration, leading, rows.leading(group.size), group.m, limits, pooled
+        )
+
+    limits_by_group = limits.split(len(group.m) for group in groups)
+    solved = concatenate(map(solve_group, groups, limits_by_group))
+    scales = balls.scales[None]
+    proof = solved.proof._replace(
+        lower=scales * solved.proof.lower,
+        upper=scales * solved.proof.upper,
+        scale=scales * solved.proof.scale,
+    )
+    return solved._replace(proof=proof)
+
+
+def _repays_gram(rows: int, counts: int) -> bool:
+    """Whether G is worth forming for `counts` values of m, when their solves stop early.
+
+    It costs as much as one step without it for every 6 rows, and each m takes some 15 steps.
+    """
+    return rows / 6 <= 15 * counts
+
+
+def _solve_every_grid_point(
+    iteration: GramIteration,
+    concentric: _Concentric,
+    rows: Rows,
+    m: Array,
+    limits: Limits,
+    pooled: bool,
+) -> GridProofs:
+    """Give every grid point a solve and a proof of its own. That suits a GPU, and full accuracy."""
+    center_image, radii, _ = concentric
+
+    def solve(batch: tuple[Array, Wanted | None]) -> GridProofs:
+        """For some of the m, with every σ."""
+        m, wanted = batch
+
+        # The solver takes a flat list. Its warm starts run from the smallest radius, the easiest.
+        def flattened(x: Array) -> Array:
+            return x[:, ::-1].reshape(len(m) * len(radii), *x.shape[2:])
+
+        def as_grid(x: Array) -> Array:
+            return x.reshape(len(m), -1)[:, ::-1]
+
+        flat_j = jnp.tile(jnp.arange(len(radii))[::-1], len(m))
+        flat_m = jnp.repeat(m, len(radii))
+        flat_limits = limits._replace(wanted=wanted).mapped(flattened)
+        weights, steps = solve_margins(
+            iteration, center_image, rows, flat_m, radii[flat_j], flat_limits, pooled
+        )
+
+        used = jax.vmap(center_image.used)(flat_m)
+        normals = jax.vmap(partial(Normal.of, center_image))(used, weights)
+        proof = jax.vmap(partial(concentric.prove, dtype=limits.tol.dtype))(used, flat_j, normals)
+
+        # τ = λᵀΦc − r‖Φᵀλ‖₂, and by Danskin's theorem λ may be held fixed.
+        dual = jnp.where(proof.lower[:, None] > 0, normals.dual, 0)
+        center_slope = dot(dual, center_image.image)
+        radius_slope = -length(dot(dual, center_image.phi.astype(float)))
+        return jax.tree.map(as_grid, GridProofs(proof, steps, (center_slope, radius_slope)))
+
+    return in_batches(solve, (m, limits.wanted), len(radii))
+
+
+class _Known(NamedTuple):
+    """Each field is over (m, σ)."""
+
+    proof: Proof
+    steps: Array
+    is_open: Array  # neither solved yet, nor settled by another grid point's certificate
+
+
+def _carried_over(known: Proof, found: Proof, index: Array) -> Proof:
+    """Tighten the grid with `found`, which holds a proof for each σ at the m of this index.
+
+    More rows can only raise τ, so its lower bounds hold for larger m, and its upper for smaller.
+    """
+    found = jax.tree.map(itemgetter(None), found)
+    offset = jnp.arange(len(known.lower))[:, None] - index
+    return known._replace(
+        lower=jnp.maximum(known.lower, jnp.where(offset >= 0, found.lower, 0)),
+        upper=jnp.minimum(known.upper, jnp.where(offset <= 0, found.upper, jnp.inf)),
+        vanishes=known.vanishes | (found.vanishes & (offset == 0)),
+    )
+
+
+def _solve_open_grid_points(
+    iteration: GramIteration, concentric: _Concentric, m: Array, limits: Limits
+) -> GridProofs:
+    """Solve one open grid point after another, until all that `limits` wants is settled.
+
+    One solve gives a λ and a z for every σ. That λ also holds under more rows, and that z under
+    fewer, so most grid points are settled with no solve, and share the products of its proof.
+    """
+    wanted = limits.wanted
+    assert wanted is not None
+    center_image, radii, _ = concentric
+    dtype = limits.tol.dtype
+    shape = len(m), len(radii)
+    if _repays_gram(len(center_image.image), len(m)):
+        rows = Rows.of(center_image.phi.astype(dtype))
+    else:
+        rows = Rows(center_image.phi.astype(dtype), None, center_image.norms.astype(dtype))
+    phi = products.prepared(center_image.phi)
+    used = jax.vmap(center_image.used)(m)
+    scale = jnp.broadcast_to(jax.vmap(center_image.scale)(used)[:, None], shape)
+
+    def solve_one(i: Array, j: Array) -> tuple[Normal, Array]:
+        """The normal and the steps for the i-th m and the j-th σ."""
+        own_limits = limits.mapped(itemgetter((i, j)))
+        as_list = m[i][None], radii[j][None], own_limits.mapped(itemgetter(None))
+        weights, steps = solve_margins(iteration, center_image, rows, *as_list)
+        dual, weight = unit_dual(jnp.where(used[i], weights[0], 0))
+        vector = products.combination(dual, phi)
+
+        # The second product serves only the upper bound, so it is skipped if the lower will do.
+        lower = dot(dual, center_image.image) - radii[j] * length(vector)
+        image = lax.cond(
+            own_limits.may_stop(lower, jnp.array(jnp.inf), scale[i, j]),
+            lambda: jnp.full_like(dual, jnp.nan),
+            lambda: products.image(phi, vector),
+        )
+        return Normal(dual, weight, vector, image), steps[0]
+
+    def solve_next(known: _Known) -> _Known:
+        index = jnp.argmax(known.is_open.ravel())
+        i, j = divmod(index, len(radii))
+        normal, steps = solve_one(i, j)
+        prove = partial(concentric.prove, used[i], normal=normal, dtype=dtype)
+        found = jax.vmap(prove)(jnp.arange(len(radii)))
+        proof = _carried_over(known.proof._replace(scale=scale), found, i)
+
+        result = proof.as_rounded(dtype)
+        is_done = result.is_within(limits.tol) | wanted.is_settled_by(result.lower, result.upper)
+        just_solved = jnp.arange(scale.size).reshape(shape) == index
+        return _Known(
+            proof=proof,
+            steps=jnp.where(just_solved, steps, known.steps),
+            is_open=known.is_open & ~just_solved & ~is_done,
+        )
+
+    nothing = Proof(jnp.zeros(shape), jnp.full(shape, jnp.inf), scale, jnp.zeros(shape, bool))
+    start = _Known(nothing, steps=jnp.zeros(shape, jnp.int32), is_open=jnp.ones(shape, bool))
+    end = lax.while_loop(lambda known: known.is_open.any(), solve_next, start)
+    return GridProofs(end.proof, end.steps, slopes=None)

@@ -1,0 +1,101 @@
+"""A transition as an `xarray.Dataset`: each trial's critical gap, and their quantiles."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ...io.formats import TRANSITION
+from ..confidence import clopper_pearson, quantile_interval, quantile_rank
+from ..tally import Tally
+from .dataset import CONFIDENCE, attributes
+from .settings import Settings
+
+_GRID = ("m", "delta")
+_ENTRIES = {
+    "sigma_star": "certified upper bound on the critical gap; tau > {threshold} at any wider gap",
+    "sigma_star_lower": "certified lower bound on the critical gap",
+    "steps": "solver steps",
+    "converged": "whether the bracket met the tolerance",
+}
+_CONTOURS = {
+    "contour": "the gap beyond which this share of the trials has tau > {threshold}",
+    "contour_low": "lower end of the interval of the true contour",
+    "contour_high": "upper end of the interval of the true contour",
+}
+
+
+def entry_names(_: Settings) -> list[str]:
+    return list(_ENTRIES)
+
+
+def total_names(_: Settings) -> list[str]:
+    return ["count_unconverged"]
+
+
+def _described(meaning: str, noise: float) -> dict[str, str]:
+    return {"description": meaning.format(threshold="delta + 2 noise" if noise > 0 else "delta")}
+
+
+def to_dataset(settings: Settings, tally: Tally, device: str) -> xr.Dataset:
+    """The trials alone. `with_contours` completes it."""
+    coords = {name: np.array(settings[name]) for name in (*_GRID, "n")}
+    coords["trial"] = np.arange(tally.trials.start, tally.trials.stop)
+    variables = {}
+    for name, meaning in _ENTRIES.items():
+        values = np.moveaxis(tally.entries[name], 0, -1)
+        description = _described(meaning, settings["noise"])
+        variables[name] = xr.Variable((*_GRID, "trial"), values, description)
+    variables["count_unconverged"] = xr.Variable(_GRID, tally.totals["count_unconverged"])
+    header = TRANSITION.header()
+    return xr.Dataset(variables, coords, header | attributes(settings, len(tally.trials), device))
+
+
+def with_contours(ds: xr.Dataset, levels: Sequence[float]) -> xr.Dataset:
+    """With the contours at these levels, in the place of any that it had."""
+    trials = ds.sizes["trial"]
+    middle = [quantile_rank(level, trials) for level in levels]
+    low, high = np.transpose([quantile_interval(level, trials, CONFIDENCE) for level in levels])
+
+    def by_rank(gaps: xr.DataArray) -> np.ndarray:
+        in_order = np.sort(gaps.values, axis=-1)
+        # A trial whose Φ was not finite could lie anywhere, so it leaves every rank unknown.
+        in_order[np.isnan(in_order).any(axis=-1)] = np.nan
+        return np.pad(in_order, [(0, 0), (0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
+
+    # Each end takes the side of the brackets that can only widen the interval.
+    upper = by_rank(ds.sigma_star)
+    contours = {
+        "contour": upper[..., middle],
+        "contour_low": by_rank(ds.sigma_star_lower)[..., low],
+        "contour_high": upper[..., high],
+    }
+    noise = ds.attrs.get("noise", 0)
+    variables = {
+        name: xr.Variable((*_GRID, "level"), contours[name], _described(meaning, noise))
+        for name, meaning in _CONTOURS.items()
+    }
+    return (
+        ds.drop_dims("level", errors="ignore").assign_coords(level=list(levels)).assign(variables)
+    )
+
+
+def shares_at(ds: xr.Dataset, sigma: Sequence[float]) -> xr.Dataset:
+    """`p_bar` and its interval over (m, δ, σ), as a sweep of the same trials would count them."""
+    gaps = xr.DataArray(np.array(sigma, float), dims="sigma", coords={"sigma": list(sigma)})
+    count = (ds.sigma_star < gaps).sum("trial")
+    low, high = clopper_pearson(count.values, ds.sizes["trial"], CONFIDENCE)
+    shares = {
+        "p_bar": count / ds.sizes["trial"],
+        "p_bar_low": count.copy(data=low),
+        "p_bar_high": count.copy(data=high),
+    }
+    return xr.Dataset(shares, attrs=ds.attrs)
+
+
+def summary(ds: xr.Dataset) -> pd.DataFrame:
+    """One row for each (m, δ, level)."""
+    table = ds.drop_dims("trial").to_dataframe(dim_order=(*_GRID, "level")).reset_index()
+    table["trials"] = ds.attrs["trials"]
+    return table[["n", *_GRID, "level", "trials", *_CONTOURS, "count_unconverged"]]

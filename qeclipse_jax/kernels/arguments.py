@@ -1,0 +1,46 @@
+"""Checks of the classes that a kernel is given."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..sets import Ball, Union
+from ..sets.base import ConvexSet
+from ..sets.classes import check_classes
+from ..sets.custom import check_set
+from ..sets.union import AnyClass
+
+
+def check_sets(n: int, sets: Sequence[ConvexSet]) -> None:
+    """Refuse the arguments `a` and `b` if they are malformed, or are not in n dimensions."""
+    for name, one in zip("ab", sets, strict=False):
+        dimension = check_set(name, one)
+        if dimension != n:
+            raise ValueError(f"{name} has dimension {dimension}, but phi has {n} columns")
+
+
+def is_list_of_classes(a: Any) -> bool:
+    """Whether the argument is a sequence. A user's own set is not, even if it is a named tuple."""
+    return isinstance(a, Sequence) and not hasattr(a, "support")
+
+
+def listed_classes(n: int, a: Any, b: Any) -> list[AnyClass] | None:
+    """The checked classes that `a` and `b` stand for, or None if these are convex sets."""
+    if is_list_of_classes(a):
+        if b is not None:
+            raise ValueError(
+                "a is a list of classes, so b must be left out; to make one class of several "
+                "pieces, write Union(*pieces)"
+            )
+        classes = list(a)
+        dimension = check_classes(classes)
+    elif isinstance(a, Union) or isinstance(b, Union):
+        # A difference set is a class whose partner is the origin.
+        classes = [a, Ball(np.zeros(n, np.float32), 0) if b is None else b]
+        dimension = check_classes(classes, ["a", "each row of phi" if b is None else "b"])
+    else:
+        return None
+    if dimension != n:
+        raise ValueError(f"the classes have dimension {dimension}, but phi has {n} columns")
+    return classes

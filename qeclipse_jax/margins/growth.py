@@ -1,0 +1,239 @@
+"""How far two sets can grow about their centres with τ above a `Level`, and its derivative.
+
+That is the clearance at the level δ, and the separation ratio at the level t·δ. `growth_proof.py`
+has the bounds. Two balls take one run of their solver. For other sets, the margin τ(t) of the grown
+sets is convex and falls with t. So the lower bound from the λ of the margin at the last t is a step
+of Newton's method. Each margin is solved a little past the lower bound, so that the last one's
+point is within the level, or nearly.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._core.arrays import dot, select
+from .._core.exact import rounded, rounded_down, rounded_up, shifted, widened
+from .._jax.derivative import with_derivative
+from .._jax.fusion import some, total
+from .._jax.loops import varying
+from ..sets.base import Lift, LiftedSet, Summands
+from ..solvers.gram.posing import solve_growths
+from ..solvers.gram.problems import Level
+from ..solvers.gram.rows import Rows
+from ..solvers.limits import Limits
+from ..solvers.solver import Solver
+from .growth_proof import GrowthProof, Inradius, ball_growth
+from .pair import Contact
+from .proof import Evidence, evidence_for, rounding, set_error, set_evidence
+from .result import Growth, voided
+from .scaling import ScaledInputs
+
+_ROUNDS = 24  # margins, at most
+_FARTHEST = 2.0**30  # under a level that does not rise, a larger growth counts as endless
+_FLOAT64 = np.dtype("float64")
+
+
+class Question(NamedTuple):
+    """What is static about a problem."""
+
+    level_rises: bool  # whether δ is the level's rate, or else its fixed part
+    needs_inradius: bool  # whether the rate may be zero
+    is_tall: bool  # of Φ as it is given, before any padding
+
+    def level(self, delta: Array) -> Level:
+        zero = jnp.zeros_like(delta)
+        return Level(fixed=zero, rate=delta) if self.level_rises else Level(fixed=delta, rate=zero)
+
+
+class _State(NamedTuple):
+    lower: Array
+    upper: Array
+    dual: Array  # the λ that gave `lower`
+    points: list[Array]  # each set's u in the last solve
+    rounds: Array
+
+
+class _Problem(NamedTuple):
+    proof: GrowthProof
+    lifts: list[Lift]
+    inradius: Inradius | None
+    overshoot: Array  # the share by which a solve aims past the lower bound
+
+    def upper(self, t: Array, move: Array, by_rate: Array) -> Array:
+        """From the point c + `move` of the sets grown by t, for which the proof gave `by_rate`."""
+        if self.inradius is None:
+            return by_rate
+        return jnp.fmin(by_rate, self.inradius.upper(t, move))
+
+    def upper_from(self, t: Array, evidence: Evidence) -> Array:
+        """From the evidence of the sets as given."""
+        return self.upper(t, t * evidence.move, self.proof.upper(t, t * evidence.move_image))
+
+    def is_endless(self, growth: Array) -> Array:
+        return (growth >= _FARTHEST) & (self.proof.level.rate == 0)
+
+
+class _SaddlePoint(NamedTuple):
+    """The solution at the largest growth, in the caller's units. A derivative holds it fixed."""
+
+    t: Array
+    dual: Array  # λ, over the size of the slope in t of τ less the level
+    z: Array
+    contacts: list[Contact]
+
+
+def _first_state(problem: _Problem) -> _State:
+    """The bounds that the largest row of b and the sets' centres give."""
+    center_image = problem.proof.center_image
+    b = center_image.image
+    dual = jnp.where(jnp.arange(len(b)) == jnp.argmax(jnp.abs(b)), jnp.sign(b), 0)
+    centers = [jnp.zeros(lift.axes.shape[-1]) for lift in problem.lifts]
+    evidence, points = set_evidence(center_image, problem.lifts, dual, centers, _FLOAT64)
+    return _State(
+        lower=problem.proof.lower(dual, evidence.support),
+        upper=jnp.fmin(problem.upper_from(jnp.zeros(()), evidence), np.inf),  # NaN bounds nothing
+        dual=dual,
+        points=points,
+        rounds=jnp.int32(0),
+    )
+
+
+def _improved(state: _State, lower: Array, upper: Array, dual: Array, points: Any) -> _State:
+    return state._replace(
+        lower=jnp.fmax(lower, state.lower),
+        upper=jnp.fmin(upper, state.upper),
+        dual=jnp.where(lower >= state.lower, dual, state.dual),
+        points=points,
+    )
+
+
+def _newton_step(solver: Solver, problem: _Problem, state: _State) -> _State:
+    """Solve the margin just past the lower bound."""
+    center_image = problem.proof.center_image
+    t = state.lower * (1 + problem.overshoot)
+    grown = [lift._replace(axes=t * lift.axes) for lift in problem.lifts]
+    limits = Limits(tol=problem.overshoot / 1024, max_steps=jnp.int32(solver.max_steps))
+    proposal = solver.propose(center_image, grown, limits)
+
+    # The bounds need the evidence of the sets as given, at the u that solves the grown ones.
+    evidence, points = evidence_for(center_image, problem.lifts, proposal, _FLOAT64)
+    lower = problem.proof.lower(evidence.dual, evidence.support)
+    state = _improved(state, lower, problem.upper_from(t, evidence), evidence.dual, points)
+    # It ends once t is not passed.
+    return state._replace(rounds=jnp.where(lower > t, state.rounds + 1, _ROUNDS))
+
+
+def _one_run(solver: Solver, problem: _Problem, first: _State, is_needed: Array) -> _State:
+    """For a ball, whose solver changes its radius from step to step."""
+    center_image, used, level, _, _ = problem.proof
+    (ball,) = problem.lifts
+    radius = ball.axes[0]
+    all_rows = jnp.full(1, len(center_image.image), jnp.int32)
+    levels = Level(level.fixed[None], level.rate[None])
+    limits = Limits(problem.overshoot, jnp.where(is_needed, jnp.int32(solver.max_steps), 0))
+    weights, _ = solve_growths(
+        solver.iteration, center_image, Rows.of(center_image.phi), all_rows, radius, levels, limits
+    )
+
+    found = ball_growth(center_image, used, radius, level, weights[0], problem.overshoot)
+    upper = problem.upper(found.growth, found.move, found.upper)
+    reach = found.growth * ball.gain * radius
+    u = found.move / jnp.where(reach != 0, reach, 1)
+    return select(is_needed, _improved(first, found.lower, upper, found.dual, [u]), first)
+
+
+def _rounded_outward(end: _State, theta: float, tol: Array, dtype: np.dtype) -> Growth:
+    """The result, with room for the relative rounding θ of the bounds' last operations."""
+    # The bounds can cross only if a user's `support` and `project` describe different sets.
+    crossed = end.lower * (1 - theta) > end.upper * (1 + theta)
+    lower = rounded_down(jnp.where(crossed, 0, end.lower) * (1 - theta), 0, dtype)
+    lower = jnp.where(end.lower == np.inf, np.inf, lower)
+    upper = rounded_up(jnp.where(crossed, np.inf, end.upper) * (1 + theta), 0, dtype)
+    converged = upper <= lower + tol * jnp.maximum(lower, 1)
+    return Growth(value=lower, lower=lower, upper=upper, converged=converged)
+
+
+def _growth(
+    question: Question, solver: Solver, phi: Any, sets: list[LiftedSet], delta: Any, tol: Array
+) -> tuple[Growth, _SaddlePoint]:
+    dtype = tol.dtype
+    tol = tol.astype(float)
+    scaled = ScaledInputs.of(phi, sets)
+    center_image, both_lifts = scaled.difference()
+    summands = Summands.of(both_lifts)
+    lifts = summands.lifts
+    given_delta = widened(delta)
+    valid = scaled.valid & (given_delta >= 0) & (given_delta < np.inf)
+
+    level = question.level(scaled.in_image_units(delta))
+    proof = GrowthProof.of_sets(center_image, lifts, level)
+    inradius = Inradius.of(proof, lifts, question.is_tall) if question.needs_inradius else None
+    problem = _Problem(proof, lifts, inradius, overshoot=jnp.minimum(tol / 4, 1e-6))
+
+    # Sets whose images are single points can grow without end, unless the level rises.
+    first = _first_state(problem)
+    extent, _ = set_error(center_image, lifts)
+    are_points = ~some(extent != 0) & ~center_image.may_underflow
+    is_infinite = (first.lower > 0) & are_points & (question.level(given_delta).rate == 0)
+    first = first._replace(lower=jnp.where(is_infinite, np.inf, first.lower))
+
+    def unfinished(state: _State) -> Array:
+        is_moderate = (state.lower > 0) & ~problem.is_endless(state.lower)
+        return valid & (state.rounds < _ROUNDS) & is_moderate
+
+    if solver.shares_gram:
+        end = _one_run(solver, problem, first, unfinished(first))
+    else:
+        first = varying(first, (scaled, level, tol))
+        end = lax.while_loop(unfinished, partial(_newton_step, solver, problem), first)
+    result = _rounded_outward(end, rounding(center_image.phi.shape), tol, dtype)
+
+    # A growth of 0, or an endless one, gets a derivative of 0 by way of an infinite slope.
+    evidence, points = set_evidence(center_image, lifts, end.dual, end.points, _FLOAT64)
+    has_derivative = (result.lower > 0) & ~problem.is_endless(end.lower)
+    t = jnp.where(has_derivative, end.lower, 0)
+    slope = evidence.support + level.rate * total(jnp.abs(evidence.dual))
+    slope = jnp.where(has_derivative, slope, np.inf)
+    dual = shifted(evidence.dual / slope, -scaled.image_exponent)
+    z = shifted(center_image.center + t * evidence.move, scaled.exponent)
+    saddle_point = _SaddlePoint(
+        t=t.astype(dtype),
+        dual=dual.astype(dtype),
+        z=z.astype(dtype),
+        contacts=Contact.each(scaled, summands.each(points), dtype),
+    )
+    return voided(result, valid), saddle_point
+
+
+def growth_without_derivative(
+    solver: Solver, question: Question, phi: Any, sets: list[LiftedSet], delta: Any, tol: Array
+) -> Growth:
+    def result_alone(*arguments: Any) -> Growth:
+        result, _ = _growth(question, *arguments)
+        return result
+
+    return solver.kernel(result_alone)(phi, sets, delta, tol)
+
+
+def any_growth(
+    solver: Solver, question: Question, phi: Any, sets: list[LiftedSet], delta: Any, tol: Array
+) -> Growth:
+    """With its derivative, for checked arguments in the form that `as_given` returns."""
+    result, held = solver.kernel(partial(_growth, question))(phi, sets, delta, tol)
+
+    # τ(t) stays at the level as everything varies, so t varies as their difference does, over its
+    # slope in t. τ's part is as in `surrogate`, with each support function grown by t about its
+    # set's centre.
+    phi, sets, delta = rounded((phi, sets, delta), tol.dtype)
+    normal = lax.stop_gradient(dot(held.dual, phi))
+    level = question.level(delta).at(held.t)
+    surrogate = dot(held.dual, dot(phi, held.z)) - jnp.abs(held.dual).sum() * level
+    for one, sign, contact in zip(sets, (-1, 1), held.contacts, strict=False):
+        at_center = dot(sign * normal, one.middle())
+        support = one.held_support(sign * normal, contact.u, contact.point)
+        surrogate -= at_center + held.t * (support - at_center)
+    return replace(result, value=with_derivative(result.value, surrogate))
