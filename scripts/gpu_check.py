@@ -60,6 +60,14 @@ def main():
     converged = float(single.converged.mean())
     print(f"{false} of {single.tau.size:,} brackets miss float64's; {converged:.3%} converged")
 
+    gaps = qe.transition(trials=trials, device=device, vectorize=True).sel(delta=1)
+    too_low = (double.sigma > gaps.sigma_star) & (double.upper < 1)
+    too_high = (double.sigma < gaps.sigma_star_lower) & (double.lower > 1)
+    contradicted = int((too_low | too_high).sum())
+    print(f"{contradicted} of those margins contradict the critical gaps")
+    false += contradicted
+    converged = min(converged, float(gaps.converged.mean()))
+
     ceiling = bandwidth(devices[0], 2**28 if real else 2**25) * len(devices)
     print(
         f"measured bandwidth {ceiling / 1e9:,.0f} GB/s\nbatch  margins/s  compile s  of bandwidth"

@@ -4,6 +4,7 @@
 """
 
 from contextlib import AbstractContextManager
+from importlib.metadata import entry_points
 from typing import Any
 
 import jax
@@ -20,6 +21,11 @@ def all_hosts_alive() -> AbstractContextManager[Any]:
     hosts just 30 s to reach the first one.
     """
     return multihost_utils.live_devices(jax.devices())
+
+
+def has_cuda_plugin() -> bool:
+    """Whether JAX can use an NVIDIA card, found without starting its devices."""
+    return any(point.name.startswith("xla_cuda") for point in entry_points(group="jax_plugins"))
 
 
 def leave_sigterm_to_python() -> None:

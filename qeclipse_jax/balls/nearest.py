@@ -354,17 +354,18 @@ class BlockSearch(NamedTuple):
             pair=jnp.where(is_nearer, self.numbers[index], known.pair),
             steps=known.steps.at[j].add(steps[0]),
         )
+        lower = bounds.lower.at[:, index].max(found.lower)
         certificates = bounds.certificates
         if certificates is not None:
-            is_better = found.lower[j] >= bounds.lower[j, index]
-            # λ = 0 proves τ >= 0.
-            dual = jnp.where(found.lower[j] > 0, normal.dual, 0)
-            certificates = certificates.with_duals(index[None], dual[None], is_better[None])
+            # The result's λ is this solve's, so the pair's bound must be the one that it proves.
+            lower = lower.at[:, index].set(found.lower)
+            dual = jnp.where(found.lower[j] > 0, normal.dual, 0)  # λ = 0 proves τ >= 0
+            certificates = certificates.with_duals(index[None], dual[None], jnp.ones(1, bool))
             certificates = certificates._replace(
                 z=jnp.where(is_nearer[j], z[j], certificates.z),
                 dual=jnp.where(is_nearer[j], dual, certificates.dual),
             )
-        updated = BlockBounds(bounds.lower.at[:, index].max(found.lower), nearest, certificates)
+        updated = BlockBounds(lower, nearest, certificates)
         # A λ that was aimed at a higher level may be a poor one for the new level.
         has_same_level = self._level(j, updated) == self._level(j, bounds)
         return progress._replace(

@@ -3,13 +3,12 @@
 import os
 import re
 import zlib
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 
-from .._jax.hosts import leave_sigterm_to_python
+from .._jax.hosts import has_cuda_plugin, leave_sigterm_to_python
 from .options import parse_fraction
 
 _PORTS = range(61440, 65536)  # those from which JAX picks a coordinator's
@@ -32,8 +31,7 @@ def _visible_gpus() -> int:
 
 def _installed_gpus() -> int:
     """The machine's, if JAX can use them. JAX cannot be asked until the job has been joined."""
-    has_cuda = any(point.name.startswith("xla_cuda") for point in entry_points(group="jax_plugins"))
-    return len(list(Path("/dev").glob("nvidia[0-9]*"))) if has_cuda else 0
+    return len(list(Path("/dev").glob("nvidia[0-9]*"))) if has_cuda_plugin() else 0
 
 
 def _check_a_gpu_each(own: list[int] | None) -> None:

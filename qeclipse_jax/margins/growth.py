@@ -170,7 +170,11 @@ def _growth(
     valid = scaled.valid & (given_delta >= 0) & (given_delta < np.inf)
 
     level = question.level(scaled.in_image_units(delta))
-    proof = GrowthProof.of_sets(center_image, lifts, level)
+    if solver.shares_gram:
+        (ball,) = lifts
+        proof = GrowthProof.of_ball(center_image, True, ball.axes[0], level)
+    else:
+        proof = GrowthProof.of_sets(center_image, lifts, level)
     inradius = Inradius.of(proof, lifts, question.is_tall) if question.needs_inradius else None
     problem = _Problem(proof, lifts, inradius, overshoot=jnp.minimum(tol / 4, 1e-6))
 

@@ -103,7 +103,7 @@ def fit(
     Raises:
         ValueError: for a sweep that the rules do not describe.
     """
-    if "p_bar" not in getattr(ds, "data_vars", ()):
+    if not {"p_bar", "contour"} & set(getattr(ds, "data_vars", ())):
         raise TypeError("ds must be a dataset that sweep or load returned")
     sweeps.check_is_sweep(ds, "fit")
     ds = sweeps.with_axes(ds)

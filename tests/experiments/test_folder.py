@@ -5,6 +5,7 @@ import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import pandas as pd
 import pytest
 from oracles import same_sweep
@@ -116,7 +117,8 @@ def test_a_full_disk_loses_nothing_saved(options, tmp_path, monkeypatch, solved)
         qe.sweep(**options, out=tmp_path, chunk=1)
     solved.clear()
     ds = qe.sweep(**options, out=tmp_path)
-    assert sorted(solved) == list(range(3, 30)) and same_sweep(ds, qe.sweep(**options))
+    saved = 3 * jax.local_device_count()  # in three parts, after the claim
+    assert sorted(solved) == list(range(saved, 30)) and same_sweep(ds, qe.sweep(**options))
     assert not list(tmp_path.rglob("*.tmp"))
 
 

@@ -11,7 +11,7 @@ import pytest
 from oracles import same_sweep
 
 import qeclipse_jax as qe
-from qeclipse_jax.experiments import sweep as driver
+from qeclipse_jax.experiments import job
 from qeclipse_jax.experiments.distributed.rounds import Dealer, Rounds
 from qeclipse_jax.experiments.runner import Runner
 
@@ -87,7 +87,7 @@ class Cluster:
         with self.patch.context() as patch, ThreadPoolExecutor(len(keywords)) as pool:
             patch.setattr(jax, "process_count", lambda: len(keywords))
             patch.setattr(jax, "process_index", lambda: here.index)
-            patch.setattr(driver, "Collective", lambda: Link(self.network, here.index))
+            patch.setattr(job, "Collective", lambda: Link(self.network, here.index))
             patch.setattr(Runner, "run", run)
             patch.setattr(ast, "parse", one_at_a_time(ast.parse))
             return [pool.submit(host, index) for index in range(len(keywords))]

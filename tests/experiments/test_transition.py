@@ -13,6 +13,7 @@ from scipy.stats import binom, kstest
 
 import qeclipse_jax as qe
 from qeclipse_jax.experiments.confidence import quantile_interval, quantile_rank
+from qeclipse_jax.experiments.storage.gaps import with_contours
 
 OPTIMISED = True
 SMALL = {"n": 16, "m": [2, 8, 40], "delta": [0.25, 2], "trials": 60, "seed": 3}
@@ -83,7 +84,14 @@ def test_two_points_follow_their_exact_law():
 
     true_contour = threshold / (2**0.5 * erfinv((1 - gaps.level) ** (1 / gaps.m)))
     assert abs(gaps.contour / true_contour - 1).max() < 0.1
-    assert ((gaps.contour_low <= true_contour) & (true_contour <= gaps.contour_high)).mean() > 0.8
+
+    # The intervals of one run rise and fall together, so their coverage needs many runs.
+    runs = [gaps.isel(trial=slice(start, start + 40)) for start in range(0, 4000, 40)]
+    runs = xr.concat(
+        [with_contours(run, gaps.level.values).drop_dims("trial") for run in runs], "run"
+    )
+    covers = (runs.contour_low <= true_contour) & (true_contour <= runs.contour_high)
+    assert 0.95 < covers.mean() < 0.99
 
 
 @pytest.mark.parametrize("trials", [1, 5, 6, 71, 72, 128, 10**6])

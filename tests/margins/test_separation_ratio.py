@@ -78,7 +78,7 @@ def test_closed_forms_and_edges():
         return value(jnp.eye(2), qe.Ball(center, radius), None, delta)
 
     cases = {
-        (3, 1, 4, 1): 0.6,
+        (3, 0, 4, 1): 0.6,
         (3, 4, 10, 0): 0.5,  # the clearance
         (3, 1, 1, 5): 0.5,  # the centres are within δ, where the clearance is 0
         (3, 1, 0, 1): 3,  # two points, where it is infinite
