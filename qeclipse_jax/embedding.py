@@ -28,6 +28,7 @@ from ._jax.sharding import axes_of, left_to_xla
 from ._jax.tracing import eager_device, outside_trace
 from ._jax.wide import wide
 from .ensembles import ENSEMBLES, Ensemble, EnsembleLike, Hadamard, as_ensemble
+from .ensembles.own import ensemble_fingerprint
 from .matrices import Dense, HadamardMatrix, Matrix, dense
 from .quantisers import Quantiser, Uniform
 from .quantisers.converter import Converter
@@ -258,16 +259,17 @@ def draw_embedding(
     # The leading rows of a larger draw are the same rows, so that a loop over m compiles once.
     can_share_program = law.entrywise and m * n <= _MOST_SHARED and eager_device(arguments)
     rows = padded_rows(m) if can_share_program else m
-    phi, offsets, delta = SMALL_PROGRAMS.run(_draw, (law, rows, n, is_dithered), arguments)
+    static = law, ensemble_fingerprint(law, [rows], n), rows, n, is_dithered
+    phi, offsets, delta = SMALL_PROGRAMS.run(_draw, static, arguments)
     if rows > m:
         phi, offsets = jax.device_put([np.asarray(phi)[:m], np.asarray(offsets)[:m]])
     return Embedding(phi, offsets, delta, bits, ensemble=law.name, quantiser=quantiser)
 
 
 def _draw(
-    law: Ensemble, m: int, n: int, is_dithered: bool, words: Array, delta: Array
+    law: Ensemble, _fingerprint: Any, m: int, n: int, is_dithered: bool, words: Array, delta: Array
 ) -> tuple[Any, Array, Array]:
-    """Φ, the dither and δ."""
+    """Φ, the dither and δ. The fingerprint only keeps the programs of a user's law apart."""
 
     def in_dtype(x: Array) -> Array:
         # A structured matrix may hold integers too, such as a permutation.

@@ -15,7 +15,6 @@ from shapes import pair_problem
 import qeclipse_jax as qe
 from qeclipse_jax._core import progress
 from qeclipse_jax._jax import programs
-from qeclipse_jax.margins import calls
 
 PAIRS = [
     ("ball", "ball"),
@@ -27,16 +26,7 @@ PAIRS = [
 ]
 
 
-@pytest.fixture
-def drafts(monkeypatch):
-    """Shapes stay in drafts until `SECONDS` is lowered."""
-    own = programs.Drafts()
-    own.SECONDS = np.inf
-    monkeypatch.setattr(calls, "DRAFTS", own)
-    return own
-
-
-def test_other_shapes_and_dtypes_compile_nothing(drafts, compilations):
+def test_other_shapes_and_dtypes_compile_nothing(compilations):
     rng = np.random.default_rng(0)
 
     def solve(m, n, dtype):
@@ -64,13 +54,11 @@ def test_drawing_fewer_rows_compiles_nothing(compilations):
 
 
 @pytest.mark.parametrize("kinds", PAIRS, ids="-".join)
-def test_padding_shows_in_no_margin(kinds, drafts):
+def test_padding_shows_in_no_margin(kinds):
     for distance in (1, 6):
         problem = pair_problem(kinds, np.random.default_rng(0), 5, 8, distance)
-        drafts.SECONDS = np.inf
         padded = qe.margin(*problem)
-        drafts.SECONDS = 0
-        exact = qe.margin(*problem)
+        exact = jax.jit(qe.margin)(*problem)
         assert jax.tree.map(jax.typeof, padded).z == jax.tree.map(jax.typeof, exact).z
         assert padded.dual.shape == (5,) and padded.converged == exact.converged
         assert padded.lower <= exact.upper and exact.lower <= padded.upper
@@ -80,20 +68,18 @@ def test_padding_shows_in_no_margin(kinds, drafts):
 @pytest.mark.parametrize("kinds", PAIRS[:2], ids="-".join)
 @pytest.mark.parametrize("m", [3, 12])
 @pytest.mark.slow
-def test_padding_moves_no_centre_and_keeps_a_clearance_tight(kinds, m, drafts):
+def test_padding_moves_no_centre_and_keeps_a_clearance_tight(kinds, m):
     for seed in range(30):
         problem = pair_problem(kinds, np.random.default_rng(seed), m, 8, 2)
-        drafts.SECONDS = np.inf
         padded = qe.clearance(*problem)
-        drafts.SECONDS = 0
-        exact = qe.clearance(*problem)
+        exact = jax.jit(qe.clearance)(*problem)
         assert padded.converged and exact.converged
         assert padded.value == pytest.approx(float(exact.value), rel=1e-4)
 
 
 @pytest.mark.parametrize("kinds", PAIRS[:2], ids="-".join)
 @pytest.mark.slow
-def test_a_search_in_stages_agrees_with_the_whole_program(kinds, drafts):
+def test_a_search_in_stages_agrees_with_the_whole_program(kinds):
     rng, whole, searched = np.random.default_rng(0), jax.jit(qe.eclipse), 0
     for _ in range(150):
         phi, a, b = pair_problem(kinds, rng, 3, 4, rng.uniform(1.5, 5))
@@ -107,18 +93,24 @@ def test_a_search_in_stages_agrees_with_the_whole_program(kinds, drafts):
     assert searched > 3
 
 
-def test_a_tight_tolerance_is_met_as_without_padding(drafts, x64):
+def test_a_tight_tolerance_is_met_as_without_padding(x64):
     assert qe.margin(np.eye(2), qe.Ball([3.0, 1.0], 0.5), tol=2e-13).converged
 
 
-def test_a_shape_that_is_called_often_gets_one_program_of_its_own(drafts, compilations):
-    problem = np.eye(2, 11), qe.Ball(np.ones(11), 0.5)
-    qe.margin(*problem)
+def test_the_same_call_gives_the_same_bits(compilations):
+    problem = pair_problem(("ball", "ball"), np.random.default_rng(0), 40, 50, 6)
+    first = qe.margin(*problem)
     compilations.clear()
-    drafts.SECONDS = 1e-9
-    taus = [qe.margin(*problem).tau for _ in range(4)]
-    assert len(compilations) == 1
-    np.testing.assert_allclose(taus, 1 - 8**-0.5, rtol=1e-5)
+    for _ in range(1000):
+        assert qe.margin(*problem).upper.item() == first.upper.item()
+    assert not compilations
+
+
+@pytest.mark.slow
+def test_the_lengths_of_chunks_change_no_bit_of_the_counts():
+    options = {"n": 32, "m": [8, 32], "trials": 300, "keep": "counts", "dtype": "float64"}
+    first, *others = (qe.sweep(**options, chunk=chunk) for chunk in (None, None, 3))
+    assert all(map(first.equals, others))
 
 
 def test_constants_inside_jit_and_arrays_on_another_device():

@@ -3,18 +3,16 @@
 Compiling takes a thousand times as long as one small problem does. Three things shorten the wait:
 
 - Outside a trace, XLA is given options that trade the program's speed for the compiler's.
-- A small problem first runs a *draft*: a program that is hardly optimised, for a padded shape that
-  many problems share. Once one shape has spent as long in drafts as a draft takes to compile, it
-  gets a program of its own. So at most that much time is lost, however often it is then called.
+- A small problem runs a *draft*: a program that is hardly optimised, for a padded shape that many
+  problems share.
 - Only the latest programs are kept. Each holds hundreds of memory mappings, and a process that
   left them all to JAX would run out of those after some 200 shapes, and crash.
 """
 
 import threading
-import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -107,43 +105,3 @@ def compiled(function: Callable[..., Value], options: dict[str, Any]) -> Callabl
 
 SOLVER_PROGRAMS = Programs(32)
 SMALL_PROGRAMS = Programs(256)  # such as draws and codes, which hold a few kernels each
-
-
-class Drafts:
-    """For each exact shape, the time that it has spent in drafts."""
-
-    SECONDS = 0.5  # about what a draft takes to compile
-
-    def __init__(self) -> None:
-        self._spent = Latest[float](1024)
-
-    def are_worthwhile(self, key: Hashable) -> bool:
-        """Whether this shape has yet to earn a program of its own."""
-        return self._seconds_spent(key) < self.SECONDS
-
-    def _seconds_spent(self, key: Hashable) -> float:
-        return self._spent.get(key) or 0.0
-
-    @contextmanager
-    def timing(self, key: Hashable) -> Iterator[None]:
-        """Count the time of the block, unless some of it goes to compiling."""
-        outer_notice = while_compiling.get()
-        has_compiled = False
-
-        def notice() -> AbstractContextManager[Any]:
-            nonlocal has_compiled
-            has_compiled = True
-            return outer_notice()
-
-        token = while_compiling.set(notice)
-        began = time.perf_counter()
-        try:
-            yield
-        finally:
-            while_compiling.reset(token)
-        if not has_compiled:
-            elapsed = time.perf_counter() - began
-            self._spent.put(key, self._seconds_spent(key) + elapsed)
-
-
-DRAFTS = Drafts()

@@ -49,7 +49,9 @@ class NearestPair(NamedTuple):
     @classmethod
     def none_yet(cls, shape: tuple[int, ...]) -> "NearestPair":
         infinite = jnp.full(shape, jnp.inf)
-        proof = Proof(infinite, infinite, jnp.zeros(shape), vanishes=jnp.zeros(shape, bool))
+        proof = Proof(
+            infinite, infinite, jnp.zeros(shape), jnp.zeros(shape), vanishes=jnp.zeros(shape, bool)
+        )
         zeros = jnp.zeros(shape, jnp.int32)
         return cls(proof, pair=zeros, steps=zeros)
 

@@ -115,6 +115,7 @@ def margins_of_two(
         lower=scales * solved.proof.lower,
         upper=scales * solved.proof.upper,
         scale=scales * solved.proof.scale,
+        local_scale=scales * solved.proof.local_scale,
     )
     return solved._replace(proof=proof)
 
@@ -184,9 +185,11 @@ def _carried_over(known: Proof, found: Proof, index: Array) -> Proof:
     """
     found = jax.tree.map(itemgetter(None), found)
     offset = jnp.arange(len(known.lower))[:, None] - index
+    is_nearer = (offset <= 0) & (found.upper < known.upper)
     return known._replace(
         lower=jnp.maximum(known.lower, jnp.where(offset >= 0, found.lower, 0)),
-        upper=jnp.minimum(known.upper, jnp.where(offset <= 0, found.upper, jnp.inf)),
+        upper=jnp.where(is_nearer, found.upper, known.upper),
+        local_scale=jnp.where(is_nearer, found.local_scale, known.local_scale),
         vanishes=known.vanishes | (found.vanishes & (offset == 0)),
     )
 
@@ -246,7 +249,9 @@ def _solve_open_grid_points(
             is_open=known.is_open & ~just_solved & ~is_done,
         )
 
-    nothing = Proof(jnp.zeros(shape), jnp.full(shape, jnp.inf), scale, jnp.zeros(shape, bool))
+    nothing = Proof(
+        jnp.zeros(shape), jnp.full(shape, jnp.inf), scale, scale, jnp.zeros(shape, bool)
+    )
     start = _Known(nothing, steps=jnp.zeros(shape, jnp.int32), is_open=jnp.ones(shape, bool))
     end = lax.while_loop(lambda known: known.is_open.any(), solve_next, start)
     return GridProofs(end.proof, end.steps, slopes=None)

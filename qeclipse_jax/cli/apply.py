@@ -41,11 +41,12 @@ def encode(
     overwrite: OverwriteFile = False,
     ignore: flags.Ignore = None,
     sep: flags.Sep = None,
-    decimal: flags.Decimal = ".",
+    decimal: flags.Decimal = None,
     skip_rows: flags.SkipRows = 0,
     encoding: flags.Encoding = "utf-8-sig",
     no_header: flags.NoHeader = False,
     drop_empty: flags.DropEmpty = False,
+    as_is: flags.AsIs = False,
 ) -> None:
     """Write each point's packed signature. Columns are matched by name."""
     out = _checked_out(context, out, "signatures", "points.sig")
@@ -74,11 +75,12 @@ def classify(
     ] = False,
     ignore: flags.Ignore = None,
     sep: flags.Sep = None,
-    decimal: flags.Decimal = ".",
+    decimal: flags.Decimal = None,
     skip_rows: flags.SkipRows = 0,
     encoding: flags.Encoding = "utf-8-sig",
     no_header: flags.NoHeader = False,
     drop_empty: flags.DropEmpty = False,
+    as_is: flags.AsIs = False,
 ) -> None:
     """Name the class of each point or signature, as CSV.
 

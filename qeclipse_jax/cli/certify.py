@@ -75,11 +75,12 @@ def certify(
     seed: flags.Seed = 0,
     ignore: flags.Ignore = None,
     sep: flags.Sep = None,
-    decimal: flags.Decimal = ".",
+    decimal: flags.Decimal = None,
     skip_rows: flags.SkipRows = 0,
     encoding: flags.Encoding = "utf-8-sig",
     no_header: flags.NoHeader = False,
     drop_empty: flags.DropEmpty = False,
+    as_is: flags.AsIs = False,
     out: Annotated[
         Path | None, typer.Option(help="Folder for the certificate and the figure.")
     ] = None,

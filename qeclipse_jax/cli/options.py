@@ -32,13 +32,17 @@ Ignore = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN", help="Leave it out. May be repeated.")
 ]
 Sep = Annotated[str | None, typer.Option(help="Field separator; found unless given.")]
-Decimal = Annotated[str, typer.Option(help="Decimal mark; a comma is found unless given.")]
+Decimal = Annotated[str | None, typer.Option(help="Decimal mark; found unless given.")]
 SkipRows = Annotated[int, typer.Option(min=0, help="Lines above the header; found unless given.")]
 Encoding = Annotated[str, typer.Option(help="Of a text file.")]
 NoHeader = Annotated[
     bool, typer.Option("--no-header", help="The table has none; columns go by number from 1.")
 ]
 DropEmpty = Annotated[bool, typer.Option("--drop-empty", help="Drop rows with an empty cell.")]
+AsIs = Annotated[
+    bool,
+    typer.Option("--as-is", help="Take what looks like an index, a total or a ditto mark as data."),
+]
 
 
 def dialect_of(context: typer.Context) -> Any:
@@ -48,11 +52,12 @@ def dialect_of(context: typer.Context) -> Any:
     given = context.params
     return Dialect(
         sep=given["sep"],
-        decimal=given["decimal"] if is_given(context, "decimal") else None,
+        decimal=given["decimal"],
         skip_rows=given["skip_rows"],
         encoding=given["encoding"],
         header=not given["no_header"],
         drop_empty=given["drop_empty"],
+        as_is=given["as_is"],
     )
 
 

@@ -1,5 +1,6 @@
 """What the commands that run trials share: where they run, and how they join other hosts."""
 
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -82,6 +83,11 @@ def run_and_report(
     prepare_jax()
     is_multi_host = flags["distributed"] or flags["coordinator"] or flags["process"]
     if is_multi_host:
+        if sys.platform == "win32":  # the supervisor hands its worker a descriptor, and signals
+            raise ValueError(
+                "--distributed and --coordinator need Linux or macOS; on Windows, give each "
+                "machine a --shard instead"
+            )
         member = membership(flags["coordinator"], flags["process"], flags["device"])
         if not supervisor.is_worker():
             raise typer.Exit(supervisor.supervise(context.obj))

@@ -5,7 +5,7 @@ Entries have mean 0 and variance 1, so that δ means the same under each ensembl
 or a function `(key, m, n) -> matrix`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from .._core.checks import check_choice
@@ -78,4 +78,11 @@ def as_ensemble(given: EnsembleLike) -> Ensemble:
         return given
     if callable(given):
         return Own(given)
+    if (isinstance(given, Sequence) and not isinstance(given, str)) or hasattr(given, "shape"):
+        raise ValueError(
+            "ensemble is the law from which each trial draws its matrix, and this is an array. To "
+            "study one fixed matrix phi, call margin(phi, a, b), or eclipse with "
+            "Embedding(phi, dither, delta). To draw only the dither afresh, give "
+            "ensemble=lambda key, m, n: phi[:m]"
+        )
     return _from_name(str(given))

@@ -17,7 +17,7 @@ class Ensemble:
     """A law from which Φ is drawn. Subclass it to add your own.
 
     A subclass is a frozen dataclass with a `name` and a `draw`. Its fields, if any, are numbers.
-    Files store only the name and the fields, so change the name when you change what it draws.
+    Files store the name and the fields, with a fingerprint of what `draw` computes.
 
     The other attributes and methods state facts about the law. The exact laws and the bounds on
     rare failures rest on them, so leave them as they are unless you are sure.

@@ -1,8 +1,7 @@
-"""A user's own function from a key, m and n to a matrix."""
+"""A user's own ensemble: a function from a key, m and n to a matrix, or a subclass."""
 
-import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import jax
@@ -10,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._jax.fingerprints import Fingerprint, traced_afresh
 from .._jax.rounding import as_stored
-from .._jax.tracing import outside_trace
+from .._jax.tracing import has_callback, outside_trace
 from ..matrices import dense
-from .base import Ensemble
+from .base import BuiltInEnsemble, Ensemble
 
 _PROBES = 2  # keys on which the function is tried, for each m
 
@@ -24,12 +24,9 @@ class Own(Ensemble):
 
     Attributes:
         function: Takes a JAX key, m and n, and returns a matrix.
-        fingerprint: A hash of what it draws, which `checked` fills in. Files store this, since they
-            cannot store its code.
     """
 
     function: Callable[[Any, int, int], Any]
-    fingerprint: str = ""
     name = "own"
     nests = False
 
@@ -53,24 +50,22 @@ class Own(Ensemble):
         return jnp.where(is_subnormal, 0, phi)
 
     def checked(self, rows: Sequence[int], n: int) -> Self:
-        """The ensemble with its fingerprint, once the function has been tried at each m."""
-        digest = hashlib.sha256()
+        """The ensemble, once the function has been tried at each m."""
         for m in rows:
-            samples = self._samples(m, n)
+            samples = self.samples(m, n)
             if not np.isfinite(samples).all():
                 raise ValueError(
                     f"the ensemble {self._title} returned numbers that are not finite, at m = {m}"
                 )
             # Numbers from NumPy's generator freeze in a trace, so only a second trace shows them.
-            if m == rows[0] and (samples != self._samples(m, n)).any():
+            if m == rows[0] and (samples != self.samples(m, n)).any():
                 raise ValueError(
                     f"the ensemble {self._title} gave two matrices for one key; it must take all "
                     "its randomness from the key, with jax.random"
                 )
-            digest.update(samples.astype("<f4").tobytes())
-        return replace(self, fingerprint=digest.hexdigest()[:16])
+        return self
 
-    def _samples(self, m: int, n: int) -> np.ndarray:
+    def samples(self, m: int, n: int) -> np.ndarray:
         """Its matrices for a few fixed keys, from a new trace."""
         draw = jax.jit(lambda words: self.draw(words, m, n))
         try:
@@ -84,12 +79,30 @@ class Own(Ensemble):
 
     # The function is compared by identity, since a user's callable need not be hashable.
     def __hash__(self) -> int:
-        return hash((id(self.function), self.fingerprint))
+        return id(self.function)
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Own):
-            return False
-        return self.function is other.function and self.fingerprint == other.fingerprint
+        return isinstance(other, Own) and self.function is other.function
 
     def __str__(self) -> str:
-        return f"{self.name}:{self._title}:{self.fingerprint}"
+        return f"{self.name}:{self._title}"
+
+
+def ensemble_fingerprint(ensemble: Ensemble, rows: Sequence[int], n: int) -> Fingerprint | None:
+    """Of what a checked ensemble draws for these numbers of rows. A built-in one needs none."""
+    if isinstance(ensemble, BuiltInEnsemble):
+        return None
+    known_by: list[Any] = [ensemble.nests, ensemble.rotation_invariant, ensemble.by_columns]
+    words = np.array([1, 0], np.uint32)
+    for m in rows:
+
+        def draw(words: Array, m: int = m) -> Any:
+            return ensemble.draw(words, m, n)
+
+        with jax.enable_x64(False):
+            trace, _ = traced_afresh(draw, words)
+            known_by.append(trace)
+            if has_callback(trace):  # a trace does not show that code, but a draw shows something
+                with outside_trace():
+                    known_by.append(draw(jnp.asarray(words)))
+    return Fingerprint.of(known_by)

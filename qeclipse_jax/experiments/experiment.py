@@ -20,15 +20,20 @@ from .._core.checks import (
     check_positive,
     warn_ignored,
 )
+from .._jax.fingerprints import Fingerprint
 from ..balls.line import BallsOnALine
 from ..ensembles import Ensemble, EnsembleLike, Gaussian, as_ensemble
+from ..ensembles.own import ensemble_fingerprint
 from ..quantisers import Quantiser
 from ..quantisers.base import partition_of
 from ..quantisers.naming import checked_quantiser
 from ..random import draws
+from ..sets import Ball
+from ..sets.custom import lifted
 from ..solvers import Solver
-from ..solvers.builtin import choose_solver
+from ..solvers.builtin import built_in_name, choose_solver
 from ..solvers.limits import default_tol
+from ..solvers.own import fingerprinted
 from .trials.drawing import SAMPLERS, TrialLaw
 from .trials.families import Family
 from .trials.inputs import Measure, Padding, TrialInputs
@@ -48,6 +53,7 @@ class Experiment:
             the σ from which two balls stay apart.
         classes: two or more, at each distance σ.
         ensemble: the law of Φ.
+        ensemble_fingerprint: of a user's, which `on_grid` takes.
         sampler: "dense" draws Φ whole, and "reduced" draws only what two balls can see of it.
         m: the numbers of rows, ascending.
         quantiser: how each row's value becomes a code.
@@ -68,6 +74,7 @@ class Experiment:
     classes: BallsOnALine | Family
 
     ensemble: Ensemble
+    ensemble_fingerprint: Fingerprint | None = None
     sampler: str
     m: tuple[int, ...] = ()
 
@@ -147,14 +154,28 @@ class Experiment:
     def on_grid(self, m: Sequence[int], delta: Any = ()) -> "Experiment":
         """With these m, which must ascend, and with one δ or several.
 
-        A user's ensemble is tried out at each m, and is fingerprinted by what it draws.
+        A user's ensemble is tried out at each m. It and a user's solver get their fingerprints.
         """
+        ensemble = self.ensemble.checked(m, self.n)
         return replace(
             self,
             m=tuple(m),
             delta=tuple(np.ravel(delta).astype(float).tolist()),
-            ensemble=self.ensemble.checked(m, self.n),
+            ensemble=ensemble,
+            ensemble_fingerprint=ensemble_fingerprint(ensemble, m, self.n),
+            solver=self._solver_with_fingerprint(max(m)),
         )
+
+    def _solver_with_fingerprint(self, rows: int) -> Solver:
+        if built_in_name(self.solver) is not None:
+            return self.solver
+        columns = self.law.columns(rows)
+        pairs: list[Any]
+        if isinstance(self.classes, BallsOnALine):
+            pairs = [[lifted(Ball(np.zeros(columns), 0.0))]]
+        else:
+            pairs = self.classes.kinds_of_pair()
+        return fingerprinted(self.solver, (rows, columns), pairs, self.dtype)
 
     @property
     def n(self) -> int:
@@ -185,7 +206,10 @@ class Experiment:
     @property
     def law(self) -> TrialLaw:
         redrawn_rows = () if self.ensemble.nests else self.m
-        return TrialLaw(self.n, self.ensemble, self.sampler, np.dtype(self.dtype), redrawn_rows)
+        dtype = np.dtype(self.dtype)
+        return TrialLaw(
+            self.n, self.ensemble, self.ensemble_fingerprint, self.sampler, dtype, redrawn_rows
+        )
 
     def inputs(self) -> TrialInputs:
         """The arguments of the compiled program. They stay on the host, unless they are traced."""

@@ -12,10 +12,12 @@ import xarray as xr
 
 from .._core.checks import check_count, check_flag, warn_ignored
 from .._core.progress import progress_bar
+from ..io.settings import Settings
 from .distributed import hosts
 from .distributed.rounds import Collective, Rounds
 from .experiment import Experiment
 from .limits import MAX_TRIALS, check_kept_results
+from .repeating import can_repeat
 from .runner import Runner
 from .storage.folder import Folder
 from .storage.kinds import KINDS
@@ -49,10 +51,12 @@ def run_job(
     own_shard = hosts.Shard(0, 1) if shard is None else hosts.Shard.checked(shard, trials)
     trials_here = -(-trials // (own_shard.total * jax.process_count()))
 
+    settings = settings_for(experiment)
+
     # The hosts meet first, so that all hear of it if one has no GPU or is refused its folder.
     with Rounds(Collective()) if is_distributed else nullcontext() as rounds:
         if rounds is not None:
-            hosts.agree(rounds, settings_for(experiment), trials)
+            hosts.agree(rounds, settings, trials)
         runner = Runner.of(
             experiment,
             KINDS[experiment.kind].observable,
@@ -63,8 +67,9 @@ def run_job(
         )
         folder = None
         if out is not None:
-            folder = Folder(Path(out).expanduser(), experiment, trials, overwrite)
-        work = _Job(experiment, trials, runner, folder, progress)
+            repeats = partial(can_repeat, experiment, runner)
+            folder = Folder(Path(out).expanduser(), settings, trials, overwrite, repeats)
+        work = _Job(experiment, settings, trials, runner, folder, progress)
         ds = work.run_alone(own_shard) if rounds is None else work.run_together(rounds)
         ds = completed(ds)
         if folder is not None and shard is None and jax.process_index() == 0:
@@ -77,6 +82,7 @@ class _Job:
     """One call's work: reuse the trials that are saved, and run the others."""
 
     experiment: Experiment
+    settings: Settings
     trials: int
     runner: Runner
     folder: Folder | None
@@ -111,7 +117,7 @@ class _Job:
                     finished.add(tally)
                     advance(len(tally.trials))
                     rounds.check()
-        return self._dataset(hosts.gather(rounds, settings_for(self.experiment), finished))
+        return self._dataset(hosts.gather(rounds, self.settings, finished))
 
     def _run(self, spans: Iterable[range]) -> Generator[Tally, None, None]:
         digest = partial(KINDS[self.experiment.kind].tally, self.experiment)
@@ -123,4 +129,4 @@ class _Job:
         if published is not None and published.attrs["trials"] == self.trials:
             return published  # whose attributes say where and by what release it was run
         to_dataset = KINDS[self.experiment.kind].to_dataset
-        return to_dataset(settings_for(self.experiment), tally, self.runner.placement.describe())
+        return to_dataset(self.settings, tally, self.runner.placement.describe())

@@ -14,16 +14,28 @@ from .._jax.options import compiler_options
 from ..balls.line import BallsOnALine
 from ..embedding import Embedding
 from ..ensembles import ENSEMBLES, EnsembleLike, as_ensemble
+from ..io.settings import Settings, one_experiment, settings_of
+from ..io.upgrade import upgraded_dataset
+from ..kernels.margin import margin
 from ..quantisers import Quantiser
 from ..quantisers.naming import checked_quantiser, to_text
 from ..random import draws
+from ..sets.union import pieces_of
 from .describe import on_simplex
 from .entry import entry_of
 from .experiment import Experiment
 from .limits import MAX_TRIALS
-from .storage.settings import Settings, settings_of
+from .storage.settings import compared_code, settings_for
 from .trials.drawing import Fair, Trial, TrialLaw
 from .trials.families import Family, SetsFunction
+
+_SAME = 1e-6  # the relative distance within which a number names a point of an axis
+_CHECKED_TO = 1e-5  # the relative accuracy to which a problem must agree with the stored bracket
+_CONTRADICTION = (
+    "the problem that these settings give contradicts the stored bracket; either the dataset was "
+    "joined or changed in a way that lost this entry's own settings, or sets or ensemble is not "
+    "the sweep's"
+)
 
 
 def replay(
@@ -41,9 +53,11 @@ def replay(
 
     A file cannot hold a function, so a sweep that was given one as `sets` or as `ensemble` needs
     the same one again. The sweep's solver and measure play no part in a draw, and are not needed.
+    The problem is solved once more, and is refused if it contradicts the stored bracket.
 
     Args:
-        ds: the result of `sweep`, of `transition` or of `load`.
+        ds: the result of `sweep`, of `transition` or of `load`. It may have been joined with
+            others or cut down, and the entry's own settings are used.
         m: one of the sweep's numbers of rows.
         sigma: one of its distances. For a transition it is any gap, and by default the entry's
             `sigma_star`, at which the margin is just above the threshold.
@@ -60,70 +74,129 @@ def replay(
         numbers that need it. A transition's balls are in float64. After the reduced sampler the
         problem is an equivalent one, in at most m + 1 dimensions.
     """
-    settings = settings_of(ds)
+    entry = _entry(upgraded_dataset(ds), m, sigma, trial, delta)
+    settings = settings_of(entry)
     if settings["drawing_scheme"] != draws.SCHEME:
         raise ValueError(
             f"draws of scheme {settings['drawing_scheme']} are unknown; upgrade qeclipse_jax"
         )
-    m = settings["m"][_index_on_axis("m", m, settings["m"])]
-    number = _checked_trial(ds, trial)
     if delta is None:
-        delta = settings["delta"][0]
-    check_rank("delta", delta, 0)
+        delta = entry.delta.min().item()
     check_positive("delta", delta, or_zero=delta in settings["delta"])
 
     experiment = _experiment(settings, sets, ensemble, quantiser)
     inputs = experiment.inputs()
+    rows = entry.m.item()
     options = compiler_options(jax.local_devices()[0].platform)
     draw = _compiled_draw(inputs.law, inputs.padding.most_rows, tuple(options.items()))
     with jax.enable_x64(experiment.dtype == "float64"):
-        padded = draw(inputs.seed, np.uint32(number), m=m)
+        padded = draw(inputs.seed, np.uint32(trial), m=rows)
     padded = inputs.directed(jax.tree.map(np.array, padded))
-    drawn = inputs.law.leading_rows(padded, m)
+    drawn = inputs.law.leading_rows(padded, rows)
+
+    def problem(classes: Any, drawn: Trial, sigma_index: int) -> tuple[Embedding, *tuple[Any, ...]]:
+        return entry_of(experiment, classes, drawn, sigma_index, inputs.dtype.type(delta))
+
+    if settings["kind"] == "transition":
+        # Its brackets do not allow for centres that are rounded to float32.
+        balls = replace(inputs.classes, radii=inputs.classes.radii.astype(float))
+        drawn = drawn._replace(direction=drawn.direction.astype(float))
+
+        def at_gap(gap: float) -> tuple[Embedding, *tuple[Any, ...]]:
+            return problem(replace(balls, sigma=np.array([gap], float)), drawn, 0)
+
+        _check_critical_gap(entry, at_gap)
+        return at_gap(_chosen_gap(entry, delta, sigma))
 
     classes = inputs.classes
-    if settings["kind"] == "transition":
-        gap = _critical_gap(ds, m, delta, number) if sigma is None else sigma
-        check_rank("sigma", gap, 0)
-        check_positive("sigma", gap, or_zero=True)
-        # Its brackets do not allow for centres that are rounded to float32.
-        classes = replace(classes, sigma=np.array([gap], float), radii=classes.radii.astype(float))
-        drawn = drawn._replace(direction=drawn.direction.astype(float))
-        sigma_index = 0
-    elif sigma is None:
-        raise ValueError("sigma is required for a sweep")
-    else:
-        sigma_index = _index_on_axis("sigma", sigma, settings["sigma"])
     if isinstance(experiment.classes, Family):  # as the user's own types, not as the kernels' ones
         classes = experiment.classes.narrowed(inputs.dtype)
-    return entry_of(experiment, classes, drawn, sigma_index, inputs.dtype.type(delta))
+    found = problem(classes, drawn, settings["sigma"].index(entry.sigma.item()))
+    _check_margin(entry, *found)
+    return found
 
 
-def _critical_gap(ds: xr.Dataset, m: int, delta: float, trial: int) -> float:
-    gaps = ds.sigma_star
-    for name, value in (("m", m), ("delta", delta), ("trial", trial)):
-        axis = tuple(np.atleast_1d(gaps[name]).tolist())
-        index = _index_on_axis(name, value, axis)
-        gaps = gaps.isel({name: index}, missing_dims="ignore")
-    if not np.isfinite(gaps.item()):
-        raise ValueError("no gap keeps the balls of this entry apart; give a sigma")
-    return gaps.item()
-
-
-def _index_on_axis(name: str, value: float, axis: tuple[float, ...]) -> int:
-    check_rank(name, value, 0)
-    nearest = min(axis, key=lambda point: abs(point - value))
-    if not np.isclose(value, nearest, rtol=1e-6, atol=0):
-        raise ValueError(f"{name} = {value} is not in this sweep; the nearest is {nearest}")
-    return axis.index(nearest)
-
-
-def _checked_trial(ds: xr.Dataset, trial: int) -> int:
+def _entry(ds: xr.Dataset, m: int, sigma: Any, trial: int, delta: Any) -> xr.Dataset:
+    """The part of a dataset that these name, with the attributes of its own settings."""
+    if "m" not in ds.coords or "delta" not in ds.coords:
+        raise ValueError("this dataset is not a sweep, or has lost its coordinates")
     number = check_count("trial", trial, least=0, most=MAX_TRIALS)
-    numbers = ds.trial.values if "trial" in ds.coords else range(ds.attrs["trials"])
-    if number not in numbers:
+    wanted = {"m": _on_axis(ds, "m", m)}
+    if "sigma" in ds.coords:
+        if sigma is None:
+            raise ValueError("sigma is required for a sweep")
+        wanted["sigma"] = _on_axis(ds, "sigma", sigma)
+    if delta is None:
+        delta = ds.delta.min().item()
+    check_rank("delta", delta, 0)
+    if np.isclose(ds.delta, delta, rtol=_SAME, atol=0).any():
+        wanted["delta"] = _on_axis(ds, "delta", delta)
+    if "trial" in ds.coords:
+        if number not in ds.trial.values:
+            raise ValueError(f"trial {number} is not in this sweep")
+        wanted["trial"] = number
+
+    # Joined sweeps may hold a value twice, which will do if both have the same settings.
+    places = {name: np.flatnonzero(ds[name] == x) for name, x in wanted.items() if name in ds.dims}
+    entry = one_experiment(ds.isel(places)).isel(dict.fromkeys(places, 0))
+    if "trial" not in ds.coords and number >= entry.attrs["trials"]:
         raise ValueError(f"trial {number} is not in this sweep")
-    return number
+    if any(entry[name].isnull().all() for name in ("steps", "count_unconverged") if name in entry):
+        raise ValueError("this entry was never run: none of the sweeps that were joined has it")
+    return entry
+
+
+def _on_axis(ds: xr.Dataset, name: str, value: float) -> Any:
+    """The axis's own number for a value."""
+    check_rank(name, value, 0)
+    if ds[name].size == 0:
+        raise ValueError(f"this selection of the sweep has no {name}")
+    nearest = min(np.ravel(ds[name]).tolist(), key=lambda point: abs(point - value))
+    if not np.isclose(value, nearest, rtol=_SAME, atol=0):
+        raise ValueError(f"{name} = {value} is not in this sweep; the nearest is {nearest}")
+    return nearest
+
+
+def _chosen_gap(entry: xr.Dataset, delta: float, sigma: float | None) -> float:
+    if sigma is not None:
+        check_rank("sigma", sigma, 0)
+        check_positive("sigma", sigma, or_zero=True)
+        return sigma
+    _on_axis(entry, "delta", delta)
+    if not np.isfinite(entry.sigma_star.item()):
+        raise ValueError("no gap keeps the balls of this entry apart; give a sigma")
+    return entry.sigma_star.item()
+
+
+def _margin_bounds(embedding: Embedding, *classes: Any) -> tuple[float, float]:
+    """A quick bracket, widened for draws whose last bits another machine has moved."""
+    sets = classes if len(classes) == 2 else [list(classes)]
+    found: Any = margin(embedding.phi, *sets, tol=_CHECKED_TO)
+    with jax.enable_x64(True):
+        first, second = (pieces_of(classes[k])[0] for k in getattr(found, "pair", (0, 1)))
+        distance = np.linalg.norm(np.subtract(first.center, second.center, dtype=float))
+    room = _CHECKED_TO * distance * np.linalg.norm(embedding.phi.astype(float), axis=1).max()
+    return float(found.lower) - room, float(found.upper) + room
+
+
+def _check_margin(entry: xr.Dataset, embedding: Embedding, *classes: Any) -> None:
+    """Refuse a problem that the stored numbers rule out. Counts alone bound its margin below."""
+    lower, upper = _margin_bounds(embedding, *classes)
+    least = [entry[name].item() for name in ("tau", "lower", "tau_min") if name in entry]
+    most = entry.upper.item() if "upper" in entry else np.inf
+    if lower > most or upper < max(least, default=0):
+        raise ValueError(_CONTRADICTION)
+
+
+def _check_critical_gap(entry: xr.Dataset, at_gap: Callable[[float], Any]) -> None:
+    """The margin must pass the threshold between the stored bounds."""
+    entry = entry.isel(delta=0, missing_dims="ignore")
+    threshold = entry.delta.item() + 2 * entry.noise.item()
+    narrow, wide = entry.sigma_star_lower.item(), entry.sigma_star.item()
+    if 0 < narrow < np.inf and _margin_bounds(*at_gap(narrow))[0] > threshold:
+        raise ValueError(_CONTRADICTION)
+    if wide < np.inf and _margin_bounds(*at_gap(wide))[1] < threshold:
+        raise ValueError(_CONTRADICTION)
 
 
 def _experiment(settings: Settings, sets: Any, ensemble: Any, quantiser: Any) -> Experiment:
@@ -136,16 +209,20 @@ def _experiment(settings: Settings, sets: Any, ensemble: Any, quantiser: Any) ->
         )
     experiment = Experiment.of(
         _classes(settings, sets),
-        ensemble=as_ensemble(ensemble or stored_ensemble),
+        ensemble=as_ensemble(stored_ensemble if ensemble is None else ensemble),
         quantiser=_quantiser(settings, quantiser),
         dither=settings["dither"],
         seed=settings["seed"],
         dtype=settings["dtype"],
     ).on_grid(settings["m"], settings["delta"])
-    if str(experiment.ensemble) != stored_ensemble:
-        raise ValueError(
-            f"ensemble must be the sweep's, {stored_ensemble}; got {experiment.ensemble}"
-        )
+
+    given = settings_for(experiment)
+    same_code = compared_code(settings, given)
+    for name in ("ensemble", "sets"):
+        if given[name] != settings[name]:
+            raise ValueError(f"{name} must be the sweep's, {settings[name]}; got {given[name]}")
+        if same_code.get(name) is False:
+            raise ValueError(f"{name} must be the sweep's, and this one computes something else")
     # Set apart from the checks, which would repeat the sweep's warning of an ignored direction.
     return replace(experiment, sampler=settings["sampler"])
 
@@ -157,15 +234,9 @@ def _classes(settings: Settings, sets: SetsFunction | None) -> BallsOnALine | Fa
             settings["n"], settings["sigma"], settings["radii"], settings["direction"]
         )
         return on_simplex(balls, settings["classes"] or 2)
-    given = "nothing"
-    if sets is not None:
-        family = Family.of(sets, settings["sigma"], settings["dtype"])
-        if stored in (family.fingerprint, family.rankless_fingerprint, family.short_fingerprint):
-            return family
-        given = family.fingerprint
-    raise ValueError(
-        f"sets must be what the sweep was given, which was {stored or 'nothing'}; got {given}"
-    )
+    if sets is None or stored is None:
+        raise ValueError(f"sets must be what the sweep was given, which was {stored or 'nothing'}")
+    return Family.of(sets, settings["sigma"], settings["dtype"])
 
 
 def _quantiser(settings: Settings, given: Quantiser | None) -> Quantiser:

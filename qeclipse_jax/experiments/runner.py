@@ -2,6 +2,10 @@
 
 Each worker thread calls the program on a chunk, which the devices share. JAX runs such calls side
 by side even on its single CPU device, so every core is used without a change to JAX's settings.
+
+The clock sets the length of a chunk, and must change no result. A trial's last digits depend on its
+cutoff (see `trials/smallest.py`). So that is renewed only between *rounds*, each of which is as
+long as all those before it, and waits for them to end.
 """
 
 import sys
@@ -33,6 +37,8 @@ Span = TypeVar("Span", range, list[int])  # the numbers of some trials, ascendin
 
 _CHUNK_SECONDS = 0.2  # short enough for a lively progress bar and a prompt Ctrl-C
 _LEAST_SECONDS = 2e-3  # of work in a chunk, or handing it to a worker would cost as much
+_FIRST_ROUND = 2  # trials
+_MEASURED_TOGETHER = 8  # trials
 _BRIEF = 2**32  # entries of Φ and its Gram matrix, over all margins; they take about half a second
 
 
@@ -90,7 +96,7 @@ class Runner:
             inputs,
             vectorize=placement.vectorize,
             pooled=placement.vectorize and smallest == 1,
-            cutoff=None if smallest is None else SmallestMargins(smallest, inputs).cutoff(0),
+            cutoff=None if smallest is None else SmallestMargins(smallest, inputs).cutoff(),
             enough_rows=np.array(0, np.int32),
         )
         return cls(observable, inputs, placement, smallest)
@@ -149,17 +155,19 @@ class Runner:
         smallest = None if self.smallest is None else SmallestMargins(self.smallest, self.inputs)
         seconds_a_trial = _CHUNK_SECONDS  # as last measured; this first guess starts with one trial
 
-        def work(trials: Span) -> Digest:
+        def work(trials: Span, cutoff: np.ndarray | None) -> Digest:
             nonlocal seconds_a_trial
             began = time.perf_counter()
-            if smallest is None:
-                results = program(trials)
-            else:
-                cutoff = smallest.cutoff(trials[0])
-                results = smallest.add(trials, program(trials, cutoff), cutoff)
+            results = program(trials, cutoff)
+            if smallest is not None and cutoff is not None:
+                results = smallest.add(results, cutoff)
             seconds_a_trial = (time.perf_counter() - began) / len(trials)
             return digest(trials, results)
 
+        cutoff = self.inputs.cutoff
+        started = 0  # trials
+        # With no smallest margins to find, the cutoff never changes, and there is one round.
+        round_ends = max(self.smallest, _FIRST_ROUND) if self.smallest else sys.maxsize
         pending: deque[Future[Digest]] = deque()
         pool = ThreadPoolExecutor(placement.workers)
         # LAPACK's own threads would fight the workers, and double the time of a factorisation.
@@ -167,10 +175,18 @@ class Runner:
         try:
             for span in spans:
                 while span:
+                    if smallest is not None and started >= round_ends:
+                        while pending:
+                            yield pending.popleft().result()
+                        cutoff = smallest.cutoff()
+                        round_ends = 2 * started
                     if len(pending) >= 2 * placement.workers:
                         yield pending.popleft().result()
-                    length = self._next_length(len(span), seconds_a_trial, smallest)
-                    pending.append(pool.submit(work, span[:length]))
+                    length = self._next_length(
+                        min(len(span), round_ends - started), seconds_a_trial
+                    )
+                    pending.append(pool.submit(work, span[:length], cutoff))
+                    started += len(span[:length])
                     span = span[length:]
             while pending:
                 yield pending.popleft().result()
@@ -178,20 +194,19 @@ class Runner:
             pool.shutdown(cancel_futures=True)
             blas_limit.restore_original_limits()
 
-    def _next_length(
-        self, trials_left: int, seconds_a_trial: float, smallest: SmallestMargins | None
-    ) -> int:
-        """How many trials to put in the next chunk."""
+    def _next_length(self, trials_left: int, seconds_a_trial: float) -> int:
+        """How many trials to put in the next chunk, of those that are left in its span or round."""
         placement = self.placement
         if placement.vectorize:  # a chunk then costs the same when it is partly empty
             return placement.room
+        if self.inputs.measure is not None and self.smallest is not None:
+            # A measure is then summed chunk by chunk, and the order of a sum shows in its last bit.
+            return min(trials_left, placement.room, _MEASURED_TOGETHER)
         # Chunks shrink towards the end, so that the workers finish together.
         share = trials_left / (2 * placement.workers) + 1
         length = max(share, _LEAST_SECONDS / seconds_a_trial)
         length = min(length, _CHUNK_SECONDS / seconds_a_trial, placement.room)
-        if smallest is not None:  # a chunk learns no cutoff from its own trials, so start small
-            length = min(length, smallest.trials_seen / placement.workers)
-        return max(len(placement.devices), int(length))
+        return min(trials_left, max(len(placement.devices), int(length)))
 
 
 @lru_cache

@@ -47,10 +47,6 @@ _OPTIONAL_ARRAYS = (
     "class_sizes",
     "zero_weight_rows",
 )
-# Version 1 has none of the optional names, and version 2 only these.
-_OF_VERSION_2 = {"ensemble", "budget", "outliers", "needed", "scale", "left_out"}
-
-# Version 1 has the first two of these fields and the first array, and version 3 added the rest.
 _HOLDOUT_FIELDS = ("accuracy", "unclassified", "predict_accuracy", "low", "group_accuracy")
 _HOLDOUT_ARRAYS = ("rows", "recall", "groups")
 
@@ -69,7 +65,7 @@ def write_certificate(path: Path, cert: Any) -> None:
     arrays = {name: getattr(cert, name) for name in _ARRAYS}
     labels = cert.labels.tolist()
     header = {
-        **CERTIFICATE.header(_earliest_version({*optional_fields, *optional_arrays}, cert.holdout)),
+        **CERTIFICATE.header(),
         "qeclipse_jax_version": __version__,
         **optional_fields,
         **{name: getattr(cert, name) for name in _PLAIN_FIELDS},
@@ -93,13 +89,6 @@ def _present(result: Any, names: tuple[str, ...]) -> dict[str, Any]:
     """Those of its attributes that are not None."""
     values = {name: getattr(result, name) for name in names}
     return {name: value for name, value in values.items() if value is not None}
-
-
-def _earliest_version(optional_names: set[str], holdout: Any) -> int:
-    has_bound = holdout is not None and holdout.low is not None
-    if has_bound or optional_names - _OF_VERSION_2:
-        return 3
-    return 2 if optional_names else 1
 
 
 def _stored_failure(failure: Any, labels: list) -> dict[str, Any]:

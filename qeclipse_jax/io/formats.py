@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 class Format(NamedTuple):
     name: str
-    version: int  # the latest; every earlier one is read too
+    version: int  # the one that is written; every earlier one is read too
 
-    def header(self, version: int | None = None) -> dict[str, Any]:
-        """A file takes the earliest version that can hold it, so that more releases open it."""
-        return {"format": self.name, "format_version": version or self.version}
+    def header(self) -> dict[str, Any]:
+        return {"format": self.name, "format_version": self.version}
 
     def check(self, path: Path, header: Mapping[Any, Any]) -> None:
         if header.get("format") != self.name:
@@ -23,7 +22,7 @@ class Format(NamedTuple):
             )
 
 
-SWEEP = Format("qeclipse_jax.sweep", 3)
+SWEEP = Format("qeclipse_jax.sweep", 4)
 TRANSITION = Format("qeclipse_jax.transition", 1)
 CLAIM = Format("qeclipse_jax.settings", 4)
 PART = Format("qeclipse_jax.part", 4)

@@ -15,14 +15,13 @@ from ..eclipses.many import many_eclipse
 from ..eclipses.pair import any_eclipse, screen_pair, search_pair
 from ..eclipses.verdict import Eclipse, ManyEclipse, Reason
 from ..embedding import Embedding
-from ..margins.calls import calling, run_unpadded
+from ..margins.calls import plan_call, run_unpadded
 from ..matrices import dense
 from ..quantisers.converter import Converter
 from ..sets.base import ConvexSet
 from ..sets.classes import Classes
 from ..sets.union import AnyClass
 from ..solvers.builtin import solver_for
-from ..solvers.limits import default_tol
 from .arguments import check_sets, is_list_of_classes, listed_classes
 
 
@@ -117,20 +116,18 @@ def _decide_pair(phi: Any, sets: list[ConvexSet], converter: Converter, effort: 
     dtype = float_dtype(phi, converter, sets)
     effort_array = as_array(effort, dtype)  # which also tells the kernels the result's dtype
     solver = solver_for("auto", sets)
-    with calling("eclipse", solver, phi, sets, default_tol(dtype), (converter, effort)) as call:
-        converter = as_given(replace(converter, dither=call.for_each_row(converter.dither)))
-        if not call.is_eager:
-            return call.run(any_eclipse, converter, effort_array)
-        # The search is most of the program and is seldom needed, so it is compiled only if it is.
-        verdict, nearest = call.run(screen_pair, converter, effort_array)
-        if np.asarray(verdict.reason) == Reason.UNDECIDED and effort_array > 0:
-            verdict = call.run(search_pair, converter, effort_array, nearest)
-        verdict = replace(verdict, x1=call.cut(verdict.x1, 1), x2=call.cut(verdict.x2, 1))
-        if verdict.noise1 is None or verdict.noise2 is None:
-            return verdict
-        return replace(
-            verdict, noise1=call.cut(verdict.noise1, 0), noise2=call.cut(verdict.noise2, 0)
-        )
+    call = plan_call(solver, phi, sets, solver.limits(dtype).tol, (converter, effort))
+    converter = as_given(replace(converter, dither=call.for_each_row(converter.dither)))
+    if not call.is_eager:
+        return call.run(any_eclipse, converter, effort_array)
+    # The search is most of the program and is seldom needed, so it is compiled only if it is.
+    verdict, nearest = call.run(screen_pair, converter, effort_array)
+    if np.asarray(verdict.reason) == Reason.UNDECIDED and effort_array > 0:
+        verdict = call.run(search_pair, converter, effort_array, nearest)
+    verdict = replace(verdict, x1=call.cut(verdict.x1, 1), x2=call.cut(verdict.x2, 1))
+    if verdict.noise1 is None or verdict.noise2 is None:
+        return verdict
+    return replace(verdict, noise1=call.cut(verdict.noise1, 0), noise2=call.cut(verdict.noise2, 0))
 
 
 def _decide_many(

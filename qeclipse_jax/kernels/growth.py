@@ -7,7 +7,7 @@ import numpy as np
 from .._core.arrays import Numbers, float_dtype, is_traced
 from .._core.checks import check_positive, check_rank
 from .._core.exact import as_given
-from ..margins.calls import calling
+from ..margins.calls import plan_call
 from ..margins.growth import Question, any_growth, growth_without_derivative
 from ..margins.result import Growth
 from ..matrices import dense
@@ -103,13 +103,12 @@ def _growth(
         question = question._replace(is_tall=False)
     given_delta = as_given(delta)
     # The margins within are solved to a far smaller tolerance, which the padding must not spoil.
-    start_call = partial(calling, question, solver, phi, sets, tol / 4096, given_delta)
-    with start_call() as call:
-        kernel = growth_without_derivative if call.is_eager else any_growth
-        result = call.run(kernel, given_delta, tol, static=(question,))
+    plan = partial(plan_call, solver, phi, sets, tol / 4096, given_delta)
+    call = plan()
+    kernel = growth_without_derivative if call.is_eager else any_growth
+    result = call.run(kernel, given_delta, tol, static=(question,))
     if not call.is_padded or result.converged or np.isnan(result.lower):
         return result
 
     # The upper bound magnifies the solver's error, which is a little larger with padding.
-    with start_call(may_pad=False) as call:
-        return call.run(kernel, given_delta, tol, static=(question,))
+    return plan(may_pad=False).run(kernel, given_delta, tol, static=(question,))

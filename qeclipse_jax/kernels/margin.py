@@ -6,11 +6,11 @@ from typing import Any, overload
 
 from jax import Array
 
-from .._core.arrays import Numbers, float_dtype
+from .._core.arrays import Numbers, float_dtype, shape_of
 from .._core.checks import check_rank
 from .._core.exact import as_given
 from ..balls.listed import listed_margin
-from ..margins.calls import calling, run_unpadded
+from ..margins.calls import plan_call, run_unpadded
 from ..margins.many import many_margin
 from ..margins.pair import any_margin, margin_without_derivative
 from ..margins.result import ManyMargin, Margin
@@ -19,6 +19,7 @@ from ..sets.base import ConvexSet
 from ..sets.classes import Classes
 from ..sets.union import AnyClass
 from ..solvers.builtin import choose_solver, solver_for
+from ..solvers.own import fingerprinted, kinds_of_pair
 from ..solvers.solver import Solver
 from .arguments import check_sets, listed_classes
 
@@ -90,11 +91,11 @@ def margin(
     phi = dense(phi)
     solver = solver_for(method, sets)
     limits = solver.limits(float_dtype(phi, sets), tol, max_steps)
-    with calling("margin", solver, phi, sets, limits.tol, limits) as call:
-        if not call.is_eager:
-            return call.run(any_margin, limits)
-        result = call.run(margin_without_derivative, limits)
-        return replace(result, z=call.cut(result.z, 1), dual=call.cut(result.dual, 0))
+    call = plan_call(solver, phi, sets, limits.tol, limits)
+    if not call.is_eager:
+        return call.run(any_margin, limits)
+    result = call.run(margin_without_derivative, limits)
+    return replace(result, z=call.cut(result.z, 1), dual=call.cut(result.dual, 0))
 
 
 def _margin_of_many(
@@ -103,6 +104,8 @@ def _margin_of_many(
     dtype = float_dtype(phi, given)
     classes = Classes.of(given)
     solver = choose_solver(method, classes.kinds)
+    if isinstance(method, Solver):
+        solver = method = fingerprinted(method, shape_of(phi), kinds_of_pair(classes), dtype)
     arguments = as_given(phi), classes, solver.limits(dtype, tol, max_steps)
     if solver.shares_gram:
         return run_unpadded(listed_margin, (solver,), arguments)

@@ -5,14 +5,14 @@ A call is one of three kinds:
 - Inside the caller's `jit`, `vmap` or `grad`, it becomes part of the caller's program.
 - A small problem on concrete arrays is padded to one of a few shapes, and runs a *draft*: a hardly
   optimised program that all problems of that padded shape share (see `_jax/programs.py`).
-- Any other problem, or a shape that has spent long enough in drafts, gets a program of its own.
+- Any other problem gets a program of its own.
 
+The choice rests on the arguments alone, so the same call always gives the same bits.
 The padding changes no answer. A row of zeros has the same image for every point, a column of zeros
 ignores its coordinate, and a hull's further points repeat its first.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -22,12 +22,13 @@ import numpy as np
 from .._core.arrays import doubles, is_sequence, shape_of
 from .._core.exact import as_given
 from .._jax.options import Optimisation
-from .._jax.programs import DRAFTS, SOLVER_PROGRAMS, program_key
+from .._jax.programs import SOLVER_PROGRAMS
 from .._jax.tracing import eager_device
 from ..sets import Ball, Box, Ellipsoid, Hull, SparseBall
 from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import lifted
 from ..sets.hull import PaddedHull
+from ..solvers.own import fingerprinted
 from ..solvers.solver import Solver
 from .proof import rounding
 
@@ -53,10 +54,7 @@ def _zeros_added(x: Any, *shape: int) -> np.ndarray:
 
 
 def _padded_hull(hull: Hull, n: int, k: int) -> PaddedHull:
-    count = len(hull.points)
-    points = _zeros_added(hull.points, k, n)
-    points[count:] = points[0]
-    return PaddedHull(points, count)
+    return PaddedHull.of(_zeros_added(hull.points, len(hull.points), n), k)
 
 
 # For n coordinates and k axes. Any other set keeps its shape, and so do the columns of its Φ.
@@ -102,11 +100,7 @@ class Call:
         """`kernel(solver, *static, phi, sets, *arguments)`."""
         all_static = self.solver, *static
         all_traced = self.phi, self.sets, *arguments
-        results = SOLVER_PROGRAMS.run(
-            kernel, all_static, all_traced, self.platform, self.optimisation
-        )
-        # The time in drafts is measured, so their work must be done before this returns.
-        return jax.block_until_ready(results) if self.is_padded else results
+        return SOLVER_PROGRAMS.run(kernel, all_static, all_traced, self.platform, self.optimisation)
 
     def for_each_row(self, values: Any) -> Any:
         """An argument such as the dither, with a zero for each row that was added."""
@@ -132,32 +126,25 @@ def _draft(exact: Call, phi: Any, sets: Sequence[Any], tol: float) -> Call | Non
         return None
     if all(type(one) in _PADDED for one in sets):
         sets = [_PADDED[type(one)](one, columns, axes) for one in sets]
-        sets = jax.tree.map(doubles, sets, is_leaf=is_sequence)
+        sets = [lifted(jax.tree.map(doubles, one, is_leaf=is_sequence)) for one in sets]
     else:
+        sets = exact.sets
         columns = exact.shape[1]
     return replace(
         exact,
         solver=exact.solver.in_float64(),
         phi=as_given(_zeros_added(phi, rows, columns)),
-        sets=[lifted(as_given(one)) for one in sets],
+        sets=list(sets),
         optimisation=Optimisation.DRAFT,
     )
 
 
-@contextmanager
-def calling(
-    name: Hashable,
-    solver: Solver,
-    phi: Any,
-    sets: Sequence[ConvexSet],
-    tol: Any,
-    others: Any,
-    may_pad: bool = True,
-) -> Iterator[Call]:
-    """The call to make, for checked arguments. Run its kernels inside the `with` block.
+def plan_call(
+    solver: Solver, phi: Any, sets: Sequence[ConvexSet], tol: Any, others: Any, may_pad: bool = True
+) -> Call:
+    """The call to make, for checked arguments.
 
     Args:
-        name: of the public function, under which its time in drafts is counted.
         solver: the solver that the kernels use.
         phi: the matrix, dense.
         sets: one or two sets.
@@ -165,20 +152,14 @@ def calling(
         others: all the other arguments, since the call is traced if any of them is.
         may_pad: whether a draft may serve.
     """
-    call = Call(solver, as_given(phi), [lifted(as_given(one)) for one in sets], shape_of(phi))
+    call = Call(solver, as_given(phi), [lifted(one) for one in sets], shape_of(phi))
     device = eager_device((call.phi, call.sets, tol, others))
-    if device is None:
-        yield call
-        return
-
-    call = replace(call, platform=device.platform, optimisation=Optimisation.BRISK)
-    key = name, solver, program_key((call.phi, call.sets, tol))
-    draft = _draft(call, phi, sets, float(tol)) if may_pad and DRAFTS.are_worthwhile(key) else None
-    if draft is None:
-        yield call
-        return
-    with DRAFTS.timing(key):
-        yield draft
+    if device is not None:
+        call = replace(call, platform=device.platform, optimisation=Optimisation.BRISK)
+    if device is not None and may_pad:
+        call = _draft(call, phi, sets, float(tol)) or call
+    shape = call.phi.words.shape[:2] if call.is_padded else call.shape
+    return replace(call, solver=fingerprinted(call.solver, shape, [call.sets], tol.dtype))
 
 
 def run_unpadded(kernel: Callable[..., Result], static: tuple, arguments: tuple) -> Result:

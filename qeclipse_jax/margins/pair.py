@@ -16,10 +16,11 @@ from .._core.exact import rounded, shifted
 from .._jax.derivative import with_derivative
 from .._jax.loops import when
 from ..sets.base import Lift, LiftedSet, Summands
+from ..solvers.builtin import finds_contact
 from ..solvers.center import CenterImage
 from ..solvers.limits import Limits
 from ..solvers.solver import Solver
-from .proof import Evidence, Proof, evidence_for, prove_bounds
+from .proof import Evidence, Proof, evidence_for, prove_bounds, smaller_set_size
 from .result import Margin, voided
 from .scaling import ScaledInputs
 
@@ -75,6 +76,9 @@ def prove(solver: Solver, scaled: ScaledInputs, limits: Limits) -> Solved:
         """The solver works in the dtype of the tolerance that it is given."""
         proposal = solver.propose(center_image, summands.lifts, limits)
         evidence, points = evidence_for(center_image, summands.lifts, proposal, tol.dtype)
+        evidence = evidence._replace(
+            set_size=smaller_set_size(center_image, lifts), is_rough=not finds_contact(solver)
+        )
         proof = prove_bounds(center_image, True, evidence, tol.dtype)
         return Solved(proof, evidence, summands.each(points), proposal.steps)
 

@@ -24,10 +24,11 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from .._core.arrays import dot, select
+from .._core.arrays import dot, peak, select
 from .._core.exact import rounded_down, rounded_up, shifted
 from .._jax.fusion import computed_once, every, kept_apart, largest, sums, total
 from .._jax.rounding import as_stored
+from ..sets.ball import UnitBall
 from ..sets.base import Lift
 from ..solvers.center import CenterImage, length
 from ..solvers.problem import Proposal
@@ -35,6 +36,8 @@ from .result import Bracket
 
 EPS = float(np.finfo(np.float64).eps)
 UNDERFLOW = 2.0**-400  # above all that a bound can lose to flushed subnormals
+_USEFUL = 1e-3  # the widest gap that converges, beside the size of the images where τ is attained
+_CONTACT = 1e-10  # of the scale: sets whose images come this near are taken to meet
 _LARGEST_PROPOSAL = 2.0**100  # a larger entry of a solver's u could overflow while it is repaired
 
 
@@ -63,7 +66,14 @@ class Evidence(NamedTuple):
     error: Array  # for each row, a bound on the rounding of Φ(c + x), whatever x
     move: Array  # the proposed x
     move_image: Array  # Φx for that x
-    move_spread: Array  # at least |Φ||x| for that x
+    # The rounding of the results, in their own dtype, is in proportion to these two.
+    result_sizes: Array  # for each row, whatever x
+    move_spread: Array  # and in addition, for that x
+
+    # The rest only say whether the bounds are of any use.
+    point_spread: Array  # for each row, about |Φ||c + x|
+    set_size: Array  # about the size of the smaller set's image
+    is_rough: bool = False  # whether the solver leaves it open if sets meet or merely come near
 
 
 class Proof(NamedTuple):
@@ -72,6 +82,7 @@ class Proof(NamedTuple):
     lower: Array
     upper: Array
     scale: Array  # what the tolerance is relative to
+    local_scale: Array  # the size of the images where τ is attained, which may be far less
     vanishes: Array  # Φc and the upper bound are both below the rounding of the set's own size
 
     def as_rounded(self, dtype: np.dtype) -> "Proof":
@@ -80,8 +91,13 @@ class Proof(NamedTuple):
         return self._replace(lower=self.lower * (1 - spare), upper=self.upper * (1 + spare))
 
     def is_within(self, tol: Array) -> Array:
-        """Whether the bounds meet this relative tolerance."""
-        return (self.upper - self.lower <= tol * self.scale) | self.vanishes
+        """Whether the bounds meet this relative tolerance, and say something of τ."""
+        gap = self.upper - self.lower
+        return ((gap <= tol * self.scale) | self.vanishes) & self.is_useful(tol)
+
+    def is_useful(self, tol: Array) -> Array:
+        """The scale alone would accept any bounds, if a centre lay far enough from the solution."""
+        return self.upper - self.lower <= jnp.maximum(100 * tol, _USEFUL) * self.local_scale
 
     def bracket(self, steps: Array, tol: Array, exponent: Array | int) -> Bracket:
         """Scale by 2^exponent, and round outward to `tol`'s dtype. This is step 6."""
@@ -108,17 +124,23 @@ def prove_bounds(
         """The largest over the rows in use. A NaN bounds nothing, so it counts as infinite."""
         return largest(jnp.where(used, jnp.where(jnp.isnan(values), np.inf, values), 0))
 
-    # The terms in `roundoff` keep the bracket true of z as it is rounded for the result, and of a
-    # sweep's centre as `replay` rounds it.
-    error = evidence.error + roundoff * (center_image.spread + 3 * jnp.abs(b))
+    # The terms in `roundoff` keep the bracket true of z as it is rounded for the result.
+    error = evidence.error + roundoff * evidence.result_sizes
+    residual = jnp.abs(b + evidence.move_image)
     dual_at_center, dual_norm = sums(dual * b - jnp.abs(dual) * error, jnp.abs(dual))
     lower = (dual_at_center - evidence.support) / jnp.maximum(dual_norm, 1)
-    upper = worst_row(jnp.abs(b + evidence.move_image) + error + roundoff * evidence.move_spread)
+    upper = worst_row(residual + error + roundoff * evidence.move_spread)
 
     # Below this floor a bound is all rounding, so no tolerance could be met.
     relative_floor = 4 * (roundoff + rounding(center_image.phi.shape))
     floor = relative_floor * worst_row(evidence.extent) + 2 * UNDERFLOW
     vanishes = (jnp.maximum(upper, worst_row(jnp.abs(b))) <= floor) & (floor < np.inf)
+
+    # Where the sets meet, z is zero and gives no size, so that of the smaller set stands in.
+    scale = center_image.scale(used)
+    sets_meet = worst_row(residual - 4 * evidence.error) <= _CONTACT * scale
+    least_scale = jnp.where(sets_meet | evidence.is_rough, evidence.set_size, 0)
+    local_scale = jnp.maximum(worst_row(evidence.point_spread), least_scale)
 
     # The bounds can cross only if a user's `support` and `project` describe different sets. Then
     # neither is to be believed. A lower bound that is negative or NaN becomes 0, as τ is a norm.
@@ -126,7 +148,8 @@ def prove_bounds(
     return Proof(
         lower=jnp.where((lower > 0) & ~crossed, lower, 0),
         upper=jnp.where(crossed, np.inf, upper),
-        scale=center_image.scale(used),
+        scale=scale,
+        local_scale=local_scale + 4 * UNDERFLOW / _USEFUL,
         vanishes=vanishes & ~crossed,
     )
 
@@ -178,6 +201,10 @@ def set_evidence(
     move = jnp.stack([lift.move(u) for lift, u in zip(lifts, repaired, strict=True)]).sum(axis=0)
 
     extent, error = set_error(center_image, lifts)
+    point_spread = dot(jnp.abs(phi), jnp.abs(center_image.center + move))
+    result_sizes = 2 * point_spread
+    if all(isinstance(lift.domain, UnitBall) and lift.axes.ndim == 1 for lift in lifts):
+        result_sizes += _center_sizes(center_image)
     evidence = Evidence(
         dual=dual,
         support=support,
@@ -185,9 +212,23 @@ def set_evidence(
         error=error,
         move=move,
         move_image=dot(phi, move),
-        move_spread=dot(jnp.abs(phi), jnp.abs(move)),
+        result_sizes=result_sizes,
+        move_spread=jnp.zeros_like(extent),
+        point_spread=point_spread,
+        set_size=smaller_set_size(center_image, lifts),
     )
     return evidence, repaired
+
+
+def smaller_set_size(center_image: CenterImage, lifts: Sequence[Lift]) -> Array:
+    """About the size of the image of the smaller set, unless that is a single point."""
+    sizes = jnp.stack([peak(lift.axes) for lift in lifts])
+    return jnp.where(sizes.min() > 0, sizes.min(), sizes.max()) * largest(center_image.norms)
+
+
+def _center_sizes(center_image: CenterImage) -> Array:
+    """A bracket of two balls must also hold for a sweep's centres as `replay` rounds them."""
+    return center_image.spread + 3 * jnp.abs(center_image.image)
 
 
 # One ball, whose point follows from the multipliers.
@@ -239,7 +280,18 @@ def ball_evidence(
     )
     extent = radius * center_image.norms  # by the Cauchy-Schwarz inequality
     error = row_error(center_image, extent)
-    return Evidence(normal.dual, support, extent, error, move, move_image, move_spread)
+    return Evidence(
+        dual=normal.dual,
+        support=support,
+        extent=extent,
+        error=error,
+        move=move,
+        move_image=move_image,
+        result_sizes=_center_sizes(center_image),
+        move_spread=move_spread,
+        point_spread=length(center_image.center + move) * center_image.norms,
+        set_size=largest(extent),
+    )
 
 
 def evidence_for(
@@ -255,4 +307,7 @@ def evidence_for(
     evidence = ball_evidence(center_image, True, center_image.capped(radius), normal)
     # The cap must not hide the ball's size, beside which a centre may count as zero.
     evidence = evidence._replace(extent=radius * center_image.norms)
+    # A user's Φ may ignore the very coordinates in which z is large.
+    point = jnp.abs(center_image.center + evidence.move)
+    evidence = evidence._replace(point_spread=dot(jnp.abs(center_image.phi), point))
     return evidence, [evidence.move / jnp.where(radius > 0, ball.gain * radius, 1)]

@@ -21,8 +21,10 @@ class Bracket:
         upper: the upper bound, likewise.
         steps: the steps that the solver took.
         converged: whether `upper - lower <= tol * max(‖Φc‖∞, ‖S‖∞ / 8)`. Here c is the difference
-            of the centres, and S = |Φ||c| sums the sizes of the terms of Φc. It is also true if
-            Φc and `upper` both vanish beside the sets' own size.
+            of the centres, and S = |Φ||c| sums the sizes of the terms of Φc. That is waived if
+            Φc and `upper` both vanish beside the sets' own size. However far off the centres are,
+            the gap must also be within max(100·tol, 0.001) of the largest entry of |Φ||z|, where z
+            attains `upper`, or of the smaller set's size if the sets meet.
     """
 
     tau: Array

@@ -1,5 +1,6 @@
 """Several sweeps in one figure, each labelled by what sets it apart."""
 
+import zlib
 from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
@@ -10,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from ..experiments.storage.gaps import shares_at
-from ..experiments.storage.settings import settings_of
+from ..io.settings import settings_of
 from ..theory.sweeps import chosen, is_transition, with_axes
 from .canvas import axes_or_new, has_eclipses, quantiser_name, rows_axis
 
@@ -64,8 +65,9 @@ def compare(
     """
     if isinstance(sweeps, xr.Dataset) or not sweeps:
         raise ValueError("sweeps must be a list of one sweep or more")
+    sweeps = [with_axes(ds) for ds in sweeps]
     settings = [_settings(ds) for ds in sweeps]
-    curves = [_probability(with_axes(ds), sigma) for ds in sweeps]
+    curves = [_probability(ds, sigma) for ds in sweeps]
 
     smallest_delta = min(_shared(curves, "delta"), default=None)
     curves = _selected(curves, "delta", delta, smallest_delta)
@@ -96,6 +98,10 @@ def _settings(ds: xr.Dataset) -> dict[str, Any]:
     settings["trials"] = ds.attrs["trials"]
     settings["classes"] = int(ds.attrs.get("classes", 2))
     settings["noise"] = float(ds.attrs.get("noise", 0))
+    for name in ("sets", "ensemble"):  # two of a user's may share a name
+        if name in settings["fingerprints"]:
+            digits = zlib.crc32(settings["fingerprints"][name].encode())
+            settings[name] += f":{digits:08x}"[:7]
     margin_event = "τ > δ + 2·noise" if settings["noise"] else "τ > δ"
     settings["event"] = "no eclipse" if settings["eclipse"] else margin_event
     return settings
@@ -194,7 +200,7 @@ def _words(name: str, value: Any) -> str:
     if name == "classes":
         return f"{value:,} classes"
     if name == "sets":
-        return "balls" if value is None else _short_fingerprint(value)
+        return "balls" if value is None else value
     if isinstance(value, tuple):
         numbers = [f"{x:.3g}" for x in value[:3]]
         if len(value) > 3:
@@ -202,9 +208,3 @@ def _words(name: str, value: Any) -> str:
         return f"{name} = ({', '.join(numbers)})"
     symbol = {"sigma": "σ", "delta": "δ"}.get(name, name)
     return f"{symbol} = {value:g}" if isinstance(value, float) else f"{symbol} = {value}"
-
-
-def _short_fingerprint(fingerprint: str) -> str:
-    """The kinds or the number of the classes, and the first digits of the last hash."""
-    classes, *hashes = fingerprint.split(":")
-    return f"{classes}:{hashes[-1][:6]}"

@@ -7,7 +7,7 @@ from pathlib import Path
 import xarray as xr
 
 from .._core.checks import warn_ignored
-from ..theory.sweeps import chosen, is_transition, margin_separates
+from ..theory.sweeps import chosen, is_transition, margin_separates, with_axes
 from .canvas import has_eclipses, save
 from .eclipses import phase_diagram, probabilities
 from .transitions import probability, tau_min
@@ -30,6 +30,7 @@ def write_figures(
 
     The keywords are the flags of `qeclipse plot`, and go to the figures that take them.
     """
+    ds = with_axes(ds)
     for flag, value in (("--sigma", sigma), ("--m", m)):
         if value is not None and not has_eclipses(ds):
             warn_ignored(flag, "it is for a figure of true eclipses, and this sweep decided none")

@@ -14,7 +14,6 @@ import numpy as np
 from jax import Array
 
 from .._core.arrays import concatenate, doubles, is_sequence, is_traced
-from .._core.exact import as_given
 from .._jax.rounding import as_stored
 from .._jax.tracing import node_types
 from .base import LiftedSet
@@ -102,7 +101,7 @@ class Stack:
         parts = [jax.tree.map(_stacked, *(one.convex for one in group)) for group in by_dtypes]
         in_order = [piece for group in by_dtypes for piece in group]
         return cls(
-            parts=[lifted(as_given(part)) for part in parts],
+            parts=[lifted(part, batch_axes=1) for part in parts],
             owners=tuple(piece.owner for piece in in_order),
             places=tuple(piece.place for piece in in_order),
         )
@@ -219,7 +218,7 @@ class Classes:
     def of_stack(cls, stacked: Any) -> "Classes":
         """From one set with a first axis over the classes on every leaf. Nothing is checked."""
         count = len(jax.tree.leaves(stacked)[0])
-        stack = Stack([lifted(as_given(stacked))], tuple(range(count)), (0,) * count)
+        stack = Stack([lifted(stacked, batch_axes=1)], tuple(range(count)), (0,) * count)
         return cls([stack])
 
     @property
@@ -298,10 +297,7 @@ def _padded(pieces: list[_Piece]) -> list[_Piece]:
 
 
 def _padded_hull(hull: Hull, size: int) -> PaddedHull:
-    count = len(hull.points)
-    rows = np.arange(size)
-    rows[count:] = 0
-    return PaddedHull(hull.points[rows], np.float64(count))
+    return PaddedHull.of(hull.points, size)
 
 
 def _padded_ellipsoid(ellipsoid: Ellipsoid, size: int) -> Ellipsoid:

@@ -1,5 +1,6 @@
 """A user's own set: checked, and wrapped so that the kernels take it as they do a built-in one."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -8,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import Leaf, binary_scale, cast, dot, norm
+from .._core.arrays import Leaf, binary_scale, cast, dot, is_sequence, norm, shape_of
 from .._core.checks import check_rank
-from .._core.exact import widened
+from .._core.exact import as_given, widened
 from .._core.subclasses import first_override
+from .._jax.fingerprints import Fingerprint, traced_afresh
 from .._jax.tracing import has_callback, node_types
 from .base import ConvexSet, Lift, LiftedSet
 from .domain import Domain
@@ -79,26 +81,26 @@ class Custom(LiftedSet):
 
     Attributes:
         whole: The user's set.
-        x64: Whether the caller has 64-bit types on.
-        types: Its `node_types`, so that two classes with the same fields never share a program.
+        dtype: The dtype in which its code runs.
+        fingerprint: Of that code, so that a program serves only the code that it was made from.
         center: The set's centre.
         unit: A power of two near its size, or zero if it is the origin alone.
         domain: The set as a `Projected` domain.
     """
 
     whole: Any
-    x64: bool = field(metadata={"static": True})
-    types: tuple[type, ...] = field(metadata={"static": True})
+    dtype: str = field(metadata={"static": True})
+    fingerprint: Fingerprint = field(metadata={"static": True})
     center: Leaf = None
     unit: Leaf = None
     domain: Leaf = None
-    UNITLESS: ClassVar[tuple[str, ...]] = ("whole", "x64", "types", "domain")
+    UNITLESS: ClassVar[tuple[str, ...]] = ("whole", "dtype", "fingerprint", "domain")
     BARRIER: ClassVar[bool] = False
 
     def with_derived_fields(self) -> Self:
         """Find the set's size, from its support along each axis in both directions."""
         whole = widened(self.whole)
-        dtype = "float64" if self._runs_in_float64() else "float32"
+        dtype = self.dtype
         center = jnp.asarray(cast(whole, np.dtype(dtype)).center, jnp.float64)
         axes = jnp.arange(center.size)
         # `support` does not read the box, so the centre can stand in for it.
@@ -137,28 +139,48 @@ class Custom(LiftedSet):
         outside = lax.stop_gradient(point + push * normal)
         return dot(direction, self.whole.project(outside))
 
-    def _runs_in_float64(self) -> bool:
-        """Code that was written for float32 alone fails to trace, or narrows its result."""
 
-        def call_both(whole: Any) -> tuple[Array, Array]:
-            x = jnp.asarray(whole.center, jnp.float64)
-            return whole.support(x), whole.project(x)
+def _trace(given: Any, dtype: str, batch_axes: int) -> Any:
+    """The jaxpr of all of a user's set's code."""
 
-        try:
-            jaxpr = jax.make_jaxpr(call_both)(widened(self.whole))
-        except Exception:  # in float32 any real fault is raised again
-            return False
-        if has_callback(jaxpr) and not self.x64:
-            return False
-        return all(result.dtype == jnp.float64 for result in jaxpr.out_avals)
+    def call_all(whole: Any) -> tuple[Array, Array, Array]:
+        center = jnp.asarray(whole.center)
+        x = center.astype(dtype)
+        return whole.support(x), whole.project(x), center
+
+    def stand_in(leaf: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(shape_of(leaf)[batch_axes:], dtype)
+
+    with jax.enable_x64(dtype == "float64"), jax.numpy_dtype_promotion("standard"):
+        trace, _ = traced_afresh(call_all, jax.tree.map(stand_in, given, is_leaf=is_sequence))
+    return trace
 
 
-def lifted(given: ConvexSet) -> LiftedSet:
-    """Any set as the kernels take it. A built-in one stays as it is."""
+def trace_of_set(given: Any, batch_axes: int = 0) -> tuple[str, Any]:
+    """The dtype in which a user's set runs, and the jaxpr of its code in that dtype.
+
+    Code that was written for float32 alone fails to trace in float64, or narrows its result.
+    """
+    with suppress(Exception):  # in float32 any real fault is raised again
+        trace = _trace(given, "float64", batch_axes)
+        has_x64 = jax.dtypes.canonicalize_dtype(float) == np.float64
+        support, nearest, _ = trace.out_avals
+        if support.dtype == nearest.dtype == np.float64 and (has_x64 or not has_callback(trace)):
+            return "float64", trace
+    return "float32", _trace(given, "float32", batch_axes)
+
+
+def kind_of(given: ConvexSet) -> type[LiftedSet]:
+    """The class of what `lifted` returns."""
+    return type(given) if isinstance(given, LiftedSet) else Custom
+
+
+def lifted(given: ConvexSet, batch_axes: int = 0) -> LiftedSet:
+    """Any set as the kernels take it, exactly. Its leaves may have leading axes, over many sets."""
     if isinstance(given, LiftedSet):
-        return given
-    x64 = jax.dtypes.canonicalize_dtype(float) == np.float64
-    return Custom(given, x64, node_types(given))
+        return as_given(given)
+    dtype, trace = trace_of_set(given, batch_axes)
+    return Custom(as_given(given), dtype, Fingerprint.of(trace, node_types(given)))
 
 
 def _check_pytree(name: str, given: Any) -> None:

@@ -116,6 +116,13 @@ class PaddedHull(LiftedSet):
     POSITIONS: ClassVar[tuple[str, ...]] = ("points",)
     UNITLESS: ClassVar[tuple[str, ...]] = ("count",)
 
+    @classmethod
+    def of(cls, points: Leaf, size: int) -> Self:
+        """With so many points in all."""
+        rows = np.arange(size)
+        rows[len(points) :] = 0
+        return cls(points[rows], np.float64(len(points)))
+
     def lift(self) -> Lift:
         # The padding's differences from the first point are zero, and add nothing to the sum.
         center = self.points[0] + (self.points - self.points[:1]).sum(axis=0) / self.count

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..sets.base import ConvexSet, LiftedSet
-from ..sets.custom import lifted
+from ..sets.custom import kind_of
 from . import interior, splitting, subgradient
 from .gram import dual
 from .solver import Solver
@@ -24,6 +24,12 @@ BUILT_IN = {solver.name: solver for solver in (DUAL, INTERIOR, SPLITTING, SUBGRA
 METHODS = ("auto", *BUILT_IN)
 # Released programs say "dual" for the fastest solver of any sets.
 _FASTEST = ("auto", "dual")
+
+
+def finds_contact(solver: Solver) -> bool:
+    """Whether, for sets that meet, it comes within the rounding of float64 of a common point."""
+    has_float64 = solver.retries or solver.float64
+    return solver.shares_gram or (solver.solve is INTERIOR.solve and has_float64)
 
 
 def check_method(name: str, method: object) -> None:
@@ -54,7 +60,7 @@ def choose_solver(method: str | Solver, kinds: Sequence[type[LiftedSet]]) -> Sol
 
 def solver_for(method: str | Solver, sets: Sequence[ConvexSet]) -> Solver:
     """The same, given the sets themselves."""
-    return choose_solver(method, [type(lifted(one)) for one in sets])
+    return choose_solver(method, [kind_of(one) for one in sets])
 
 
 def built_in_name(solver: Solver) -> str | None:

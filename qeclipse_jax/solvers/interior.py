@@ -29,8 +29,11 @@ from .._jax.fusion import largest, total
 from .._jax.loops import varying
 from .newton import Constants, Constraints, Iterate, NewtonSystem, as_point
 from .problem import Best, Problem
+from .working_set import on_working_sets
 
 _PATIENCE = 10  # steps in a row that shrink neither gap by a tenth
+_SHARE_OF_MARGIN = 1e-4
+_FINEST_TOL = 1e-11
 _STEP_SHARE = 0.99  # of the way to the nearest constraint
 _SET_SHARE = 0.2  # of the gap, for a set's constraint beside a row's; 1 takes a quarter more steps
 
@@ -127,6 +130,20 @@ def _follow(now: Iterate, direction: Iterate) -> tuple[Iterate, Array]:
     return reached, primal_length
 
 
+def _tightened(problem: Problem, best: Best) -> Problem:
+    """In float64, with a tolerance that is small beside τ too, down to where the sets meet.
+
+    The caller's is relative to the centres' distance, which can dwarf τ. Each further step gains
+    two digits, so this costs little.
+    """
+    tol = problem.limits.tol
+    if tol.dtype != jnp.float64:
+        return problem
+    beside_margin = _SHARE_OF_MARGIN * best.upper / problem.scale
+    tighter = jnp.fmin(tol, jnp.fmax(beside_margin, _FINEST_TOL))
+    return problem._replace(limits=problem.limits._replace(tol=tighter))
+
+
 def _predict_and_correct(
     problem: Problem, state: _State, share: Constraints, constants: Constants
 ) -> Iterate:
@@ -158,13 +175,23 @@ def _predict_and_correct(
     return last.reached
 
 
+def is_unfinished(problem: Problem, best: Best) -> Array:
+    return best.unfinished(_tightened(problem, best))
+
+
 def solve(problem: Problem) -> Best:
+    """Follow the central path. Of a large hull, only a few points take part at a time."""
+    return on_working_sets(problem, _follow_path, is_unfinished)
+
+
+def _follow_path(problem: Problem) -> Best:
     """Follow the central path from the centres of the sets."""
     start, share = _start(problem)
     constants = Constants.of(problem)
 
     def step(state: _State) -> _State:
-        now = _predict_and_correct(problem, state, share, constants)
+        aimed = _tightened(problem, state.best)
+        now = _predict_and_correct(aimed, state, share, constants)
         # If rounding broke the factor, stay put, and try again with a larger ridge.
         is_broken = ~jnp.isfinite(now.t + _gap(now))
         now = select(is_broken, state.now, now)
@@ -185,13 +212,13 @@ def solve(problem: Problem) -> Best:
         best = best._replace(steps=best.steps + 1)
 
         gap = _gap(now)
-        path_advanced = (gap < 0.9 * _gap(state.now)) & (gap > problem.target)
+        path_advanced = (gap < 0.9 * _gap(state.now)) & (gap > aimed.target)
         bounds_advanced = best.gap < 0.9 * state.best.gap
         idle_steps = jnp.where(path_advanced | bounds_advanced, 0, state.idle_steps + 1)
         return _State(now, residual, gradients, best, idle_steps, ridge)
 
     def unfinished(state: _State) -> Array:
-        return state.best.unfinished(problem) & (state.idle_steps < _PATIENCE)
+        return is_unfinished(problem, state.best) & (state.idle_steps < _PATIENCE)
 
     best = Best.first(problem)
     first = _State(

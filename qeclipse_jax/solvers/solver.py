@@ -11,6 +11,7 @@ import numpy as np
 from .._core.arrays import Tree, as_array, is_traced
 from .._core.checks import check_count, check_flag, check_positive, check_rank
 from .._jax.batching import in_turn_on_cpu
+from .._jax.fingerprints import Fingerprint
 from .._jax.sharding import left_to_xla
 from .._jax.wide import wide
 from ..sets import Ball
@@ -34,7 +35,8 @@ class Solver:
     """A method for the margin problem, to pass as `method=`.
 
     Two solvers share compiled programs only if all their fields are equal, and functions are equal
-    only to themselves. So make a solver once and use it many times.
+    only to themselves. So make a solver once and use it many times. Each call traces it again, and
+    compiles again only if it now computes something else.
 
     Attributes:
         name: a label, which is stored with a sweep. It has no effect on any result.
@@ -55,6 +57,8 @@ class Solver:
     max_steps: int = 20_000
     retries: bool = False
     float64: bool = False
+    # The package sets this on its own copy of a user's solver; see `solvers/own.py`.
+    fingerprint: Fingerprint | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or self.name in ("", "auto"):
@@ -117,7 +121,11 @@ class Solver:
             (ball,) = lifts
             return self._propose_for_ball(center_image, ball, limits)
 
-        problem = Problem.of(center_image, lifts, limits)
+        return self.proposal_for(Problem.of(center_image, lifts, limits))
+
+    def proposal_for(self, problem: Problem) -> Proposal:
+        """What `solve` finds, checked. It is for a solver that does not share a Gram matrix."""
+        assert not isinstance(self.solve, GramIteration)
         best = self.solve(problem)
         source = f"the solver {self.name!r}"
         if not isinstance(best, Best):

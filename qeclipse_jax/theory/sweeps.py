@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._core.checks import check_rank
+from ..io.settings import one_experiment
+from ..io.upgrade import upgraded_dataset
 
 if TYPE_CHECKING:  # the formulas beside this file should not wait for xarray to load
     import xarray as xr
@@ -64,16 +66,38 @@ def checked_quantile(ds: xr.Dataset, quantile: float) -> float:
 
 
 def with_axes(ds: xr.Dataset) -> xr.Dataset:
-    """A selection such as `ds.sel(m=64)`, with every axis of the grid present and ascending."""
-    for name, size in ds.sizes.items():
-        if size == 0:
-            raise ValueError(f"this selection of the sweep has no {name}")
+    """One experiment, with every axis of its grid present and ascending, and with true attributes.
+
+    It may be a selection such as `ds.sel(m=64)`, or may have been joined from parts of the grid.
+    """
+    ds = one_experiment(upgraded_dataset(ds))
     dropped = [name for name in _GRID if name in ds.coords and name not in ds.dims]
-    ds = ds.expand_dims(dropped)
+    ds = _without_holes(ds.expand_dims(dropped))
     unsorted = [
         name for name in _GRID if name in ds.dims and not ds.indexes[name].is_monotonic_increasing
     ]
     return ds.sortby(unsorted) if unsorted else ds
+
+
+def _without_holes(ds: xr.Dataset) -> xr.Dataset:
+    """Where joined sweeps had other grids, xarray has filled in NaN for what was never run."""
+    counts = [name for name in ds.data_vars if str(name).startswith("count_")]
+    if any("trial" in ds[name].dims for name in counts):
+        raise ValueError("this dataset joins sweeps along trial, so its counts are not its trials'")
+    axes = [name for name in _GRID if name in ds.dims]
+    for axis in axes:
+        along = [name for name in counts if axis in ds[name].dims]
+        if along:
+            ds = ds.dropna(axis, how="all", subset=along)
+        if not ds.indexes[axis].is_unique:
+            raise ValueError(
+                f"this dataset holds some {axis} twice; use .drop_duplicates({axis!r})"
+            )
+    if any(ds[name].size == 0 or ds[name].isnull().any() for name in counts):
+        raise ValueError("some points of this grid were never run; select a part that is whole")
+    if "trial" in ds.dims and "steps" in ds:
+        ds = ds.dropna("trial", how="all", subset=["steps"])
+    return ds
 
 
 def chosen(ds: xr.Dataset, name: str, value: float | None, default: float) -> float:

@@ -1,5 +1,6 @@
 """Gaussian widths, w(K) = E sup gᵀx over x in K."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from .._core.checks import check_count
 from .._jax.tracing import node_types
 from ..random import draws
 from ..sets.base import ConvexSet, LiftedSet
-from ..sets.custom import check_set
+from ..sets.custom import check_set, lifted
 from .arguments import as_two_balls
 
 _QUADRATURE_NODES = 96
@@ -87,12 +88,13 @@ def mean_width(key: Array, a: ConvexSet, *, samples: int = 1000) -> Width:
     check_set("a", a)
     samples = check_count("samples", samples, least=2)
     a = cast(a, float_dtype(a))
-    return _mean_width(draws.key_words(key), a, samples, node_types(a))
+    known_by = node_types(a), jax.tree.structure(lifted(a))
+    return _mean_width(draws.key_words(key), a, samples, known_by)
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def _mean_width(words: Array, a: Any, samples: int, types: tuple[type, ...]) -> Width:
-    """`types` only keeps the programs of two classes with the same fields apart."""
+def _mean_width(words: Array, a: Any, samples: int, known_by: Hashable) -> Width:
+    """`known_by` only keeps apart the programs of sets with the same fields and other code."""
     center = jnp.asarray(a.center)
 
     def reach(index: Array) -> Array:

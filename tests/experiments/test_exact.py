@@ -45,10 +45,11 @@ def one_bead_out_of_step(sigma):
     return [*others, qe.Ball(shrinkage * last.center, last.radius)]
 
 
-def beads_far_from_the_first_class(sigma):
-    """Images are taken relative to the first centre, so those of the beads cancel."""
+def uneven_beads_far_from_the_first_class(sigma):
+    """Images are taken relative to the first centre, and their rounding exceeds the unevenness."""
     far = qe.Ball((sigma + 2) * np.full(4, 1e9 / 3), 0.05)
-    return [far, *beads(sigma)]
+    stretched = [(1 + 1e-9 * k) * bead.center for k, bead in enumerate(beads(sigma))]
+    return [far, *(qe.Ball(center, 0.05) for center in stretched)]
 
 
 def two_beads_off_their_line(sigma):
@@ -59,12 +60,17 @@ def two_beads_off_their_line(sigma):
 
 
 @pytest.mark.parametrize(
-    "sets", [one_bead_out_of_step, beads_far_from_the_first_class, two_beads_off_their_line]
+    ("sets", "sigmas"),
+    [
+        (one_bead_out_of_step, [1, 3]),
+        (uneven_beads_far_from_the_first_class, [1]),
+        (two_beads_off_their_line, [1, 3]),
+    ],
 )
-def test_brackets_of_balls_hold_at_near_ties(sets):
-    ds = qe.sweep(sets=sets, m=1, sigma=[1, 3], trials=24, dtype="float64")
+def test_brackets_of_balls_hold_at_near_ties(sets, sigmas):
+    ds = qe.sweep(sets=sets, m=1, sigma=sigmas, trials=24, dtype="float64")
     assert ds.converged.all() and (ds.lower > 0).mean() > 0.8
-    for sigma, trial in product([1, 3], range(24)):
+    for sigma, trial in product(sigmas, range(24)):
         emb, *balls = qe.replay(ds, m=1, sigma=sigma, trial=trial, sets=sets)
         low, high = least_margin(rational(emb.phi[0]), balls)
         entry = ds.sel(m=1, sigma=sigma, trial=trial)

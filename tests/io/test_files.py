@@ -6,7 +6,6 @@ import stat
 
 import matplotlib
 import pytest
-from filelock import FileLock
 
 from qeclipse_jax.cli.main import run
 from qeclipse_jax.io.files import atomically, discard, write_atomically
@@ -64,12 +63,13 @@ def test_overwriting_a_sweep_keeps_modes_and_links(tmp_path):
     assert (out / "summary.csv").is_symlink() and target.read_text() != before
 
 
-@pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP])
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS])
 def test_a_folder_without_locks(tmp_path, monkeypatch, capsys, number):
-    def refuse(self):
+    def refuse(*_):
         raise OSError(number, os.strerror(number))
 
-    monkeypatch.setattr(FileLock, "acquire", refuse)
+    (tmp_path / ".lock").touch()  # as a node with locks leaves it
+    monkeypatch.setattr("fcntl.flock", refuse)
     assert run(["sweep", "--n=16", "--m=2", "--sigma=1", "--trials=2", f"--out={tmp_path}"]) == 2
     error = capsys.readouterr().err
     for part in (str(tmp_path), "no locks", os.strerror(number), "--out"):

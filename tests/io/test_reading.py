@@ -246,3 +246,48 @@ def test_numpy_files_that_are_refused():
         with pytest.raises(ValueError, match=message):
             read(f"{name}.npz")
     assert read("three.npz", ignore=["other"]) == (POINTS, LABELS)
+
+
+ROWS = ["u,v,kind", "5,2,a", "1,7,a", "9,4,b", "3,3,b"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "named"),
+    [
+        ([f"{k or 'number'},{row}" for k, row in enumerate(ROWS)], "--ignore 'number'"),
+        ([f"{k**2 or 'ID'},{row}" for k, row in enumerate(ROWS)], "--ignore 'ID'"),
+        ([*ROWS, "18,16,Total"], "data row 5 of data.csv is the sum"),
+        ([*ROWS[:2], '1,7,"', '9,4,"', ROWS[4]], 'line 3: a " opens'),
+    ],
+)
+def test_what_may_not_be_data_is_refused_unless_it_is_vouched_for(lines, named):
+    name = saved("\n".join(lines))
+    with pytest.raises(ValueError, match=f"{named}.*--as-is"):
+        read(name)
+    assert read(name, as_is=True)[0][0][-2:] == [5, 2]
+
+
+def test_a_note_of_several_lines_is_one_cell():
+    name = saved('u,v,note,kind\n5,2,"one, two\nthree",a\n1,7,5" wide,b\n')
+    assert read(name, ignore=["note"]) == ([[5, 2], [1, 7]], ["a", "b"])
+
+
+def test_points_beside_whole_numbers_may_group_thousands():
+    table = "u\tkind\n{}\ta\n1.520\tb\n3.250\tb\n".format
+    with pytest.raises(ValueError, match=r"line 3.*--decimal \. .* the number is 1520"):
+        read(saved(table("410")))
+    assert read(saved(table("410")), decimal=",")[0] == [[410], [1520], [3250]]
+    assert read(saved(table("0.410")))[0] == [[0.41], [1.52], [3.25]]
+    assert read(saved(table("2.410")))[0] == [[2.41], [1.52], [3.25]]
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ("@relation r\n@ATTRIBUTE u numeric\n@attribute kind {a,b}\n@data\n1,a\n5,b\n", "ARFF"),
+        (f"```csv\n{CLEAN}```\n", "Markdown fence"),
+    ],
+)
+def test_other_formats_are_refused_by_name(content, named):
+    with pytest.raises(ValueError, match=named):
+        read(saved(content))

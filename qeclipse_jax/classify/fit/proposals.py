@@ -3,23 +3,24 @@
 The solver knows no noise, so its proposal is turned afterwards, in NumPy.
 """
 
-import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from scipy.optimize import Bounds, minimize, nnls
 
 from ..._core.arrays import padded_rows
-from ...kernels.margin import margin
-from ...sets import Ellipsoid, Hull
+from ..._core.exact import as_given
+from ...margins.calls import run_unpadded
+from ...margins.pair import margin_without_derivative
+from ...sets import Ellipsoid
+from ...sets.hull import PaddedHull
+from ...solvers.builtin import solver_for
 from ..class_sets import ClassSet
 
 _LEAST_POINTS = 192  # in a hull that the solver is given
 _TOUCHING = 1e-7  # a margin below this share of the images' width counts as none
-_GUESS_TURNS = 4
-_SOLVES_BEFORE_GROWING = 8  # after which the working set doubles
 _SOFTNESSES = (3e-2, 3e-3, 3e-4)  # of a hull's least score, as shares of the margin without noise
 _SUM_WEIGHT = 1e3  # on the equations that make each hull's weights add up to 1
 
@@ -37,11 +38,7 @@ def solver_rows(m: int) -> int:
 def propose_dual(a: ClassSet, b: ClassSet, largest_class: int) -> DualProposal:
     """For two images. The size of the `largest_class` lets all pairs share a few shapes."""
     point_count = _solver_points(max(len(a.points), len(b.points)), largest_class)
-    working_size = max(solver_rows(len(a.middle)), _LEAST_POINTS)
-    if a.is_hull and point_count > 2 * working_size:
-        dual, upper = _solve_on_working_sets(a.points, b.points, working_size)
-    else:
-        dual, upper = _solve_padded(a, b, point_count)
+    dual, upper = _solve_padded(a, b, point_count)
     corners = np.array([*a.bounding_box, *b.bounding_box])
     width = np.ptp(corners, axis=0).max()
     return DualProposal(dual, touching=bool(upper <= _TOUCHING * width))
@@ -125,79 +122,26 @@ def _solve_padded(a: ClassSet, b: ClassSet, point_count: int) -> tuple[np.ndarra
     """The dual vector, of ℓ₁ norm 1 or else zero, and an upper bound on the margin."""
     m = len(a.middle)
     rows = solver_rows(m)
-    padded_a = _padded(a, rows, point_count)
-    padded_b = _padded(b, rows, point_count)
+    sets: list[Any] = [as_given(_padded(image, rows, point_count)) for image in (a, b)]
+    # A fit solves hundreds of these, which would be slow in the draft that `margin` compiles.
     with jax.enable_x64(True):
-        result = jax.device_get(margin(np.eye(rows), padded_a, padded_b))
+        solver = solver_for("auto", sets)
+        arguments = as_given(np.eye(rows)), sets, solver.limits(np.dtype("float64"))
+        result = jax.device_get(run_unpadded(margin_without_derivative, (solver,), arguments))
     dual = np.nan_to_num(result.dual[:m])
     return dual / (np.abs(dual).sum() or 1), float(result.upper)
 
 
-def _padded(image: ClassSet, rows: int, point_count: int) -> Hull | Ellipsoid:
-    """Coordinates of zero and repeated points fill the shapes, and change no margin."""
+def _padded(image: ClassSet, rows: int, point_count: int) -> PaddedHull | Ellipsoid:
+    """Coordinates of zero, and points with no weight, fill the shapes and change no margin."""
     extra_rows = rows - len(image.middle)
     if image.center is None or image.axes is None:
         points = np.pad(image.points, ((0, 0), (0, extra_rows)))
-        return Hull(np.resize(points, (point_count, rows)))
+        return PaddedHull.of(points, point_count)
     extra_axes = rows - image.axes.shape[1]
     axes = np.pad(image.axes, ((0, extra_rows), (0, extra_axes)))
     return Ellipsoid(np.pad(image.center, (0, extra_rows)), axes)
 
 
-def _solve_on_working_sets(a: np.ndarray, b: np.ndarray, size: int) -> tuple[np.ndarray, float]:
-    """The same answer for two large hulls, from `size` points of each at a time.
-
-    Only about m points touch a margin. So solve on those that lie nearest to the other class, and
-    stop once no other point lies nearer along the new dual vector.
-    """
-    dual = _guess_dual(a, b, 2 * size)
-    working_a = _lowest(a @ dual, size)
-    working_b = _lowest(-(b @ dual), size)
-    for solves in itertools.count(1):
-        dual, upper = _solve_padded(ClassSet(a[working_a]), ClassSet(b[working_b]), size)
-        # In both classes, a lower score is nearer to the other class.
-        scores_a = a @ dual
-        scores_b = -(b @ dual)
-        tolerance = 1e-9 * max(np.ptp(scores_a), np.ptp(scores_b))
-        holds_nearest_a = scores_a.min() >= scores_a[working_a].min() - tolerance
-        holds_nearest_b = scores_b.min() >= scores_b[working_b].min() - tolerance
-        if holds_nearest_a and holds_nearest_b:
-            break
-        if solves % _SOLVES_BEFORE_GROWING == 0:
-            size *= 2
-        working_a = _next_working_set(scores_a, working_a, size)
-        working_b = _next_working_set(scores_b, working_b, size)
-    return dual, upper
-
-
-def _next_working_set(scores: np.ndarray, working: np.ndarray, size: int) -> np.ndarray:
-    """The nearest of the old set stay, so that the bound never rises and nothing cycles."""
-    staying = working[_lowest(scores[working], 3 * size // 4)]
-    ranks = scores.copy()
-    ranks[staying] = -np.inf
-    return _lowest(ranks, size)
-
-
-def _guess_dual(a: np.ndarray, b: np.ndarray, size: int) -> np.ndarray:
-    """The line between the means, turned a few times towards Fisher's for the nearest points."""
-    direction = a.mean(axis=0) - b.mean(axis=0)
-    for _ in range(_GUESS_TURNS):
-        nearest_a = a[_lowest(a @ direction, size)]
-        nearest_b = b[_lowest(-(b @ direction), size)]
-        points = np.vstack([nearest_a, nearest_b])
-        points -= points.mean(axis=0)
-        scatter = points.T @ points
-        ridge = 1e-3 * np.trace(scatter) / len(scatter) or 1
-        # The points are centred, so the sum over one class points from the other's mean to its own.
-        towards_a = points[: len(nearest_a)].sum(axis=0)
-        fisher = np.linalg.solve(scatter + ridge * np.eye(len(scatter)), towards_a)
-        direction = _unit(direction) + _unit(fisher)
-    return direction
-
-
 def _unit(vector: np.ndarray) -> np.ndarray:
     return vector / (np.linalg.norm(vector) or 1)
-
-
-def _lowest(scores: np.ndarray, count: int) -> np.ndarray:
-    return np.argsort(scores)[:count]

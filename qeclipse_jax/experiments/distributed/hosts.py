@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.checks import check_count
+from ...io.settings import Settings, checked, to_json
 from ..storage import parts
 from ..storage.folder import Folder
-from ..storage.settings import Settings, to_json
+from ..storage.settings import compared_code, differences
 from ..tally import FinishedTrials, Tally
 from ..trials.devices import Placement
 from .rounds import Rounds
@@ -53,9 +54,15 @@ class _Offer(NamedTuple):
 
 def agree(rounds: Rounds, settings: Settings, trials: int) -> None:
     """Check that all hosts run one sweep."""
-    mine = f"{trials} {to_json(settings)}".encode()
-    if any(theirs != mine for theirs in rounds.exchange(mine)):
-        raise ValueError("the processes of this job were started with different settings")
+    mine = json.dumps([trials, to_json(settings)]).encode()
+    # Each host compares every other with the first, so that all come to the same conclusion.
+    everyone = [json.loads(message) for message in rounds.exchange(mine)]
+    first = checked(json.loads(everyone[0][1]))
+    for their_trials, text in everyone:
+        theirs = checked(json.loads(text))
+        has_same_code = all(compared_code(first, theirs).values())
+        if their_trials != everyone[0][0] or differences(first, theirs) or not has_same_code:
+            raise ValueError("the processes of this job were started with different settings")
 
 
 def resume(
@@ -124,5 +131,5 @@ def gather(rounds: Rounds, settings: Settings, finished: FinishedTrials) -> Tall
     for theirs in rounds.exchange(buffer.getvalue()):
         stream = io.BytesIO(theirs)
         while stream.tell() < len(theirs):
-            everyone.add(parts.from_bytes(np.load(stream).tobytes(), [settings]))
+            everyone.add(parts.from_bytes(np.load(stream).tobytes(), settings))
     return everyone.total()

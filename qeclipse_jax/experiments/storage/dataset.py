@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ..._version import __version__
-from ...io.formats import SWEEP
+from ...io.formats import SWEEP, Format
+from ...io.settings import OTHERS, OWN_COORDINATES, Settings, attributes, coordinates, measure_names
 from ..confidence import clopper_pearson
 from ..tally import MEASURE_TOTALS, Tally, measure_totals
-from .settings import Settings, measure_names, to_json, version_for
 
 CONFIDENCE = 0.95
 _GRID = ("m", "sigma", "delta")
@@ -53,7 +52,7 @@ _MEANINGS = {
 }
 # Every name that a sweep's dataset or its summary can hold, but for those of a measure.
 _RESERVED = {
-    *(*_GRID, "n", "trial", "trials", "side"),
+    *(*_GRID, "n", "trial", "trials", "side", OTHERS),
     *_MEANINGS,
     *_ECLIPSE_TOTALS,
     *(f"{share}_{end}" for share in ("p_0", "p_bar", "p_delta") for end in ("low", "high")),
@@ -94,7 +93,7 @@ def check_measure_names(names: Sequence[str]) -> None:
 
 def to_dataset(settings: Settings, tally: Tally, device: str) -> xr.Dataset:
     """`device` says where the trials ran."""
-    coords = {name: np.array(settings[name]) for name in (*_GRID, "n")}
+    coords = {name: np.array(settings[name]) for name in _GRID}
     variables = {}
     if tally.entries:
         coords["trial"] = np.arange(tally.trials.start, tally.trials.stop)
@@ -107,8 +106,7 @@ def to_dataset(settings: Settings, tally: Tally, device: str) -> xr.Dataset:
             variables[name] = variable.transpose(*grid, "trial", *sides)
     for name, values in sorted(_statistics(settings, tally).items()):
         variables[name] = _variable(settings, name, _GRID[: values.ndim], values)
-    header = SWEEP.header(version_for(settings))
-    return xr.Dataset(variables, coords, header | attributes(settings, len(tally.trials), device))
+    return with_settings(xr.Dataset(variables, coords), SWEEP, settings, len(tally.trials), device)
 
 
 def _variable(
@@ -150,36 +148,20 @@ def _statistics(settings: Settings, tally: Tally) -> dict[str, np.ndarray]:
     return statistics
 
 
-def attributes(settings: Settings, trials: int, device: str) -> dict[str, Any]:
-    """The settings as JSON, and some of them again in types that netCDF has, for people to read."""
-    plain = ("seed", "method", "tol", "max_steps", "sampler", "drawing_scheme", "ensemble")
-    optional = ("bits", "quantiser", "sets", "classes", "measure")
-    attributes = {
-        "settings": to_json(settings),
-        **{name: settings[name] for name in plain},
-        **{name: settings[name] for name in optional if settings[name] is not None},
-        "dither": int(settings["dither"]),
-        "trials": trials,
-        "confidence": CONFIDENCE,
-        "device": device,
-        "qeclipse_jax_version": __version__,
-        **_LIBRARY_VERSIONS,
-    }
-    if settings["noise"] > 0:
-        attributes["noise"] = settings["noise"]
-    if settings["sets"] is None and settings["classes"] is not None:
-        attributes["radius"] = settings["radii"][0]
-    elif settings["sets"] is None:
-        direction = settings["direction"]
-        attributes["radii"] = list(settings["radii"])
-        attributes["direction"] = direction if isinstance(direction, str) else "given"
-    return attributes
+def with_settings(
+    ds: xr.Dataset, file_format: Format, settings: Settings, trials: int, device: str
+) -> xr.Dataset:
+    """With the coordinates and attributes that say what was run, and where."""
+    run = {"confidence": CONFIDENCE, "device": device, "qeclipse_jax_version": __version__}
+    described = file_format.header() | attributes(settings, trials) | run | _LIBRARY_VERSIONS
+    return ds.assign_coords(coordinates(settings, trials)).assign_attrs(described)
 
 
 def summary(ds: xr.Dataset) -> pd.DataFrame:
     """One row for each (m, σ, δ)."""
-    table = ds.drop_dims("trial", errors="ignore").to_dataframe(dim_order=_GRID).reset_index()
-    table["trials"] = ds.attrs["trials"]
+    unlisted = {*OWN_COORDINATES, OTHERS}.intersection(ds.coords) - {"n", "trials"}
+    totals = ds.drop_dims("trial", errors="ignore").drop_vars(unlisted)
+    table = totals.to_dataframe(dim_order=_GRID).reset_index()
     first = ["n", *_GRID, "trials", "tau_min", "p_bar", "p_bar_low", "p_bar_high"]
     others = [name for name in table if name not in first]
     return table[first + others]

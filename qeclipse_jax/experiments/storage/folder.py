@@ -6,11 +6,10 @@ lock is held only to claim the folder and to publish the result.
 
 import errno
 import json
-import os
 import re
+import sys
 import time
-import warnings
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -21,20 +20,12 @@ from filelock import FileLock
 
 from ...io.files import discard, write_atomically
 from ...io.formats import CLAIM
-from ..experiment import Experiment
+from ...io.settings import Settings, settings_of, to_json
+from ...io.upgrade import upgraded_settings
 from ..tally import Tally, join
 from . import parts
 from .kinds import KINDS, read_dataset, to_tally, write_dataset
-from .settings import (
-    Settings,
-    accepted_settings,
-    differences,
-    from_json,
-    rankless_settings,
-    settings_of,
-    to_json,
-    version_for,
-)
+from .settings import compared_code, differences
 
 SAVE_SECONDS = 2.0
 _SUMMARY = "summary.csv"
@@ -59,32 +50,42 @@ class Folder:
         published: the finished sweep that it held when it was claimed, or None.
     """
 
-    def __init__(self, path: Path, experiment: Experiment, trials: int, overwrite: bool) -> None:
-        """Claim the folder for this many `trials`, or refuse without changing anything."""
+    def __init__(
+        self,
+        path: Path,
+        settings: Settings,
+        trials: int,
+        overwrite: bool,
+        can_repeat: Callable[[Tally], bool],
+    ) -> None:
+        """Claim the folder for this many `trials`, or refuse without changing anything.
+
+        `can_repeat` tells whether saved trials come out the same again. It is asked where other
+        versions took the fingerprint of a user's code, so that no other test is left.
+        """
         self.path = path
-        self._accepted = accepted_settings(experiment)
-        self._settings = self._accepted[0]
-        self._rankless = rankless_settings(experiment)
+        self._settings = settings
         self._trials = trials
         self._parts_folder = path / "parts"
         self._claim = path / _CLAIM
         path.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(path / ".lock")
 
         with self._locked():
             try:
+                claimed = self._read_claim()
                 self.published = self._read_published()
                 held = self.published_trials
                 if held > trials:
                     raise ValueError(f"{path} already holds {held:,} trials, not {trials:,}")
+                self._check_code(claimed, can_repeat)
             except ValueError as conflict:
                 if not overwrite:
                     raise ValueError(f"{conflict}; {_REMEDY}") from None
+                claimed = None
                 self.published = None
                 self._discard()
-            if not self._claim.exists():
-                claim = CLAIM.header(version_for(self._settings))
-                claim["settings"] = json.loads(to_json(self._settings))
+            if claimed is None or not all(compared_code(claimed, settings).values()):
+                claim = CLAIM.header() | {"settings": json.loads(to_json(settings))}
                 write_atomically(self._claim, json.dumps(claim).encode())
 
     @property
@@ -101,7 +102,7 @@ class Folder:
             if part.trials.start < reached or part.trials.stop > wanted.stop:
                 continue
             try:
-                tally = parts.from_bytes(part.file.read_bytes(), self._accepted)
+                tally = parts.from_bytes(part.file.read_bytes(), self._settings)
             except _DAMAGE:
                 continue  # so its trials are run again
             if tally.trials == part.trials:
@@ -134,6 +135,7 @@ class Folder:
     def publish(self, ds: xr.Dataset) -> None:
         """Write the result, unless another run has meanwhile published more trials."""
         with self._locked():
+            self._read_claim()  # another run may have taken the folder over
             published = self._read_published()
             if _trials_in(published) > self._trials:
                 return
@@ -148,45 +150,57 @@ class Folder:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
+        # Without `flock`, filelock would wait for ever on a file that another node has left.
+        lock = FileLock(self.path / ".lock", fallback_to_soft=False)
         try:
-            held = self._lock.acquire()
-        except (OSError, NotImplementedError) as error:
-            # Older versions of filelock turn ENOSYS into a NotImplementedError.
-            number = getattr(error, "errno", errno.ENOSYS)
-            if number not in _NO_LOCKS:
+            held = lock.acquire()
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
                 raise
             message = (
-                f"its file system gives no locks ({os.strerror(number)}), and a sweep needs one so "
+                f"its file system gives no locks ({error.strerror}), and a sweep needs one so "
                 "that two runs cannot mix their results; choose a folder on another file system "
                 "(--out), or mount this one with locks (flock on Lustre, lock on NFS)"
             )
-            raise OSError(number, message, str(self.path)) from error
+            raise OSError(error.errno, message, str(self.path)) from error
         with held:
             yield
 
-    def _check(self, stored: Settings) -> None:
+    def _check(self, stored: Settings) -> Settings:
         if stored["kind"] != self._settings["kind"]:
             raise ValueError(f"{self.path} holds a {stored['kind']}")
-        if stored not in self._accepted:
-            listed = ", ".join(differences(there=stored, here=self._settings))
+        listed = ", ".join(differences(there=stored, here=self._settings))
+        if listed:
             raise ValueError(f"{self.path} holds another {stored['kind']}: {listed}")
-        if stored == self._rankless:
-            warnings.warn(
-                f"release 0.2.0 wrote {self.path}, and did not record the rank or the shape of its "
-                f"low-rank balls. Its results are right only if those are unchanged; if in doubt, "
-                f"{_REMEDY}",
-                stacklevel=1,
+        return stored
+
+    def _check_code(self, claimed: Settings | None, can_repeat: Callable[[Tally], bool]) -> None:
+        """Refuse a user's code that no fingerprint vouches for, unless it repeats saved trials."""
+        if claimed is None and self.published is not None:
+            claimed = settings_of(self.published)
+        if claimed is None:
+            return
+        unsure = [name for name, same in compared_code(claimed, self._settings).items() if not same]
+        saved = next(self.saved(range(sys.maxsize)), None) if unsure else None
+        if saved is not None and not can_repeat(saved):
+            raise ValueError(
+                f"{self.path} holds another {claimed['kind']}: its trials come out otherwise now, "
+                f"so {' or '.join(unsure)} has changed"
             )
 
+    def _read_claim(self) -> Settings | None:
+        """The settings that the folder was claimed for, if any. Other settings are refused."""
+        if not self._claim.exists():
+            return None
+        try:
+            claim = dict(json.loads(self._claim.read_bytes()))
+        except (ValueError, TypeError):
+            raise ValueError(f"{self._claim} is damaged, or is not a sweep's") from None
+        CLAIM.check(self._claim, claim)
+        return self._check(upgraded_settings(claim["settings"]))
+
     def _read_published(self) -> xr.Dataset | None:
-        """The finished result, if there is one. A folder with other settings is refused."""
-        if self._claim.exists():
-            try:
-                claim = dict(json.loads(self._claim.read_bytes()))
-            except (ValueError, TypeError):
-                raise ValueError(f"{self._claim} is damaged, or is not a sweep's") from None
-            CLAIM.check(self._claim, claim)
-            self._check(from_json(json.dumps(claim["settings"])))
+        """The finished result, if there is one. Other settings are refused."""
         ds = None
         for file in results_in(self.path):
             ds = read_dataset(file)

@@ -7,10 +7,10 @@ import pandas as pd
 import xarray as xr
 
 from ...io.formats import TRANSITION
+from ...io.settings import Settings
 from ..confidence import clopper_pearson, quantile_interval, quantile_rank
 from ..tally import Tally
-from .dataset import CONFIDENCE, attributes
-from .settings import Settings
+from .dataset import CONFIDENCE, with_settings
 
 _GRID = ("m", "delta")
 _ENTRIES = {
@@ -40,7 +40,7 @@ def _described(meaning: str, noise: float) -> dict[str, str]:
 
 def to_dataset(settings: Settings, tally: Tally, device: str) -> xr.Dataset:
     """The trials alone. `with_contours` completes it."""
-    coords = {name: np.array(settings[name]) for name in (*_GRID, "n")}
+    coords = {name: np.array(settings[name]) for name in _GRID}
     coords["trial"] = np.arange(tally.trials.start, tally.trials.stop)
     variables = {}
     for name, meaning in _ENTRIES.items():
@@ -48,8 +48,8 @@ def to_dataset(settings: Settings, tally: Tally, device: str) -> xr.Dataset:
         description = _described(meaning, settings["noise"])
         variables[name] = xr.Variable((*_GRID, "trial"), values, description)
     variables["count_unconverged"] = xr.Variable(_GRID, tally.totals["count_unconverged"])
-    header = TRANSITION.header()
-    return xr.Dataset(variables, coords, header | attributes(settings, len(tally.trials), device))
+    ds = xr.Dataset(variables, coords)
+    return with_settings(ds, TRANSITION, settings, len(tally.trials), device)
 
 
 def with_contours(ds: xr.Dataset, levels: Sequence[float]) -> xr.Dataset:
@@ -97,5 +97,4 @@ def shares_at(ds: xr.Dataset, sigma: Sequence[float]) -> xr.Dataset:
 def summary(ds: xr.Dataset) -> pd.DataFrame:
     """One row for each (m, δ, level)."""
     table = ds.drop_dims("trial").to_dataframe(dim_order=(*_GRID, "level")).reset_index()
-    table["trials"] = ds.attrs["trials"]
     return table[["n", *_GRID, "level", "trials", *_CONTOURS, "count_unconverged"]]

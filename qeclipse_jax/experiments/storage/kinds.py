@@ -13,11 +13,12 @@ import xarray as xr
 
 from ...io.files import write_atomically
 from ...io.formats import SWEEP, TRANSITION, Format
+from ...io.settings import Settings, settings_of
+from ...io.upgrade import upgraded_dataset
 from ..experiment import Experiment
 from ..tally import Tally, sweep_tally, transition_tally
 from ..trials import observables
 from . import dataset, gaps
-from .settings import Settings, settings_of
 
 
 class Kind(NamedTuple):
@@ -76,4 +77,4 @@ def read_dataset(path: Path) -> xr.Dataset:
             raise ValueError(f"{path} is damaged, or is not a saved sweep or transition") from error
     formats = {kind.format.name: kind.format for kind in KINDS.values()}
     formats.get(str(ds.attrs.get("format")), SWEEP).check(path, ds.attrs)
-    return ds
+    return upgraded_dataset(ds)

@@ -1,20 +1,22 @@
 """A range of finished trials as an NPZ archive, which a folder saves and hosts exchange."""
 
 import io
-from collections.abc import Sequence
+import json
 from typing import Any
 
 import numpy as np
 
 from ...io.formats import PART
+from ...io.settings import Settings, to_json
+from ...io.upgrade import upgraded_settings
 from ..tally import Tally
 from .kinds import KINDS
-from .settings import Settings, from_json, to_json, version_for
+from .settings import differences
 
 
 def to_bytes(tally: Tally, settings: Settings) -> bytes:
     arrays: dict[str, Any] = {
-        "format_version": version_for(settings),
+        "format_version": PART.version,
         "settings": to_json(settings),
         "trials": [tally.trials.start, tally.trials.stop],
     }
@@ -25,14 +27,13 @@ def to_bytes(tally: Tally, settings: Settings) -> bytes:
     return buffer.getvalue()
 
 
-def from_bytes(data: bytes, accepted: Sequence[Settings]) -> Tally:
-    """Read a part, which must have been run with one of the `accepted` settings."""
+def from_bytes(data: bytes, settings: Settings) -> Tally:
+    """Read a part, which must have been run with these settings."""
     with np.load(io.BytesIO(data)) as archive:
         arrays = dict(archive)
     if arrays["format_version"] > PART.version:
         raise ValueError("these trials were run by a later release")
-    settings = from_json(str(arrays["settings"]))
-    if settings not in accepted:
+    if differences(upgraded_settings(json.loads(str(arrays["settings"]))), settings):
         raise ValueError("these trials were run with other settings")
     start, stop = arrays["trials"].tolist()
     kind = KINDS[settings["kind"]]

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..._core.arrays import Leaf
+from ..._jax.fingerprints import Fingerprint
 from ...ensembles import Ensemble
 from ...matrices import dense
 from ...random import draws
@@ -42,6 +43,7 @@ class TrialLaw:
 
     n: int
     ensemble: Ensemble
+    fingerprint: Fingerprint | None  # of a user's ensemble
     sampler: str
     dtype: np.dtype
     redrawn_rows: tuple[int, ...]  # every m, if the ensemble's rows do not nest; otherwise empty

@@ -1,9 +1,7 @@
 """A user's function from σ to the classes: called, checked, stacked and fingerprinted."""
 
-import hashlib
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from operator import itemgetter
 from typing import Any, TypeAlias
@@ -11,23 +9,22 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from ..._core.arrays import doubles, is_sequence
+from ..._core.arrays import cast, doubles, is_sequence
 from ..._core.checks import check_count
-from ..._core.exact import as_given
-from ..._jax.tracing import node_types
+from ..._jax.fingerprints import Fingerprint
+from ..._jax.tracing import has_callback, node_types
 from ...balls.pytree import share_a_pattern
 from ...sets.base import LiftedSet
 from ...sets.classes import Classes, check_classes
-from ...sets.custom import check_pair, lifted
+from ...sets.custom import check_pair, kind_of, lifted, trace_of_set
 from ...sets.union import AnyClass, Union, pieces_of
+from ...solvers.own import kinds_of_pair
 
 SetsFunction: TypeAlias = Callable[[float], Sequence[AnyClass]]
 MAX_CLASSES = 1000
 MAX_NUMBERS = 2**27
 _PROBE_DIRECTIONS = 16
-_HARMLESS_ROUNDING = 1e-5  # of the distance between the centres
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +75,7 @@ class Family:
 
     @property
     def kinds(self) -> list[type[LiftedSet]]:
-        return [type(lifted(piece)) for piece in self.pieces]
+        return [kind_of(piece) for piece in self.pieces]
 
     def share_a_pattern(self, tol: float) -> bool:
         """For a caller who knows that every piece is a ball."""
@@ -97,61 +94,41 @@ class Family:
         """The classes, exactly, as a compiled program takes them."""
         sets = self.narrowed(dtype)
         if self.is_convex_pair:
-            return [lifted(as_given(one)) for one in sets]
+            return [lifted(one, batch_axes=1) for one in sets]
         by_sigma = [Classes.of(jax.tree.map(itemgetter(k), sets)) for k in range(len(self.sigma))]
         stacked: Classes = jax.tree.map(lambda *leaves: np.stack(leaves), *by_sigma)
         return stacked
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """Stored with a sweep in place of the function, so it must never change for given sets."""
-        built_in = [piece for piece in self.pieces if isinstance(piece, LiftedSet)]
-        return self._long_fingerprint(self._own_behaviour + _static_fields(built_in).encode())
-
-    @cached_property
-    def rankless_fingerprint(self) -> str:
-        """What release 0.2.0 stored. It leaves out the rank and the shape of a `LowRankBall`."""
-        return self._long_fingerprint(self._own_behaviour)
-
-    @cached_property
-    def short_fingerprint(self) -> str:
-        """What release 0.1.0 stored: the classes' names, and their numbers rounded to float32."""
-        names = "/".join(type(one).__name__ for one in self.sets)
-        return f"{names}:{self._digest('<f4')}"
-
-    def short_fingerprint_suffices(self) -> bool:
-        """It does not if a set has static fields, or lies so far out that float32 moves it."""
-        if not self.is_convex_pair or _static_fields(self.sets):
-            return False
-        leaves = jax.tree.leaves(self.sets)
-        rounding = max(np.abs(x - x.astype(np.float32)).max(initial=0) for x in leaves)
-        with jax.enable_x64(True):
-            centers_a, centers_b = map(jax.vmap(lambda one: one.center), self.sets)
-            distance = abs(centers_a - centers_b).max()
-            return bool(rounding <= _HARMLESS_ROUNDING * distance)
-
-    @cached_property
-    def _own_behaviour(self) -> bytes:
-        """All that tells a user's own sets apart, beside their arrays."""
-        own_sets = [piece for piece in self.pieces if not isinstance(piece, LiftedSet)]
-        if not own_sets:
-            return b""
-        probed_pairs = [self.sets] if self.is_convex_pair else [(x, x) for x in own_sets]
-        return _static_fields(own_sets).encode() + _probed(probed_pairs, self.n)
-
-    def _long_fingerprint(self, suffix: bytes) -> str:
+    def kinds_of_pair(self) -> list[Sequence[LiftedSet]]:
+        """One problem of each kind that a solver will meet."""
+        first = jax.tree.map(itemgetter(0), self.sets)
         if self.is_convex_pair:
-            return f"{self.short_fingerprint}:{self._digest('<f8', suffix)}"
-        names = [[type(piece).__name__ for piece in pieces_of(one)] for one in self.sets]
-        return f"{self.count} classes:{self._digest('<f8', repr(names).encode() + suffix)}"
+            return [[lifted(one) for one in first]]
+        return kinds_of_pair(Classes.of(first))
 
-    def _digest(self, dtype: str, suffix: bytes = b"") -> str:
-        digest = hashlib.sha256()
-        for leaf in jax.tree.leaves(self.sets):
-            digest.update(f"{leaf.shape}".encode())
-            digest.update(leaf.astype(dtype).tobytes())
-        digest.update(suffix)
-        return digest.hexdigest()[:16]
+    @property
+    def name(self) -> str:
+        """A few words for a file and for a figure."""
+        if self.is_convex_pair:
+            return "/".join(type(one).__name__ for one in self.sets)
+        return f"{self.count} classes"
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        """Of the classes at every σ, which a file holds in place of the function that gave them."""
+        with jax.enable_x64(True):
+            centers = [_centers(piece) for piece in self.pieces]
+        # Positions count from the first centre. Far from the origin, a change that matters could
+        # otherwise pass for rounding.
+        origin = centers[0]
+        known_by: list[Any] = [origin, [len(pieces_of(one)) for one in self.sets]]
+        for piece, center in zip(self.pieces, centers, strict=True):
+            known_by.append(center - origin)
+            if isinstance(piece, LiftedSet):
+                known_by += [type(piece).__name__, *_fields_about(center, piece)]
+            else:
+                known_by += [jax.tree.leaves(piece), *_own_code(piece, self.n)]
+        return Fingerprint.of(known_by)
 
 
 def check_numbers(count: int) -> None:
@@ -187,27 +164,34 @@ def _kinds_and_shapes(classes: Any) -> Any:
     return node_types(classes), jax.tree.structure(classes), shapes
 
 
-def _static_fields(tree: Any) -> str:
-    """The static fields of a pytree as text, less the addresses, which differ between processes."""
-
-    def text_of(node: Any) -> str:
-        _, static = node.node_data() or (None, None)  # a leaf has no data
-        own_text = repr(static) if static else ""
-        return own_text + "".join(map(text_of, node.children()))
-
-    return re.sub(r" at 0x\w+", "", text_of(jax.tree.structure(tree)))
+def _centers(piece: Any) -> np.ndarray:
+    """Over σ. That of a built-in set is the mean of its positions, which compiles nothing."""
+    if isinstance(piece, LiftedSet):
+        positions = np.stack([getattr(piece, name) for name in piece.POSITIONS], axis=1)
+        return positions.reshape(len(positions), -1, positions.shape[-1]).mean(axis=1)
+    return np.asarray(jax.vmap(lambda one: jnp.asarray(one.center))(piece), float)
 
 
-def _probed(pairs: Sequence[Any], n: int) -> bytes:
-    """Where the sets lie and how far they reach, since a user's code is part of a set."""
+def _fields_about(centers: np.ndarray, piece: Any) -> Iterator[Any]:
+    """The fields of a built-in set, once it has been moved from its centre to the origin."""
+    for field in fields(piece):
+        value = getattr(piece, field.name)
+        if field.name in piece.POSITIONS:
+            value = value - (centers[:, None] if value.ndim == 3 else centers)
+        yield value
+
+
+def _own_code(piece: Any, n: int) -> Iterator[Any]:
+    """The trace of a user's set. It does not show a callback's code, so that is tried out too."""
+    _, trace = trace_of_set(piece, batch_axes=1)
+    yield trace
+    if has_callback(trace):
+        directions = probe_directions(n).astype(np.float32)
+        first = cast(jax.tree.map(itemgetter(0), piece), np.dtype("float32"))
+        yield np.array([first.support(direction) for direction in directions])
+
+
+def probe_directions(n: int) -> np.ndarray:
+    """A few fixed directions."""
     generator = np.random.RandomState(0)  # NumPy has promised never to change this stream
-    directions = generator.randint(-8, 9, (_PROBE_DIRECTIONS, n)) | 1  # odd, so none is zero
-
-    def probe(pair: Any) -> Array:
-        a, b = (lifted(one).with_derived_fields().lift() for one in pair)
-        reaches = [jax.vmap(one.reach)(jnp.array(directions, float)) for one in (a, b)]
-        return jnp.concatenate([*reaches, b.center, a.center - b.center])
-
-    over_sigma = jax.jit(jax.vmap(probe))
-    with jax.enable_x64(True):
-        return b"".join(np.asarray(over_sigma(pair), "<f4").tobytes() for pair in pairs)
+    return generator.randint(-8, 9, (_PROBE_DIRECTIONS, n)) | 1  # odd, so none is zero

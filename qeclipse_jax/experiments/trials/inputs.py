@@ -1,6 +1,5 @@
 """The arguments of the compiled program, which `Experiment.inputs` derives from an experiment."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from ..._core.arrays import Leaf, padded_rows
+from ..._jax.fingerprints import Fingerprint
 from ..._jax.jaxprs import TracedFunction
 from ...balls.batches import RowGroup
 from ...balls.line import BallsOnALine
@@ -81,10 +81,9 @@ class Measure:
         return sorted(self.traces[0].result)
 
     @property
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> Fingerprint:
         """Of what it computes."""
-        joined = "".join(trace.fingerprint for trace in self.traces)
-        return hashlib.sha256(joined.encode()).hexdigest()[:16]
+        return Fingerprint.of([trace.jaxpr for trace in self.traces])
 
     @property
     def bytes_a_grid_point(self) -> int:

@@ -6,7 +6,6 @@ exactly. It is enough to prove that the margin lies above the k-th smallest so f
 """
 
 import threading
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -22,27 +21,15 @@ class SmallestMargins:
 
     def __init__(self, count: int, inputs: TrialInputs) -> None:
         self.count = count
-        self.trials_seen = 0
         self._thresholds = inputs.thresholds
         self._bounds = np.full((count, len(inputs.m), inputs.sigma_count), np.inf, inputs.dtype)
-        self._next_trial = 0  # above the number of every trial that has been added
         self._lock = threading.Lock()
 
-    def cutoff(self, first_trial: int) -> np.ndarray:
-        """For the trials from this one on: the level above which no margin's value is needed.
+    def cutoff(self) -> np.ndarray:
+        """The level above which no later margin's value is needed. Ask while no chunk runs."""
+        return self._bounds.max(axis=0, initial=-np.inf)
 
-        It rests on earlier trials alone, so that the first trials of a sweep are a sweep too.
-        """
-        with self._lock:
-            cutoff = self._bounds.max(axis=0, initial=-np.inf)
-            has_seen_later_trials = first_trial < self._next_trial
-        if has_seen_later_trials and self.count > 0:
-            return np.full_like(cutoff, np.inf)
-        return cutoff
-
-    def add(
-        self, trials: Sequence[int], results: dict[str, np.ndarray], cutoff: np.ndarray
-    ) -> dict[str, np.ndarray]:
+    def add(self, results: dict[str, np.ndarray], cutoff: np.ndarray) -> dict[str, np.ndarray]:
         """Take in a chunk that was run with this `cutoff`.
 
         Returns its results, in which a bracket counts as converged if it settles all that is asked.
@@ -52,8 +39,6 @@ class SmallestMargins:
         with self._lock:
             in_order = np.sort(np.concatenate([self._bounds, lower]), axis=0)
             self._bounds = in_order[: self.count]
-            self._next_trial = max(self._next_trial, trials[-1] + 1)
-            self.trials_seen += len(trials)
 
         if self.count == 1:  # the trials of a vectorised chunk also stop above one another
             cutoff = np.minimum(cutoff, upper.min(axis=0))

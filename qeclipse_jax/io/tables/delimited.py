@@ -77,13 +77,14 @@ def read_table(
 
     # The weights are numbers, so they are read along with the features.
     features = table.feature_columns(frame, [*text_columns, *weight_columns])
+    table.check_no_index(frame, features)
     text_cells = [cells for cells in (label_cells, group_cells) if cells is not None]
     points = table.points(frame, [*features, *weight_columns], text_cells)
     weights = None
     if weight_columns:
         weights = points.iloc[:, -1].to_numpy()
         points = points.iloc[:, :-1]
-    table.note_on_rows()
+    table.finish()
     labels = None if label_cells is None else _as_labels(path, label_cells[points.index])
     groups = None if group_cells is None else _as_labels(path, group_cells[points.index], "group")
     return TableContents(points, labels, frame.index.isin(points.index), groups, weights)
@@ -133,11 +134,14 @@ def stream_table(
         text_columns = table.find_columns(ignore)
 
     rows_at_once = max(_NUMBERS_AT_ONCE // len(table.names), 1)
+    held: list[pd.DataFrame] = []  # the last chunk waits, since its last row may be a total
     for frame in table.read_chunks(text_columns, rows_at_once):
         if columns is None:
             columns = _features_in_order(table, frame, text_columns, names, count)
-        yield table.points(frame, columns)
-    table.note_on_rows()
+        yield from held
+        held = [table.points(frame, columns)]
+    table.finish()
+    yield from held
 
 
 def _features_in_order(

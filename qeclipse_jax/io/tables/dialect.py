@@ -19,6 +19,7 @@ class Dialect:
         encoding: of the text.
         header: whether the first row names the columns.
         drop_empty: whether a row with an empty cell is dropped, and not refused.
+        as_is: whether what looks like an index, a total or a stray quote is data all the same.
     """
 
     sep: str | None = None
@@ -27,6 +28,7 @@ class Dialect:
     encoding: str = "utf-8-sig"
     header: bool = True
     drop_empty: bool = False
+    as_is: bool = False
 
     def __post_init__(self) -> None:
         decimal = "." if self.decimal is None else self.decimal
@@ -55,6 +57,7 @@ class Dialect:
             "--encoding": self.encoding != Dialect.encoding,
             "--no-header": not self.header,
             "--drop-empty": self.drop_empty,
+            "--as-is": self.as_is,
         }
         return [flag for flag, is_given in given.items() if is_given]
 

@@ -39,6 +39,7 @@ def find_layout(
     """
     with explaining_errors(path, given), path.open(encoding=given.encoding) as file:
         lines = file.readlines(_HEAD_CHARACTERS)[given.skip_rows :]
+    _check_format(path, lines)
 
     usual_sep = given.separator(path)
     sniffed = [] if given.sep else _sniff_separator(lines)
@@ -72,14 +73,23 @@ def find_layout(
     wanted_keys = set(map(folded, wanted))
     named = {column for column, name in enumerate(names) if folded(name) in wanted_keys}
     features = named if wanted_are_features else set(range(len(names))) - named
-    # Semicolons suggest a country where 1.500 is a thousand and a half.
-    doubted_marks = ",." if sep == ";" and not given.sep else ","
     with explaining_errors(path, given):
-        decimal = find_decimal_mark(path, found, lines_above, features, doubted_marks)
+        decimal = find_decimal_mark(
+            path, found, lines_above, features, is_sep_given=bool(given.sep)
+        )
     if decimal == ",":
         found = replace(found, decimal=",")
         notes.append(f"the numbers of {path} have decimal commas")
     return found, notes
+
+
+def _check_format(path: Source, lines: list[str]) -> None:
+    """Refuse by name two formats that hold a table, and would fail later for some other reason."""
+    starts = [line.lstrip().lower() for line in lines]
+    if any(line.startswith("@attribute") for line in starts):
+        raise ValueError(f"{path} is an ARFF file; save its data as CSV, under a row of names")
+    if any(line.startswith(("```", "~~~")) for line in starts):
+        raise ValueError(f"{path} holds a Markdown fence; keep only the lines inside it")
 
 
 def _sniff_separator(lines: list[str]) -> list[str]:

@@ -109,6 +109,42 @@ def _read_csv(path: Source, dialect: Dialect, **options: Any) -> Any:
     )
 
 
+def check_quotes(path: Source, dialect: Dialect, width: int) -> None:
+    """Refuse a quote, such as a ditto mark, that joins lines each of which is a whole row."""
+    sep = dialect.separator(path)
+    lines_of_row: list[str] = []
+
+    def remembered(lines: Iterable[str]) -> Iterator[str]:
+        for line in lines:
+            lines_of_row.append(line)
+            yield line
+
+    def is_whole_row(line: str) -> bool:
+        return len(line.split(None if sep == ANY_SPACES else sep)) >= width
+
+    with explaining_errors(path, dialect), path.open(encoding=dialect.encoding) as file:
+        if not any('"' in line for line in file):
+            return
+        file.seek(0)
+        lines = remembered(islice(file, dialect.skip_rows, None))
+        rows = csv.reader(lines, delimiter=" " if sep == ANY_SPACES else sep, skipinitialspace=True)
+        while True:
+            first_line = dialect.skip_rows + rows.line_num + 1
+            lines_of_row.clear()
+            # A quote that stays open for long gives a cell past the limit of `csv`.
+            with suppress(csv.Error):
+                next(rows, None)
+            if not lines_of_row:
+                return
+            filled = list(filter(str.strip, lines_of_row))
+            if len(filled) > 1 and all(map(is_whole_row, filled)):
+                raise ValueError(
+                    f'{path}, line {first_line}: a " opens a cell that swallows the rows below it. '
+                    "If it is a ditto mark, write the value out; if the cell does span those "
+                    "lines, give --as-is"
+                )
+
+
 def _check_widths(path: Source, dialect: Dialect, width: int) -> None:
     """Before 3.1, pandas silently cuts a long row that starts a chunk."""
     with path.open(encoding=dialect.encoding, newline="") as file, suppress(csv.Error):

@@ -13,7 +13,7 @@ from ..text import counted, folded
 from .dialect import Dialect
 from .layout import find_layout
 from .numerals import is_grouped, is_number, parse_number
-from .parsing import header_names, numbered_names, read_frame, read_frames, unnamed
+from .parsing import check_quotes, header_names, numbered_names, read_frame, read_frames, unnamed
 
 MISSING_VALUES = {"", "na", "n/a", "#n/a", "nan", "null", "?"}  # how an empty cell is written
 _MOST_NAMES_SHOWN = 8
@@ -45,6 +45,8 @@ class TextTable:
             self.names = header_names(first_row.fillna(""))
         else:
             self.names = numbered_names(len(first_row))
+        if not dialect.as_is:
+            check_quotes(path, self.dialect, len(self.names))
         self.notes = notes
         self.notes += layout_notes
         self._dropped_rows = 0
@@ -90,8 +92,7 @@ class TextTable:
             is_nameless = name == unnamed(column)
             if (is_nameless or not self.dialect.header) and cells.isna().all():
                 continue
-            counts_rows = _counts_rows(cells)
-            if is_nameless and counts_rows:
+            if is_nameless and _counts_rows(cells):
                 self.notes.append(
                     f"column {column + 1} has no name and counts the rows, so it is left out"
                 )
@@ -102,15 +103,22 @@ class TextTable:
                     f"column {column + 1} of {self.path} has no name, like a saved index; leave it "
                     f"out with --ignore '{escaped}', or name it"
                 )
-            if counts_rows or name.lower() in ("index", "id", "level_0"):
-                self.notes.append(
-                    f"column {name!r} looks like an index, and is used as a feature; leave it "
-                    f"out with --ignore {name!r}"
-                )
             columns.append(column)
         if not columns:
             raise ValueError(f"{self.path} has no column of features")
         return columns
+
+    def check_no_index(self, frame: pd.DataFrame, features: Sequence[int]) -> None:
+        """Refuse a feature that numbers the rows. In a table sorted by label, it would certify."""
+        if self.dialect.as_is:
+            return
+        for column in features:
+            name = self.names[column]
+            if _counts_rows(frame[column]) or name.lower() in ("index", "id", "level_0"):
+                raise ValueError(
+                    f"column {name!r} of {self.path} looks like an index; leave it out with "
+                    f"--ignore {name!r}, or give --as-is if it is a feature"
+                )
 
     def has_numbers_for_names(self, columns: Iterable[int]) -> bool:
         """Whether the header of these columns looks like a row of data."""
@@ -167,12 +175,12 @@ class TextTable:
         self._look_for_total(points, rows)
         return pd.DataFrame(points, rows, features.columns, copy=False)
 
-    def note_on_rows(self) -> None:
-        """Once every row has been through `points`."""
-        if self._total_row is not None:
-            self.notes.append(
-                f"data row {self._total_row} of {self.path} is the sum of the rows above it, and "
-                "is taken as a point; remove it if it is a total"
+    def finish(self) -> None:
+        """Once every row has been through `points`: refuse a total, and note what was dropped."""
+        if self._total_row is not None and not self.dialect.as_is:
+            raise ValueError(
+                f"data row {self._total_row} of {self.path} is the sum of the rows above it; "
+                "remove it if it is a total, or give --as-is if it is a point"
             )
         if self.dialect.drop_empty:
             rows = counted(self._dropped_rows, "row")

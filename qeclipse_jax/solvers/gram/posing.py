@@ -5,6 +5,8 @@ the tolerance, in a unit near the length of the centre. Each function returns, f
 multipliers w such that the solution lies from c towards c − Φᵀw, and the number of steps.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -79,6 +81,20 @@ def solve_margins(
     problems = jax.vmap(pose, (limits_axes, 0, 0))(limits, m, center_image.capped(radii))
     weights, steps = iteration.solve(_shared_terms(center_image, rows, unit), problems, pooled)
     return weights * unit, steps
+
+
+def run_each_function(iteration: GramIteration, phi: Array, limits: Limits) -> Any:
+    """Call every function of the method in each of its ways, so that a trace shows all its code."""
+    center_image = CenterImage.of(phi, phi[0])
+    shared = _shared_terms(center_image, Rows.of(phi.astype(limits.tol.dtype)), phi[0, 0])
+    one = limits.tol
+    problem = MarginProblem(
+        m=limits.max_steps, radius=one, limits=limits, ceiling=one, target=one, scale=one, unit=one
+    )
+    cold = iteration.start(shared, problem, None, False)
+    warm = iteration.start(shared, problem, cold, one > 0)
+    state = iteration.step(shared, problem, warm)
+    return iteration.open_gap(state), iteration.least_norm(state), iteration.answer(state)
 
 
 def solve_growths(

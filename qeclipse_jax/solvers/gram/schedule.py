@@ -152,8 +152,10 @@ class GramIteration(Generic[State]):
         shared_axes = jax.tree.map(lambda varies: 0 if varies else None, shared_varies)
         open_gaps = jax.vmap(jax.vmap(self.open_gap))
         uppers = jax.vmap(jax.vmap(self.least_norm))
-        # The inner `jit` lets every stage use one trace of the step.
-        step_all = jax.vmap(jax.vmap(jax.jit(self.step), (None, 0, 0)), (shared_axes, 0, 0))
+        # The inner `jit` lets every stage use one trace of the step. Without the `partial`, JAX
+        # would keep that trace for the next program too, whatever a user's step computes by then.
+        step = jax.jit(partial(self.step))
+        step_all = jax.vmap(jax.vmap(step, (None, 0, 0)), (shared_axes, 0, 0))
         start_all = jax.vmap(jax.vmap(self._cold_start, (None, 0)), (shared_axes, 0))
 
         if pooled:

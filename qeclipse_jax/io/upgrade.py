@@ -1,0 +1,62 @@
+"""Bring the settings of a stored sweep up to date. No other code knows their earlier versions."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from .formats import SWEEP
+from .settings import OTHERS, Settings, attributes, checked, coordinates
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# Up to version 3, a setting with one of these values was left out.
+_UNSAID = {
+    "kind": "sweep",
+    "ensemble": "gaussian",
+    "direction": "random",
+    "bits": None,
+    "dither": True,
+    "quantiser": None,
+    "measure": None,
+    "classes": None,
+    "noise": 0.0,
+}
+_INTERIOR_KINDS = {"Ball", "Box", "Ellipsoid", "Hull", "SparseBall"}
+
+
+def upgraded_settings(stored: dict[str, Any]) -> Settings:
+    """From the parsed JSON of any version."""
+    if "fingerprints" in stored:
+        return checked(stored)
+    settings = checked(_UNSAID | stored | {"fingerprints": {}})
+
+    # A name used to end in its hashes. They are kept, though no new fingerprint compares with them.
+    for name in ("sets", "measure"):
+        if settings[name] is not None:
+            settings[name], settings["fingerprints"][name] = settings[name].split(":", 1)
+    if settings["ensemble"].startswith("own:"):
+        settings["ensemble"], old_hash = settings["ensemble"].rsplit(":", 1)
+        settings["fingerprints"]["ensemble"] = old_hash
+
+    # The first release called the fastest solver of any two sets "dual".
+    kinds = set((settings["sets"] or "Ball").split("/"))
+    hashes = settings["fingerprints"].get("sets", "").split(":")
+    is_of_first_release = settings["classes"] is None and len(hashes) == 1
+    if settings["method"] == "dual" and is_of_first_release and kinds != {"Ball"}:
+        settings["method"] = "interior" if kinds <= _INTERIOR_KINDS else "splitting"
+    return settings
+
+
+def upgraded_dataset(ds: xr.Dataset) -> xr.Dataset:
+    """A sweep of any version as one of the newest. Any other dataset is left as it is."""
+    is_old = ds.attrs.get("format") == SWEEP.name and ds.attrs["format_version"] < SWEEP.version
+    if not is_old or OTHERS in ds.coords:
+        return ds
+    settings = upgraded_settings(json.loads(ds.attrs["settings"]))
+    trials = int(ds.attrs["trials"])
+    scalars = {
+        name: x for name, x in coordinates(settings, trials).items() if name not in ds.coords
+    }
+    return ds.assign_coords(scalars).assign_attrs(SWEEP.header() | attributes(settings, trials))
