@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from .classify.certificate import read_certificate
+from .classify.files.archive import FILE_NAME, is_archive
 from .experiments.storage.folder import read_result, results_in
-from .io.certificate import FILE_NAME, is_archive
 from .io.files import is_stream
 from .io.pipes import DASH, rereadable
 

@@ -56,12 +56,6 @@ class SignatureClassifier(
         feature_names_in_: Their names, if they came with any.
     """
 
-    # An estimator that release 0.2.0 pickled has none of these.
-    noise = 0.0
-    weight_bits: int | None = None
-    class_weight: Any = None
-    holdout: float | None = None
-
     def __init__(
         self,
         bits: int = 64,

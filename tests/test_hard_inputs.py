@@ -153,11 +153,11 @@ def test_a_folder_tells_sets_apart_by_every_part(tmp_path, monkeypatch):
     assert ds.attrs["method"] == "splitting" and qe.sweep(
         sets=slabs(), **GRID, out=tmp_path
     ).equals(ds)
-    for other in (slabs(stretch=2.0), slabs(half=0.5 + 1e-12)):
-        with pytest.raises(ValueError, match="holds another sweep: sets is"):
+    for other in (slabs(stretch=2.0), slabs(half=0.5001)):
+        with pytest.raises(ValueError, match=r"holds another sweep: sets .* computes"):
             qe.sweep(sets=other, **GRID, out=tmp_path)
     monkeypatch.setattr(Slab, "support", lambda self, d: d @ self.center + jnp.abs(d).sum())
-    with pytest.raises(ValueError, match="holds another sweep: sets is"):
+    with pytest.raises(ValueError, match=r"holds another sweep: sets .* computes"):
         qe.sweep(sets=slabs(), **GRID, out=tmp_path)
 
 

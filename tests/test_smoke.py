@@ -3,9 +3,9 @@
 import numpy as np
 
 import qeclipse_jax as qe
+from qeclipse_jax.classify.tables.delimited import Dialect
+from qeclipse_jax.classify.tables.reading import read_data
 from qeclipse_jax.cli.main import run
-from qeclipse_jax.io.tables.delimited import Dialect
-from qeclipse_jax.io.tables.reading import read_data
 
 
 def test_a_sweep_is_saved_resumed_and_drawn(tmp_path):

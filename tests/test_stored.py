@@ -20,16 +20,34 @@ from stored.cases import (
 )
 
 import qeclipse_jax as qe
+from qeclipse_jax.classify.files.signatures import read_signatures
 from qeclipse_jax.io.bench import write_report
-from qeclipse_jax.io.signatures import read_signatures
 
 STORED = Path(__file__).parent / "stored"
+
+
+def assert_holds_all_of(ds, name):
+    stored = xr.load_dataset(STORED / f"{name}.nc")
+    assert all(ds.variables[key].identical(value) for key, value in stored.variables.items())
+    assert ds.format_version == 4
+    for key in stored.attrs.keys() - {"format_version", "settings", "sets", "measure", "method"}:
+        np.testing.assert_equal(ds.attrs[key], stored.attrs[key])
+
+
+@pytest.mark.slow
+def test_a_sweep_with_a_users_objects_grows(tmp_path):
+    shutil.copy(STORED / "sweep-3.nc", tmp_path / "sweep.nc")
+    other = SWEEP_3 | {"measure": lambda *entry: dict.fromkeys(SWEEP_3["measure"](*entry), 1)}
+    with pytest.raises(ValueError, match="measure has changed"):
+        qe.sweep(**other, trials=6, out=tmp_path)
+    assert qe.sweep(**SWEEP_3, trials=6, out=tmp_path).trials == 6
 
 
 @pytest.mark.parametrize("name", SWEEPS)
 def test_a_sweep_opens_whole(name):
     ds = qe.load(STORED / f"{name}.nc")
-    assert ds.identical(xr.load_dataset(STORED / f"{name}.nc")) and ds.tau_min.max() > 1
+    assert_holds_all_of(ds, name)
+    assert ds.tau_min.max() > 1
 
 
 @pytest.mark.parametrize("name", SWEEPS)
@@ -49,8 +67,8 @@ def test_a_sweep_replays_and_grows(name, tmp_path):
 
 def test_a_sweep_with_a_users_objects_opens_and_replays_without_them():
     ds = qe.load(STORED / "sweep-3.nc")
-    assert ds.identical(xr.load_dataset(STORED / "sweep-3.nc"))
-    assert ds.format_version == 3 and ds.method == "own:mine"
+    assert_holds_all_of(ds, "sweep-3")
+    assert ds.method == "own:mine"
     for trial in range(4):
         entry = {"m": 8, "sigma": 8, "delta": 16, "trial": trial}
         for name, value in SWEEP_3["measure"](*qe.replay(ds, **entry)).items():
@@ -96,7 +114,8 @@ def check_written_as_read(name, tmp_path):
     qe.load(STORED / f"{name}.npz").save(tmp_path / "again.npz")
     files = [dict(np.load(file)) for file in (STORED / f"{name}.npz", tmp_path / "again.npz")]
     headers = [
-        json.loads(file.pop("header").item()) | {"qeclipse_jax_version": 0} for file in files
+        json.loads(file.pop("header").item()) | {"qeclipse_jax_version": 0, "format_version": 0}
+        for file in files
     ]
     np.testing.assert_equal(*files)
     assert headers[0] == headers[1]

@@ -84,8 +84,6 @@ def check_radii(radii: Any) -> None:
 
 def check_flag(name: str, value: Any) -> bool:
     """True or False, or 1 or 0. Python's own truth would read "none" and [False] as true."""
-    if value is None:  # released programs may say None for False
-        return False
     if not is_traced(value):
         given = np.asarray(value, object)
         is_number = given.ndim == 0 and isinstance(given.item(), Real | np.bool_)

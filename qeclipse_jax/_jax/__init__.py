@@ -7,6 +7,7 @@ programs are in `tests/test_latency.py`.
 | Module | What goes wrong without it |
 |---|---|
 | `wide` | float64 code is silently narrowed when JAX's x64 setting is off |
+| `symbolic_sizes` | `wide` cannot be exported with symbolic shapes |
 | `rounding` | XLA drops or regroups roundings that a proof counts on |
 | `products` | a GPU multiplies in TF32, and a CPU copies a large Φ into float64 |
 | `tracing` | a check of concrete numbers cannot run inside the caller's `jit` |
@@ -16,6 +17,7 @@ programs are in `tests/test_latency.py`.
 | `batching` | a batch of large problems is slow on a CPU |
 | `fusion` | a program has several times as many kernels to compile |
 | `options`, `programs`, `exported` | the first answer is slow, and a long session crashes |
-| `jaxprs` | a folder mixes two measures, and a chunk has no room for one |
+| `fingerprints` | a program or a folder is reused after a user's code has changed |
+| `jaxprs` | a chunk has no room for a user's measure |
 | `hosts` | a job fails when a host starts late, or ignores SIGTERM |
 """

@@ -9,18 +9,16 @@ Compiling takes a thousand times as long as one small problem does. Three things
   left them all to JAX would run out of those after some 200 shapes, and crash.
 """
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from functools import partial
-from typing import Any, Generic, TypeVar
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from .options import Optimisation, compiler_options, optimiser_is_off
+from .options import Optimisation, compiler_options
 
 Value = TypeVar("Value")
 
@@ -42,31 +40,11 @@ def program_key(arguments: Any) -> Hashable:
     return structure, *kinds
 
 
-class Latest(Generic[Value]):
-    """A dictionary that keeps only the entries that were last used."""
+class Programs:
+    """Like `jax.jit`, but it keeps only the latest programs, and frees the others."""
 
     def __init__(self, size: int) -> None:
-        self._size = size
-        self._entries: OrderedDict[Hashable, Value] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, key: Hashable) -> Value | None:
-        """The entry, which now counts as the latest, or None."""
-        with self._lock:
-            if key in self._entries:
-                self._entries.move_to_end(key)
-            return self._entries.get(key)
-
-    def put(self, key: Hashable, value: Value) -> None:
-        """Add an entry, and drop the oldest if there are too many."""
-        with self._lock:
-            self._entries[key] = value
-            if len(self._entries) > self._size:
-                self._entries.popitem(last=False)
-
-
-class Programs(Latest[Callable[..., Any]]):
-    """Like `jax.jit`, but it keeps a bounded number of programs, and frees the others."""
+        self._program = lru_cache(size)(_new_program)
 
     def run(
         self,
@@ -85,22 +63,14 @@ class Programs(Latest[Callable[..., Any]]):
             platform: The device's platform, if the call runs at once.
             optimisation: How hard XLA works on the program.
         """
-        key = (function, static, program_key(arguments), platform, optimisation, optimiser_is_off())
-        program = self.get(key)
-        if program is not None:
-            return program(*arguments)
-
-        # JAX keeps a program for as long as its function lives. This `partial` is ours alone, so
-        # dropping the entry frees the program.
-        program = compiled(partial(function, *static), compiler_options(platform, optimisation))
-        self.put(key, program)
-        with while_compiling.get()():
-            return program(*arguments)
+        options = tuple(compiler_options(platform, optimisation).items())
+        return self._program(function, static, options, program_key(arguments))(*arguments)
 
 
-def compiled(function: Callable[..., Value], options: dict[str, Any]) -> Callable[..., Value]:
-    """`jax.jit`. Inside a trace it refuses any `compiler_options` but None."""
-    return jax.jit(function, compiler_options=options or None)
+def _new_program(function: Any, static: Any, options: Any, _shapes: Hashable) -> Any:
+    # JAX keeps a program for as long as its function lives. This `partial` is ours alone, so
+    # dropping it frees the program. Inside a trace, `jit` refuses any options but None.
+    return jax.jit(partial(function, *static), compiler_options=dict(options) or None)
 
 
 SOLVER_PROGRAMS = Programs(32)

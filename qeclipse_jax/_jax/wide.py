@@ -16,8 +16,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
-from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
 from .batching import all_batched, batch_axes
@@ -32,23 +30,13 @@ def _evaluate(*leaves: Array, jaxpr: ClosedJaxpr) -> list[Array]:
         return as_stored(results)
 
 
-def _with_64_bit_sizes(context: Any) -> Any:
-    """A lowering context whose symbolic sizes suit code that has 64-bit types on.
-
-    `jax.export` passes those sizes to every function, as integers of the default width. So they
-    are widened here. The caches are emptied, so that no function is shared with the program
-    outside, which passes narrow sizes.
-    """
-    int64 = ir.RankedTensorType.get((), ir.IntegerType.get_signless(64))
-    module = context.module_context.replace(lowering_cache={}, cached_primitive_lowerings={})
-    sizes = [stablehlo.convert(int64, size) for size in context.dim_var_values]
-    return context.replace(module_context=module, dim_var_values=sizes)
-
-
 def _lower(context: Any, *leaves: Any, jaxpr: ClosedJaxpr) -> Any:
     with jax.enable_x64(True):
-        if context.dim_var_values:
-            context = _with_64_bit_sizes(context)
+        if getattr(context, "dim_var_values", None):
+            # Imported here, so that a JAX which changes what it leans on breaks nothing else.
+            from .symbolic_sizes import with_64_bit_sizes
+
+            context = with_64_bit_sizes(context)
         return mlir.lower_fun(_evaluate)(context, *leaves, jaxpr=jaxpr)
 
 

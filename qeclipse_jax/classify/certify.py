@@ -18,7 +18,6 @@ from .._core.checks import (
     warn_ignored,
 )
 from ..ensembles import EnsembleLike, Gaussian, as_ensemble
-from ..io.points import MAX_MAGNITUDE, checked_points, column_names
 from ..quantisers.uniform import checked_bits
 from .certificate import Certificate, Holdout
 from .class_sets import MODELS, stacked_axes, stacked_centers
@@ -37,6 +36,7 @@ from .inputs import (
     repeated_rows,
     too_few_points,
 )
+from .points import MAX_MAGNITUDE, checked_points, column_names
 from .verify import points_fingerprint
 
 MAX_ROWS = 4096

@@ -1,12 +1,11 @@
 """How a certificate does on points that its fit never saw, and a lower bound on its accuracy."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import betaincinv, logsumexp
 
-if TYPE_CHECKING:
-    from .certificate import Certificate
+from .claims import Claims
 
 _RISK = 0.05  # the chance that a lower bound is above the truth
 # Few groups call for a stake near 1, and many for a small one. Stored bounds depend on these.
@@ -14,7 +13,7 @@ _STAKES = np.array([0.999, 0.99, 0.95, 0.85, 0.7, 0.5, 0.3, 0.15, 0.07, 0.03])
 
 
 def classify_scores(
-    cert: "Certificate", points: np.ndarray, labels: np.ndarray, clip: bool = True
+    cert: Claims, points: np.ndarray, labels: np.ndarray, clip: bool = True
 ) -> tuple[float, int]:
     """The share of the points that `classify` gives their own label, and how many get none."""
     if cert.delta is None:
@@ -27,7 +26,7 @@ def classify_scores(
 
 
 def predict_scores(
-    cert: "Certificate", points: np.ndarray, labels: np.ndarray, groups: np.ndarray | None
+    cert: Claims, points: np.ndarray, labels: np.ndarray, groups: np.ndarray | None
 ) -> dict[str, Any]:
     """The fields of `Holdout` that describe `predict`. The `groups` are numbered from 0."""
     labels = _as_objects(labels)

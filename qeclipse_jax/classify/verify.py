@@ -1,18 +1,16 @@
 """Check each claim of a certificate against the data, in NumPy, with no solver and no fit."""
 
 import hashlib
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
+from .claims import Claims
 from .class_sets import MODELS, ClassSet
 from .classifier import codes_spanned
 from .guarantee import least_leads, sure_wins
 from .holdout import classify_scores, predict_scores
 from .packing import signature_bits
-
-if TYPE_CHECKING:
-    from .certificate import Certificate, Holdout
 
 
 def points_fingerprint(points: np.ndarray) -> str:
@@ -20,7 +18,7 @@ def points_fingerprint(points: np.ndarray) -> str:
     return hashlib.sha256(np.ascontiguousarray(points, "<f8").data).hexdigest()
 
 
-def claims_hold(cert: "Certificate", points: np.ndarray, labels: np.ndarray) -> bool:
+def claims_hold(cert: Claims, points: np.ndarray, labels: np.ndarray) -> bool:
     """Some claims name rows of the data, and are checked only on the data of the fit itself."""
     has_delta = cert.delta is not None and cert.delta > 0
     if not (cert.certified and has_delta and cert.model in MODELS):
@@ -59,7 +57,7 @@ def claims_hold(cert: "Certificate", points: np.ndarray, labels: np.ndarray) -> 
     return are_enclosed and _holdout_holds(cert, points, labels)
 
 
-def _weights_hold(cert: "Certificate") -> bool:
+def _weights_hold(cert: Claims) -> bool:
     """Each row of Φ is its scale times integers of the stated width."""
     integers = cert.phi_integers
     scales = cert.phi_scales
@@ -72,9 +70,9 @@ def _weights_hold(cert: "Certificate") -> bool:
     return bool(have_the_width.all()) and np.array_equal(cert.phi, scales[:, None] * integers)
 
 
-def _losses_hold(cert: "Certificate", fitted: np.ndarray, left_out: np.ndarray) -> bool:
+def _losses_hold(cert: Claims, fitted: np.ndarray, left_out: np.ndarray) -> bool:
     """Given the labels of those rows: each class lost what is stated, and at most half."""
-    if cert.lost is None:  # no point is left out, or the release had no such rule
+    if cert.lost is None:  # no point is left out, or its file did not record them
         return True
     names = cert.labels.tolist()
     sizes = np.array([np.sum(fitted == name) for name in names])
@@ -83,21 +81,21 @@ def _losses_hold(cert: "Certificate", fitted: np.ndarray, left_out: np.ndarray) 
     return are_as_stated and np.array_equal(lost, cert.lost) and bool((2 * lost <= sizes).all())
 
 
-def _outliers_are_allowed(cert: "Certificate", fitted_rows: np.ndarray) -> bool:
+def _outliers_are_allowed(cert: Claims, fitted_rows: np.ndarray) -> bool:
     are_distinct = (np.diff(cert.left_out) > 0).all()
     were_fitted = np.isin(cert.left_out, fitted_rows).all()
     are_within_share = len(cert.left_out) <= cert.outliers * len(fitted_rows) + 1e-9
     return bool(are_distinct and were_fitted and are_within_share)
 
 
-def _class_set(cert: "Certificate", own: int, points: np.ndarray) -> ClassSet:
+def _class_set(cert: Claims, own: int, points: np.ndarray) -> ClassSet:
     points = cert._standardised(points)
     if cert.model == "hull":
         return ClassSet(points, noise=cert.noise)
     return ClassSet(points, np.asarray(cert.centers[own]), np.asarray(cert.axes[own]), cert.noise)
 
 
-def _pairs_agree(cert: "Certificate") -> bool:
+def _pairs_agree(cert: Claims) -> bool:
     """(a, b) and (b, a) have one test and one margin, so that only one of the two can win."""
     return (
         np.array_equal(cert.duals, -cert.duals.swapaxes(0, 1))
@@ -107,7 +105,7 @@ def _pairs_agree(cert: "Certificate") -> bool:
     )
 
 
-def _margins_hold(cert: "Certificate", sets: list[ClassSet]) -> bool:
+def _margins_hold(cert: Claims, sets: list[ClassSet]) -> bool:
     """Each class clears each of its thresholds by half of the pair's margin, which exceeds δ."""
     classifier = cert._classifier()
     for own, class_set in enumerate(sets):
@@ -121,7 +119,7 @@ def _margins_hold(cert: "Certificate", sets: list[ClassSet]) -> bool:
     return True
 
 
-def _bits_hold(cert: "Certificate") -> bool:
+def _bits_hold(cert: Claims) -> bool:
     if np.shape(cert.code_range) != (2, cert.m):
         return False
     first, last = cert.code_range
@@ -132,7 +130,7 @@ def _bits_hold(cert: "Certificate") -> bool:
     return cert.bits == bits and is_within_budget
 
 
-def _range_holds(cert: "Certificate", sets: list[ClassSet], is_own_data: bool) -> bool:
+def _range_holds(cert: Claims, sets: list[ClassSet], is_own_data: bool) -> bool:
     """Clipping to `code_range` changes no answer."""
     classifier = cert._classifier()
     if cert.budget is not None:  # its range may clip points of the sets
@@ -147,7 +145,7 @@ def _range_holds(cert: "Certificate", sets: list[ClassSet], is_own_data: bool) -
     return bool((first <= lowest).all() and (highest <= last).all())
 
 
-def _holdout_holds(cert: "Certificate", points: np.ndarray, labels: np.ndarray) -> bool:
+def _holdout_holds(cert: Claims, points: np.ndarray, labels: np.ndarray) -> bool:
     if cert.holdout is None:
         return True
     rows = cert.holdout.rows
@@ -156,13 +154,11 @@ def _holdout_holds(cert: "Certificate", points: np.ndarray, labels: np.ndarray) 
     claimed = (cert.holdout.accuracy, cert.holdout.unclassified)
     if claimed == classify_scores(cert, points[rows], labels[rows]):
         return True
-    # Release 0.1.0 measured it on codes that were not clipped.
+    # The earliest stored certificates measured it on codes that were not clipped.
     return claimed == classify_scores(cert, points[rows], labels[rows], clip=False)
 
 
-def _predict_scores_hold(
-    cert: "Certificate", held: "Holdout", points: np.ndarray, labels: np.ndarray
-) -> bool:
+def _predict_scores_hold(cert: Claims, held: Any, points: np.ndarray, labels: np.ndarray) -> bool:
     groups = held.groups
     if groups is not None:
         if groups.shape != labels.shape:
@@ -171,7 +167,7 @@ def _predict_scores_hold(
     found = predict_scores(cert, points, labels, groups)
     for name in ("predict_accuracy", "low", "recall", "group_accuracy"):
         claimed = getattr(held, name)
-        if claimed is None:  # releases before 0.3.0 measured none of these
+        if claimed is None:  # its file did not record it
             continue
         if name not in found or np.shape(claimed) != np.shape(found[name]):
             return False

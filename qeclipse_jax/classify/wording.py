@@ -1,19 +1,17 @@
 """A certificate's verdict in words."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
-from ..io.text import counted
-
-if TYPE_CHECKING:
-    from .certificate import Certificate, Failure, Holdout
+from .claims import Claims
+from .text import counted
 
 _MOST_PAIRS_LISTED = 45
 
 
-def in_words(cert: "Certificate") -> str:
+def in_words(cert: Claims) -> str:
     lines = _verdict(cert)
     if cert.outliers:
         lines.append(
@@ -34,7 +32,7 @@ def in_words(cert: "Certificate") -> str:
     return "\n".join(lines)
 
 
-def _verdict(cert: "Certificate") -> list[str]:
+def _verdict(cert: Claims) -> list[str]:
     class_count = len(cert.labels)
     embedding = _embedding(cert)
     if not cert.certified:
@@ -52,7 +50,7 @@ def _verdict(cert: "Certificate") -> list[str]:
     ]
 
 
-def _embedding(cert: "Certificate") -> str:
+def _embedding(cert: Claims) -> str:
     text = "m = " + counted(cert.m, "learned row" if cert.learned else "random row")
     if cert.ensemble != "gaussian":
         text += f" ({cert.ensemble})"
@@ -65,7 +63,7 @@ def _embedding(cert: "Certificate") -> str:
     return text
 
 
-def _by_class(cert: "Certificate", counts: np.ndarray, is_shown: np.ndarray) -> str:
+def _by_class(cert: Claims, counts: np.ndarray, is_shown: np.ndarray) -> str:
     """Such as "3 of 50 from 'a'; 1 of 48 from 'b'"."""
     assert cert.class_sizes is not None
     return "; ".join(
@@ -74,7 +72,7 @@ def _by_class(cert: "Certificate", counts: np.ndarray, is_shown: np.ndarray) -> 
     )
 
 
-def _scope_of_search(cert: "Certificate") -> list[str]:
+def _scope_of_search(cert: Claims) -> list[str]:
     if cert.table is None or not cert.certified:
         return []
     if cert.learned:
@@ -90,7 +88,7 @@ def _scope_of_search(cert: "Certificate") -> list[str]:
     return [f"{line}; {others} may take fewer."]
 
 
-def _advice_on_pairs(cert: "Certificate") -> list[str]:
+def _advice_on_pairs(cert: Claims) -> list[str]:
     sets = f"{cert.model}s, widened by the noise," if cert.noise else f"{cert.model}s"
     pair_count = math.comb(len(cert.labels), 2)
     has_bit_per_pair = cert.m == cert.bits == pair_count
@@ -122,14 +120,14 @@ def _advice_on_pairs(cert: "Certificate") -> list[str]:
     return lines
 
 
-def _listed(failures: list["Failure"]) -> str:
+def _listed(failures: list[Any]) -> str:
     parts = ["{!r} and {!r}".format(*failure.pair) for failure in failures[:_MOST_PAIRS_LISTED]]
     if len(failures) > len(parts):
         parts.append(f"and {len(failures) - len(parts)} more pairs")
     return "; ".join(parts)
 
 
-def _advice_on_outliers(cert: "Certificate") -> list[str]:
+def _advice_on_outliers(cert: Claims) -> list[str]:
     if cert.needed:
         points = counted(cert.needed, "point")
         return [f"Leaving out {points} would do; raise outliers to allow that."]
@@ -148,7 +146,7 @@ def _advice_on_outliers(cert: "Certificate") -> list[str]:
     return []
 
 
-def _on_new_points(cert: "Certificate", held: "Holdout") -> list[str]:
+def _on_new_points(cert: Claims, held: Any) -> list[str]:
     lines = [
         f"Accuracy on {len(held.rows):,} held-out points: {held.accuracy:.1%}, with "
         f"{held.unclassified:,} left unclassified."

@@ -10,11 +10,16 @@ import numpy as np
 import typer
 
 from .._core.checks import warn_ignored
+from ..classify.files.predictions import Predictions, write_csv, write_json_lines
+from ..classify.files.signatures import (
+    holds_signatures,
+    holds_table,
+    read_signatures,
+    write_signatures,
+)
+from ..classify.tables.dialect import Dialect
 from ..io.files import atomically, errors_naming, is_stream
 from ..io.pipes import DASH, STANDARD_INPUT, Source, rereadable
-from ..io.predictions import Predictions, write_csv, write_json_lines
-from ..io.signatures import holds_signatures, holds_table, read_signatures, write_signatures
-from ..io.tables.dialect import Dialect
 from . import options as flags
 from .stopping import unwinding_on_sigterm
 
@@ -107,7 +112,7 @@ def classify(
 
 def _checked_out(context: typer.Context, out: Path | None, what: str, example: str) -> Path | None:
     """The file to write, or None for standard output."""
-    from ..io.tables.arrays import NUMPY_SUFFIXES
+    from ..classify.tables.arrays import NUMPY_SUFFIXES
 
     if out is None or out == DASH:
         flags.warn_nothing_saved(context, "overwrite")
@@ -119,7 +124,7 @@ def _checked_out(context: typer.Context, out: Path | None, what: str, example: s
 
 def _read_usable_certificate(path: Path, data: Path) -> "Certificate":
     from ..classify.certificate import read_certificate
-    from ..io.certificate import FILE_NAME
+    from ..classify.files.archive import FILE_NAME
 
     if _on_disk(path) == _on_disk(data) == STANDARD_INPUT:
         raise ValueError("the certificate and the data cannot both come from standard input")
@@ -135,7 +140,7 @@ def _read_usable_certificate(path: Path, data: Path) -> "Certificate":
 
 def _on_disk(path: Path) -> Path:
     """The file that an argument stands for."""
-    from ..io.certificate import FILE_NAME
+    from ..classify.files.archive import FILE_NAME
 
     if path == DASH:
         return STANDARD_INPUT
@@ -180,7 +185,7 @@ def _in_batches(cert: "Certificate", rows: np.ndarray, values: np.ndarray) -> Nu
 def _codes_of_points(
     cert: "Certificate", path: Source, ignore: list[str], dialect: Dialect
 ) -> NumberedChunks:
-    from ..io.tables.reading import stream_points
+    from ..classify.tables.reading import stream_points
 
     notes: list[str] = []
     chunks = stream_points(path, cert.columns, len(cert.offset), ignore, dialect, notes)
@@ -196,7 +201,7 @@ def _codes_of_points(
 def _codes_of_signatures(
     cert: "Certificate", path: Source, ignore: list[str], dialect: Dialect, said_packed: bool
 ) -> NumberedChunks:
-    from ..io.tables.arrays import is_numpy, stream_array, warn_not_a_table
+    from ..classify.tables.arrays import is_numpy, stream_array, warn_not_a_table
 
     chunks: Iterator[np.ndarray]
     if is_numpy(path):

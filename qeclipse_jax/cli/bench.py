@@ -9,7 +9,7 @@ import typer
 from .._core.checks import check_count
 from .options import Device, Dimension, Format, Json, list_option, parse_list
 from .runtime import prepare_jax
-from .tables import print_table
+from .streams import print_table
 
 # For each field of a result that the table shows: its title and its format.
 _COLUMNS = {

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 import typer
 
+from ..classify.text import counted, printable
 from ..ensembles import as_ensemble
 from ..io.pipes import DASH
-from ..io.text import counted, printable
 from . import options as flags
 from .runtime import prepare_jax
 from .stopping import unwinding_on_sigterm
-from .tables import print_table
+from .streams import print_table
 
 # Modules that need pandas are imported where they are used, so that every command starts quickly.
 if TYPE_CHECKING:
@@ -97,10 +97,10 @@ def certify(
     """
     prepare_jax()
     from ..classify.certify import certify as certify_points
+    from ..classify.files.archive import FILE_NAME
     from ..classify.inputs import LabelWarning
-    from ..io.certificate import FILE_NAME
-    from ..io.tables.delimited import ExtraColumns
-    from ..io.tables.reading import read_data
+    from ..classify.tables.delimited import ExtraColumns
+    from ..classify.tables.reading import read_data
 
     if out == DASH:
         raise ValueError("--out names a folder, so it cannot be -; --json prints the result")

@@ -47,7 +47,7 @@ AsIs = Annotated[
 
 def dialect_of(context: typer.Context) -> Any:
     """How a command's flags say that its table is written."""
-    from ..io.tables.dialect import Dialect
+    from ..classify.tables.dialect import Dialect
 
     given = context.params
     return Dialect(

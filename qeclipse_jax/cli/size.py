@@ -36,16 +36,16 @@ from .options import (
     parse_list,
 )
 from .runtime import prepare_jax
-from .tables import print_table
+from .streams import print_table
 
 if TYPE_CHECKING:
     from ..experiments.simulator import Simulator
     from ..experiments.sizing import bits as bit_sizing
     from ..experiments.sizing.requirement import Requirement
-    from ..experiments.trials.families import SetsFunction
 
 # One line of the table, as the JSON has it: an `m`, its `guarantee` or None, and other details.
 Answer = dict[str, Any]
+_PASSED_ON = ("eclipse", "quantiser", "dither", "noise", "effort", "seed", "device")
 _FORMULAS = ("linear", "gordon", "critical", "proposition")
 
 
@@ -88,27 +88,23 @@ def size(
     radius_pair = tuple(parse_list("--radii", radii))
     check_radii(radius_pair)
     prepare_jax()
+    from ..experiments.describe import on_simplex
+    from ..experiments.simulator import Simulator
     from ..experiments.sizing.requirement import Requirement
+    from ..experiments.trials.families import Family
 
     check_positive("sigma", sigma)
     check_count("n", n, most=MAX_REDUCED_N)
     _check_flags_fit(context, min_bits, accept_estimate)
     line = checked_direction("direction", parse_direction(direction), n)
-    simulator = _simulator(
-        BallsOnALine(n, (sigma,), radius_pair, line),
-        classes,
-        None if sets is None else load_sets(context, sets),
-        eclipse=eclipse,
-        ensemble=parse_ensemble(ensemble),
-        bits=1 if min_bits else bits,  # the search starts from any finite range
-        quantiser=quantiser,
-        dither=dither,
-        noise=noise,
-        effort=effort,
-        seed=seed,
-        device=device,
-        progress=True,
-    )
+    sensor: Any = {name: context.params[name] for name in _PASSED_ON}
+    sensor["ensemble"] = parse_ensemble(ensemble)
+    sensor["bits"] = 1 if min_bits else bits  # the search starts from any finite range
+    if sets is None:
+        placed = on_simplex(BallsOnALine(n, (sigma,), radius_pair, line), classes)
+        simulator = Simulator.of(placed, sensor)
+    else:
+        simulator = Simulator.of(Family.of(load_sets(context, sets), [sigma], "float64"), sensor)
     if line != "random" and simulator.experiment.ensemble.rotation_invariant:
         warn_ignored("--direction", f"{ensemble} rows treat every direction alike")
     requirement = Requirement.checked(eta, confidence, trials, accept_estimate)
@@ -159,22 +155,6 @@ def size(
             heading += f", quantiser {quantiser}"
         print(f"{heading}\n")
         _print_answers(answers, simulator)
-
-
-def _simulator(
-    balls: BallsOnALine, classes: int, sets: "SetsFunction | None", **settings: Any
-) -> "Simulator":
-    """For so many balls like these two, which have one σ, or else for the `sets` at that σ."""
-    from ..experiments.describe import on_simplex
-    from ..experiments.simulator import Simulator
-    from ..experiments.trials.families import Family
-
-    if sets is not None:
-        return Simulator.of_family(Family.of(sets, balls.sigma, "float64"), **settings)
-    placed = on_simplex(balls, classes)
-    if not isinstance(placed, BallsOnALine):
-        return Simulator.of_family(placed, **settings)
-    return Simulator.of_balls(balls, **settings)
 
 
 def _margin_event(simulator: "Simulator") -> str:

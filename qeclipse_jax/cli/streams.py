@@ -1,9 +1,13 @@
-"""Standard output and standard error, when they are closed, full, or no longer read."""
+"""Writing to standard output and standard error, also when they are closed or full."""
 
 import io
 import os
 import sys
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+
+from rich.console import Console
+from rich.table import Table
 
 from ..io.files import errors_naming
 
@@ -12,6 +16,21 @@ def say(*words: str) -> None:
     """A last line on standard error. If it cannot be written, the exit status still has to be."""
     with suppress(OSError):
         print(*words, file=sys.stderr)
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = ()
+) -> None:
+    """Columns are aligned to the right, except those whose indices are in `left`."""
+    table = Table(box=None, pad_edge=False)
+    for index, name in enumerate(header):
+        table.add_column(name, justify="left" if index in left else "right")
+    for row in rows:
+        table.add_row(*row)
+    # Nothing in a cell is markup, and no line is folded.
+    text = io.StringIO()
+    Console(file=text, width=10**6, markup=False, emoji=False, color_system=None).print(table)
+    print(*map(str.rstrip, text.getvalue().splitlines()), sep="\n")
 
 
 def prepare_streams() -> None:

@@ -35,7 +35,7 @@ from .running import (
     run_and_report,
     thinned,
 )
-from .tables import print_table
+from .streams import print_table
 
 if TYPE_CHECKING:
     import xarray as xr

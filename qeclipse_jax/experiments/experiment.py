@@ -122,8 +122,6 @@ class Experiment:
         limits = solver.limits(np.dtype(dtype), tol, max_steps)
         if tol is None:
             tol = default_tol(dtype)
-        if noise is None:
-            noise = 0.0
         for name, value in (("noise", noise), ("effort", effort)):
             if shape_of(value):
                 raise ValueError(f"{name} must be a scalar; call once for each value")

@@ -6,6 +6,7 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import xarray as xr
@@ -23,6 +24,14 @@ from .storage.folder import Folder
 from .storage.kinds import KINDS
 from .storage.settings import settings_for
 from .tally import FinishedTrials, Tally
+
+_RUN_KEYWORDS = ("trials", "out", "overwrite", "shard", "device", "chunk", "vectorize", "progress")
+
+
+def split_keywords(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A public function's keywords: those that describe the experiment, and those of `run_job`."""
+    described = {name: value for name, value in given.items() if name not in _RUN_KEYWORDS}
+    return described, {name: given[name] for name in _RUN_KEYWORDS}
 
 
 def run_job(

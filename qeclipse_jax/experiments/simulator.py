@@ -7,7 +7,7 @@ A sweep knows its grid beforehand. Sizing and rare events choose theirs as they 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypedDict, TypeVar
 
 import jax
 import numpy as np
@@ -15,7 +15,8 @@ import numpy as np
 from .._core.checks import check_count, check_flag, check_positive, check_rank, warn_ignored
 from .._core.progress import progress_bar
 from ..balls.line import BallsOnALine
-from ..ensembles import Gaussian
+from ..ensembles import EnsembleLike, Gaussian
+from ..quantisers import Quantiser
 from ..quantisers.base import partition_of
 from ..sets import Ball
 from ..sets.union import AnyClass
@@ -31,6 +32,40 @@ Value = TypeVar("Value")
 _LEAST_PADDED_ROWS = 64
 # What the public functions take first: a class, or with no second one a list of all the classes.
 ClassOrClasses: TypeAlias = AnyClass | Sequence[AnyClass]
+
+
+class Sensor(TypedDict, total=False):
+    """The keywords that the sizing functions and `failure_probability` share.
+
+    Attributes:
+        eclipse: count only a truly shared signature as a failure. By default τ <= δ counts, which
+            asks more of a sensor, and holds for every dither. `bits`, another `quantiser` and
+            `dither=False` imply it.
+        ensemble: the law of Φ: a name, an ensemble, or a function of (key, m, n). It is Gaussian
+            by default.
+        bits: clip each code to this many bits.
+        quantiser: in place of `bits`, any quantiser. The default is uniform and unbounded.
+        dither: whether each row's cells are shifted at random, as they are by default.
+        noise: the most by which each row of Φx may be off, for each point apart. Then τ must
+            exceed δ + 2·noise.
+        effort: scales the search for each true eclipse, from 1 by default.
+        seed: of the draws, 0 by default.
+        dtype: "float32", which is the default, or "float64".
+        device: "auto", "cpu" or "gpu".
+        progress: whether to show a progress bar, and notes about long work, as by default.
+    """
+
+    eclipse: bool
+    ensemble: EnsembleLike
+    bits: int | None
+    quantiser: Quantiser | None
+    dither: bool
+    noise: float
+    effort: float
+    seed: int
+    dtype: Any
+    device: str
+    progress: bool
 
 
 def _required(name: str, value: Value | None) -> Value:
@@ -51,6 +86,24 @@ def _listed(a: Any, b: Any) -> Sequence[Any]:
     return a if is_list else (a, b)
 
 
+def _experiment_on_balls(balls: BallsOnALine, geometry: Geometry, settings: Any) -> Experiment:
+    """In the unit of the geometry, and with the reduced sampler wherever it draws the same law."""
+    # A radius of 1 already means an overlap, and a larger one could overflow float32.
+    radii = np.minimum(np.divide(balls.radii, geometry.unit), 1)
+    gap = max(*balls.sigma, 0)
+    classes = BallsOnALine(balls.n, sigma=(gap / geometry.unit,), radii=radii)
+    experiment = Experiment.of(classes, **settings)
+
+    is_off_centre = experiment.location_matters and bool(np.any(balls.middle))
+    if experiment.ensemble == Gaussian() and not is_off_centre:
+        # A Gaussian Φ cannot tell one line through the origin from another.
+        return replace(experiment, sampler="reduced")
+    name = f"n, with this {experiment.ensemble.name} matrix,"
+    check_count(name, balls.n, most=MAX_MATRIX // _LEAST_PADDED_ROWS)
+    middle = balls.middle / geometry.unit if is_off_centre else 0.0
+    return replace(experiment, classes=replace(classes, direction=balls.direction, middle=middle))
+
+
 @dataclass(frozen=True)
 class Simulator:
     """An experiment on classes that stay where they are, and where to run it.
@@ -65,50 +118,26 @@ class Simulator:
     progress: bool
 
     @classmethod
-    def of_sets(cls, a: Any, b: Any, **settings: Any) -> "Simulator":
-        """For a user's two classes, or for a list of classes in `a` alone.
-
-        The `settings` are `device`, `progress` and the keywords of `Experiment.of`.
-        """
+    def of_sets(cls, a: Any, b: Any, sensor: Sensor) -> "Simulator":
+        """For a user's two classes, or for a list of classes in `a` alone."""
+        for name in sensor.keys() - Sensor.__annotations__.keys():
+            raise TypeError(f"got an unexpected keyword argument {name!r}")
         classes = _listed(a, b)
-        return cls.of_family(Family.of(lambda _: classes, [0], "float64"), **settings)
+        return cls.of(Family.of(lambda _: classes, [0], "float64"), sensor)
 
     @classmethod
-    def of_family(
-        cls, family: Family, *, device: str, progress: bool, **settings: Any
-    ) -> "Simulator":
-        """For a family with one σ."""
-        if family.is_convex_pair and all(kind is Ball for kind in family.kinds):
-            balls = line_between(*jax.tree.map(lambda leaf: leaf[0], family.sets))
-            return cls.of_balls(balls, device=device, progress=progress, **settings)
-        experiment = Experiment.of(family, **settings)
-        device = check_device(device)
-        progress = check_flag("progress", progress)
-        return cls(experiment, Geometry.of_family(family), device, progress)
-
-    @classmethod
-    def of_balls(
-        cls, balls: BallsOnALine, *, device: str, progress: bool, **settings: Any
-    ) -> "Simulator":
-        """For two balls, which get the reduced sampler wherever it draws the same law."""
-        geometry = Geometry.of_balls(balls)
-        # A radius of 1 already means an overlap, and a larger one could overflow float32.
-        radii = np.minimum(np.divide(balls.radii, geometry.unit), 1)
-        gap = max(*balls.sigma, 0)
-        classes = BallsOnALine(balls.n, sigma=(gap / geometry.unit,), radii=radii)
-        experiment = Experiment.of(classes, **settings)
-
-        is_off_centre = experiment.location_matters and bool(np.any(balls.middle))
-        if experiment.ensemble == Gaussian() and not is_off_centre:
-            # A Gaussian Φ cannot tell one line through the origin from another.
-            experiment = replace(experiment, sampler="reduced")
-        else:
-            name = f"n, with this {experiment.ensemble.name} matrix,"
-            check_count(name, balls.n, most=MAX_MATRIX // _LEAST_PADDED_ROWS)
-            middle = balls.middle / geometry.unit if is_off_centre else 0.0
-            classes = replace(classes, direction=balls.direction, middle=middle)
-            experiment = replace(experiment, classes=classes)
-        return cls(experiment, geometry, check_device(device), check_flag("progress", progress))
+    def of(cls, classes: BallsOnALine | Family, sensor: Sensor) -> "Simulator":
+        """For classes with one σ."""
+        settings: dict[str, Any] = dict(sensor)
+        device = check_device(settings.pop("device", "auto"))
+        progress = check_flag("progress", settings.pop("progress", True))
+        if isinstance(classes, Family):
+            if not classes.is_convex_pair or any(kind is not Ball for kind in classes.kinds):
+                experiment = Experiment.of(classes, **settings)
+                return cls(experiment, Geometry.of_family(classes), device, progress)
+            classes = line_between(*jax.tree.map(lambda leaf: leaf[0], classes.sets))
+        geometry = Geometry.of_balls(classes)
+        return cls(_experiment_on_balls(classes, geometry, settings), geometry, device, progress)
 
     def changed(self, **settings: Any) -> "Simulator":
         """With other values for some of the experiment's fields."""

@@ -10,7 +10,7 @@ from ..ensembles import EnsembleLike
 from ..quantisers import Quantiser
 from ..solvers import Solver
 from .describe import REFERENCE_M, REFERENCE_SIGMA, describe_sweep
-from .job import run_job
+from .job import run_job, split_keywords
 from .measure import MeasureFunction
 from .storage.dataset import check_measure_names
 from .trials.devices import avoiding_tpu
@@ -114,42 +114,7 @@ def sweep(
         A dataset with the brackets `lower` and `upper` of each margin `tau`, the share `p_bar` of
         trials with τ > δ, and the other variables that the manual's page on formats lists.
     """
-    keywords: dict[str, Any] = {
-        "n": n,
-        "m": m,
-        "sigma": sigma,
-        "radii": radii,
-        "sets": sets,
-        "classes": classes,
-        "direction": direction,
-        "ensemble": ensemble,
-        "sampler": sampler,
-        "delta": delta,
-        "bits": bits,
-        "quantiser": quantiser,
-        "dither": dither,
-        "noise": noise,
-        "method": method,
-        "tol": tol,
-        "max_steps": max_steps,
-        "eclipse": eclipse,
-        "effort": effort,
-        "measure": measure,
-        "keep": keep,
-        "seed": seed,
-        "dtype": dtype,
-    }
-    # For any of them, None asks for the default.
-    experiment = describe_sweep(**{name: x for name, x in keywords.items() if x is not None})
+    described, run = split_keywords(locals())
+    experiment = describe_sweep(**described)
     check_measure_names(experiment.measure_names)
-    return run_job(
-        experiment,
-        trials=trials,
-        out=out,
-        overwrite=overwrite,
-        shard=shard,
-        device=device,
-        chunk=chunk,
-        vectorize=vectorize,
-        progress=progress,
-    )
+    return run_job(experiment, **run)

@@ -13,7 +13,7 @@ from ..ensembles import EnsembleLike
 from ..solvers import Solver
 from ..theory.rules import PROBABILITY_LEVELS
 from .describe import REFERENCE_M, describe_transition
-from .job import run_job
+from .job import run_job, split_keywords
 from .limits import check_grid_points
 from .storage.gaps import with_contours
 from .trials.devices import avoiding_tpu
@@ -69,35 +69,11 @@ def transition(
         each level the `contour`, with its 95% interval from `contour_low` to `contour_high`. An end
         that so few trials cannot bound is infinite.
     """
-    check_probability("levels", levels)
+    described, run = split_keywords(locals())
+    check_probability("levels", described.pop("levels"))
     sorted_levels = np.unique(np.asarray(levels, float)).tolist()
     if not sorted_levels:
         raise ValueError("levels needs at least one value")
-    experiment = describe_transition(
-        n=n,
-        m=m,
-        radii=radii,
-        delta=delta,
-        noise=noise,
-        seed=seed,
-        method=method,
-        tol=tol,
-        max_steps=max_steps,
-        dtype=dtype,
-        ensemble=ensemble,
-        direction=direction,
-        sampler=sampler,
-    )
+    experiment = describe_transition(**described)
     check_grid_points(len(experiment.m) * len(experiment.delta) * len(sorted_levels))
-    return run_job(
-        experiment,
-        trials=trials,
-        out=out,
-        overwrite=overwrite,
-        shard=shard,
-        device=device,
-        chunk=chunk,
-        vectorize=vectorize,
-        progress=progress,
-        completed=partial(with_contours, levels=sorted_levels),
-    )
+    return run_job(experiment, **run, completed=partial(with_contours, levels=sorted_levels))

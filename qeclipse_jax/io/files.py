@@ -45,7 +45,7 @@ def atomically(path: Path) -> Iterator[BinaryIO]:
         return
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
-    old = _status(path) or _status(_placeholder(target))
+    old = _status(path)
     with errors_naming(str(path), instead_of=draft):
         try:
             with _created_like(draft, old) as file:
@@ -55,7 +55,6 @@ def atomically(path: Path) -> Iterator[BinaryIO]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
-    _placeholder(target).unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, data: bytes | memoryview) -> None:
@@ -64,25 +63,16 @@ def write_atomically(path: Path, data: bytes | memoryview) -> None:
 
 
 def discard(path: Path) -> None:
-    """Remove a result that will be written again. A link to it stays, and so does its mode."""
+    """Get rid of a result that will be written again.
+
+    A link, or a file that is private, is emptied instead, so that it stays so for the next result.
+    """
     if not path.is_file():
         return
-    target = Path(os.path.realpath(path))
-    old = target.stat()
-    # The new result may come from a later run, so an empty file has to remember the mode.
-    placeholder = _placeholder(target)
-    placeholder.unlink(missing_ok=True)
-    placeholder.touch()
-    usual = placeholder.stat()
-    if (old.st_mode, old.st_gid) == (usual.st_mode, usual.st_gid):
-        placeholder.unlink()
+    if path.is_symlink() or not path.stat().st_mode & stat.S_IROTH:
+        write_atomically(path, b"")
     else:
-        _copy_permissions(old, placeholder)
-    target.unlink()
-
-
-def _placeholder(target: Path) -> Path:
-    return target.with_name(f".{target.name}.mode")
+        path.unlink()
 
 
 def _status(path: Path) -> os.stat_result | None:

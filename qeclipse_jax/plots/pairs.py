@@ -5,7 +5,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from ..classify.certificate import Certificate
-from ..io.text import printable
+from ..classify.text import printable
 from .canvas import axes_or_new
 
 _FAILED_COLOR = "#f4b6ab"

@@ -22,7 +22,7 @@ SUBGRADIENT = Solver("subgradient", subgradient.solve, max_steps=4_000)
 # From the fastest to the slowest. "auto" is the first that takes the sets.
 BUILT_IN = {solver.name: solver for solver in (DUAL, INTERIOR, SPLITTING, SUBGRADIENT)}
 METHODS = ("auto", *BUILT_IN)
-# Released programs say "dual" for the fastest solver of any sets.
+# As a string, "dual" also picks the fastest solver of sets that are not balls.
 _FASTEST = ("auto", "dual")
 
 

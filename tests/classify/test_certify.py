@@ -228,7 +228,7 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
     whole = path.read_bytes()
     with np.load(path) as file:
         arrays = dict(file)
-    newer = arrays["header"].item().replace('"format_version": 1', '"format_version": 99')
+    newer = arrays["header"].item().replace('"format_version": 3', '"format_version": 99')
     np.savez(path, **arrays | {"header": newer})
     with pytest.raises(ValueError, match="version"):
         qe.load(path)

@@ -166,20 +166,10 @@ def test_a_hundred_classes_get_an_answer_with_progress(capsys, monkeypatch):
     assert "learning" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("options", "version"),
-    [
-        ({"m": 12}, 1),
-        ({"bits": 3, "outliers": 0.1, "class_weight": "balanced"}, 2),
-        ({"bits": 3, "noise": 0.1}, 3),
-        ({"bits": 3, "holdout": 0.2}, 3),
-    ],
-    ids=str,
-)
-def test_a_file_takes_the_earliest_version_that_holds_it(options, version, tmp_path):
-    qe.certify(X[:60] + 9 * np.eye(3)[Y[:60]], Y[:60], **options).save(tmp_path / "c.npz")
+def test_a_file_takes_the_newest_version(tmp_path):
+    qe.certify(X[:60] + 9 * np.eye(3)[Y[:60]], Y[:60], m=12).save(tmp_path / "c.npz")
     with np.load(tmp_path / "c.npz") as file:
-        assert json.loads(file["header"].item())["format_version"] == version
+        assert json.loads(file["header"].item())["format_version"] == 3
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import qeclipse_jax as qe
-from qeclipse_jax.io.predictions import csv_cell
-from qeclipse_jax.io.tables import delimited as tables
+from qeclipse_jax.classify.files.predictions import csv_cell
+from qeclipse_jax.classify.tables import delimited as tables
 
 LABELS = ["=1+1", "007", "é;=2", 'plain, "quoted"']
 WRITTEN = ["'=1+1", "'007", *LABELS[2:]]

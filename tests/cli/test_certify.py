@@ -54,12 +54,14 @@ def test_noise_rounding_groups_and_weights(command, name):
     np.testing.assert_allclose(qe.load("here").thresholds, direct.thresholds)
 
 
-def test_a_row_of_totals_gets_a_note(command, table):
+def test_a_row_of_totals_is_refused(command, table):
     assert command("certify data.csv --label y --bits 6 --out here")[0] == 0
     table.loc[8] = [36, 36, "Total"]
     table.to_csv("total.csv", index=False)
     for verb in ("encode", "classify"):
-        assert "data row 9 of total.csv is the sum" in command(f"{verb} here total.csv")[2]
+        status, _, error = command(f"{verb} here total.csv")
+        assert status == 2 and "data row 9 of total.csv is the sum" in error
+        assert command(f"{verb} here total.csv --as-is")[0] == 0
         assert "sum" not in command(f"{verb} here data.csv")[2]
     assert "is the sum" in command("certify total.csv --label y --bits 10")[2]
 

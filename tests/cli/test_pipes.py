@@ -16,8 +16,8 @@ import pandas as pd
 import pytest
 
 import qeclipse_jax as qe
-from qeclipse_jax.io.signatures import write_signatures
-from qeclipse_jax.io.tables import delimited as tables
+from qeclipse_jax.classify.files.signatures import write_signatures
+from qeclipse_jax.classify.tables import delimited as tables
 
 TABLE = pd.DataFrame({"u": [0.5, 1, 9, 8], "v": [0, 1, 9, 8]})
 LABELS = ["a", "a", "b", "b"]

@@ -36,7 +36,7 @@ class Amplified(qe.ensembles.Ensemble):
     name = "amplified"
 
     def draw(self, words, m, n):
-        return NOTEBOOK.gain * qe.ensembles.normal_draws(words, (m, n))
+        return NOTEBOOK.gain * qe.ensembles.normal_draws(words, m, n)
 
 
 @jax.tree_util.register_dataclass

@@ -5,8 +5,6 @@ import pytest
 from shapes import conic_pair
 
 import qeclipse_jax as qe
-from qeclipse_jax.experiments.describe import describe_sweep
-from qeclipse_jax.experiments.storage.folder import Folder
 from qeclipse_jax.experiments.trials.families import Family
 
 GRID = {"m": [2, 6], "sigma": [1, 8], "trials": 12}
@@ -87,17 +85,18 @@ def test_a_fingerprint_sees_the_rank_and_the_shape(count):
     assert len({family.fingerprint for family in families}) == 3
 
 
-def test_a_released_folder_of_low_rank_balls_resumes_with_a_warning(tmp_path):
-    def claim(rank):
-        return Folder(tmp_path, describe_sweep(sets=low_rank(rank), m=2, sigma=1), 1, False)
+@pytest.mark.slow
+def test_a_folder_that_did_not_record_the_rank_is_not_mixed(tmp_path):
+    options = {"m": 4, "sigma": 1, "out": tmp_path}
+    qe.sweep(sets=low_rank(1), trials=8, **options)
+    ds = qe.load(tmp_path)
+    (tmp_path / "settings.json").unlink()
+    stored = json.loads(ds.attrs["settings"])
+    del stored["fingerprints"]
+    stored["sets"] = "LowRankBall/LowRankBall:0634d750e022b104:ed4b91501f62804c"
+    old = ds.drop_vars(["noise", "bits", "seed", "trials", "other_settings"])
+    old.assign_attrs(format_version=2, settings=json.dumps(stored)).to_netcdf(tmp_path / "sweep.nc")
 
-    claim(rank=1)
-    with pytest.raises(ValueError, match="holds another sweep: sets is"):
-        claim(rank=2)
-
-    stored = json.loads((tmp_path / "settings.json").read_text("utf-8"))
-    # As release 0.2.0 wrote it.
-    stored["settings"]["sets"] = "LowRankBall/LowRankBall:0634d750e022b104:ed4b91501f62804c"
-    (tmp_path / "settings.json").write_text(json.dumps(stored), "utf-8")
-    with pytest.warns(UserWarning, match="did not record the rank"):
-        claim(rank=1)
+    with pytest.raises(ValueError, match="so sets has changed"):
+        qe.sweep(sets=low_rank(2), trials=9, **options)
+    assert qe.sweep(sets=low_rank(1), trials=9, **options).trials == 9

@@ -26,7 +26,7 @@ def test_overwriting_keeps_the_mode_and_the_link(tmp_path, kept, discarded):
     link.symlink_to("target")
     if discarded:
         discard(link)
-        assert not link.exists()
+        assert not link.read_bytes()
     with atomically(link) as file:
         assert stat.S_IMODE(os.fstat(file.fileno()).st_mode) == kept
         file.write(b"new")

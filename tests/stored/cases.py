@@ -22,6 +22,7 @@ SWEEPS = {
     "sweep-1-reduced": GRID | {"sampler": "reduced", "dtype": "float64"},
     "sweep-1-counts": GRID | {"keep": "counts"},
     "sweep-2": GRID | {"ensemble": "sparse:0.5", "direction": "flat", "bits": 2, "dither": False},
+    "sweep-4": GRID | {"sets": boxes, "noise": 0.25, "seed": 3},
     "sweep-1-sets": GRID | {"sets": boxes},
 }
 
@@ -36,7 +37,6 @@ def differing_codes(emb, a, b):
     return {"differing": differ.sum(), "share": differ.mean(), "distinct": differ.any()}
 
 
-# A measure's fingerprint may change with JAX's version, so this one need not grow, as SWEEPS do.
 SWEEP_3 = GRID | {
     "quantiser": Ternary(),
     "method": replace(qe.solvers.DUAL, name="mine"),

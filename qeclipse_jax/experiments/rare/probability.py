@@ -1,15 +1,13 @@
 """The probability that a sensor fails, however small, and no more confidence than is earned."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 from ..._core.checks import check_count, check_probability, check_rank, warn_ignored
 from ..._core.progress import progress_bar
-from ...ensembles import EnsembleLike
-from ...quantisers import Quantiser
 from ...sets.union import AnyClass
 from ..confidence import ESTIMATE
-from ..simulator import ClassOrClasses, Simulator
+from ..simulator import ClassOrClasses, Sensor, Simulator
 from ..trials.devices import avoiding_tpu
 from . import importance, plain
 from .estimation import MAX_SOLVES, Estimate, Estimation
@@ -56,8 +54,8 @@ class FailureProbability:
     m: int
     delta: float
     message: str
-    kind: str = ESTIMATE  # so that a result which was pickled without a kind claims the least
-    noise: float = 0.0
+    kind: str
+    noise: float
 
 
 @avoiding_tpu()
@@ -67,21 +65,11 @@ def failure_probability(
     m: int | None = None,
     delta: float | None = None,
     *,
-    eclipse: bool = False,
     rel_error: float = 0.1,
-    seed: int = 0,
     confidence: float = 0.95,
     max_solves: int = MAX_SOLVES,
     trials: int | None = None,
-    ensemble: EnsembleLike = "gaussian",
-    bits: int | None = None,
-    quantiser: Quantiser | None = None,
-    dither: bool = True,
-    noise: float = 0.0,
-    effort: float = 1.0,
-    dtype: Any = "float32",
-    device: str = "auto",
-    progress: bool = True,
+    **sensor: Unpack[Sensor],
 ) -> FailureProbability:
     """Estimate P[τ <= δ] under `m` random rows, or with `eclipse` the chance of a shared signature.
 
@@ -94,23 +82,11 @@ def failure_probability(
         b: the other class. After a list, leave it out and give the rest by keyword.
         m: the rows of Φ.
         delta: the resolution δ. Zero gives the linear problem, with no quantiser.
-        eclipse: count only a truly shared signature as a failure. `bits`, another `quantiser` and
-            `dither=False` imply it.
         rel_error: the relative standard error at which to stop.
-        seed: of the draws.
         confidence: of the interval.
         max_solves: the most trials to spend.
         trials: run exactly this many plain trials, and nothing else.
-        ensemble: the law of Φ: a name, an ensemble, or a function of (key, m, n).
-        bits: clip each code to this many bits.
-        quantiser: in place of `bits`, any quantiser. The default is uniform and unbounded.
-        dither: whether each row's cells are shifted at random.
-        noise: the most by which each row of Φx may be off, for each point apart.
-            A margin then fails up to δ + 2·noise.
-        effort: scales the search for each true eclipse.
-        dtype: "float32" or "float64".
-        device: "auto", "cpu" or "gpu".
-        progress: whether to show a progress bar, and notes about long work.
+        **sensor: the keywords of `Sensor`, such as `eclipse`, `ensemble`, `bits` and `noise`.
 
     Returns:
         An estimate, an interval, and what that interval's confidence rests on.
@@ -123,21 +99,7 @@ def failure_probability(
         if budget != MAX_SOLVES:
             warn_ignored("max_solves", "trials says how many to run")
         budget = check_count("trials", trials, most=2**31)
-    simulator = Simulator.of_sets(
-        a,
-        b,
-        eclipse=eclipse,
-        ensemble=ensemble,
-        bits=bits,
-        quantiser=quantiser,
-        dither=dither,
-        noise=noise,
-        effort=effort,
-        seed=seed,
-        dtype=dtype,
-        device=device,
-        progress=progress,
-    )
+    simulator = Simulator.of_sets(a, b, sensor)
     delta = simulator.checked_delta(delta)
     simulator = simulator.for_resolution(delta)
     m = simulator.checked_m(m)

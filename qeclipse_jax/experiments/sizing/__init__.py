@@ -10,8 +10,3 @@ Each module imports only from those below it:
     fixed_sequence.py   the test of several settings in turn, where there is no order statistic
     requirement.py      what is asked, and what a search returns
 """
-
-# Pickles of release 0.1 name these classes by this module.
-from .measurements import Measurements, Resolution
-
-__all__ = ["Measurements", "Resolution"]

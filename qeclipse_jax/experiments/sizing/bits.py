@@ -6,17 +6,16 @@ on fresh trials, so picking the luckiest of many settings takes nothing from the
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Unpack
 
 import pandas as pd
 
 from ..._core.progress import Bar, progress_bar
-from ...ensembles import EnsembleLike
 from ...quantisers import Uniform
 from ...quantisers.uniform import MOST_BITS
 from ...sets.union import AnyClass
 from ..confidence import BinomialTest
-from ..simulator import ClassOrClasses, Simulator
+from ..simulator import ClassOrClasses, Sensor, Simulator
 from ..trials.devices import avoiding_tpu
 from .binomial import rows_by_plain_trials
 from .requirement import Requirement
@@ -73,17 +72,10 @@ def min_bits(
     b: AnyClass | None = None,
     eta: float = 0.05,
     *,
-    ensemble: EnsembleLike = "gaussian",
-    dither: bool = True,
-    noise: float = 0.0,
     confidence: float = 0.95,
     trials: int | None = None,
     max_m: int = 4096,
-    effort: float = 1.0,
-    seed: int = 0,
-    dtype: Any = "float32",
-    device: str = "auto",
-    progress: bool = True,
+    **sensor: Unpack[Sensor],
 ) -> Bits:
     """Search for the (m, δ, bits) with the least m·bits that keeps the classes apart.
 
@@ -95,36 +87,19 @@ def min_bits(
             every two must be kept apart. The classes stay where they are given.
         b: the other class. After a list, leave it out and give the rest by keyword.
         eta: the probability η of a shared signature that is accepted.
-        ensemble: the law of Φ: a name, an ensemble, or a function of (key, m, n).
-        dither: whether each row's cells are shifted at random.
-        noise: the most by which each row of Φx may be off, for each point apart.
         confidence: with which the answer must meet η.
         trials: that confirm the answer, about 30/η unless given.
         max_m: the most rows to try.
-        effort: scales the search for each true eclipse.
-        seed: of the draws.
-        dtype: "float32" or "float64".
-        device: "auto", "cpu" or "gpu".
-        progress: whether to show a progress bar, and notes about long work.
+        **sensor: the keywords of `Sensor`, but for `eclipse`, `bits` and `quantiser`.
 
     Returns:
         The best sensor that was found, and a table of all that were tried.
     """
     requirement = Requirement.checked(eta, confidence, trials)
-    simulator = Simulator.of_sets(
-        a,
-        b,
-        eclipse=True,
-        ensemble=ensemble,
-        bits=1,  # any finite range will do, so that the classes keep their place
-        dither=dither,
-        noise=noise,
-        effort=effort,
-        seed=seed,
-        dtype=dtype,
-        device=device,
-        progress=progress,
-    )
+    for name in sensor.keys() & {"eclipse", "bits", "quantiser"}:
+        raise TypeError(f"min_bits chooses the quantiser itself, so it takes no {name}")
+    # Any finite range will do, so that the classes keep their place.
+    simulator = Simulator.of_sets(a, b, {**sensor, "bits": 1})
     return bits_for(simulator, max_m, requirement)
 
 

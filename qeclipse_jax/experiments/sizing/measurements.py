@@ -1,13 +1,11 @@
 """How many rows, and how coarse a quantiser? Answers by simulation, at a stated confidence."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
-from ...ensembles import EnsembleLike
-from ...quantisers import Quantiser
 from ...sets.union import AnyClass
-from ..confidence import ESTIMATE
-from ..simulator import ClassOrClasses, Simulator
+from ..confidence import ESTIMATE, EXACT
+from ..simulator import ClassOrClasses, Sensor, Simulator
 from ..trials.devices import avoiding_tpu
 from .methods import find_resolution, find_rows
 from .requirement import Requirement
@@ -39,7 +37,7 @@ class Measurements:
     max_m: int
     unresolved: int
     message: str
-    kind: str = "exact"
+    kind: str
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ class Resolution:
     trials: int
     unresolved: int
     message: str
-    kind: str = "exact"
+    kind: str
 
 
 @avoiding_tpu()
@@ -73,21 +71,11 @@ def min_measurements(
     delta: float | None = None,
     eta: float = 0.05,
     *,
-    eclipse: bool = False,
-    ensemble: EnsembleLike = "gaussian",
-    bits: int | None = None,
-    quantiser: Quantiser | None = None,
-    dither: bool = True,
-    noise: float = 0.0,
     confidence: float = 0.95,
     trials: int | None = None,
     accept_estimate: bool = False,
     max_m: int = 4096,
-    effort: float = 1.0,
-    seed: int = 0,
-    dtype: Any = "float32",
-    device: str = "auto",
-    progress: bool = True,
+    **sensor: Unpack[Sensor],
 ) -> Measurements:
     """The rows needed to keep the classes apart with probability 1 − η. They may exceed n.
 
@@ -97,45 +85,19 @@ def min_measurements(
         b: the other class. After a list, leave it out and give the rest by keyword.
         delta: the resolution δ. Zero gives the linear problem, with no quantiser.
         eta: the probability of failure η that is accepted.
-        eclipse: ask that no signature be shared. The default asks for τ > δ, which takes more rows
-            and holds for every dither. `bits`, another `quantiser` and `dither=False` imply it.
-        ensemble: the law of Φ: a name, an ensemble, or a function of (key, m, n).
-        bits: clip each code to this many bits.
-        quantiser: in place of `bits`, any quantiser. The default is uniform and unbounded.
-        dither: whether each row's cells are shifted at random.
-        noise: the most by which each row of Φx may be off, for each point apart.
-            Then τ must exceed δ + 2·noise.
         confidence: with which the answer must meet η.
         trials: the plain trials to run, about 30/η unless given. If none are given and that would
             be slow, importance sampling serves two balls under Gaussian rows. Other problems get a
             bound through independent blocks of rows, which may ask for several times too many.
         accept_estimate: in place of that bound, answer by subset simulation, with no confidence.
         max_m: the most rows to try.
-        effort: scales the search for each true eclipse.
-        seed: of the draws.
-        dtype: "float32" or "float64".
-        device: "auto", "cpu" or "gpu".
-        progress: whether to show a progress bar, and notes about long work.
+        **sensor: the keywords of `Sensor`, such as `eclipse`, `ensemble`, `bits` and `noise`.
 
     Returns:
         The number of rows, and what its confidence rests on.
     """
     requirement = Requirement.checked(eta, confidence, trials, accept_estimate)
-    simulator = Simulator.of_sets(
-        a,
-        b,
-        eclipse=eclipse,
-        ensemble=ensemble,
-        bits=bits,
-        quantiser=quantiser,
-        dither=dither,
-        noise=noise,
-        effort=effort,
-        seed=seed,
-        dtype=dtype,
-        device=device,
-        progress=progress,
-    )
+    simulator = Simulator.of_sets(a, b, sensor)
     return measurements_for(simulator, delta, max_m, requirement)
 
 
@@ -154,6 +116,7 @@ def measurements_for(
             max_m=max_m,
             unresolved=0,
             message=simulator.geometry.overlap_in_words,
+            kind=EXACT,
         )
 
     threshold, promise = find_rows(simulator.for_resolution(delta), delta, max_m, requirement)
@@ -178,20 +141,10 @@ def max_resolution(
     m: int | None = None,
     eta: float = 0.05,
     *,
-    eclipse: bool = False,
-    ensemble: EnsembleLike = "gaussian",
-    bits: int | None = None,
-    quantiser: Quantiser | None = None,
-    dither: bool = True,
-    noise: float = 0.0,
     confidence: float = 0.95,
     trials: int | None = None,
     accept_estimate: bool = False,
-    effort: float = 1.0,
-    seed: int = 0,
-    dtype: Any = "float32",
-    device: str = "auto",
-    progress: bool = True,
+    **sensor: Unpack[Sensor],
 ) -> Resolution:
     """The largest δ at which `m` rows keep the classes apart with probability 1 − η.
 
@@ -204,43 +157,17 @@ def max_resolution(
         b: the other class. After a list, leave it out and give the rest by keyword.
         m: the rows of Φ.
         eta: the probability of failure η that is accepted.
-        eclipse: ask that no signature be shared. The default asks for τ > δ, which takes a finer δ
-            and holds for every dither. `bits`, another `quantiser` and `dither=False` imply it.
-        ensemble: the law of Φ: a name, an ensemble, or a function of (key, m, n).
-        bits: clip each code to this many bits.
-        quantiser: in place of `bits`, any quantiser. The default is uniform and unbounded.
-        dither: whether each row's cells are shifted at random.
-        noise: the most by which each row of Φx may be off, for each point apart.
-            Then τ must exceed δ + 2·noise.
         confidence: with which the answer must meet η.
         trials: the plain trials to run. Unless they are given, the method is chosen by η, as for
             `min_measurements`.
         accept_estimate: for a small η, allow subset simulation, which has no confidence.
-        effort: scales the search for each true eclipse.
-        seed: of the draws.
-        dtype: "float32" or "float64".
-        device: "auto", "cpu" or "gpu".
-        progress: whether to show a progress bar, and notes about long work.
+        **sensor: the keywords of `Sensor`, such as `eclipse`, `ensemble`, `bits` and `noise`.
 
     Returns:
         The resolution, and what its confidence rests on.
     """
     requirement = Requirement.checked(eta, confidence, trials, accept_estimate)
-    simulator = Simulator.of_sets(
-        a,
-        b,
-        eclipse=eclipse,
-        ensemble=ensemble,
-        bits=bits,
-        quantiser=quantiser,
-        dither=dither,
-        noise=noise,
-        effort=effort,
-        seed=seed,
-        dtype=dtype,
-        device=device,
-        progress=progress,
-    )
+    simulator = Simulator.of_sets(a, b, sensor)
     m = simulator.checked_m(m)
     threshold, promise = find_resolution(simulator, m, requirement)
     delta = threshold.value

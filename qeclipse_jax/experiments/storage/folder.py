@@ -214,7 +214,6 @@ class Folder:
             discard(file)
         for part in self._parts():
             part.file.unlink(missing_ok=True)
-        discard(self._claim)  # last, so that a run that is cut short here leaves the folder claimed
 
     def _parts(self) -> list[_Part]:
         """By their first trial. Of those that start together, the longest comes first."""
@@ -237,7 +236,8 @@ def _trials_in(ds: xr.Dataset | None) -> int:
 
 def results_in(folder: Path) -> list[Path]:
     """The files of finished results. A folder that the package has written holds at most one."""
-    return [file for kind in KINDS if (file := folder / f"{kind}.nc").exists()]
+    files = [folder / f"{kind}.nc" for kind in KINDS]
+    return [file for file in files if file.exists() and file.stat().st_size]  # see `discard`
 
 
 def read_result(path: Path) -> xr.Dataset:

@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from qeclipse_jax.io.tables.dialect import Dialect
-from qeclipse_jax.io.tables.reading import read_data
+from qeclipse_jax.classify.tables.dialect import Dialect
+from qeclipse_jax.classify.tables.reading import read_data
 
 CLEAN = "u,v,kind\n1.5,-2,café\n0.25,1000,NA\n7,3e-2,007\n"
 POINTS, LABELS = [[1.5, -2], [0.25, 1000], [7, 0.03]], ["café", "NA", "007"]
@@ -160,7 +160,7 @@ def test_rows_of_empty_cells_and_labels_apart():
 
 
 def test_a_missing_number_is_no_label():
-    assert read(saved("u,kind\n1,0\n2,NA\n3,1\n"), drop_empty=True) == ([[1], [3]], [0, 1])
+    assert read(saved("u,kind\n1,0\n7,NA\n3,1\n"), drop_empty=True) == ([[1], [3]], [0, 1])
 
 
 @pytest.mark.parametrize(

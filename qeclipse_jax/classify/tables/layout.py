@@ -8,7 +8,7 @@ from itertools import islice
 from statistics import mode
 from typing import NamedTuple
 
-from ..pipes import Source
+from ...io.pipes import Source
 from ..text import folded
 from .decimal_mark import find_decimal_mark
 from .dialect import Dialect

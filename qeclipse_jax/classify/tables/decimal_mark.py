@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from ..pipes import Source
+from ...io.pipes import Source
 from .dialect import Dialect
 from .numerals import is_number, possible_decimals
 from .parsing import split_fields

@@ -11,8 +11,8 @@ from typing import IO, Any, BinaryIO
 
 import numpy as np
 
-from .formats import SIGNATURES
-from .pipes import Source
+from ...io.formats import SIGNATURES
+from ...io.pipes import Source
 
 _BYTES_AT_ONCE = 2**18
 _PADDING = b' \t\r\n",;'  # what a spreadsheet may put around a cell

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._version import __version__
-from .files import UNREADABLE_NUMPY, write_atomically
-from .formats import CERTIFICATE
-from .pipes import rereadable
+from ..._version import __version__
+from ...io.files import UNREADABLE_NUMPY, write_atomically
+from ...io.formats import CERTIFICATE
+from ...io.pipes import rereadable
 
 FILE_NAME = "certificate.npz"
 
@@ -52,7 +52,7 @@ _HOLDOUT_ARRAYS = ("rows", "recall", "groups")
 
 
 def write_certificate(path: Path, cert: Any) -> None:
-    """`cert` is a `classify.certificate.Certificate`, which lies above this layer."""
+    """`cert` is a `classify.certificate.Certificate`, which imports this module."""
     optional_fields = {
         name: getattr(cert, name)
         for name, usual in _OPTIONAL_FIELDS.items()

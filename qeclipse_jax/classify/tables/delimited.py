@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..._core.checks import warn_ignored
-from ..pipes import Source
+from ...io.pipes import Source
 from .dialect import Dialect
 from .numerals import is_number
 from .parsing import read_frame

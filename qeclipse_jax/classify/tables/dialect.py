@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..pipes import Source
+from ...io.pipes import Source
 
 ANY_SPACES = r"\s+"  # the one separator that is longer than a character
 _NAMES_OF_TAB = (r"\t", "tab")

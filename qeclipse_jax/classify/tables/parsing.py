@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..pipes import Source
+from ...io.pipes import Source
 from .dialect import ANY_SPACES, Dialect
 
 _PANDAS_BEFORE_3_1 = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)

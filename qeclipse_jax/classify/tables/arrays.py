@@ -8,8 +8,8 @@ from zipfile import ZipFile
 import numpy as np
 
 from ..._core.checks import warn_ignored
-from ..files import UNREADABLE_NUMPY
-from ..pipes import Source, Spooled
+from ...io.files import UNREADABLE_NUMPY
+from ...io.pipes import Source, Spooled
 from ..points import MAX_NUMBERS
 from .dialect import Dialect
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..pipes import Source, rereadable
+from ...io.pipes import Source, rereadable
 from ..points import checked_points
 from .arrays import (
     is_numpy,

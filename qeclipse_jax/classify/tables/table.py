@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..pipes import Source
+from ...io.pipes import Source
 from ..points import check_size, checked_points
 from ..text import counted, folded
 from .dialect import Dialect

@@ -1,0 +1,1 @@
+"""What the classifier writes: certificates, signatures and predicted labels."""
