@@ -22,7 +22,7 @@ def fine_sweep():
 
 def first_trials(ds):
     """The paper's minimum is over 128 trials."""
-    return ds.assign(tau_min=ds.tau[..., :128].min("trial")).assign_attrs(trials=128)
+    return ds.assign(tau_min=ds.tau[..., :128].min("trial")).assign_coords(trials=128)
 
 
 def figure2(theory=False):

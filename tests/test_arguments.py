@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO
+from relabel import with_settings
 from scipy.sparse.linalg import aslinearoperator
 
 import qeclipse_jax as qe
@@ -96,12 +97,10 @@ def test_a_flag_must_be_a_bool(case):
             FLAGS[case](**{name: value})
 
 
-def test_flags_that_were_read_rightly_still_are():
+def test_a_flag_may_be_a_number():
     for off in (0, 0.0, np.False_):
         assert not np.any(qe.draw_embedding(KEY, 2000, 64, 8.0, dither=off).dither)
         assert describe_sweep(dither=off).dither is False
-    grid = {"n": 16, "m": 8, "sigma": 4, "trials": 1}
-    assert qe.sweep(**grid, dither=None, eclipse=None, effort=1).identical(qe.sweep(**grid))
 
 
 @pytest.mark.parametrize(
@@ -264,14 +263,14 @@ def test_the_theory_checks_the_sweep(folder, plot):
     with pytest.raises(ValueError, match="theory must be True or False"):
         draw(ds, theory="off")
     with pytest.raises(ValueError, match="Gaussian"):
-        draw(ds.assign_attrs(ensemble="signs"), theory=True)
-    del ds.attrs["radii"]  # as in a sweep of other sets
+        draw(with_settings(ds, ensemble="signs"), theory=True)
     with pytest.raises(ValueError, match="for balls"):
-        draw(ds, theory=True)
+        draw(with_settings(ds, sets="Box/Ball"), theory=True)
 
 
-def test_none_still_means_no_dither_in_a_draw():
-    assert not qe.draw_embedding(jax.random.key(0), 3, 2, 1.0, dither=None).dither.any()
+def test_none_is_no_flag():
+    with pytest.raises(ValueError, match="dither must be True or False"):
+        qe.draw_embedding(jax.random.key(0), 3, 2, 1.0, dither=None)
 
 
 def test_an_ensemble_cannot_borrow_a_built_in_ones_properties():

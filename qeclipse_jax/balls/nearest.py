@@ -23,7 +23,7 @@ from jax import Array, lax
 
 from .._core.arrays import concatenate, dot, select
 from .._jax.loops import varying, when
-from ..margins.proof import Normal, Proof, ball_evidence, prove_bounds
+from ..margins.proof import Normal, Proof, ball_evidence, prove_bounds, with_whole_ball
 from ..solvers.center import CenterImage, length
 from ..solvers.gram.posing import solve_margins
 from ..solvers.gram.rows import Rows
@@ -342,8 +342,7 @@ class BlockSearch(NamedTuple):
             # Multipliers that lead to the kernel of Φ grow in proportion to the centre.
             scaled = normal._replace(weight=normal.weight * scale / balls.scales[j])
             evidence = ball_evidence(center_image, self.used, center_image.capped(radius), scaled)
-            # The cap must not hide the ball's size, beside which a centre may count as zero.
-            evidence = evidence._replace(extent=radius * projected.norms)
+            evidence = with_whole_ball(evidence, radius * projected.norms)
             proof = prove_bounds(center_image, self.used, evidence, self.dtype)
             return proof, center + evidence.move
 

@@ -59,12 +59,12 @@ def measure_names(settings: Settings) -> list[str]:
 
 
 def coordinates(settings: Settings, trials: int) -> dict[str, Any]:
-    """The scalar coordinates of a dataset. The grid has coordinates already."""
+    """The scalar coordinates of a dataset. The grid and `keep` show in it already."""
     values = settings | {"trials": trials, "bits": float(settings["bits"] or math.inf)}
     # A measure that is called "bits" keeps its name, and the setting stays among the others.
     own = [name for name in OWN_COORDINATES if name not in measure_names(settings)]
     needed_axes = [_FINGERPRINTED_ALONG.get(name) for name in settings["fingerprints"]]
-    left_out = [*own, *(axis for axis in _GRID if axis not in needed_axes)]
+    left_out = [*own, "keep", *(axis for axis in _GRID if axis not in needed_axes)]
     others = {name: value for name, value in settings.items() if name not in left_out}
     return {name: values[name] for name in own} | {OTHERS: to_json(others)}
 
@@ -91,6 +91,8 @@ def attributes(settings: Settings, trials: int) -> dict[str, Any]:
 
 def settings_of(ds: xr.Dataset) -> Settings:
     """From the attributes, of a dataset as it was written or as `one_experiment` returned it."""
+    if "settings" not in ds.attrs:
+        raise ValueError("this dataset is not a sweep, or has lost its attributes")
     return checked(json.loads(ds.attrs["settings"]))
 
 
@@ -99,11 +101,11 @@ def one_experiment(ds: xr.Dataset) -> xr.Dataset:
 
     Any other is refused, with the selection that it needs.
     """
-    if OTHERS not in ds.coords:
-        raise ValueError(f"this dataset is not a sweep, or has lost its coordinate {OTHERS}")
     for name, size in ds.sizes.items():
         if size == 0:
             raise ValueError(f"this selection of the sweep has no {name}")
+    if OTHERS not in ds.coords and "settings" not in ds.attrs:  # it was made by hand
+        return ds
     ds = ds.squeeze([name for name in _joined_along(ds) if ds.sizes[name] == 1])
     for name in _joined_along(ds):
         raise ValueError(
@@ -119,6 +121,7 @@ def one_experiment(ds: xr.Dataset) -> xr.Dataset:
         values["bits"] = None if math.isinf(values["bits"]) else int(values["bits"])
     for axis in _GRID:
         values[axis] = np.unique(ds[axis]).tolist() if axis in ds.coords else []
+    values["keep"] = "all" if "trial" in ds.coords else "counts"
     described = attributes(checked(values | stored), trials)
 
     may_be_stale = (*_OPTIONAL_ATTRIBUTES, "noise", "radius", "radii", "direction")

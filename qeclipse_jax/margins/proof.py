@@ -149,7 +149,7 @@ def prove_bounds(
         lower=jnp.where((lower > 0) & ~crossed, lower, 0),
         upper=jnp.where(crossed, np.inf, upper),
         scale=scale,
-        local_scale=local_scale + 4 * UNDERFLOW / _USEFUL,
+        local_scale=jnp.where(upper <= 2 * UNDERFLOW, np.inf, local_scale),
         vanishes=vanishes & ~crossed,
     )
 
@@ -294,6 +294,11 @@ def ball_evidence(
     )
 
 
+def with_whole_ball(evidence: Evidence, extent: Array) -> Evidence:
+    """A cap on the radius must not hide the ball's size, beside which a centre may count as 0."""
+    return evidence._replace(extent=extent, set_size=largest(extent))
+
+
 def evidence_for(
     center_image: CenterImage, lifts: Sequence[Lift], proposal: Proposal, dtype: np.dtype
 ) -> tuple[Evidence, list[Array]]:
@@ -305,8 +310,7 @@ def evidence_for(
     radius = ball.axes[0]
     normal = Normal.of(center_image, True, proposal.dual, dtype)
     evidence = ball_evidence(center_image, True, center_image.capped(radius), normal)
-    # The cap must not hide the ball's size, beside which a centre may count as zero.
-    evidence = evidence._replace(extent=radius * center_image.norms)
+    evidence = with_whole_ball(evidence, radius * center_image.norms)
     # A user's Φ may ignore the very coordinates in which z is large.
     point = jnp.abs(center_image.center + evidence.move)
     evidence = evidence._replace(point_spread=dot(jnp.abs(center_image.phi), point))

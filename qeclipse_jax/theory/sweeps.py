@@ -72,32 +72,25 @@ def with_axes(ds: xr.Dataset) -> xr.Dataset:
     """
     ds = one_experiment(upgraded_dataset(ds))
     dropped = [name for name in _GRID if name in ds.coords and name not in ds.dims]
-    ds = _without_holes(ds.expand_dims(dropped))
+    ds = ds.expand_dims(dropped)
+    _check_joins(ds)
+    if "steps" in ds and "trial" in ds.dims:  # a longer sweep that it was joined with left NaN
+        ds = ds.dropna("trial", how="all", subset=["steps"])
     unsorted = [
         name for name in _GRID if name in ds.dims and not ds.indexes[name].is_monotonic_increasing
     ]
     return ds.sortby(unsorted) if unsorted else ds
 
 
-def _without_holes(ds: xr.Dataset) -> xr.Dataset:
-    """Where joined sweeps had other grids, xarray has filled in NaN for what was never run."""
-    counts = [name for name in ds.data_vars if str(name).startswith("count_")]
-    if any("trial" in ds[name].dims for name in counts):
+def _check_joins(ds: xr.Dataset) -> None:
+    """Refuse joined sweeps whose entries and counts do not make up one grid."""
+    if "count_unconverged" in ds and "trial" in ds.count_unconverged.dims:
         raise ValueError("this dataset joins sweeps along trial, so its counts are not its trials'")
-    axes = [name for name in _GRID if name in ds.dims]
-    for axis in axes:
-        along = [name for name in counts if axis in ds[name].dims]
-        if along:
-            ds = ds.dropna(axis, how="all", subset=along)
+    for axis in set(_GRID).intersection(ds.dims):
         if not ds.indexes[axis].is_unique:
             raise ValueError(
                 f"this dataset holds some {axis} twice; use .drop_duplicates({axis!r})"
             )
-    if any(ds[name].size == 0 or ds[name].isnull().any() for name in counts):
-        raise ValueError("some points of this grid were never run; select a part that is whole")
-    if "trial" in ds.dims and "steps" in ds:
-        ds = ds.dropna("trial", how="all", subset=["steps"])
-    return ds
 
 
 def chosen(ds: xr.Dataset, name: str, value: float | None, default: float) -> float:

@@ -77,8 +77,8 @@ def test_entries_that_were_never_run_are_refused():
     joined = xr.merge([run(), run(m=(12, 16), sigma=(3, 9))], join="outer", compat="no_conflicts")
     with pytest.raises(ValueError, match="never run"):
         qe.replay(joined, m=12, sigma=8, trial=0)
-    with pytest.raises(ValueError, match="never run"):
-        title(joined)
+    ax = qe.plots.probability(joined, Figure().subplots())
+    assert "not computed" in [text.get_text() for text in ax.get_legend().get_texts()]
 
 
 def test_a_problem_never_contradicts_its_bracket():

@@ -187,7 +187,7 @@ def test_a_bad_measure_is_refused_before_any_work(measure, cause, tmp_path):
 
 def test_no_built_in_variable_can_be_replaced(request):
     ds = qe.load(request.config.rootpath / "tests/stored/sweep-1.nc")  # it has eclipses too
-    for name in [*ds.variables, "trials"]:
+    for name in ds.variables.keys() - {"noise", "bits", "seed"}:  # those give way to a measure
         with pytest.raises(ValueError, match=f"another variable called '{name}'"):
             qe.sweep(n=6, m=2, sigma=1, measure=lambda emb, a, b, name=name: {name: 1})
 

@@ -11,7 +11,7 @@ from jax.test_util import check_grads
 from oracles import ball_problem
 
 import qeclipse_jax as qe
-from qeclipse_jax._jax.programs import Drafts, Programs
+from qeclipse_jax._jax.programs import Programs
 from qeclipse_jax.margins import calls
 
 PHI, CENTER, _ = ball_problem(np.random.default_rng(0), 6, 10, 5)
@@ -88,9 +88,7 @@ def test_slow_lanes_in_a_narrowing_batch_spoil_no_other():
     np.testing.assert_allclose(mixed.tau[~slow], clean.tau[~slow], atol=1e-5)
 
 
-@pytest.mark.parametrize("draft_seconds", [0, np.inf])
-def test_new_values_compile_nothing(draft_seconds, compilations, monkeypatch):
-    monkeypatch.setattr(Drafts, "SECONDS", draft_seconds)
+def test_new_values_compile_nothing(compilations, monkeypatch):
     monkeypatch.setattr(calls, "SOLVER_PROGRAMS", Programs(1))
     rng = np.random.default_rng(0)
     qe.margin(rng.random((3, 7)), qe.Ball(rng.random(7), 0.5), tol=1e-4, max_steps=7)

@@ -2,6 +2,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from relabel import with_settings
 
 import qeclipse_jax as qe
 from qeclipse_jax.experiments.rare.probability import FailureProbability
@@ -138,8 +139,8 @@ def test_overlays_are_the_fit_and_name_each_eta(ds):
 
 
 def test_noise_and_classes_are_named_and_get_no_theory(ds):
-    noisy = ds.assign_attrs(noise=0.25)
-    crowded = ds.assign_attrs(classes=5)
+    noisy = with_settings(ds, noise=0.25)
+    crowded = with_settings(ds, classes=5)
     title = qe.plots.probability(noisy).get_title()
     assert "\\delta + 2\\varepsilon" in title and "0.25" in title
     assert "5 classes" in qe.plots.tau_min(crowded).get_title()
@@ -152,7 +153,7 @@ def test_noise_and_classes_are_named_and_get_no_theory(ds):
 
 def test_a_tail_has_a_curve_for_each_noise():
     known = {"confidence": 0.95, "rel_error": 0.1, "converged": True, "method": "plain trials"}
-    known |= {"solves": 1000, "unresolved": 0, "delta": 1.0, "message": ""}
+    known |= {"solves": 1000, "unresolved": 0, "delta": 1.0, "message": "", "kind": "exact"}
     results = [
         FailureProbability(eta, eta / 2, 2 * eta, m=m, noise=noise, **known)
         for m, noise, eta in ((8, 0, 0.1), (16, 0, 0.01), (8, 0.5, 0.3), (16, 0.5, 0.1))

@@ -85,6 +85,6 @@ def test_balls_reach_it_however_they_arrive():
     solver = qe.solvers.Solver("spy", iteration)
     balls = [qe.Ball(4 * axis, 1.0) for axis in np.eye(3, 5)]
     jaxpr = jax.make_jaxpr(lambda phi: qe.margin(phi, balls, method=solver))(np.ones((7, 5)))
-    assert sizes == [(7, 7)]
+    assert sizes == [(7, 7)] * 2  # the first trace is for the solver's fingerprint
     before_the_loops, _, rest = str(jaxpr).partition("scan[")
     assert "f32[7,7] = dot_general" in before_the_loops and "f32[7,7] = dot_general" not in rest
