@@ -31,13 +31,13 @@ def test_other_shapes_and_dtypes_compile_nothing(compilations):
 
     def solve(m, n, dtype):
         phi, center = rng.random((m, n)).astype(dtype), 1 + rng.random(n)
-        clouds = [qe.Hull(rng.random((rng.integers(1, 200), n)) + shift) for shift in (0, 2)]
+        clouds = [qe.Hull(rng.random((rng.integers(1, 65), n)) + shift) for shift in (0, 2)]
         for result in (qe.margin(phi, qe.Ball(center, 0.5)), qe.margin(phi, *clouds)):
             assert result.converged and (result.z.shape, result.dual.shape) == ((n,), (m,))
 
     solve(6, 10, "float32")
     compilations.clear()
-    for m, n in [(1, 10), (5, 10), (64, 64), (7, 1), (33, 20)]:
+    for m, n in [(1, 10), (5, 10), (32, 64), (7, 1), (17, 20)]:
         solve(m, n, "float64" if m % 2 else "float32")
     assert not compilations
 

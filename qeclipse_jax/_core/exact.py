@@ -39,6 +39,7 @@ _LEAST_EXPONENT_32 = -149
 
 _FAINT = 2.0**-400  # above this, no product of two differences of entries underflows
 _FAINTING_SHIFT_32 = -250  # no float32 becomes faint unless it is scaled by a lower power of two
+_MOST_COPIED = 2**18  # entries of a float64 matrix that is scaled once, into a copy
 _NOT_FINITE = 1100  # stands for the exponent of infinity and NaN: above that of any number
 _NO_EXPONENT = -1100  # stands for the exponent of zero: below that of any number
 
@@ -171,7 +172,10 @@ def _scaled(x: Array, exponent: Array) -> tuple[Array, Array]:
     signed_fraction = jnp.sign(bits) * (bits & _FRACTION_MASK)
     normal = jnp.where(is_subnormal, signed_fraction.astype(jnp.float64), x)
     value = shifted(normal, jnp.where(is_subnormal, exponent + _LEAST_EXPONENT, exponent))
-    return jnp.where(is_finite, value, 0), some((jnp.abs(value) < _FAINT) & (normal != 0))
+    value = jnp.where(is_finite, value, 0)
+    if isinstance(x.size, int) and x.size <= _MOST_COPIED:  # or every reader would repeat all that
+        value = computed_once(value)
+    return value, some((jnp.abs(value) < _FAINT) & ((bits << 1) != 0))
 
 
 class Normalised(NamedTuple, Generic[Tree]):
@@ -197,7 +201,7 @@ def normalised(tree: Tree) -> Normalised[Tree]:
     exponent = computed_once(reduce(jnp.maximum, map(_largest_exponent, leaves)))
 
     scaled = [_scaled(leaf, -exponent) for leaf in leaves]
-    # A matrix is left for XLA to fuse into its readers, since a copy of it would cost more.
+    # A float32 or large matrix is left for XLA to fuse into its readers: a copy would cost more.
     values = [value if value.ndim > 1 else computed_once(value) for value, _ in scaled]
     return Normalised(
         value=jax.tree.unflatten(structure, values),

@@ -31,7 +31,7 @@ from ..random import draws
 from ..sets import Ball
 from ..sets.custom import lifted
 from ..solvers import Solver
-from ..solvers.builtin import built_in_name, choose_solver
+from ..solvers.builtin import built_in_method, choose_solver
 from ..solvers.limits import default_tol
 from ..solvers.own import fingerprinted
 from .trials.drawing import SAMPLERS, TrialLaw
@@ -165,7 +165,7 @@ class Experiment:
         )
 
     def _solver_with_fingerprint(self, rows: int) -> Solver:
-        if built_in_name(self.solver) is not None:
+        if built_in_method(self.solver) is not None:
             return self.solver
         columns = self.law.columns(rows)
         pairs: list[Any]

@@ -35,9 +35,9 @@ from .proof import rounding
 Result = TypeVar("Result")
 
 # The sizes that a draft may have.
-_ROWS = (64, 128, 256)
+_ROWS = (32, 64, 128, 256)
 _COLUMNS = (64, 256, 1024)
-_AXES = (256, 1024)  # of an ellipsoid, or the points of a hull
+_AXES = (64, 256, 1024)  # of an ellipsoid, or the points of a hull
 _ROUNDINGS_IN_TOL = 1000  # the proof allows for the padding's sums too, which must not show
 
 

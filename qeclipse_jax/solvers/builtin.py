@@ -63,6 +63,11 @@ def solver_for(method: str | Solver, sets: Sequence[ConvexSet]) -> Solver:
     return choose_solver(method, [kind_of(one) for one in sets])
 
 
+def built_in_method(solver: Solver) -> str | None:
+    """The name of the built-in solver whose `solve` this one has, whatever its other fields."""
+    return next((name for name, ours in BUILT_IN.items() if solver.solve == ours.solve), None)
+
+
 def built_in_name(solver: Solver) -> str | None:
     """The name of the built-in solver that this one equals, whatever it is called itself.
 

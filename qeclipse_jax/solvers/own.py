@@ -15,7 +15,7 @@ from .._core.exact import widened
 from .._jax.fingerprints import Fingerprint, traced_afresh
 from ..sets.base import LiftedSet, Summands
 from ..sets.classes import Classes
-from .builtin import built_in_name
+from .builtin import built_in_method
 from .center import CenterImage
 from .gram.posing import run_each_function
 from .limits import Limits
@@ -26,7 +26,7 @@ from .solver import Solver
 def fingerprinted(
     solver: Solver, shape: tuple[int, ...], pairs: Sequence[Sequence[LiftedSet]], dtype: Any
 ) -> Solver:
-    """The solver with its fingerprint, unless it is built in and needs none.
+    """The solver with its fingerprint, unless its method is built in and needs none.
 
     Args:
         solver: the solver.
@@ -34,7 +34,7 @@ def fingerprinted(
         pairs: each kind of problem, as one or two sets that `lifted` has returned.
         dtype: of the results.
     """
-    if built_in_name(solver) is not None:
+    if built_in_method(solver) is not None:
         return solver
     if solver.float64:
         dtype = np.float64

@@ -9,7 +9,7 @@ from ...quantisers import Uniform
 from ...quantisers.naming import to_text
 from ...random import draws
 from ...solvers import Solver
-from ...solvers.builtin import built_in_name
+from ...solvers.builtin import built_in_method, built_in_name
 from ..experiment import Experiment
 from ..trials.families import Family
 from ..trials.simplex import BallsOnSimplex
@@ -71,8 +71,9 @@ def _fingerprints(experiment: Experiment) -> dict[str, str]:
     solver = experiment.solver
     if solver.fingerprint is not None:
         texts["method"] = solver.fingerprint.text(dtype)
-    elif built_in_name(solver) != solver.name:  # a built-in one under another name
-        texts["method"] = Fingerprint.of(built_in_name(solver)).text(dtype)
+    elif built_in_name(solver) != solver.name:  # a variant of a built-in one
+        variant = built_in_method(solver), solver.retries, solver.float64
+        texts["method"] = Fingerprint.of(variant).text(dtype)
     if experiment.measure is not None:
         texts["measure"] = experiment.measure.fingerprint.text(dtype)
     return texts
