@@ -9,41 +9,7 @@ theme:
 extra_css:
   - site.css
 
-nav:
-  - Home: index.md
-  - Learn:
-      - Tutorial: tutorial.md
-      - Glossary: glossary.md
-      - Method: method.md
-      - findings.md
-  - Guides:
-      - sweeps.md
-      - eclipse.md
-      - sensors.md
-      - sizing.md
-      - rare.md
-      - sets.md
-      - classes.md
-      - data.md
-      - api.md
-      - latency.md
-  - Extend:
-      - architecture.md
-      - quantisers.md
-      - solvers.md
-  - Reference:
-      - reference/index.md
-      - reference/kernels.md
-      - reference/sets.md
-      - reference/experiments.md
-      - reference/classify.md
-      - reference/ensembles.md
-      - reference/quantisers.md
-      - reference/solvers.md
-      - reference/theory.md
-      - reference/plots.md
-      - formats.md
-      - benchmarks.md
+hooks: [scripts/site_pages.py]  # which takes the menu from the README
 
 # Under --strict, each of these warnings fails the build.
 validation:
