@@ -11,7 +11,7 @@ _LARGE_MACHINE = 2**40  # bytes
 
 
 @cache
-def _memory() -> int:
+def machine_bytes() -> int:
     """The bytes of the hosts or of their accelerators, whichever have more."""
     try:
         host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -29,7 +29,7 @@ def check_fits(shape: tuple[int, ...], size: int, remedy: str, *, traced: bool) 
     """
     if is_symbolic_dim(size) or size <= _ALWAYS_TRIED:
         return
-    limit = _memory()
+    limit = machine_bytes()
     source = "this machine's memory"
     # A traced program may be exported, and run elsewhere.
     if traced and limit < _LARGE_MACHINE:

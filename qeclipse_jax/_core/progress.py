@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from .._jax.programs import while_compiling
 
@@ -25,6 +25,7 @@ class Bar:
         self.display = Progress(
             *Progress.get_default_columns(),
             MofNCompleteColumn(),
+            TimeElapsedColumn(),  # which moves even while one long trial runs
             console=self._console,
             transient=True,
             disable=not (show and watched),
@@ -50,7 +51,7 @@ class Bar:
         if seconds_left > LONG_SECONDS:
             self._may_announce = False
             minutes = seconds_left / 60
-            self.note(f"this may take about {minutes:,.0f} min, for up to {self._total:,} solves")
+            self.note(f"this may take about {minutes:,.0f} min, for up to {self._total:,} trials")
 
     def expect(self, more: int) -> None:
         """Say how much work is still to come."""
@@ -84,7 +85,7 @@ def progress_bar(
         label: The text before the bar.
         total: The amount of work, or None if it is not known yet.
         show: Whether the bar and its notes may be shown at all.
-        announce: Whether a note says so if the work will take minutes. The note counts in solves.
+        announce: Whether a note says so if the work will take minutes. The note counts in trials.
     """
     bar = Bar(label, total, show, announce)
     if not show:  # so that a bar around this one still says when a program is compiled

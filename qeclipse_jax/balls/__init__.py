@@ -8,5 +8,6 @@ A *grid point* is one number of leading rows m with one distance σ.
 - `engine` has the ways in for a trial, and `listed` that for a list given to `margin`.
 - `two` finds the margins of two balls, and `nearest` the least margin of many.
 - `critical_gap` finds the σ from which two balls stay apart.
+- `lazy` does both for two balls under a Gaussian Φ that is revealed as they are solved.
 - `verdicts` decides the true eclipses of two balls.
 """

@@ -5,6 +5,7 @@ be more than 1/ρ apart, so σ* = 1/ρ − r, where r is the sum of the radii. C
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -80,27 +81,40 @@ def _solve(
     limits: Limits,
 ) -> CriticalGaps:
     """For a flat list of problems."""
-    dtype = limits.tol.dtype
-    overshoot = _OVERSHOOT_SHARE * limits.tol
-    weights, steps = solve_growths(
-        iteration, center_image, rows, m, radius, levels, limits._replace(tol=overshoot)
-    )
+    weights, steps = solve_growths(iteration, center_image, rows, m, radius, levels, aimed(limits))
+    prove = partial(proved_gap, center_image, radius, limits.tol)
+    return jax.vmap(prove)(m, levels, weights, steps)
+
+
+def aimed(limits: Limits) -> Limits:
+    """Those of the solver, whose tolerance is the share by which it aims past its lower bound."""
+    return limits._replace(tol=_OVERSHOOT_SHARE * limits.tol)
+
+
+def proved_gap(
+    center_image: CenterImage,
+    radius: Array,
+    tol: Array,
+    m: Array,
+    level: Level,
+    weights: Array,
+    steps: Array,
+) -> CriticalGaps:
+    """One bracket, from the solver's multipliers."""
+    dtype = tol.dtype
+    used = center_image.used(m)
+    overshoot = (_OVERSHOOT_SHARE * tol).astype(float)
+    ratio = ball_growth(center_image, used, radius, level, weights, overshoot)
     # δ, the noise and their sum were each rounded to the dtype, and the bracket is to hold for the
     # numbers that were asked for. That changes 1/ρ by no greater a share than the threshold.
     spare = 2 * float(jnp.finfo(dtype).eps) + rounding(center_image.phi.shape)
+    lower = rounded_down((1 - spare) / ratio.upper - radius, 0, dtype)
+    lower = jnp.where(ratio.upper == 0, jnp.inf, lower)
+    upper = rounded_up(jnp.maximum((1 + spare) / ratio.lower - radius, 0), 0, dtype)
 
-    def prove(m: Array, level: Level, weights: Array, steps: Array) -> CriticalGaps:
-        used = center_image.used(m)
-        ratio = ball_growth(center_image, used, radius, level, weights, overshoot.astype(float))
-        lower = rounded_down((1 - spare) / ratio.upper - radius, 0, dtype)
-        lower = jnp.where(ratio.upper == 0, jnp.inf, lower)
-        upper = rounded_up(jnp.maximum((1 + spare) / ratio.lower - radius, 0), 0, dtype)
-
-        # Convergence is judged on the very numbers that the caller gets.
-        nearest, furthest = (gap.astype(float) + radius for gap in as_stored((lower, upper)))
-        is_narrow = nearest >= (1 - limits.tol.astype(float)) * furthest
-        # If Φ cannot tell the centres apart, to within rounding, then no gap will do.
-        is_blind = every(~used | (jnp.abs(center_image.image) <= row_error(center_image, 0)))
-        return CriticalGaps(lower, upper, steps, converged=is_narrow | is_blind)
-
-    return jax.vmap(prove)(m, levels, weights, steps)
+    # Convergence is judged on the very numbers that the caller gets.
+    nearest, furthest = (gap.astype(float) + radius for gap in as_stored((lower, upper)))
+    is_narrow = nearest >= (1 - tol.astype(float)) * furthest
+    # If Φ cannot tell the centres apart, to within rounding, then no gap will do.
+    is_blind = every(~used | (jnp.abs(center_image.image) <= row_error(center_image, 0)))
+    return CriticalGaps(lower, upper, steps, converged=is_narrow | is_blind)

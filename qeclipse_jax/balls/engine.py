@@ -13,6 +13,7 @@ from .._core.exact import widened
 from .._jax.derivative import with_derivative
 from .._jax.wide import wide
 from ..margins.result import Margins, voided
+from ..matrices.products import is_finite
 from ..quantisers.converter import Converter
 from ..sets.classes import Classes, pair_labels
 from ..solvers.gram.rows import Rows
@@ -35,7 +36,8 @@ class BallEngine:
     """Balls at several distances σ, under the leading rows of one Φ.
 
     Attributes:
-        phi: of moderate size, and in the dtype of the tolerance.
+        phi: of moderate size, and in the dtype of the tolerance. For the margins and the critical
+            gaps of two balls, it may be an `Operator`.
         classes: `BallsOnALine`; or else two balls, or `Classes` of balls, with an axis for σ on
             every leaf.
         share_a_pattern: for those last two, what the function of that name says of their centres.
@@ -43,7 +45,7 @@ class BallEngine:
         batching: how the trials are run.
     """
 
-    phi: Array
+    phi: Any
     classes: Any
     share_a_pattern: bool = field(metadata=_STATIC)
     iteration: GramIteration = field(metadata=_STATIC)
@@ -93,7 +95,7 @@ class BallEngine:
 
     def _is_valid(self, balls: Balls) -> Array:
         """Over (m, σ)."""
-        return balls.valid[None] & jnp.isfinite(self.phi).all()
+        return balls.valid[None] & is_finite(self.phi)
 
     def _margins_of_two(self, groups: Sequence[RowGroup], limits: Limits) -> tuple[Margins, Any]:
         balls = self._balls()

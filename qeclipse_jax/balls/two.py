@@ -16,8 +16,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import concatenate, dot
-from .._jax import products
-from ..margins.proof import Normal, Proof, ball_evidence, prove_bounds, rounding, unit_dual
+from ..margins.proof import Normal, Proof, ball_evidence, prove_bounds, rounding_under, unit_dual
+from ..matrices.products import combination, float64_products, image
 from ..solvers.center import CenterImage, length
 from ..solvers.gram.posing import solve_margins
 from ..solvers.gram.rows import Rows
@@ -60,8 +60,8 @@ class _Concentric(NamedTuple):
             return cls(center_image, center_image.capped(radii), drift=None)
 
         misfit = balls.misfit[:, 0] - balls.misfit[:, 1]
-        rounding_error = rounding(phi.shape) * jnp.outer(length(misfit), center_image.norms)
-        drift = jnp.abs(dot(misfit, phi.astype(float).T)) + rounding_error
+        rounding_error = rounding_under(phi) * jnp.outer(length(misfit), center_image.norms)
+        drift = jnp.abs(jax.vmap(partial(image, phi))(misfit)) + rounding_error
         # The cap must leave the origin inside the ball about the true centre.
         most = 2 * (length(center_image.center) + length(misfit))
         return cls(center_image, jnp.minimum(radii, most), drift)
@@ -110,14 +110,7 @@ def margins_of_two(
 
     limits_by_group = limits.split(len(group.m) for group in groups)
     solved = concatenate(map(solve_group, groups, limits_by_group))
-    scales = balls.scales[None]
-    proof = solved.proof._replace(
-        lower=scales * solved.proof.lower,
-        upper=scales * solved.proof.upper,
-        scale=scales * solved.proof.scale,
-        local_scale=scales * solved.proof.local_scale,
-    )
-    return solved._replace(proof=proof)
+    return solved._replace(proof=solved.proof.times(balls.scales[None]))
 
 
 def _repays_gram(rows: int, counts: int) -> bool:
@@ -164,7 +157,7 @@ def _solve_every_grid_point(
         # τ = λᵀΦc − r‖Φᵀλ‖₂, and by Danskin's theorem λ may be held fixed.
         dual = jnp.where(proof.lower[:, None] > 0, normals.dual, 0)
         center_slope = dot(dual, center_image.image)
-        radius_slope = -length(dot(dual, center_image.phi.astype(float)))
+        radius_slope = -length(jax.vmap(combination, (0, None))(dual, center_image.phi))
         return jax.tree.map(as_grid, GridProofs(proof, steps, (center_slope, radius_slope)))
 
     return in_batches(solve, (m, limits.wanted), len(radii))
@@ -211,7 +204,7 @@ def _solve_open_grid_points(
         rows = Rows.of(center_image.phi.astype(dtype))
     else:
         rows = Rows(center_image.phi.astype(dtype), None, center_image.norms.astype(dtype))
-    phi = products.prepared(center_image.phi)
+    combine, apply = float64_products(center_image.phi)
     used = jax.vmap(center_image.used)(m)
     scale = jnp.broadcast_to(jax.vmap(center_image.scale)(used)[:, None], shape)
 
@@ -221,16 +214,16 @@ def _solve_open_grid_points(
         as_list = m[i][None], radii[j][None], own_limits.mapped(itemgetter(None))
         weights, steps = solve_margins(iteration, center_image, rows, *as_list)
         dual, weight = unit_dual(jnp.where(used[i], weights[0], 0))
-        vector = products.combination(dual, phi)
+        vector = combine(dual)
 
         # The second product serves only the upper bound, so it is skipped if the lower will do.
         lower = dot(dual, center_image.image) - radii[j] * length(vector)
-        image = lax.cond(
+        normal_image = lax.cond(
             own_limits.may_stop(lower, jnp.array(jnp.inf), scale[i, j]),
             lambda: jnp.full_like(dual, jnp.nan),
-            lambda: products.image(phi, vector),
+            lambda: apply(vector),
         )
-        return Normal(dual, weight, vector, image), steps[0]
+        return Normal(dual, weight, vector, normal_image), steps[0]
 
     def solve_next(known: _Known) -> _Known:
         index = jnp.argmax(known.is_open.ravel())

@@ -30,7 +30,8 @@ Method = Annotated[_MethodName, typer.Option(help="Solver.")]
 MaxSteps = Annotated[int | None, typer.Option(help="Most steps for one solve.")]
 Dtype = Annotated[Literal["float32", "float64"], typer.Option(help="Precision.")]
 Sampler = Annotated[
-    Literal["dense", "reduced"], typer.Option(help="reduced: the same law, at any n.")
+    Literal["dense", "reduced", "lazy"],
+    typer.Option(help="The same law: reduced at any n, and lazy at any m too."),
 ]
 Trials = Annotated[int, typer.Option(help="Random embeddings to draw.")]
 Out = Annotated[Path, typer.Option(help="Folder for the results.")]

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from .._jax.tracing import outside_trace
-from ..matrices import Matrix
+from ..matrices import Matrix, Operator
 
 
 @dataclass(frozen=True)
@@ -150,3 +150,11 @@ class BuiltInEnsemble(Ensemble):
 
     def checked(self, rows: Sequence[int], n: int) -> Self:
         return self  # a trial draw would only add to the wait for the first answer
+
+    def operator_numbers(self, m: int, n: int) -> int | None:
+        """How many numbers `operator` holds, or None if this law has no such form."""
+        return None
+
+    def operator(self, words: Array, m: int, n: int) -> Operator:
+        """The matrix of `draw`, in a form that is only ever multiplied by."""
+        raise NotImplementedError

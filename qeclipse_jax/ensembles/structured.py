@@ -46,6 +46,12 @@ class Hadamard(BuiltInEnsemble):
     def stored_numbers(self, m: int, n: int) -> int:
         return m + n
 
+    def operator_numbers(self, m: int, n: int) -> int:
+        return m + 2 * next_power_of_two(n)
+
+    def operator(self, words: Array, m: int, n: int) -> HadamardMatrix:
+        return self.draw(words, m, n)
+
     def draw(self, words: Array, m: int, n: int) -> HadamardMatrix:
         signs, rows = _signs_and_rows(words, m, n, block_size=self.block_rows(n))
         return HadamardMatrix(signs, rows, n)
@@ -67,6 +73,12 @@ class Circulant(BuiltInEnsemble):
 
     def stored_numbers(self, m: int, n: int) -> int:
         return m + 2 * n
+
+    def operator_numbers(self, m: int, n: int) -> int:
+        return m + 4 * next_power_of_two(n)
+
+    def operator(self, words: Array, m: int, n: int) -> CirculantMatrix:
+        return self.draw(words, m, n)
 
     def draw(self, words: Array, m: int, n: int) -> CirculantMatrix:
         signs, rows = _signs_and_rows(words, m, n, block_size=n)

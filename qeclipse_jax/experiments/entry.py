@@ -13,7 +13,7 @@ from ..embedding import Embedding
 from ..quantisers import Uniform
 from ..sets import Ball
 from .experiment import Experiment
-from .trials.drawing import Trial
+from .trials.drawing import MOST_REVEALED_AT_ONCE, Trial
 
 
 def entry_of(
@@ -23,9 +23,12 @@ def entry_of(
 
     `classes` are `BallsOnALine`, or a tuple of classes with one more axis, for σ, on every leaf.
     """
-    if experiment.sampler == "reduced":
+    is_factor = experiment.sampler == "reduced" or (
+        experiment.sampler == "lazy" and len(trial.phi) <= MOST_REVEALED_AT_ONCE
+    )
+    if is_factor:
         trial = _with_hidden_coordinate(trial)
-    embedding = _embedding(experiment, trial, delta)
+    embedding = _embedding(experiment, trial, delta, is_factor)
     if not isinstance(classes, BallsOnALine):
         at_sigma: tuple[Any, ...] = jax.tree.map(lambda leaf: leaf[sigma_index], classes)
         return embedding, *at_sigma
@@ -36,10 +39,10 @@ def entry_of(
     return embedding, Ball(center_a, classes.radii[0]), Ball(center_b, classes.radii[1])
 
 
-def _embedding(experiment: Experiment, trial: Trial, delta: Leaf) -> Embedding:
+def _embedding(experiment: Experiment, trial: Trial, delta: Leaf, is_factor: bool) -> Embedding:
     dither = (delta if experiment.dither else 0) * trial.unit_dither
     # The reduced sampler's Φ is a triangular factor, whose rows `distance` must not trust.
-    law = "reduced" if experiment.sampler == "reduced" else experiment.ensemble.name
+    law = "reduced" if is_factor else experiment.ensemble.name
     quantiser = experiment.quantiser
     if type(quantiser) is Uniform:  # by `bits`, so that a caller can replace that field alone
         return Embedding(trial.phi, dither, delta, quantiser.bits, ensemble=law)

@@ -23,7 +23,9 @@ from .._core.checks import (
 from .._jax.fingerprints import Fingerprint
 from ..balls.line import BallsOnALine
 from ..ensembles import Ensemble, EnsembleLike, Gaussian, as_ensemble
+from ..ensembles.base import BuiltInEnsemble
 from ..ensembles.own import ensemble_fingerprint
+from ..matrices.products import MOST_FORMED
 from ..quantisers import Quantiser
 from ..quantisers.base import partition_of
 from ..quantisers.naming import checked_quantiser
@@ -54,7 +56,8 @@ class Experiment:
         classes: two or more, at each distance σ.
         ensemble: the law of Φ.
         ensemble_fingerprint: of a user's, which `on_grid` takes.
-        sampler: "dense" draws Φ whole, and "reduced" draws only what two balls can see of it.
+        sampler: "dense" draws Φ whole, "reduced" only what two balls can see of it, and
+            "lazy" only what their solver asks for.
         m: the numbers of rows, ascending.
         quantiser: how each row's value becomes a code.
         delta: its resolutions.
@@ -143,7 +146,10 @@ class Experiment:
             seed=check_count("seed", seed, least=0, most=2**63 - 1),
             dtype=dtype,
         )
-        if check_flag("eclipse", eclipse) or experiment.needs_eclipse:
+        asks_eclipse = check_flag("eclipse", eclipse) or experiment.needs_eclipse
+        if sampler == "lazy":
+            _check_lazy(solver, asks_eclipse)
+        if asks_eclipse:
             return experiment
         if effort != 1:
             warn_ignored("effort", "it scales the search for true eclipses, and eclipse is off")
@@ -204,10 +210,23 @@ class Experiment:
     @property
     def law(self) -> TrialLaw:
         redrawn_rows = () if self.ensemble.nests else self.m
-        dtype = np.dtype(self.dtype)
         return TrialLaw(
-            self.n, self.ensemble, self.ensemble_fingerprint, self.sampler, dtype, redrawn_rows
+            n=self.n,
+            ensemble=self.ensemble,
+            fingerprint=self.ensemble_fingerprint,
+            sampler=self.sampler,
+            dtype=np.dtype(self.dtype),
+            redrawn_rows=redrawn_rows,
+            is_unformed=self.operator_numbers(max(self.m, default=0)) is not None,
         )
+
+    def operator_numbers(self, rows: int) -> int | None:
+        """How many numbers a Φ of so many rows holds if it is left unformed. None if it is not."""
+        asks_only_products = self.solver.shares_gram and self.classes.is_convex_pair
+        asks_only_products &= self.effort is None and self.measure is None
+        if not asks_only_products or not isinstance(self.ensemble, BuiltInEnsemble):
+            return None
+        return self.ensemble.operator_numbers(rows, self.n) if rows * self.n > MOST_FORMED else None
 
     def inputs(self) -> TrialInputs:
         """The arguments of the compiled program. They stay on the host, unless they are traced."""
@@ -252,13 +271,26 @@ def _check_sampler(sampler: str, ensemble: Ensemble, classes: BallsOnALine | Fam
         return
     if ensemble != Gaussian():
         raise ValueError(
-            f"the reduced sampler draws the law of a Gaussian matrix, so it cannot go with the "
-            f"{ensemble.name} ensemble"
+            f"the {sampler} sampler draws the law of a Gaussian matrix, so it cannot go with the "
+            f"{ensemble.name} ensemble; use the dense one"
         )
     if not isinstance(classes, BallsOnALine):
         raise ValueError(
-            "the reduced sampler holds only for two balls, so it cannot go with sets, or with more "
-            "than two classes"
+            f"the {sampler} sampler holds only for two balls, so it cannot go with sets, or with "
+            "more than two classes; use the dense one"
         )
     if not classes.has_random_direction:
-        warn_ignored("direction", "the reduced sampler's law is the same in every direction")
+        warn_ignored("direction", f"the {sampler} sampler's law is the same in every direction")
+
+
+def _check_lazy(solver: Solver, asks_eclipse: bool) -> None:
+    if asks_eclipse:
+        raise ValueError(
+            "the lazy sampler reveals too little of a matrix for a true eclipse, which eclipse, "
+            "bits, another quantiser and no dither all ask for; use the reduced sampler"
+        )
+    if built_in_method(solver) != "dual":
+        raise ValueError(
+            f"the lazy sampler follows the queries of the dual method, and not of {solver.name!r}; "
+            "leave method out, or use the reduced sampler"
+        )

@@ -87,11 +87,15 @@ def margin_grid(
         max_steps=max_steps,
         dtype=dtype,
     )
+    if sampler == "lazy":
+        raise ValueError(
+            "margin_grid cannot take the lazy sampler, which has no derivative; sweep can"
+        )
     most_rows = max(given_rows)
     columns = experiment.law.columns(most_rows)
     check_fits(
         (most_rows, columns),
-        most_rows * columns * dtype.itemsize,
+        (experiment.operator_numbers(most_rows) or most_rows * columns) * dtype.itemsize,
         'use fewer rows, or sampler="reduced", whose cost is the same at any n',
         traced=is_traced((key, sigma)),
     )

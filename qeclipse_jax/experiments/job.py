@@ -107,7 +107,7 @@ class _Job:
         finished = FinishedTrials(() if folder is None else folder.saved(wanted))
         missing = finished.missing(wanted)
         if missing:
-            bar = progress_bar("trials", sum(map(len, missing)), self.shows_progress)
+            bar = progress_bar("trials", sum(map(len, missing)), self.shows_progress, announce=True)
             with bar as advance, closing(self._run(missing)) as tallies:
                 for tally in tallies:
                     finished.add(tally)

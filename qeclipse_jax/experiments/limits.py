@@ -1,13 +1,20 @@
 """The largest experiments that are run. Anything larger is refused before any work is done."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from .._core.arrays import padded_rows
+from .._core.checks import check_count
+from .._core.memory import machine_bytes
+from ..balls import lazy
+from ..ensembles import Gaussian
 from .experiment import Experiment
+from .trials.drawing import MOST_REVEALED_AT_ONCE
 
-MAX_ROWS = 8192
-MAX_MATRIX = 2**27  # entries of Φ, and of the certificates of one m
+MAX_ROWS = 2**29  # the table of draws has no room for more
+MAX_DRAWN_N = 2**30  # likewise
 MAX_REDUCED_N = 10**12
 MAX_GRID_POINTS = 10**6  # of the (m, σ, δ) grid, and of a measure's values in one trial
 MAX_MEASURED_ROWS = 256  # values of m, each of which compiles a measure again
@@ -34,21 +41,48 @@ def check_grid_points(count: int) -> None:
         )
 
 
-def check_matrix(experiment: Experiment, rows: int) -> None:
-    """Refuse a Φ with this many rows if it, or a vector for each σ, would be too large."""
+def _least_bytes(experiment: Experiment, rows: int) -> int:
+    """The memory without which a trial of so many rows cannot run."""
+    if experiment.sampler == "lazy" and rows > MOST_REVEALED_AT_ONCE:
+        return lazy.working_bytes(padded_rows(rows), experiment.n, experiment.dtype)
     columns = experiment.law.columns(rows)
-    if rows * columns > MAX_MATRIX:
+    # Φ counts three times, since the proof has a copy in float64.
+    numbers = 3 * (experiment.operator_numbers(rows) or rows * columns)
+    if experiment.effort is not None or not experiment.solver.shares_gram:
+        numbers += 4 * rows**2  # the search's matrices, or a solver's
+    elif experiment.operator_numbers(rows) is None and rows <= 2 * columns:
+        numbers += rows**2  # the Gram matrix
+    numbers += 8 * max(np.size(experiment.sigma), 1) * (rows + columns)  # each σ's certificate
+    return numbers * np.dtype(experiment.dtype).itemsize
+
+
+def most_rows(experiment: Experiment) -> int:
+    """The most rows that fit in memory, as a power of two, to which a search pads its m."""
+    rows = 1
+    while rows < MAX_ROWS and _least_bytes(experiment, 2 * rows) <= machine_bytes():
+        rows *= 2
+    return rows
+
+
+def check_matrix(experiment: Experiment, rows: int) -> None:
+    """Refuse a Φ with this many rows if a trial would not fit in this machine's memory."""
+    size = _least_bytes(experiment, rows)
+    if size > machine_bytes():
         raise ValueError(
-            f"a {rows:,} x {experiment.n:,} matrix is past the limit of {MAX_MATRIX:,} entries; "
-            "for Gaussian rows and two balls use the reduced sampler (--sampler reduced), whose "
-            "cost is the same at any n"
+            f"a trial with a {rows:,} x {experiment.n:,} matrix would take {size / 2**30:,.1f} "
+            f"GiB, and this machine has {machine_bytes() / 2**30:,.1f}; {_remedy(experiment, rows)}"
         )
-    sigma_count = len(experiment.sigma)
-    if sigma_count * max(columns, rows) > MAX_MATRIX:
-        raise ValueError(
-            f"{sigma_count:,} values of sigma are too many at this m and n (their product with "
-            f"either may be {MAX_MATRIX:,}); split them into several sweeps"
-        )
+    if experiment.sampler == "dense":
+        check_count("n, with the dense sampler,", experiment.n, most=MAX_DRAWN_N)
+
+
+def _remedy(experiment: Experiment, rows: int) -> str:
+    if experiment.has_balls and experiment.ensemble == Gaussian():
+        needs_whole_rows = experiment.effort is not None or experiment.measure is not None
+        for sampler in ["reduced"] if needs_whole_rows else ["reduced", "lazy"]:
+            if _least_bytes(replace(experiment, sampler=sampler), rows) <= machine_bytes():
+                return f"the {sampler} sampler (--sampler {sampler}) draws the same law, and fits"
+    return "use fewer rows, columns or values of sigma"
 
 
 def check_measured_rows(count: int) -> None:

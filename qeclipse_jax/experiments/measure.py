@@ -31,6 +31,8 @@ def with_measure(experiment: Experiment, function: MeasureFunction) -> Experimen
     """The experiment, which must have its grid, with `function(emb, a, b)` recorded as well."""
     if not callable(function):
         raise ValueError(f"measure must be a function (emb, a, b), got {function!r}")
+    if experiment.sampler == "lazy":
+        raise ValueError("a measure needs the whole matrix; use the reduced or the dense sampler")
     limits.check_measured_rows(len(experiment.m))
 
     if isinstance(experiment.classes, BallsOnALine):
@@ -49,7 +51,9 @@ def with_measure(experiment: Experiment, function: MeasureFunction) -> Experimen
             )
     measure = Measure(classes, experiment.m, tuple(traces))
     limits.check_measured_values(experiment, len(measure.names))
-    return replace(experiment, measure=measure)
+    measured = replace(experiment, measure=measure)
+    limits.check_matrix(measured, experiment.m[-1])  # which now has to be formed
+    return measured
 
 
 def _traced(

@@ -6,17 +6,21 @@ from functools import lru_cache, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
+from .._core.arrays import padded_rows
 from .._core.checks import check_count, check_positive, check_rank
+from .._core.memory import check_fits
 from .._jax.options import compiler_options
 from ..balls.line import BallsOnALine
 from ..embedding import Embedding
-from ..ensembles import ENSEMBLES, EnsembleLike, as_ensemble
+from ..ensembles import ENSEMBLES, Circulant, EnsembleLike, Hadamard, as_ensemble
 from ..io.settings import Settings, one_experiment, settings_of
 from ..io.upgrade import upgraded_dataset
 from ..kernels.margin import margin
+from ..matrices import Operator
 from ..quantisers import Quantiser
 from ..quantisers.naming import checked_quantiser, to_text
 from ..random import draws
@@ -26,10 +30,13 @@ from .entry import entry_of
 from .experiment import Experiment
 from .limits import MAX_TRIALS
 from .storage.settings import compared_code, settings_for
-from .trials.drawing import Fair, Trial, TrialLaw
+from .trials.drawing import MOST_REVEALED_AT_ONCE, Fair, Trial, TrialLaw
 from .trials.families import Family, SetsFunction
+from .trials.inputs import TrialInputs
+from .trials.projection import lazy_balls
 
 _SAME = 1e-6  # the relative distance within which a number names a point of an axis
+_MOST_FORMED = 2**27  # entries of a Hadamard or circulant Φ that is returned as an array
 _CHECKED_TO = 1e-5  # the relative accuracy to which a problem must agree with the stored bracket
 _CONTRADICTION = (
     "the problem that these settings give contradicts the stored bracket; either the dataset was "
@@ -72,7 +79,9 @@ def replay(
         The embedding and the classes, as `(emb, a, b)`, with one more item for each further class.
         They hold NumPy arrays of the sweep's dtype, or float64 where `sets` or `classes` gave
         numbers that need it. A transition's balls are in float64. After the reduced sampler the
-        problem is an equivalent one, in at most m + 1 dimensions.
+        problem is an equivalent one, in at most m + 1 dimensions. After the lazy one, Φ is the part
+        that was revealed and a fresh rest, in float64. A Hadamard or circulant Φ of over 2²⁷
+        entries is not formed.
     """
     entry = _entry(upgraded_dataset(ds), m, sigma, trial, delta)
     settings = settings_of(entry)
@@ -86,13 +95,7 @@ def replay(
 
     experiment = _experiment(settings, sets, ensemble, quantiser)
     inputs = experiment.inputs()
-    rows = entry.m.item()
-    options = compiler_options(jax.local_devices()[0].platform)
-    draw = _compiled_draw(inputs.law, inputs.padding.most_rows, tuple(options.items()))
-    with jax.enable_x64(experiment.dtype == "float64"):
-        padded = draw(inputs.seed, np.uint32(trial), m=rows)
-    padded = inputs.directed(jax.tree.map(np.array, padded))
-    drawn = inputs.law.leading_rows(padded, rows)
+    drawn = _drawn(experiment, inputs, entry, trial, delta)
 
     def problem(classes: Any, drawn: Trial, sigma_index: int) -> tuple[Embedding, *tuple[Any, ...]]:
         return entry_of(experiment, classes, drawn, sigma_index, inputs.dtype.type(delta))
@@ -114,6 +117,63 @@ def replay(
     found = problem(classes, drawn, settings["sigma"].index(entry.sigma.item()))
     _check_margin(entry, *found)
     return found
+
+
+def _drawn(
+    experiment: Experiment, inputs: TrialInputs, entry: xr.Dataset, trial: int, delta: float
+) -> Trial:
+    """With exactly the entry's m rows, in NumPy's arrays."""
+    m = entry.m.item()
+    if experiment.sampler == "lazy" and m > MOST_REVEALED_AT_ONCE:
+        return _completed(experiment, inputs, entry, trial, delta)
+    law = inputs.law
+    size = inputs.padding.most_rows
+    if experiment.sampler == "lazy":
+        size = min(size, MOST_REVEALED_AT_ONCE)
+    if m * experiment.n <= _MOST_FORMED or not isinstance(law.ensemble, Hadamard | Circulant):
+        law = replace(law, is_unformed=False)
+        _check_formable((m, law.columns(m)), inputs.dtype)
+        size = m if inputs.law.is_unformed else size
+    options = compiler_options(jax.local_devices()[0].platform)
+    with jax.enable_x64(experiment.dtype == "float64"):
+        padded = _compiled_draw(law, size, tuple(options.items()))(
+            inputs.seed, np.uint32(trial), m=m
+        )
+    return law.leading_rows(inputs.directed(jax.tree.map(np.array, padded)), m)
+
+
+def _check_formable(shape: tuple[int, int], dtype: Any) -> None:
+    size = 3 * shape[0] * shape[1] * np.dtype(dtype).itemsize  # with the copies that drawing takes
+    check_fits(shape, size, "replay has to form it, so choose a smaller m", traced=False)
+
+
+def _completed(
+    experiment: Experiment, inputs: TrialInputs, entry: xr.Dataset, trial: int, delta: float
+) -> Trial:
+    """Solve the entry again, which reveals the same columns, and then draw the others."""
+    m = entry.m.item()
+    _check_formable((m, experiment.n), float)
+    sigma = None
+    if "sigma" in entry.coords:
+        sigma = np.array(entry.sigma.item(), inputs.dtype).astype(float)
+    else:  # each δ of a transition has a matrix of its own
+        _on_axis(entry, "delta", delta)
+    threshold = replace(inputs, deltas=np.array(delta, inputs.dtype)).thresholds
+    options = compiler_options(jax.local_devices()[0].platform)
+    with jax.enable_x64(True):
+        reveal = _compiled_reveal(padded_rows(m), tuple(options.items()))
+        phi = np.array(reveal(inputs, np.uint32(trial), np.int32(m), sigma, threshold).completed(m))
+    unit_dither = draws.unit_dither(draws.trial_words(inputs.seed, jnp.uint32(trial)), m)
+    arrays: Any = phi, np.array(unit_dither, inputs.dtype), np.eye(1, experiment.n)[0]
+    return Trial(*arrays)
+
+
+@lru_cache(maxsize=16)
+def _compiled_reveal(size: int, options: Any) -> Callable[..., Any]:
+    def reveal(inputs: TrialInputs, number: Any, m: Any, sigma: Any, threshold: Any) -> Any:
+        return lazy_balls(inputs, number, size, m).revealed(sigma, threshold)
+
+    return jax.jit(reveal, compiler_options=dict(options))
 
 
 def _entry(ds: xr.Dataset, m: int, sigma: Any, trial: int, delta: Any) -> xr.Dataset:
@@ -175,8 +235,14 @@ def _margin_bounds(embedding: Embedding, *classes: Any) -> tuple[float, float]:
     with jax.enable_x64(True):
         first, second = (pieces_of(classes[k])[0] for k in getattr(found, "pair", (0, 1)))
         distance = np.linalg.norm(np.subtract(first.center, second.center, dtype=float))
-    room = _CHECKED_TO * distance * np.linalg.norm(embedding.phi.astype(float), axis=1).max()
+    room = _CHECKED_TO * distance * _longest_row(embedding.phi)
     return float(found.lower) - room, float(found.upper) + room
+
+
+def _longest_row(phi: Any) -> float:
+    return float(
+        (phi.row_norms() if isinstance(phi, Operator) else np.linalg.norm(phi, axis=1)).max()
+    )
 
 
 def _check_margin(entry: xr.Dataset, embedding: Embedding, *classes: Any) -> None:
@@ -214,6 +280,9 @@ def _experiment(settings: Settings, sets: Any, ensemble: Any, quantiser: Any) ->
         dither=settings["dither"],
         seed=settings["seed"],
         dtype=settings["dtype"],
+        noise=settings["noise"],
+        tol=settings["tol"],
+        max_steps=settings["max_steps"],
     ).on_grid(settings["m"], settings["delta"])
 
     given = settings_for(experiment)

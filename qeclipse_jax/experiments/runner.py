@@ -25,7 +25,7 @@ from .._jax.programs import one_job_only
 from ..sets.classes import Classes
 from .experiment import Experiment
 from .trials.devices import Placement, place
-from .trials.drawing import Drawing
+from .trials.drawing import MOST_REVEALED_AT_ONCE, Drawing
 from .trials.inputs import TrialInputs
 from .trials.observables import Observable, every_grid_point
 from .trials.program import Chunk, compile_chunk, on_each_device, working_bytes
@@ -81,6 +81,9 @@ class Runner:
         inputs = experiment.inputs()
         if spare_rows:
             inputs = replace(inputs, padding=inputs.padding.with_spare_rows())
+        is_lazy = experiment.sampler == "lazy" and inputs.padding.most_rows > MOST_REVEALED_AT_ONCE
+        if vectorize is None and (is_lazy or inputs.law.is_unformed):
+            vectorize = False  # one such trial is work enough for any device
         placement = place(
             device=device,
             trials=trials,
@@ -88,7 +91,7 @@ class Runner:
             chunk=chunk,
             vectorize=vectorize,
         )
-        if one_job_only.get() and _is_brief(inputs, trials):
+        if one_job_only.get() and not is_lazy and _is_brief(inputs, trials):
             inputs = replace(inputs, padding=inputs.padding.in_one_size())
         if experiment.keep == "counts":
             smallest = 1

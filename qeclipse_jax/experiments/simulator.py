@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar
 import jax
 import numpy as np
 
+from .._core.arrays import padded_rows
 from .._core.checks import check_count, check_flag, check_positive, check_rank, warn_ignored
 from .._core.progress import progress_bar
 from ..balls.line import BallsOnALine
@@ -22,7 +23,7 @@ from ..sets import Ball
 from ..sets.union import AnyClass
 from .experiment import Experiment
 from .geometry import Geometry, line_between
-from .limits import MAX_MATRIX, MAX_ROWS
+from .limits import MAX_ROWS, check_matrix, most_rows
 from .runner import Results, Runner
 from .trials import observables
 from .trials.devices import check_device
@@ -98,8 +99,7 @@ def _experiment_on_balls(balls: BallsOnALine, geometry: Geometry, settings: Any)
     if experiment.ensemble == Gaussian() and not is_off_centre:
         # A Gaussian Φ cannot tell one line through the origin from another.
         return replace(experiment, sampler="reduced")
-    name = f"n, with this {experiment.ensemble.name} matrix,"
-    check_count(name, balls.n, most=MAX_MATRIX // _LEAST_PADDED_ROWS)
+    check_matrix(experiment, _LEAST_PADDED_ROWS)
     middle = balls.middle / geometry.unit if is_off_centre else 0.0
     return replace(experiment, classes=replace(classes, direction=balls.direction, middle=middle))
 
@@ -177,16 +177,16 @@ class Simulator:
 
     @property
     def most_rows(self) -> int:
-        if self.experiment.sampler == "reduced":
-            return MAX_ROWS
-        return min(MAX_ROWS, MAX_MATRIX // self.experiment.n)
+        return most_rows(self.experiment)
 
     def checked_max_m(self, max_m: int) -> int:
         """A user's limit on the rows, lowered to what fits in memory."""
         return min(check_count("max_m", max_m, most=MAX_ROWS), self.most_rows)
 
     def checked_m(self, m: int | None) -> int:
-        return check_count("m", _required("m", m), most=self.most_rows)
+        m = check_count("m", _required("m", m), most=MAX_ROWS)
+        check_matrix(self.experiment, padded_rows(m))
+        return m
 
     def checked_delta(self, delta: float | None) -> float:
         """A user's δ. Zero means no quantiser, which is the limit of the paper's alone."""

@@ -91,7 +91,8 @@ def sweep(
         dither: whether each row's cells are shifted at random.
         noise: the most by which each row of Φx may be off, for each point apart. `p_bar` then
             counts τ > δ + 2·noise, and a separation holds under every noise within that bound.
-        sampler: "dense", or "reduced" for the same law at a cost that does not depend on n.
+        sampler: "dense" draws Φ whole. For two balls under Gaussian rows, "reduced" draws the
+            same law at any n, and "lazy" at any m too, but for margins alone.
         keep: "all" trials, or only "counts" and minima, whose size does not grow with `trials`.
         eclipse: also draw the dithers and decide each true eclipse. Any quantiser but the paper's
             implies this.

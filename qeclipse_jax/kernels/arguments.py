@@ -1,15 +1,23 @@
 """Checks of the classes that a kernel is given."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax.export import is_symbolic_dim
 
+from .._core.arrays import shape_of
+from ..matrices import CirculantMatrix, HadamardMatrix, SparseMatrix, dense
+from ..matrices.products import MOST_FORMED
 from ..sets import Ball, Union
 from ..sets.base import ConvexSet
 from ..sets.classes import check_classes
 from ..sets.custom import check_set
 from ..sets.union import AnyClass
+from ..solvers.solver import Solver
 
 
 def check_sets(n: int, sets: Sequence[ConvexSet]) -> None:
@@ -18,6 +26,17 @@ def check_sets(n: int, sets: Sequence[ConvexSet]) -> None:
         dimension = check_set(name, one)
         if dimension != n:
             raise ValueError(f"{name} has dimension {dimension}, but phi has {n} columns")
+
+
+def matrix_for(solver: Solver, phi: Any) -> Any:
+    """Φ as an array, unless it is large and structured, and the solver needs only its products."""
+    size = math.prod(shape_of(phi))
+    if not solver.shares_gram or is_symbolic_dim(size) or size <= MOST_FORMED:
+        return dense(phi)
+    if isinstance(phi, HadamardMatrix | CirculantMatrix):
+        return replace(phi, rows=jnp.asarray(phi.rows, jnp.int32))
+    sparse = SparseMatrix.of(phi)
+    return dense(phi) if sparse is None else sparse
 
 
 def is_list_of_classes(a: Any) -> bool:

@@ -10,10 +10,10 @@ from .._core.exact import as_given
 from ..margins.calls import plan_call
 from ..margins.growth import Question, any_growth, growth_without_derivative
 from ..margins.result import Growth
-from ..matrices import dense
+from ..matrices import Operator, dense
 from ..sets.base import ConvexSet
 from ..solvers.builtin import solver_for
-from .arguments import check_sets
+from .arguments import check_sets, matrix_for
 
 
 def separation_ratio(
@@ -35,7 +35,8 @@ def separation_ratio(
     2.0
 
     Args:
-        phi: the (m, n) matrix. A sparse or structured one is formed in full.
+        phi: the (m, n) matrix. A large sparse, Hadamard or circulant one is not formed for two
+            balls.
         a: the first class, or with `b=None` the difference set of the two.
         b: the second class.
         delta: the width δ of a cell, which the margin must exceed.
@@ -90,14 +91,16 @@ def _growth(
     check_sets(n, sets)
     check_rank("delta", delta, 0)
     check_positive("delta", delta, or_zero=True)
-    phi = dense(phi)
-    dtype = float_dtype(phi, sets, delta)
     solver = solver_for("auto", sets)
+    may_rise = level_rises and (is_traced(delta) or float(np.asarray(delta)) > 0)
+    # At a level that does not rise, the upper bound needs the entries of Φ.
+    phi = matrix_for(solver, phi) if may_rise else dense(phi)
+    dtype = float_dtype(phi, sets, delta)
     if tol is None and dtype == np.float64:
         tol = 1e-6
     tol = solver.limits(dtype, tol).tol
 
-    surely_rises = level_rises and not is_traced(delta) and float(np.asarray(delta)) > 0
+    surely_rises = may_rise and (not is_traced(delta) or isinstance(phi, Operator))
     question = Question(level_rises, needs_inradius=not surely_rises, is_tall=m >= n)
     if surely_rises:  # the shape is then of no account, and must not cost another program
         question = question._replace(is_tall=False)

@@ -21,7 +21,7 @@ from ..sets.union import AnyClass
 from ..solvers.builtin import choose_solver, solver_for
 from ..solvers.own import fingerprinted, kinds_of_pair
 from ..solvers.solver import Solver
-from .arguments import check_sets, listed_classes
+from .arguments import check_sets, listed_classes, matrix_for
 
 
 @overload
@@ -66,7 +66,8 @@ def margin(
     2.5
 
     Args:
-        phi: the (m, n) matrix. A sparse or structured one is formed in full.
+        phi: the (m, n) matrix. A large sparse, Hadamard or circulant one is not formed for two
+            balls.
         a: the first class, which is a convex set or a `Union`. With `b=None` it is the difference
             set of the two, or else a list of classes, and τ is then the least over all their pairs.
         b: the second class.
@@ -88,8 +89,8 @@ def margin(
 
     sets = [a] if b is None else [a, b]
     check_sets(n, sets)
-    phi = dense(phi)
     solver = solver_for(method, sets)
+    phi = matrix_for(solver, phi)
     limits = solver.limits(float_dtype(phi, sets), tol, max_steps)
     call = plan_call(solver, phi, sets, limits.tol, limits)
     if not call.is_eager:

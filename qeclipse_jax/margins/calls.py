@@ -24,6 +24,7 @@ from .._core.exact import as_given
 from .._jax.options import Optimisation
 from .._jax.programs import SOLVER_PROGRAMS
 from .._jax.tracing import eager_device
+from ..matrices import Operator
 from ..sets import Ball, Box, Ellipsoid, Hull, SparseBall
 from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import lifted
@@ -146,7 +147,7 @@ def plan_call(
 
     Args:
         solver: the solver that the kernels use.
-        phi: the matrix, dense.
+        phi: the matrix, as an array or an `Operator`.
         sets: one or two sets.
         tol: the least tolerance that a margin will be solved to.
         others: all the other arguments, since the call is traced if any of them is.
@@ -156,7 +157,7 @@ def plan_call(
     device = eager_device((call.phi, call.sets, tol, others))
     if device is not None:
         call = replace(call, platform=device.platform, optimisation=Optimisation.BRISK)
-    if device is not None and may_pad:
+    if device is not None and may_pad and not isinstance(phi, Operator):
         call = _draft(call, phi, sets, float(tol)) or call
     shape = call.phi.words.shape[:2] if call.is_padded else call.shape
     return replace(call, solver=fingerprinted(call.solver, shape, [call.sets], tol.dtype))

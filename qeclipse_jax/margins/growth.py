@@ -20,6 +20,7 @@ from .._core.exact import rounded, rounded_down, rounded_up, shifted, widened
 from .._jax.derivative import with_derivative
 from .._jax.fusion import some, total
 from .._jax.loops import varying
+from ..matrices.products import combination, image
 from ..sets.base import Lift, LiftedSet, Summands
 from ..solvers.gram.posing import solve_growths
 from ..solvers.gram.problems import Level
@@ -28,9 +29,9 @@ from ..solvers.limits import Limits
 from ..solvers.solver import Solver
 from .growth_proof import GrowthProof, Inradius, ball_growth
 from .pair import Contact
-from .proof import Evidence, evidence_for, rounding, set_error, set_evidence
+from .proof import Evidence, evidence_for, rounding_under, set_error, set_evidence
 from .result import Growth, voided
-from .scaling import ScaledInputs
+from .scaling import ScaledInputs, rounded_matrix
 
 _ROUNDS = 24  # margins, at most
 _FARTHEST = 2.0**30  # under a level that does not rise, a larger growth counts as endless
@@ -194,7 +195,7 @@ def _growth(
     else:
         first = varying(first, (scaled, level, tol))
         end = lax.while_loop(unfinished, partial(_newton_step, solver, problem), first)
-    result = _rounded_outward(end, rounding(center_image.phi.shape), tol, dtype)
+    result = _rounded_outward(end, rounding_under(center_image.phi), tol, dtype)
 
     # A growth of 0, or an endless one, gets a derivative of 0 by way of an infinite slope.
     evidence, points = set_evidence(center_image, lifts, end.dual, end.points, _FLOAT64)
@@ -232,10 +233,11 @@ def any_growth(
     # τ(t) stays at the level as everything varies, so t varies as their difference does, over its
     # slope in t. τ's part is as in `surrogate`, with each support function grown by t about its
     # set's centre.
-    phi, sets, delta = rounded((phi, sets, delta), tol.dtype)
-    normal = lax.stop_gradient(dot(held.dual, phi))
+    phi = rounded_matrix(phi, tol.dtype)
+    sets, delta = rounded((sets, delta), tol.dtype)
+    normal = lax.stop_gradient(combination(held.dual, phi))
     level = question.level(delta).at(held.t)
-    surrogate = dot(held.dual, dot(phi, held.z)) - jnp.abs(held.dual).sum() * level
+    surrogate = dot(held.dual, image(phi, held.z)) - jnp.abs(held.dual).sum() * level
     for one, sign, contact in zip(sets, (-1, 1), held.contacts, strict=False):
         at_center = dot(sign * normal, one.middle())
         support = one.held_support(sign * normal, contact.u, contact.point)

@@ -29,7 +29,7 @@ from .._jax.fusion import largest, sums, total
 from ..sets.base import Lift
 from ..solvers.center import CenterImage, length
 from ..solvers.gram.problems import Level
-from .proof import EPS, UNDERFLOW, Normal, ball_evidence, rounding, row_error, set_error
+from .proof import EPS, UNDERFLOW, Normal, ball_evidence, rounding_under, row_error, set_error
 
 
 class GrowthBounds(NamedTuple):
@@ -63,7 +63,7 @@ class GrowthProof(NamedTuple):
     ) -> "GrowthProof":
         """Its shape is exact, so only its own size counts against its growth."""
         error = row_error(center_image, 0) + _level_error(center_image, level)
-        error_rate = rounding(center_image.phi.shape) * radius * center_image.norms
+        error_rate = rounding_under(center_image.phi) * radius * center_image.norms
         return cls(center_image, used, level, error, error_rate)
 
     def lower(self, dual: Array, support: Array) -> Array:
@@ -88,7 +88,7 @@ class GrowthProof(NamedTuple):
 
 
 def _level_error(center_image: CenterImage, level: Level) -> Array:
-    return jnp.where(center_image.norms > 0, rounding(center_image.phi.shape) * level.fixed, 0)
+    return jnp.where(center_image.norms > 0, rounding_under(center_image.phi) * level.fixed, 0)
 
 
 def ball_growth(

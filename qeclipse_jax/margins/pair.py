@@ -15,6 +15,7 @@ from .._core.arrays import dot, select
 from .._core.exact import rounded, shifted
 from .._jax.derivative import with_derivative
 from .._jax.loops import when
+from ..matrices.products import combination, image
 from ..sets.base import Lift, LiftedSet, Summands
 from ..solvers.builtin import finds_contact
 from ..solvers.center import CenterImage
@@ -22,7 +23,7 @@ from ..solvers.limits import Limits
 from ..solvers.solver import Solver
 from .proof import Evidence, Proof, evidence_for, prove_bounds, smaller_set_size
 from .result import Margin, voided
-from .scaling import ScaledInputs
+from .scaling import ScaledInputs, rounded_matrix
 
 _SMALL = 2**12  # entries of Φ times a set's axes
 
@@ -134,7 +135,8 @@ def margin_without_derivative(
 def any_margin(solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits) -> Margin:
     """`margin` with its derivative, for checked arguments in the form that `as_given` returns."""
     result, contacts = solver.kernel(margin_and_contacts)(phi, sets, limits)
-    phi, sets = rounded((phi, sets), limits.tol.dtype)
+    phi = rounded_matrix(phi, limits.tol.dtype)
+    sets = rounded(sets, limits.tol.dtype)
     like_tau = surrogate(phi, sets, result.dual, result.z, contacts)
     return replace(result, tau=with_derivative(result.tau, like_tau))
 
@@ -145,8 +147,8 @@ def surrogate(
     """A function of Φ and the sets with τ's first derivative."""
     # Danskin's theorem: τ varies as λᵀΦz does, with the saddle point held in its place in the sets.
     # With v = Φᵀλ, the least vᵀ(x₁ − x₂) is −h₁(−v) − h₂(v), for the sets' support functions h.
-    normal = lax.stop_gradient(dot(dual, phi))
-    value = dot(dual, dot(phi, z))
+    normal = lax.stop_gradient(combination(dual, phi))
+    value = dot(dual, image(phi, z))
     for one, sign, contact in zip(sets, (-1, 1), contacts, strict=False):
         value -= one.held_support(sign * normal, contact.u, contact.point)
     return value

@@ -17,17 +17,18 @@ change none of them without going through the argument again. Bars denote entryw
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from .._core.arrays import dot, peak, select
+from .._core.arrays import peak, select
 from .._core.exact import rounded_down, rounded_up, shifted
 from .._jax.fusion import computed_once, every, kept_apart, largest, sums, total
 from .._jax.rounding import as_stored
+from ..matrices.products import Operator, combination, image, spread
 from ..sets.ball import UnitBall
 from ..sets.base import Lift
 from ..solvers.center import CenterImage, length
@@ -46,6 +47,11 @@ def rounding(shape: tuple[int, ...], terms: int = 0) -> float:
     return (sum(shape) + terms + 16) * EPS
 
 
+def rounding_under(phi: Any, terms: int = 0) -> Any:
+    """θ for the products of this Φ, which may be an `Operator`."""
+    return rounding(phi.shape, terms + (phi.extra_roundings() if isinstance(phi, Operator) else 0))
+
+
 def row_error(center_image: CenterImage, extent: Array | int, terms: int = 0) -> Array:
     """For each row, a bound on the rounding of Φ(c + x), given the size of the terms of Φx.
 
@@ -54,7 +60,7 @@ def row_error(center_image: CenterImage, extent: Array | int, terms: int = 0) ->
     size = center_image.spread + extent
     # A row whose terms are all exactly zero has lost nothing.
     underflow = jnp.where((size > 0) | center_image.may_underflow, UNDERFLOW, 0)
-    return rounding(center_image.phi.shape, terms) * size + underflow
+    return rounding_under(center_image.phi, terms) * size + underflow
 
 
 class Evidence(NamedTuple):
@@ -89,6 +95,11 @@ class Proof(NamedTuple):
         """A little wider than `bracket` will make it, to judge beforehand what that settles."""
         spare = 4 * float(jnp.finfo(dtype).eps)
         return self._replace(lower=self.lower * (1 - spare), upper=self.upper * (1 + spare))
+
+    def times(self, factor: Array) -> "Proof":
+        """For sets that are larger by this factor."""
+        lengths = (factor * x for x in (self.lower, self.upper, self.scale, self.local_scale))
+        return Proof(*lengths, self.vanishes)  # type: ignore[call-arg]
 
     def is_within(self, tol: Array) -> Array:
         """Whether the bounds meet this relative tolerance, and say something of τ."""
@@ -132,7 +143,7 @@ def prove_bounds(
     upper = worst_row(residual + error + roundoff * evidence.move_spread)
 
     # Below this floor a bound is all rounding, so no tolerance could be met.
-    relative_floor = 4 * (roundoff + rounding(center_image.phi.shape))
+    relative_floor = 4 * (roundoff + rounding_under(center_image.phi))
     floor = relative_floor * worst_row(evidence.extent) + 2 * UNDERFLOW
     vanishes = (jnp.maximum(upper, worst_row(jnp.abs(b))) <= floor) & (floor < np.inf)
 
@@ -172,6 +183,10 @@ def unit_dual(weights: Array, dtype: DTypeLike = float) -> tuple[Array, Array]:
 
 def set_error(center_image: CenterImage, lifts: Sequence[Lift]) -> tuple[Array, Array]:
     """The `extent` and the `error` of the `Evidence` for a sum of sets."""
+    if isinstance(center_image.phi, Operator):  # which only a ball is solved under
+        (ball,) = lifts
+        extent = ball.axes[0] * center_image.norms
+        return extent, row_error(center_image, extent)
     sizes = jnp.abs(center_image.phi)
     extent = jnp.stack([lift.extent(sizes) for lift in lifts]).sum(axis=0)
     # A user's own set adds the rounding of its code. Its axes are diagonal.
@@ -192,7 +207,7 @@ def set_evidence(
     """For a sum of sets, from any multipliers and any u for each. Also each u, repaired."""
     phi = center_image.phi
     dual, _ = unit_dual(weights.astype(float), dtype)
-    normal = dot(dual, phi)
+    normal = combination(dual, phi)
     support = jnp.stack([lift.reach(-normal) for lift in lifts]).sum()
 
     # The comparison is false of NaN too.
@@ -201,7 +216,7 @@ def set_evidence(
     move = jnp.stack([lift.move(u) for lift, u in zip(lifts, repaired, strict=True)]).sum(axis=0)
 
     extent, error = set_error(center_image, lifts)
-    point_spread = dot(jnp.abs(phi), jnp.abs(center_image.center + move))
+    point_spread = spread(phi, center_image.center + move)
     result_sizes = 2 * point_spread
     if all(isinstance(lift.domain, UnitBall) and lift.axes.ndim == 1 for lift in lifts):
         result_sizes += _center_sizes(center_image)
@@ -211,7 +226,7 @@ def set_evidence(
         extent=extent,
         error=error,
         move=move,
-        move_image=dot(phi, move),
+        move_image=image(phi, move),
         result_sizes=result_sizes,
         move_spread=jnp.zeros_like(extent),
         point_spread=point_spread,
@@ -249,8 +264,8 @@ class Normal(NamedTuple):
         """From the weights of the `used` rows, with a λ that `dtype` holds exactly."""
         phi = center_image.phi.astype(float)
         dual, weight = unit_dual(jnp.where(used, weights, 0), dtype)
-        vector = dot(dual, phi)
-        return cls(dual, weight, vector, kept_apart(dot(phi, vector)))
+        vector = combination(dual, phi)
+        return cls(dual, weight, vector, kept_apart(image(phi, vector)))
 
 
 def ball_evidence(
@@ -312,6 +327,6 @@ def evidence_for(
     evidence = ball_evidence(center_image, True, center_image.capped(radius), normal)
     evidence = with_whole_ball(evidence, radius * center_image.norms)
     # A user's Φ may ignore the very coordinates in which z is large.
-    point = jnp.abs(center_image.center + evidence.move)
-    evidence = evidence._replace(point_spread=dot(jnp.abs(center_image.phi), point))
+    point = center_image.center + evidence.move
+    evidence = evidence._replace(point_spread=spread(center_image.phi, point))
     return evidence, [evidence.move / jnp.where(radius > 0, ball.gain * radius, 1)]

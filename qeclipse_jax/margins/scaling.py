@@ -7,14 +7,16 @@ distance from the origin. Call all this inside `wide`.
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.exact import normalised, shifted, widened
+from .._core.exact import Normalised, normalised, rounded, shifted, widened
 from .._jax.fusion import computed_once
+from ..matrices.products import Operator
 from ..sets.base import Lift, LiftedSet
 from ..solvers.center import CenterImage
 
@@ -35,10 +37,34 @@ def _relative_to(origin: Array, one: LiftedSet) -> LiftedSet:
     return one.replaced(**moved)
 
 
+def _normalised_matrix(phi: Any) -> Normalised:
+    """`normalised`. Each factor of an `Operator` is scaled by a power of two of its own."""
+    if not isinstance(phi, Operator):
+        return normalised(phi)
+    factors = {name: normalised(getattr(phi, name)) for name in phi.FACTORS}
+    values: Any = {name: factor.value for name, factor in factors.items()}
+    return Normalised(
+        value=replace(phi, **values),  # type: ignore[type-var]
+        exponent=reduce(operator.add, [factor.exponent for factor in factors.values()]),
+        finite=reduce(operator.and_, [factor.finite for factor in factors.values()]),
+        # A product of two factors can be faint though neither is.
+        faint=reduce(
+            operator.or_, [one.faint for one in factors.values()], jnp.array(len(factors) > 1)
+        ),
+    )
+
+
+def rounded_matrix(phi: Any, dtype: Any) -> Any:
+    """`rounded`, which must leave the indices of an `Operator` as they are."""
+    if isinstance(phi, Operator):
+        return phi.with_factors(lambda factor: rounded(factor, dtype))
+    return rounded(phi, dtype)
+
+
 class ScaledInputs(NamedTuple):
     """In float64. Φ is `phi`·2^`matrix_exponent`, and a set is (`origin` + a lift)·2^`exponent`."""
 
-    phi: Array
+    phi: Any
     origin: Array
     lifts: list[Lift]
     matrix_exponent: Array
@@ -50,7 +76,7 @@ class ScaledInputs(NamedTuple):
     def of(cls, phi: Any, sets: Sequence[LiftedSet]) -> "ScaledInputs":
         """From Φ and one or two sets, as `as_given` returns them."""
         sets = [one.with_derived_fields() for one in sets]
-        matrix = normalised(phi)
+        matrix = _normalised_matrix(phi)
         lengths = normalised([_lengths(one) for one in sets])  # one exponent for both sets
         sets = [widened(one).replaced(**own) for one, own in zip(sets, lengths.value, strict=True)]
 

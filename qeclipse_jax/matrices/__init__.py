@@ -3,5 +3,15 @@
 from .base import Dense, Matrix, dense
 from .circulant import CirculantMatrix
 from .hadamard import HadamardMatrix
+from .products import Operator
+from .sparse import SparseMatrix
 
-__all__ = ["CirculantMatrix", "Dense", "HadamardMatrix", "Matrix", "dense"]
+__all__ = [
+    "CirculantMatrix",
+    "Dense",
+    "HadamardMatrix",
+    "Matrix",
+    "Operator",
+    "SparseMatrix",
+    "dense",
+]

@@ -1,6 +1,8 @@
 """Chosen rows of circulant matrices, after a change of signs."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +10,12 @@ from jax import Array, lax
 
 from .._core.arrays import Leaf, next_power_of_two
 from .base import Matrix
+from .products import Operator
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class CirculantMatrix(Matrix):
+class CirculantMatrix(Matrix, Operator):
     """Chosen rows of a stack of circulant blocks, applied by the fast Fourier transform.
 
     Row r of block b has the number bn + r. It is the block's `taps`, rolled by r places, times the
@@ -29,6 +32,7 @@ class CirculantMatrix(Matrix):
     signs: Leaf
     rows: Leaf
     n: int = field(metadata={"static": True})
+    FACTORS = ("taps", "signs")
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -41,21 +45,55 @@ class CirculantMatrix(Matrix):
         rolled = lax.dynamic_slice(twice, (block, self.n - shift), (1, self.n))
         return rolled[0] * jnp.asarray(self.signs)[block]
 
+    @property
+    def _copies(self) -> int:
+        """The bounds on rounding are for a transform whose length is a power of two.
+
+        For any other n, the signal is written twice over and padded, which has the same effect.
+        """
+        return 1 if self.n == next_power_of_two(self.n) else 2
+
+    @property
+    def _length(self) -> int:
+        return next_power_of_two(self._copies * self.n)
+
+    def _correlated(self, x: Array, taps_spectrum: Array) -> Array:
+        signal = jnp.tile(self.signs * x[None], self._copies)
+        spectrum = jnp.fft.rfft(signal, self._length) * taps_spectrum.conj()
+        return jnp.fft.irfft(spectrum, self._length)[divmod(self.rows.astype(jnp.int32), self.n)]
+
+    def image(self, x: Array) -> Array:
+        return self._correlated(x, jnp.fft.rfft(self.taps.astype(x.dtype), self._length))
+
     def images(self, points: Array) -> Array:
-        n = self.n
-        # The bound in `error` is for a transform whose length is a power of two. For any other n,
-        # the signal is written twice over and padded, which gives the same cyclic correlation.
-        copies = 1 if n == next_power_of_two(n) else 2
-        length = next_power_of_two(copies * n)
-        taps_spectrum = jnp.fft.rfft(self.taps, length).conj()
-        block, shift = divmod(self.rows.astype(jnp.int32), n)
+        taps_spectrum = jnp.fft.rfft(self.taps, self._length)
+        return self._in_batches(lambda x: self._correlated(x, taps_spectrum), points)
 
-        def image(x: Array) -> Array:
-            signal = jnp.tile(self.signs * x[None], copies)
-            correlation = jnp.fft.irfft(jnp.fft.rfft(signal, length) * taps_spectrum, length)
-            return correlation[block, shift]
+    def combination(self, weights: Array) -> Array:
+        blocks, n = self.taps.shape
+        every_row = jnp.zeros(blocks * n, weights.dtype).at[self.rows].add(weights)
+        spectrum = jnp.fft.rfft(every_row.reshape(blocks, n), self._length)
+        spectrum *= jnp.fft.rfft(self.taps.astype(weights.dtype), self._length)
+        convolution = jnp.fft.irfft(spectrum, self._length)[:, : self._copies * n]
+        cyclic = convolution.reshape(blocks, self._copies, n).sum(axis=1)
+        return (self.signs * cyclic).sum(axis=0)
 
-        return self._in_batches(image, points)
+    def row_norms(self) -> Array:
+        lengths = jnp.sqrt((self.taps * self.taps).sum(axis=1))
+        return (lengths * jnp.abs(self.signs).max(axis=1))[self.rows // self.n]
+
+    def extra_roundings(self) -> int:
+        """In units of ‖taps‖₂‖x‖₂, for the 2-norm of the error of a whole fast convolution.
+
+        A transform of length L errs by under 4·log₂ L roundings of its result's 2-norm (Higham,
+        *Accuracy and Stability of Numerical Algorithms*, section 24.1). That error is multiplied by
+        the other spectrum, no entry of which exceeds √L times that signal's 2-norm. There are three
+        transforms, and a signal that is written twice over is √2 times as long.
+        """
+        return 20 * self._length.bit_length() * math.ceil(math.sqrt(self._length))
+
+    def leading(self, size: int) -> Self:
+        return replace(self, rows=self.rows[:size])
 
     def error(self, points: Array) -> tuple[Array, int]:
         """A fast convolution errs by about 15·log₂ n roundings of |taps|₂|x|₂ (Percival, 2003)."""

@@ -1,6 +1,7 @@
 """Chosen rows of Hadamard matrices, after a change of signs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import Array, lax
 
 from .._core.arrays import Leaf, dot, next_power_of_two
 from .base import Matrix
+from .products import Operator
 
 _RADIX = 16  # the size of the small Hadamard matrix that each stage of the transform applies
 
@@ -40,7 +42,7 @@ def _transform(x: Array) -> Array:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class HadamardMatrix(Matrix):
+class HadamardMatrix(Matrix, Operator):
     """Chosen rows of a stack of Hadamard blocks, applied by the fast Walsh-Hadamard transform.
 
     Each block has N rows, for the least power of two N that is at least n. It is the first n
@@ -56,6 +58,7 @@ class HadamardMatrix(Matrix):
     signs: Leaf
     rows: Leaf
     n: int = field(metadata={"static": True})
+    FACTORS = ("signs",)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -70,16 +73,35 @@ class HadamardMatrix(Matrix):
         entries = _entry(row_in_block, jnp.arange(self.n, dtype=jnp.int32))
         return jnp.asarray(self.signs)[block] * entries.astype(self.signs.dtype)
 
-    def images(self, points: Array) -> Array:
-        def image(x: Array) -> Array:
-            padded = jnp.pad(self.signs * x[None], ((0, 0), (0, self._block_size - self.n)))
-            every_row = _transform(padded).ravel()
-            return every_row[self.rows.astype(jnp.int32)]
+    def image(self, x: Array) -> Array:
+        padded = jnp.pad(self.signs * x[None], ((0, 0), (0, self._block_size - self.n)))
+        every_row = _transform(padded).ravel()
+        return every_row[self.rows.astype(jnp.int32)]
 
-        return self._in_batches(image, points)
+    def images(self, points: Array) -> Array:
+        return self._in_batches(self.image, points)
+
+    def combination(self, weights: Array) -> Array:
+        """Sylvester's matrix is symmetric. Like `image`, this is a tree of sums of signed terms."""
+        blocks = len(self.signs)
+        every_row = jnp.zeros(blocks * self._block_size, weights.dtype).at[self.rows].add(weights)
+        by_block = _transform(every_row.reshape(blocks, -1))[:, : self.n]
+        return (self.signs * by_block).sum(axis=0)
+
+    def row_norms(self) -> Array:
+        return jnp.sqrt((self.signs * self.signs).sum(axis=1))[self.rows // self._block_size]
+
+    def spread(self, x: Array) -> Array:
+        return dot(jnp.abs(self.signs), jnp.abs(x))[self.rows // self._block_size]
+
+    def extra_roundings(self) -> int:
+        """Each stage of the transform sums 16 terms, and covers 4 bits of N."""
+        return 4 * self._block_size.bit_length() + _RADIX
+
+    def leading(self, size: int) -> Self:
+        return replace(self, rows=self.rows[:size])
 
     def error(self, points: Array) -> tuple[Array, int]:
-        # Entries are ±1, so |Φ||x| is |x|₁. Each stage sums 16 terms, and covers 4 bits of N.
+        # Entries are ±1, so |Φ||x| is |x|₁.
         size = jnp.abs(points).sum(axis=1, keepdims=True)
-        roundings = 4 * self._block_size.bit_length() + _RADIX
-        return size, roundings
+        return size, self.extra_roundings()

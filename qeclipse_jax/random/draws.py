@@ -107,9 +107,9 @@ def block(words: Array, shape: tuple[int, int], row: int = 0, column: int = 0) -
     return bits(words, rows, columns)
 
 
-def _integers(words: Array, shape: tuple[int, int], row: int, column: int) -> Array:
+def _integers(bits: Array) -> Array:
     """Uniform integers below 2²⁴, which a float32 holds exactly."""
-    return (block(words, shape, row, column) >> 8).astype(jnp.int32)
+    return (bits >> 8).astype(jnp.int32)
 
 
 def signs(bits: Array) -> Array:
@@ -120,16 +120,22 @@ def signs(bits: Array) -> Array:
 
 def uniform(words: Array, shape: tuple[int, int], row: int = 0, column: int = 0) -> Array:
     """Uniform numbers in [0, 1), for the block whose corner is (row, column)."""
-    return _integers(words, shape, row, column).astype(jnp.float32) * 2.0**-24
+    return uniform_from(block(words, shape, row, column))
+
+
+def uniform_from(bits: Array) -> Array:
+    return _integers(bits).astype(jnp.float32) * 2.0**-24
 
 
 def normal(words: Array, shape: tuple[int, int], row: int = 0, column: int = 0) -> Array:
-    """Standard normal numbers, for the block whose corner is (row, column).
+    """Standard normal numbers, for the block whose corner is (row, column)."""
+    return normal_from(block(words, shape, row, column))
 
-    Each is √2·erfinv(x), for an x that is uniform on (−1, 1).
-    """
+
+def normal_from(bits: Array) -> Array:
+    """√2·erfinv(x), for an x that these bits make uniform on (−1, 1)."""
     # The odd multiples of 2⁻²⁴ are symmetric about zero, and stop short of ±1.
-    odd = 2 * _integers(words, shape, row, column) + (1 - 2**24)
+    odd = 2 * _integers(bits) + (1 - 2**24)
     x = odd.astype(jnp.float32) * 2.0**-24
     t = -jnp.log((1 - x) * (1 + x))
 

@@ -5,6 +5,8 @@ By Bartlett's decomposition L is N(0, 1) below the diagonal and L[j, j]² ~ χ²
 the first coordinates of a uniform unit vector. Leading blocks nest, as leading rows of Φ do.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,7 +17,7 @@ from . import draws
 _PROPOSALS = 10
 
 
-def _chi_square(freedom: np.ndarray, normal: Array, uniform: Array) -> Array:
+def _chi_square(freedom: Any, normal: Array, uniform: Array) -> Array:
     """One χ² draw for each row of proposals, by Marsaglia and Tsang's gamma sampler.
 
     With d = freedom/2 − 1/3, a standard normal g and t = g/√(9d), it proposes 2d(1 + t)³. It
@@ -26,8 +28,9 @@ def _chi_square(freedom: np.ndarray, normal: Array, uniform: Array) -> Array:
         normal: Standard normal numbers, one row for each draw and one column for each proposal.
         uniform: Uniform numbers of the same shape.
     """
-    d = (np.maximum(freedom, 2) / 2 - 1 / 3).astype(np.float32)[:, None]
-    t = normal / np.sqrt(9 * d)
+    xp = freedom.__array_namespace__()
+    d = (xp.maximum(freedom, 2) / 2 - 1 / 3).astype(normal.dtype)[:, None]
+    t = normal / xp.sqrt(9 * d)
 
     # The direct form cancels for the tiny t of a large n, so there the series takes its place.
     series = -(t**4) * (1 / 4 - t / 5 + t**2 / 6 - t**3 / 7)
@@ -43,6 +46,14 @@ def _chi_square(freedom: np.ndarray, normal: Array, uniform: Array) -> Array:
     # The sampler needs two degrees of freedom. With one, χ² is the square of a normal number.
     below_two = jnp.where(freedom == 1, normal[:, 0] ** 2, 0)
     return jnp.where(freedom >= 2, sampled, below_two)
+
+
+def chi_square(words: Array, row: Array, freedom: Array) -> Array:
+    """One draw, from the spare columns of this row of the key's table. Both may be traced."""
+    columns = np.uint32(draws.SPARE_COLUMNS) + jnp.arange(2 * _PROPOSALS, dtype=jnp.uint32)
+    for_normal, for_uniform = draws.bits(words, row.astype(jnp.uint32), columns).reshape(2, 1, -1)
+    normal = draws.normal_from(for_normal).astype(freedom.dtype)
+    return _chi_square(freedom[None], normal, draws.uniform_from(for_uniform))[0]
 
 
 def _leading_coordinates(normal: Array, rest: Array) -> Array:

@@ -4,13 +4,14 @@ All here is in float64, on numbers that have been scaled: entries of Φ and of t
 about 2.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from .._jax.fusion import largest, sums, total
+from ..matrices.products import Operator, leading
 
 _TINY = float(np.finfo(np.float64).tiny)
 
@@ -24,7 +25,7 @@ def length(x: Array) -> Array:
 class CenterImage(NamedTuple):
     """Φ, and what it makes of the centre c of a set. Bars denote entrywise absolute values."""
 
-    phi: Array  # in any dtype that holds it exactly
+    phi: Any  # an array or an `Operator`, in any dtype that holds it exactly
     center: Array  # c
     image: Array  # b = Φc
     spread: Array  # |Φ||c|: the summed sizes of b's terms, to which b's rounding is proportional
@@ -32,8 +33,12 @@ class CenterImage(NamedTuple):
     may_underflow: Array  # whether an input is so small that a term of b may have been lost whole
 
     @classmethod
-    def of(cls, phi: Array, center: Array, may_underflow: Array | bool = False) -> "CenterImage":
-        """Compute all three sums in one pass over Φ."""
+    def of(cls, phi: Any, center: Array, may_underflow: Array | bool = False) -> "CenterImage":
+        if isinstance(phi, Operator):
+            exact = phi.astype(float)
+            products = exact.image(center), exact.spread(center), exact.row_norms()
+            return cls(phi, center, *products, jnp.asarray(may_underflow))
+        # All three sums take one pass over Φ.
         entries = phi.astype(float)
         terms = entries * center[None]
         image, spread, squares = sums(terms, jnp.abs(terms), entries * entries)
@@ -42,7 +47,7 @@ class CenterImage(NamedTuple):
     def leading(self, size: int) -> "CenterImage":
         """For the first `size` rows of Φ."""
         return self._replace(
-            phi=self.phi[:size],
+            phi=leading(self.phi, size),
             image=self.image[:size],
             spread=self.spread[:size],
             norms=self.norms[:size],

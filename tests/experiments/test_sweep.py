@@ -136,7 +136,7 @@ def test_chunks_leave_room_for_a_measure():
         ({"m": [0, 2]}, "m must be .* got 0"),
         ({"m": 2.5}, "m must be a whole number"),
         ({"m": []}, "m needs at least one"),
-        ({"m": 10**5}, "m must be at most 8,192"),
+        ({"m": 10**9}, "m must be at most"),
         ({"sigma": np.nan}, "sigma .* got nan"),
         ({"sigma": 1e40}, "scale sigma"),
         ({"delta": 0}, "delta .* got 0"),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,18 +11,22 @@ from jax import Array, lax
 from ..._core.arrays import Leaf
 from ..._jax.fingerprints import Fingerprint
 from ...ensembles import Ensemble
+from ...ensembles.base import BuiltInEnsemble
 from ...matrices import dense
 from ...random import draws
 from ...random.reduced import draw_reduced
 from ...random.tilted import draw_tilted
 
-SAMPLERS = ("dense", "reduced")
+SAMPLERS = ("dense", "reduced", "lazy")
+# Up to so many rows, the lazy sampler reveals the whole matrix at once, as the reduced one does.
+# That is faster, since all the grid points then share one Gram matrix.
+MOST_REVEALED_AT_ONCE = 256
 
 
 class Trial(NamedTuple):
     """One draw. Its arrays may have more rows than the m that was asked for."""
 
-    phi: Array
+    phi: Any  # an array, or an `Operator` if the law `is_unformed`
     unit_dither: Array  # uniform on [0, 1); the dither is δ times this
     direction: Array  # a unit vector, for balls that have no direction of their own
     log_weight: Array | float = 0.0  # of the true density over the one that was drawn from
@@ -47,6 +51,7 @@ class TrialLaw:
     sampler: str
     dtype: np.dtype
     redrawn_rows: tuple[int, ...]  # every m, if the ensemble's rows do not nest; otherwise empty
+    is_unformed: bool = False  # whether Φ is drawn as the ensemble's `operator`
 
     def columns(self, rows: int) -> int:
         """Of the Φ that is drawn. The reduced sampler draws only a triangular factor."""
@@ -54,7 +59,7 @@ class TrialLaw:
 
     def draw(self, keys: TrialKeys, size: int, m: Array | int) -> Trial:
         """A trial with `size` rows, of which the first m will be used."""
-        if self.sampler == "reduced":
+        if self.sampler != "dense":
             phi, direction = draw_reduced(keys.matrix, size, self.n)
         else:
             phi = self._matrix(keys.matrix, size, m)
@@ -69,9 +74,14 @@ class TrialLaw:
     def leading_rows(self, trial: Trial, m: int) -> Trial:
         """The trial of exactly m rows that a larger one holds."""
         columns = self.columns(m)
-        return Trial(trial.phi[:m, :columns], trial.unit_dither[:m], trial.direction[:columns])
+        phi = trial.phi.leading(m) if self.is_unformed else trial.phi[:m, :columns]
+        return Trial(phi, trial.unit_dither[:m], trial.direction[:columns])
 
-    def _matrix(self, key: Array, size: int, m: Array | int) -> Array:
+    def _matrix(self, key: Array, size: int, m: Array | int) -> Any:
+        if self.is_unformed:
+            assert isinstance(self.ensemble, BuiltInEnsemble)
+            return self.ensemble.operator(key, size, self.n)
+
         def draw_and_pad(rows: int) -> Array:
             phi = dense(self.ensemble.draw(key, rows, self.n))
             return jnp.pad(phi, ((0, size - rows), (0, 0)))

@@ -11,14 +11,17 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from ..._core.arrays import Leaf
+from ..._core.arrays import Leaf, padded_rows
 from ..._jax.exported import traced_once
 from ..._jax.options import compiler_options
 from ..._jax.programs import while_compiling
+from ...balls import lazy
 from ...balls.nearest import BLOCK, SCREENED_TOGETHER
 from ...ensembles import ENSEMBLES
+from ...ensembles.base import BuiltInEnsemble
 from ...sets.classes import Classes
 from ...solvers.builtin import built_in_name
+from .drawing import MOST_REVEALED_AT_ONCE
 from .inputs import TrialInputs
 from .observables import Observable
 from .projection import project
@@ -166,11 +169,18 @@ def working_bytes(inputs: TrialInputs) -> int:
     sigma_count = inputs.sigma_count or len(inputs.deltas)  # a transition has a solve for each δ
     margin_count = len(inputs.m) * sigma_count
 
-    numbers = 10 * rows * columns  # Φ, its random bits, and its copies in float64
-    numbers += 2 * rows**2  # the Gram matrix
-    numbers += max(sigma_count, 64) * (
-        32 * rows + 10 * columns
-    )  # each σ's vectors, and the proof's
+    law = inputs.law
+    if law.sampler == "lazy" and rows > MOST_REVEALED_AT_ONCE:
+        return lazy.working_bytes(padded_rows(rows), law.n, inputs.dtype)
+    vectors = 32 * rows + 10 * columns  # of one solve, and of its proof
+    if law.is_unformed:
+        assert isinstance(law.ensemble, BuiltInEnsemble)
+        numbers = 4 * (law.ensemble.operator_numbers(rows, columns) or 0)
+        numbers += sigma_count * vectors
+    else:
+        numbers = 10 * rows * columns  # Φ, its random bits, and its copies in float64
+        numbers += 2 * rows**2 if rows <= 2 * columns else 0  # the Gram matrix
+        numbers += max(sigma_count, 64) * vectors
     numbers += 8 * margin_count  # the results
     are_many = isinstance(inputs.classes, Classes)
     on_engine = inputs.solver.shares_gram

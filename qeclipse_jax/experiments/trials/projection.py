@@ -2,21 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import jax
-from jax import Array
+from jax import Array, lax
 
+from ..._core.arrays import concatenate, padded_rows
+from ..._jax.wide import wide
 from ...balls.batches import RowGroup
 from ...balls.critical_gap import CriticalGaps
 from ...balls.engine import BallEngine
+from ...balls.lazy import LazyBalls
 from ...balls.two import Batching
 from ...eclipses.verdict import Verdicts
 from ...margins.result import Margins
+from ...random import draws
 from ...sets.classes import Classes
 from ...solvers.limits import Limits, Wanted
 from .any_sets import ProjectedSets, for_each_m
-from .drawing import Trial
+from .drawing import MOST_REVEALED_AT_ONCE, Trial
 from .inputs import TrialInputs
 
 
@@ -42,6 +47,8 @@ class Projection(Protocol):
 
 def project(inputs: TrialInputs, number: Array) -> Projection:
     """Draw the trial with this number, and put the classes under its Φ."""
+    if inputs.law.sampler == "lazy" and inputs.padding.most_rows > MOST_REVEALED_AT_ONCE:
+        return LazyProjection(inputs, number)
     if not inputs.law.ensemble.nests:
         return RedrawnProjection(inputs, number)
     # Every m takes the leading rows of one matrix.
@@ -88,6 +95,62 @@ class _OnEngine(NamedTuple):
             return ProjectedSets.of(inputs, self.trial).verdicts(size, m, apart)
         converters = inputs.converters(self.trial, size)
         return Verdicts(self.engine.reasons(RowGroup(size, m), converters, apart, inputs.effort))
+
+
+def lazy_balls(inputs: TrialInputs, number: Array, size: int, m: Array) -> LazyBalls:
+    """Inside `wide`. The padding depends on m alone, so the rest of the grid changes no bit."""
+    words = draws.trial_words(inputs.seed, number)
+    radius = inputs.classes.radii.astype(float).sum()
+    return LazyBalls(words, padded_rows(size), m, inputs.law.n, radius, inputs.limits)
+
+
+class LazyProjection(NamedTuple):
+    """A `Projection` for the lazy sampler, under which each grid point has its own matrix."""
+
+    inputs: TrialInputs
+    number: Array
+    log_weight: float = 0.0
+
+    def trial_for(self, m: int) -> Trial:
+        raise NotImplementedError("a lazy matrix is never drawn whole")
+
+    def verdicts(self, size: int, m: Array, apart: Array) -> Verdicts:
+        raise NotImplementedError("a true eclipse needs every row of the matrix")
+
+    def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Margins:
+        def solve(size: int, inputs: TrialInputs, number: Array, m: Array, wanted: Any) -> Margins:
+            def at(case: tuple[Array, Wanted | None]) -> Margins:
+                sigma, wanted = case
+                balls = lazy_balls(inputs, number, size, m)
+                own_limits = inputs.limits._replace(wanted=wanted)
+                return Margins(replace(balls, limits=own_limits).margin(sigma.astype(float)))
+
+            return lax.map(at, (inputs.classes.sigma, wanted))
+
+        return self._each_m(groups, limits, solve, lambda small, *grid: small.margins(*grid))
+
+    def critical_gaps(self, groups: Sequence[RowGroup]) -> CriticalGaps:
+        def solve(size: int, inputs: TrialInputs, number: Array, m: Array, _: None) -> CriticalGaps:
+            return lax.map(lazy_balls(inputs, number, size, m).critical_gap, inputs.thresholds)
+
+        limits = self.inputs.limits
+        return self._each_m(groups, limits, solve, lambda small, own, _: small.critical_gaps(own))
+
+    def _each_m(self, groups: Sequence[RowGroup], limits: Limits, solve: Any, at_once: Any) -> Any:
+        """`at_once` for the few rows that are revealed whole, and then `solve` for each other m."""
+        small = [group for group in groups if group.size <= MOST_REVEALED_AT_ONCE]
+        large = groups[len(small) :]
+        counts = [sum(len(group.m) for group in part) for part in (small, large)]
+        small_limits, large_limits = limits.split(counts)
+
+        def solve_one(size: int, m: Array, wanted: Wanted | None) -> Any:
+            return wide(partial(solve, size))(self.inputs, self.number, m, wanted)
+
+        parts = [for_each_m(solve_one, large, large_limits)]
+        if small:
+            whole = _project_rows(self.inputs, self.number, small[-1].size, small[-1].m[-1])
+            parts.insert(0, at_once(whole, small, small_limits))
+        return concatenate(parts)
 
 
 class RedrawnProjection(NamedTuple):

@@ -245,4 +245,9 @@ def _answer(state: _State) -> tuple[Array, Array]:
     return state.x, state.scalars.steps.astype(jnp.int32)
 
 
+def next_query(state: _State) -> Array:
+    """The one vector whose product with G the next step asks for."""
+    return state.x
+
+
 ITERATION = GramIteration(_start, _step, _open_gap, _least_norm, _answer)

@@ -5,6 +5,7 @@ the tolerance, in a unit near the length of the centre. Each function returns, f
 multipliers w such that the solution lies from c towards c − Φᵀw, and the number of steps.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -20,7 +21,7 @@ from .rows import Rows
 from .schedule import GramIteration
 
 
-def _shared_terms(center_image: CenterImage, rows: Rows, unit: Array) -> SharedTerms:
+def shared_terms(center_image: CenterImage, rows: Rows, unit: Array) -> SharedTerms:
     return SharedTerms(
         rows=rows,
         image=(center_image.image / unit).astype(rows.norms.dtype),
@@ -58,35 +59,39 @@ def solve_margins(
         limits: when to stop. What it wants has a first axis over the problems.
         pooled: whether a `vmap` runs over trials, of which only the least margin is wanted.
     """
-    dtype = limits.tol.dtype
     unit = binary_scale(center_image.center)
+    limits_axes = Limits._make([None, None, 0])  # only what is wanted differs between problems
+    pose = jax.vmap(partial(margin_problem, center_image, unit), (limits_axes, 0, 0))
+    problems = pose(limits, m, center_image.capped(radii))
+    weights, steps = iteration.solve(shared_terms(center_image, rows, unit), problems, pooled)
+    return weights * unit, steps
+
+
+def margin_problem(
+    center_image: CenterImage, unit: Array, limits: Limits, m: Array, radius: Array
+) -> MarginProblem:
+    dtype = limits.tol.dtype
 
     def in_unit(size: Array) -> Array:
         return (size / unit).astype(dtype)
 
-    def pose(limits: Limits, m: Array, radius: Array) -> MarginProblem:
-        # The ball's point nearest the origin is (1 − r/‖c‖)·c, or else the origin itself.
-        share_left = jnp.maximum(1 - radius / length(center_image.center), 0)
-        return MarginProblem(
-            m=m,
-            radius=in_unit(radius),
-            limits=limits.mapped(lambda x: x.astype(dtype)),
-            ceiling=in_unit(share_left * _norm_at_center(center_image, m)),
-            target=in_unit(_target(center_image, m, SOLVER_SHARE * limits.tol)),
-            scale=in_unit(center_image.scale(center_image.used(m))),
-            unit=unit.astype(dtype),
-        )
-
-    limits_axes = Limits._make([None, None, 0])  # only what is wanted differs between problems
-    problems = jax.vmap(pose, (limits_axes, 0, 0))(limits, m, center_image.capped(radii))
-    weights, steps = iteration.solve(_shared_terms(center_image, rows, unit), problems, pooled)
-    return weights * unit, steps
+    # The ball's point nearest the origin is (1 − r/‖c‖)·c, or else the origin itself.
+    share_left = jnp.maximum(1 - radius / length(center_image.center), 0)
+    return MarginProblem(
+        m=m,
+        radius=in_unit(radius),
+        limits=limits.mapped(lambda x: x.astype(dtype)),
+        ceiling=in_unit(share_left * _norm_at_center(center_image, m)),
+        target=in_unit(_target(center_image, m, SOLVER_SHARE * limits.tol)),
+        scale=in_unit(center_image.scale(center_image.used(m))),
+        unit=unit.astype(dtype),
+    )
 
 
 def run_each_function(iteration: GramIteration, phi: Array, limits: Limits) -> Any:
     """Call every function of the method in each of its ways, so that a trace shows all its code."""
     center_image = CenterImage.of(phi, phi[0])
-    shared = _shared_terms(center_image, Rows.of(phi.astype(limits.tol.dtype)), phi[0, 0])
+    shared = shared_terms(center_image, Rows.of(phi.astype(limits.tol.dtype)), phi[0, 0])
     one = limits.tol
     problem = MarginProblem(
         m=limits.max_steps, radius=one, limits=limits, ceiling=one, target=one, scale=one, unit=one
@@ -110,25 +115,28 @@ def solve_growths(
 
     The tolerance of `limits` is the share by which each run aims past its lower bound.
     """
-    dtype = limits.tol.dtype
     unit = binary_scale(center_image.center)
+    problems = jax.vmap(partial(growth_problem, center_image, unit, limits, radius))(m, levels)
+    weights, steps = iteration.solve(shared_terms(center_image, rows, unit), problems)
+    return weights * unit, steps
+
+
+def growth_problem(
+    center_image: CenterImage, unit: Array, limits: Limits, radius: Array, m: Array, level: Level
+) -> GrowthProblem:
+    dtype = limits.tol.dtype
 
     def in_unit(size: Array) -> Array:
         return (size / unit).astype(dtype)
 
-    def pose(m: Array, level: Level) -> GrowthProblem:
-        # Scaling the radius and the rate together changes the answer, but not its multipliers.
-        size = radius + level.rate
-        return GrowthProblem(
-            m=m,
-            radius=(radius / size).astype(dtype),
-            limits=limits,
-            level=Level(in_unit(level.fixed), (level.rate / size).astype(dtype)),
-            center_length=in_unit(length(center_image.center)),
-            norm_at_center=in_unit(_norm_at_center(center_image, m)),
-            floor=in_unit(_target(center_image, m, limits.tol / 2048)),
-        )
-
-    problems = jax.vmap(pose)(m, levels)
-    weights, steps = iteration.solve(_shared_terms(center_image, rows, unit), problems)
-    return weights * unit, steps
+    # Scaling the radius and the rate together changes the answer, but not its multipliers.
+    size = radius + level.rate
+    return GrowthProblem(
+        m=m,
+        radius=(radius / size).astype(dtype),
+        limits=limits,
+        level=Level(in_unit(level.fixed), (level.rate / size).astype(dtype)),
+        center_length=in_unit(length(center_image.center)),
+        norm_at_center=in_unit(_norm_at_center(center_image, m)),
+        floor=in_unit(_target(center_image, m, limits.tol / 2048)),
+    )

@@ -5,24 +5,27 @@ numbers only guide a search, and no proof rests on them. Φ must be of moderate 
 normalise it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from ..._core.arrays import dot
+from ...matrices.products import Operator, leading
 
 
 class Rows(NamedTuple):
     """The rows of Φ, their inner products and their lengths."""
 
-    phi: Array
+    phi: Any  # an array or an `Operator`
     gram: Array | None  # G, or None where it is not worth forming
     norms: Array
 
     @classmethod
-    def of(cls, phi: Array) -> "Rows":
-        """G is left out for a tall Φ, where two products with Φ cost less than one with G."""
+    def of(cls, phi: Any) -> "Rows":
+        """G is left out where two products with Φ cost less than one with G."""
+        if isinstance(phi, Operator):
+            return cls(phi, None, phi.row_norms())
         m, n = phi.shape
         if m > 2 * n:
             return cls(phi, None, jnp.sqrt(jnp.sum(phi * phi, axis=1)))
@@ -32,10 +35,12 @@ class Rows(NamedTuple):
     def leading(self, size: int) -> "Rows":
         """The first `size` rows."""
         gram = None if self.gram is None else self.gram[:size, :size]
-        return Rows(self.phi[:size], gram, self.norms[:size])
+        return Rows(leading(self.phi, size), gram, self.norms[:size])
 
     def gram_product(self, w: Array) -> Array:
         """Gw."""
+        if isinstance(self.phi, Operator):
+            return self.phi.image(self.phi.combination(w))
         if self.gram is None:
             return dot(dot(w, self.phi), self.phi.T)
         return dot(w, self.gram)
