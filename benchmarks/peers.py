@@ -1,185 +1,236 @@
-"""Other ways to compute the margins of one trial, each set up as well as we know how.
+"""Other solvers, each set up as well as we know how, for `qeclipse bench --method peers.py:NAME`.
 
-A peer takes Φ, the unit direction u and the grid, and returns τ over (m, σ). Its matrices are
-drawn for it, off the clock.
+Each is given its problems off the clock, and returns a function that solves them. The problems of a
+grid come together, so a peer may share work among those with one Φ.
 """
 
-import warnings
-from contextlib import contextmanager
+from functools import cache, partial
+from itertools import groupby
 
-import cvxpy as cp
+import jax
+import jax.numpy as jnp
 import numpy as np
 import sklearn
 from scipy import sparse
 from sklearn.linear_model import lars_path_gram
-from threadpoolctl import threadpool_limits
 
-# The gap that we certify in float32. No peer is asked for more.
-TOL = 1e-5
-OPTIONS = {
-    "ECOS": {"abstol": TOL, "reltol": TOL, "feastol": TOL},
-    "SCS": {"eps_abs": TOL, "eps_rel": TOL},
-    "CLARABEL": {"tol_gap_abs": TOL, "tol_gap_rel": TOL, "tol_feas": TOL},
-}
+import qeclipse_jax as qe
+
+SAFETY = 0.01  # their tolerances bound residuals. This much less usually earns the proved gap
 
 
-def first_answer(problem, solvers):
-    """Solve with the first of `solvers` that succeeds."""
-    for solver in solvers:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                problem.solve(solver=solver, **OPTIONS[solver])
-        except cp.SolverError:
-            continue
-        if problem.status == cp.OPTIMAL:
-            break
-    return np.nan if problem.value is None else problem.value
+def peer(prepare):
+    prepare.prepares = True
+    return prepare
 
 
-def conic(phi, u, m, sigma, radius, solvers):
-    """CVXPY. The model is compiled once for each m, and σ is a parameter."""
-    tau = np.empty((len(m), len(sigma)))
-    for i, rows in enumerate(m):
-        part, distance = phi[:rows], cp.Parameter()
-        move, image = cp.Variable(u.size), cp.Variable(rows)
-        # Naming the image puts the dense Φ in the solver's matrix once, not twice.
-        constraints = [image == distance * (part @ u) + part @ move, cp.norm(move) <= radius]
-        problem = cp.Problem(cp.Minimize(cp.norm(image, "inf")), constraints)
-        for j, gap in enumerate(sigma):
-            distance.value = gap + radius
-            tau[i, j] = first_answer(problem, solvers)
-    return tau
+def by_rows(problems):
+    """Runs of problems of two balls that share a Φ and the line between their centres."""
+    if not all(type(one) is qe.Ball for _, *sets in problems for one in sets):
+        raise NotImplementedError
+    return [list(run) for _, run in groupby(problems, key=lambda problem: len(problem.phi))]
 
 
-def moreau_batch(phi, u, m, sigma, radius):
+def ball_answer(problem, dual, move):
+    """With the move of the difference shared between the two balls."""
+    _, a, b = problem
+    share = a.radius / (a.radius + b.radius)
+    return dual, (a.center + share * move, b.center - (1 - share) * move)
+
+
+def lasso_path(gram, image, stop):
+    """The penalty at each knot of the path, and the weights there."""
+    with sklearn.config_context(skip_parameter_validation=True, assume_finite=True):
+        options = {"n_samples": 1, "alpha_min": stop, "method": "lasso", "max_iter": 10**5}
+        penalties, _, weights = lars_path_gram(image, gram, **options)
+    return penalties, weights
+
+
+@peer
+def lars(problems, tol):
+    """One Lasso path for each m serves every σ: τ/‖c‖ is the penalty at which ‖Φᵀw‖ = r/‖c‖.
+
+    A first run finds, off the clock, where each path may stop.
+    """
+    runs = by_rows(problems)
+    stops = [0.0] * len(runs)
+
+    def solve():
+        phi, a, b = runs[-1][0]
+        line = (a.center - b.center) / np.linalg.norm(a.center - b.center)
+        whole_gram, whole_image = phi @ phi.T, phi @ line
+        answers = []
+        for index, run in enumerate(runs):
+            m = len(run[0].phi)
+            gram, image = whole_gram[:m, :m], whole_image[:m]
+            distances = np.array([np.linalg.norm(a.center - b.center) for _, a, b in run])
+            wanted = (np.array([a.radius + b.radius for _, a, b in run]) / distances) ** 2
+            t, w = lasso_path(gram, image, stops[index])
+            # w is linear in t between knots, so ‖Φᵀw‖² is a quadratic on each segment.
+            square = image @ w - t * np.abs(w).sum(axis=0)
+            k = np.clip(np.searchsorted(square, wanted), 1, t.size - 1)
+            step = w[:, k] - w[:, k - 1]
+            bend = (step * (gram @ step)).sum(axis=0)
+            slope = square[k] - square[k - 1] - bend
+            share = (np.sqrt(slope**2 + 4 * bend * (wanted - square[k - 1])) - slope) / (2 * bend)
+            share = np.minimum(share, 1)
+            stops[index] = 0.999 * (t[k - 1] + share * (t[k] - t[k - 1])).min()
+            weights = (w[:, k - 1] + share * step).T
+            moves = -distances[:, None] * (weights @ phi[:m])
+            answers += map(ball_answer, run, weights, moves)
+        return answers
+
+    solve()
+    return solve
+
+
+@peer
+def moreau(problems, tol):
     """Moreau's compiled solver: all σ of one m are one batch, spread over the cores."""
+    solves = [_moreau_batch(run, SAFETY * tol) for run in by_rows(problems)]
+    return lambda: [answer for solve in solves for answer in solve()]
+
+
+def _moreau_batch(run, tol):
     import moreau
 
-    n, batch, tau = u.size, len(sigma), []
-    for rows in m:
-        # The variables are (move, image, t).
-        one, eye = np.ones((rows, 1)), sparse.eye(rows)
-        blocks = [
-            [-phi[:rows], eye, None],
-            [None, eye, -one],
-            [None, -eye, -one],
-            [sparse.csr_array((1, n)), None, None],
-            [-sparse.eye(n), None, None],
-        ]
-        matrix = sparse.block_array(blocks, format="csr")
-        height, width = matrix.shape
-        accuracy = moreau.IPMSettings(**OPTIONS["CLARABEL"])
-        solver = moreau.CompiledSolver(
-            n=width,
-            m=height,
-            P_row_offsets=[0] * (width + 1),
-            P_col_indices=[],
-            A_row_offsets=matrix.indptr,
-            A_col_indices=matrix.indices,
-            cones=moreau.Cones(
-                num_zero_cones=rows, num_nonneg_cones=2 * rows, so_cone_dims=[n + 1]
-            ),
-            settings=moreau.Settings(device="cpu", batch_size=batch, ipm_settings=accuracy),
-        )
-        solver.setup(np.zeros((batch, 0)), np.tile(matrix.data, (batch, 1)))
-        cost, bound = np.zeros((batch, width)), np.zeros((batch, height))
-        cost[:, -1] = 1
-        bound[:, :rows] = np.outer(np.add(sigma, radius), phi[:rows] @ u)
-        bound[:, 3 * rows] = radius
-        tau.append(solver.solve(cost, bound).x[:, -1])
-    return np.array(tau)
-
-
-def lars(phi, u, m, sigma, radius, stop):
-    """One Lasso path for each m serves every σ: τ/|c| is the penalty at which |Φᵀw| = r/|c|.
-
-    `stop[i]` is the answer for the smallest σ, handed over so that no path runs a step too far.
-    """
-    distance = np.add(sigma, radius)
-    wanted = (radius / distance) ** 2
-    tau = np.zeros((len(m), len(sigma)))
-    gram, image = phi @ phi.T, phi @ u
-    for i, rows in enumerate(m):
-        g, b = gram[:rows, :rows], image[:rows]
-        last = 0.999 * stop[i] / distance[0]
-        t, _, w = lars_path_gram(b, g, n_samples=1, alpha_min=last, method="lasso", max_iter=9999)
-        # w is linear in t between knots, so |Φᵀw|² = r²/|c|² is a quadratic on one segment.
-        square = b @ w - t * np.abs(w).sum(axis=0)
-        k = np.clip(np.searchsorted(square, wanted), 1, t.size - 1)
-        step = w[:, k] - w[:, k - 1]
-        bend = (step * (g @ step)).sum(axis=0)
-        slope = square[k] - square[k - 1] - bend
-        share = (np.sqrt(slope**2 + 4 * bend * (wanted - square[k - 1])) - slope) / (2 * bend)
-        tau[i] = distance * np.maximum(t[k - 1] + share * (t[k] - t[k - 1]), 0)
-    return tau
-
-
-def lars_gaps(phi, u, m, radius, delta, stop):
-    """σ* for each m, from one Lasso path: it is where the penalty t has |Φᵀw|/r = t/δ.
-
-    `stop[i]` is the answer, handed over so that no path runs a step too far.
-    """
-    gaps = np.zeros(len(m))
-    gram, image = phi @ phi.T, phi @ u
-    for i, rows in enumerate(m):
-        g, b = gram[:rows, :rows], image[:rows]
-        last = 0.999 * delta / (stop[i] + radius)
-        t, _, w = lars_path_gram(b, g, n_samples=1, alpha_min=last, method="lasso", max_iter=9999)
-        # The path ends just past the answer, and any w there bounds σ* to second order.
-        gain, weight = b @ w[:, -1], np.abs(w[:, -1]).sum()
-        gaps[i] = (delta * weight + radius * np.sqrt(gain - t[-1] * weight)) / gain - radius
-    return gaps
-
-
-def _path_bounds(gram, image, distance, radius, stop):
-    """The penalty at each knot of the Lasso path, and its bounds on τ over (knot, σ)."""
-    t, _, w = lars_path_gram(
-        image, gram, n_samples=1, alpha_min=stop, method="lasso", max_iter=9999
+    phi = run[0].phi
+    (m, n), batch = phi.shape, len(run)
+    # The variables are (move, image, t).
+    one, eye = np.ones((m, 1)), sparse.eye(m)
+    blocks = [
+        [-phi, eye, None],
+        [None, eye, -one],
+        [None, -eye, -one],
+        [sparse.csr_array((1, n)), None, None],
+        [-sparse.eye(n), None, None],
+    ]
+    matrix = sparse.block_array(blocks, format="csr")
+    height, width = matrix.shape
+    accuracy = moreau.IPMSettings(tol_gap_abs=tol, tol_gap_rel=tol, tol_feas=tol)
+    solver = moreau.CompiledSolver(
+        n=width,
+        m=height,
+        P_row_offsets=[0] * (width + 1),
+        P_col_indices=[],
+        A_row_offsets=matrix.indptr,
+        A_col_indices=matrix.indices,
+        cones=moreau.Cones(num_zero_cones=m, num_nonneg_cones=2 * m, so_cone_dims=[n + 1]),
+        settings=moreau.Settings(device="cpu", batch_size=batch, ipm_settings=accuracy),
     )
-    gain, weight = image @ w, np.abs(w).sum(axis=0)
-    length = np.sqrt(np.maximum(gain - t * weight, 0))[:, None]  # |Φᵀw|
-    lower = (np.outer(gain, distance) - radius * length) / np.maximum(weight, 1e-300)[:, None]
-    upper = np.where(length * distance <= radius, np.outer(t, distance), np.inf)
-    return t, np.maximum(lower, 0), upper
+    values = np.tile(matrix.data, (batch, 1))
+    cost, bound = np.zeros((batch, width)), np.zeros((batch, height))
+    cost[:, -1] = 1
+    bound[:, :m] = [phi @ (a.center - b.center) for _, a, b in run]
+    bound[:, 3 * m] = [a.radius + b.radius for _, a, b in run]
+
+    def solve():
+        solver.setup(np.zeros((batch, 0)), values)
+        found = solver.solve(cost, bound)
+        duals = found.z[:, m : 2 * m] - found.z[:, 2 * m : 3 * m]
+        return list(map(ball_answer, run, duals, found.x[:, :n]))
+
+    return solve
 
 
-def lars_stops(phi, u, m, sigma, radius, delta, least):
-    """For each m, the first penalty by which its path has told all that `keep="counts"` asks.
+def linear_program(problem):
+    """For two hulls or two boxes: min ‖offset + images·u‖∞, with bounds on u and sums·u = 1.
 
-    That is τ's side of δ, and its value unless it exceeds `least`. A bound that a path under fewer
-    rows has shown counts too, and a path that is not needed has an infinite stop.
+    The last result is the function from u to the two points.
     """
-    distance, gram, image = np.add(sigma, radius), phi @ phi.T, phi @ u
-    known, stops = np.zeros(len(sigma)), []
-    for rows, floor in zip(m, least, strict=True):
-        t, lower, upper = _path_bounds(gram[:rows, :rows], image[:rows], distance, radius, 0)
-        lower = np.maximum.accumulate(np.vstack([known, lower]))
-        upper = np.minimum.accumulate(np.vstack([known + np.inf, upper]))
-        told = ((lower > delta) | (upper < delta)) & (lower > floor)
-        # A margin is known exactly once the path has passed it, or has ended.
-        told[1:] |= np.outer(t, distance) <= lower[-1]
-        told[-1] = True
-        knot = np.argmax(told.all(axis=1))
-        stops.append(t[knot - 1] if knot else np.inf)
-        known = lower[knot]
-    return stops
+    phi, a, b = problem
+    if type(a) is type(b) is qe.Hull:
+        first, second = a.points.mean(axis=0), b.points.mean(axis=0)
+        images = phi @ np.vstack([a.points - first, second - b.points]).T
+        sums = np.repeat(np.eye(2), [len(a.points), len(b.points)], axis=1)
+
+        def points(u):
+            return u[: len(a.points)] @ a.points, u[len(a.points) :] @ b.points
+
+        return phi @ (first - second), images, (0, np.inf), sums, points
+    if type(a) is type(b) is qe.Box:  # whose difference is one box
+        first, second = (a.lower + a.upper) / 2, (b.lower + b.upper) / 2
+        widths = a.upper - first, b.upper - second
+
+        def points(u):
+            return first + widths[0] * u, second - widths[1] * u
+
+        return phi @ (first - second), phi * sum(widths), (-1, 1), np.zeros((0, len(first))), points
+    raise NotImplementedError
 
 
-def lars_counts(phi, u, m, sigma, radius, stops):
-    """Lower bounds on τ, from paths that end at the `stops`, which are found off the clock."""
-    distance, gram, image = np.add(sigma, radius), phi @ phi.T, phi @ u
-    lower = np.zeros((len(m), len(sigma)))
-    for i, (rows, stop) in enumerate(zip(m, stops, strict=True)):
-        if stop < np.inf:
-            path = _path_bounds(gram[:rows, :rows], image[:rows], distance, radius, stop)
-            lower[i] = path[1].max(axis=0)
-    return np.maximum.accumulate(lower)
+def with_bound(offset, images, bounds, sums):
+    """With t as a last variable: min t subject to rows·x >= least, sums·x = 1 and the bounds."""
+    ones = np.ones((len(offset), 1))
+    rows = np.block([[-images, ones], [images, ones]])
+    count = images.shape[1]
+    lower, upper = (
+        np.append(np.full(count, bounds[0]), 0),
+        np.append(np.full(count, bounds[1]), np.inf),
+    )
+    cost = np.append(np.zeros(count), 1)
+    return cost, np.pad(sums, ((0, 0), (0, 1))), rows, np.append(offset, -offset), lower, upper
 
 
-@contextmanager
-def one_thread():
-    """LARS's best setting: one BLAS thread, and no checking of arguments."""
-    unchecked = sklearn.config_context(skip_parameter_validation=True, assume_finite=True)
-    with threadpool_limits(1), unchecked:
-        yield
+@peer
+def highs(problems, tol):
+    """HiGHS's dual simplex method through its own interface, with no presolve, which only costs."""
+    import highspy
+
+    *program, points = linear_program(problems[0])  # only balls come more than one at a time
+    cost, sums, rows, least, lower, upper = with_bound(*program)
+    matrix = sparse.csc_array(np.vstack([rows, sums]))
+    model = highspy.HighsLp()
+    model.num_row_, model.num_col_ = matrix.shape
+    model.col_cost_, model.col_lower_, model.col_upper_ = cost, lower, upper
+    model.row_lower_ = np.append(least, np.ones(len(sums)))
+    model.row_upper_ = np.append(np.full(len(least), np.inf), np.ones(len(sums)))
+    model.a_matrix_.start_, model.a_matrix_.index_ = matrix.indptr, matrix.indices
+    model.a_matrix_.value_ = matrix.data
+    solver = highspy.Highs()
+    solver.setOptionValue("output_flag", False)
+    solver.setOptionValue("presolve", "off")
+
+    def solve():
+        solver.passModel(model)  # which forgets the last basis
+        solver.run()
+        solution = solver.getSolution()
+        above, below = np.split(np.array(solution.row_dual[: len(least)]), 2)
+        return [(above - below, points(np.array(solution.col_value[:-1])))]
+
+    return solve
+
+
+@cache
+def _mpax_program(tol):
+    from mpax import create_lp, r2HPDHG
+
+    solver = r2HPDHG(eps_abs=tol, eps_rel=tol, infeasibility_detection=False, iteration_limit=10**5)
+
+    @jax.jit
+    def solve(cost, sums, rows, least, lower, upper):
+        ones = jnp.ones(len(sums))
+        found = solver.optimize(
+            create_lp(cost, sums, ones, rows, least, lower, upper, use_sparse_matrix=False)
+        )
+        return found.primal_solution, found.dual_solution[len(sums) :]
+
+    return solve
+
+
+@peer
+def mpax(problems, tol):
+    """MPAX's reflected Halpern method, compiled, dense and in float64, on JAX's default device."""
+    *program, points = linear_program(problems[0])  # only balls come more than one at a time
+    if program[1].shape[1] > 4096:  # it forms a square matrix of that size
+        raise NotImplementedError
+    with jax.enable_x64(True):
+        run = partial(_mpax_program(SAFETY * tol), *jax.device_put(with_bound(*program)))
+
+    def solve():
+        with jax.enable_x64(True):
+            x, dual = jax.device_get(run())
+        above, below = np.split(dual, 2)
+        return [(above - below, points(x[:-1]))]
+
+    return solve

@@ -1,6 +1,5 @@
 """Ensembles, structured encoding, finite ranges, the fewest bits, and low-rank classes."""
 
-import cvxpy as cp
 import jax
 import numpy as np
 from timing import medians, run_parts, timed
@@ -58,41 +57,5 @@ def fewest_bits():
         print(f"{name}: {found.message}; {warm:.1f} s, or {cold:.1f} s with compiling", flush=True)
 
 
-def low_rank():
-    """Margins between two `LowRankBall`s, beside two conic solvers."""
-    rng = np.random.default_rng(0)
-    count = 20
-    phis = rng.standard_normal((count, 64, 256))
-    centers = rng.standard_normal((count, 256))
-    distances = np.resize(2 + 2.0 ** np.arange(10), count)
-    centers *= (distances / np.linalg.norm(centers, axis=1))[:, None]
-
-    def margin(phi, center):
-        a = qe.LowRankBall(center, 1.0, 2, (16, 16))
-        b = qe.LowRankBall(0 * center, 1.0, 2, (16, 16))
-        return qe.margin(phi, a, b)
-
-    def peer(phi, center, solver):
-        """Given the difference set, which halves its work."""
-        u = cp.Variable((16, 16))
-        cost = cp.norm(phi @ center + 2 * phi @ cp.vec(u, order="C"), "inf")
-        constraints = [cp.norm(u, "fro") <= 1, cp.normNuc(u) <= 2**0.5]
-        return cp.Problem(cp.Minimize(cost), constraints).solve(solver=solver)
-
-    solve = jax.jit(jax.vmap(margin))
-    batch = jax.device_put((phis, centers))
-    result = jax.device_get(solve(*batch))
-    for solver in ("CLARABEL", "SCS"):
-        runs = [timed(peer, phi, center, solver) for phi, center in zip(phis, centers, strict=True)]
-        theirs, values = zip(*runs, strict=True)
-        ours = medians({0: lambda _: jax.device_get(solve(*batch))}, 3)[0] / count
-        worst = (np.abs(values - result.tau) / distances).max()
-        print(
-            f"{1e3 * ours:.1f} ms against {solver}'s {1e3 * np.mean(theirs):.0f}: "
-            f"{np.mean(theirs) / ours:.0f} times; {result.converged.sum()} of {count} converged; "
-            f"disagreement {worst:.0e} of ‖c‖"
-        )
-
-
 if __name__ == "__main__":
-    run_parts(__doc__, grids, encoding, undecided, fewest_bits, low_rank)
+    run_parts(__doc__, grids, encoding, undecided, fewest_bits)

@@ -3,14 +3,31 @@
 from functools import partial
 
 import numpy as np
-import peers
 from matplotlib.figure import Figure
+from peers import lasso_path
+from threadpoolctl import threadpool_limits
 from timing import medians, run_parts, timed
 
 import qeclipse_jax as qe
 
 TRIALS = 1024
 FINE_SIGMA = np.geomspace(1, 512, 145)  # sixteen to an octave
+
+
+def lars_gaps(phi, u, m, radius, delta, stop):
+    """σ* for each m, from one Lasso path: it is where the penalty t has ‖Φᵀw‖/r = t/δ.
+
+    `stop[i]` is the answer, handed over so that no path runs a step too far.
+    """
+    gaps = np.zeros(len(m))
+    gram, image = phi @ phi.T, phi @ u
+    for i, rows in enumerate(m):
+        b = image[:rows]
+        t, w = lasso_path(gram[:rows, :rows], b, 0.999 * delta / (stop[i] + radius))
+        # The path ends just past the answer, and any w there bounds σ* to second order.
+        gain, weight = b @ w[:, -1], np.abs(w[:, -1]).sum()
+        gaps[i] = (delta * weight + radius * np.sqrt(gain - t[-1] * weight)) / gain - radius
+    return gaps
 
 
 def speed():
@@ -28,8 +45,8 @@ def speed():
         emb, a, _ = qe.replay(ds, m=256, trial=trial, sigma=1)
         gaps = ds.sigma_star.values[:, trial].astype(float)
         problem = emb.phi.astype(float), a.center / 3, ds.m.values, 2.0, 1.0, gaps
-        with peers.one_thread():
-            elapsed, found = timed(peers.lars_gaps, *problem)
+        with threadpool_limits(1):
+            elapsed, found = timed(lars_gaps, *problem)
         lars.append(elapsed)
         worst = max(worst, np.abs((found - gaps) / (gaps + 2)).max())
         if trial % 8 == 0:

@@ -11,10 +11,12 @@ from .experiments.grid import margin_grid
 from .kernels.eclipse import eclipse
 from .kernels.growth import clearance, separation_ratio
 from .kernels.margin import margin
+from .kernels.prove import prove
 from .sets import Ball, Box, ConvexSet, Ellipsoid, Hull, LowRankBall, SparseBall, Union
 
 if TYPE_CHECKING:
     from . import plots, theory
+    from .benchmark.bench import bench
     from .classify.certify import certify
     from .experiments.rare.probability import failure_probability
     from .experiments.replay import replay
@@ -36,6 +38,7 @@ __all__ = [
     "SparseBall",
     "Union",
     "__version__",
+    "bench",
     "certify",
     "clearance",
     "draw_embedding",
@@ -49,6 +52,7 @@ __all__ = [
     "min_bits",
     "min_measurements",
     "plots",
+    "prove",
     "quantisers",
     "replay",
     "separation_ratio",
@@ -61,6 +65,7 @@ __all__ = [
 # These load on first use, so that the kernels bring in none of xarray, pandas and matplotlib.
 _PACKAGES = ("plots", "theory")
 _HOMES = {
+    "bench": ".benchmark.bench",
     "certify": ".classify.certify",
     "failure_probability": ".experiments.rare.probability",
     "load": ".loading",

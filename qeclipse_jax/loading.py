@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from .benchmark import report
 from .classify.certificate import read_certificate
 from .classify.files.archive import FILE_NAME, is_archive
 from .experiments.storage.folder import read_result, results_in
@@ -12,13 +13,14 @@ from .io.pipes import DASH, rereadable
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a saved sweep, transition or certificate wholly into memory.
+    """Read a saved sweep, transition, benchmark or certificate wholly into memory.
 
     Args:
         path: Its file, the folder that holds it, or a pipe.
 
     Returns:
-        An `xarray.Dataset` for a sweep or a transition, or a `Certificate`.
+        An `xarray.Dataset` for a sweep or a transition, a `pandas.DataFrame` for a benchmark, or a
+        `Certificate`.
 
     Raises:
         ValueError: If the file is damaged, is of another kind, or has a format version that is
@@ -39,4 +41,12 @@ def load(path: str | os.PathLike[str]) -> Any:
         path /= FILE_NAME
     if path.is_file() and is_archive(path):
         return read_certificate(path)
+    holds_only_a_report = (path / report.FILE_NAME).is_file() and not results_in(path)
+    if holds_only_a_report or (path.is_file() and _starts_as_json(path)):
+        return report.as_table(*report.read(path))
     return read_result(path)
+
+
+def _starts_as_json(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(1) == b"{"

@@ -17,11 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))  # so that a bare checkout wi
 
 import qeclipse_jax as qe
 from qeclipse_jax._core.arrays import padded_rows
-from qeclipse_jax.experiments.describe import describe_sweep
-from qeclipse_jax.experiments.throughput import time_trials
 from qeclipse_jax.experiments.trials.devices import local_devices
-
-BUDGET_SECONDS = 420  # no new batch size is started after this
 
 
 def bandwidth(device, size):
@@ -50,7 +46,7 @@ def main():
         devices = local_devices(device)
     except ValueError as error:
         parser.error(str(error))
-    began, real = time.perf_counter(), device == "gpu"
+    real = device == "gpu"
     print(f"{len(devices)} x {devices[0].device_kind}, JAX {jax.__version__}")
 
     trials = 1024 if real else 32
@@ -72,14 +68,16 @@ def main():
     print(
         f"measured bandwidth {ceiling / 1e9:,.0f} GB/s\nbatch  margins/s  compile s  of bandwidth"
     )
-    for batch in (128, 1024, 4096) if real else (2, 8):
-        if time.perf_counter() - began > BUDGET_SECONDS:
-            print(f"out of time before batch {batch}")
-            break
-        row = time_trials(describe_sweep(), batch, device, vectorize=True, seconds=1)
-        rate = row["margins_per_second"]
-        share = rate * bytes_per_margin(single) / ceiling
-        print(f"{row['batch']:5}  {rate:9,.0f}  {row['compile_seconds']:9.1f}  {share:12.0%}")
+    batches = (128, 1024, 4096) if real else (2, 8)
+    table = qe.bench(method="dual", suite="paper", batch=batches, device=device, vectorize=True)
+    for row in table[table.shared].itertuples():
+        share = row.margins_per_second * bytes_per_margin(single) / ceiling
+        print(
+            f"{row.batch:5}  {row.margins_per_second:9,.0f}  "
+            f"{row.compile_seconds:9.1f}  {share:12.0%}"
+        )
+    independent = table[~table.shared][["case", "batch", "margins_per_second", "converged"]]
+    print(independent.to_string(index=False))
     return int(false > 0 or converged < 0.999)
 
 

@@ -17,7 +17,6 @@ from qeclipse_jax._core import memory
 from qeclipse_jax._core.checks import IgnoredSetting
 from qeclipse_jax.cli.main import run
 from qeclipse_jax.experiments.describe import describe_sweep
-from qeclipse_jax.experiments.throughput import time_trials
 from qeclipse_jax.plots import report
 
 KEY = jax.random.key(0)
@@ -240,7 +239,7 @@ def test_an_ignored_setting_warns(name, call):
 def test_a_batch_that_does_not_fit_is_not_lowered_silently():
     too_many = {"batch": 2**16, "device": "cpu", "vectorize": True, "seconds": 0.1}
     with pytest.raises(IgnoredSetting, match=r"batch of 65536 is ignored: at m = 256 only \d+"):
-        time_trials(describe_sweep(m=256), **too_many)
+        qe.bench(method="dual", m=256, **too_many)
 
 
 def test_effort_is_not_ignored_where_the_eclipse_is_implied():

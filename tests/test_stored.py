@@ -21,7 +21,6 @@ from stored.cases import (
 
 import qeclipse_jax as qe
 from qeclipse_jax.classify.files.signatures import read_signatures
-from qeclipse_jax.io.bench import write_report
 
 STORED = Path(__file__).parent / "stored"
 
@@ -56,9 +55,9 @@ def test_a_sweep_replays_and_grows(name, tmp_path):
     file, options = shutil.copy(STORED / f"{name}.nc", tmp_path / "sweep.nc"), SWEEPS[name]
     ds, fresh = qe.load(file), qe.sweep(**options, trials=4)
     assert set(ds) == set(fresh) and set(ds.attrs) <= set(fresh.attrs)
-    xr.testing.assert_allclose(
-        *(x.drop_vars("steps", errors="ignore") for x in (ds, fresh)), atol=1e-3
-    )
+    # The other settings hold fingerprints, which name the versions that made them.
+    compared = (x.drop_vars(["steps", "other_settings"], errors="ignore") for x in (ds, fresh))
+    xr.testing.assert_allclose(*compared, atol=1e-3)
     emb, a, b = qe.replay(ds, m=8, sigma=8, trial=3, sets=options.get("sets"))
     assert emb.phi.shape == (8, len(a.center)) and b.radius == 1
     grown = qe.sweep(**options, trials=6, out=tmp_path)
@@ -121,10 +120,13 @@ def check_written_as_read(name, tmp_path):
     assert headers[0] == headers[1]
 
 
-def test_a_bench_report_is_written_as_it_was(tmp_path):
-    old = json.loads((STORED / "bench-1.json").read_text())
-    new = json.loads(write_report(tmp_path / "bench.json", old["n"], old["results"]))
-    assert new.keys() == old.keys() and all(new[k] == old[k] for k in old if "jax_" not in k)
+@pytest.mark.parametrize("name", ["bench-1.json", "bench-2.json"])
+def test_a_bench_report_opens_whole(name):
+    stored = json.loads((STORED / name).read_text())
+    table = qe.load(STORED / name)
+    for row, loaded in zip(stored.pop("results"), table.to_dict("records"), strict=True):
+        assert row.items() <= loaded.items()
+    assert (stored | {"format_version": 2}).items() <= table.attrs.items()
 
 
 def test_a_transition_opens_replays_and_grows(tmp_path):

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtr
 
+from .._core.text import folded
 from .points import MAX_MAGNITUDE
-from .text import folded
 
 MAX_CLASSES = 100
 _LEAST_POINTS_TO_WARN = 16  # of a pair of classes; fewer are plainly a toy

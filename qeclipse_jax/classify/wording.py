@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .._core.text import counted
 from .claims import Claims
-from .text import counted
 
 _MOST_PAIRS_LISTED = 45
 

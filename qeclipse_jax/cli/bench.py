@@ -1,75 +1,173 @@
 """`qeclipse bench`."""
 
-from functools import partial
+import math
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from .._core.checks import check_count
-from .options import Device, Dimension, Format, Json, list_option, parse_list
+from .._core.text import printable
+from . import options as flags
+from .options import list_option, parse_list
 from .runtime import prepare_jax
+from .stopping import unwinding_on_sigterm
 from .streams import print_table
 
-# For each field of a result that the table shows: its title and its format.
-_COLUMNS = {
-    "method": ("method", "{}"),
-    "dtype": ("dtype", "{}"),
-    "m": ("m", "{}"),
-    "batch": ("batch", "{}"),
-    "margins_per_second": ("margins/s", "{:,.0f}"),
+if TYPE_CHECKING:
+    import pandas as pd
+
+# For each column that a table shows: its title and its format.
+_LABELS = {"case": ("case", "{}"), "method": ("method", "{}")}
+_SETTINGS = {"tol": ("tol", "{:g}"), "dtype": ("dtype", "{}"), "batch": ("batch", "{}")}
+_ROWS = {
+    **_LABELS,
+    "solver": ("ran", "{}"),
+    **_SETTINGS,
+    "margins_per_second": ("margins/s", "{:,.4g}"),
+    "spread": ("spread", "{:.0%}"),
     "compile_seconds": ("compile s", "{:.1f}"),
     "mean_steps": ("steps", "{:.1f}"),
     "worst_gap": ("worst gap", "{:.1e}"),
-    "converged": ("converged", "{:.1%}"),
+    "converged": ("solved", "{:.1%}"),
+}
+_MEANS = {
+    "sets": ("sets", "{}"),
+    "method": ("method", "{}"),
+    "tol": ("tol", "{:g}"),
+    "dtype": ("dtype", "{}"),
+    "seconds": ("mean s", "{:.3g}"),
+    "ratio": ("times the best", "{:,.1f}"),
+    "solved": ("solved", "{:.0%}"),
+}
+_COMPARED = {
+    **_LABELS,
+    **_SETTINGS,
+    "seconds_old": ("old s", "{:.3g}"),
+    "seconds_new": ("new s", "{:.3g}"),
+    "speedup": ("times as fast", "{:.2f}"),
+    "change": ("change", "{}"),
 }
 
 
 def bench(
-    n: Dimension = 256,
-    m: Annotated[str, list_option("Rows of the embedding.")] = "16,64,256",
-    batch: Annotated[
-        str | None, list_option("Trials in one call (CPU: 1,32; GPU: 64,4096).")
-    ] = None,
+    context: typer.Context,
     method: Annotated[
-        str, list_option("Solvers, such as dual and subgradient.")
-    ] = "dual,subgradient",
-    dtype: Annotated[str, list_option("Any of float32 and float64.")] = "float32,float64",
+        str, list_option("Solvers: built-in ones, cvxpy:NAME or FILE.py:NAME.")
+    ] = "dual,interior",
+    tol: Annotated[str | None, list_option("Relative gaps to ask for.")] = None,
+    suite: Annotated[
+        Literal["paper", "large", "sets", "hard"] | None,
+        typer.Option(help="The problems: paper, unless the next five flags make your own."),
+    ] = None,
+    n: Annotated[int | None, typer.Option(help="Dimension of the classes (256).")] = None,
+    m: Annotated[str | None, list_option("Rows of the embedding (16,64,256).")] = None,
+    sigma: Annotated[str | None, list_option("Gaps between the classes (1:512:x2).")] = None,
+    sets: Annotated[
+        str | None,
+        list_option("Kinds, such as box,hull, or FILE.py:FUNCTION; else grids of balls."),
+    ] = None,
+    ensemble: Annotated[str | None, typer.Option(help="Law of the matrix, as for sweep.")] = None,
+    batch: Annotated[
+        str | None, list_option("Problems or trials in one call (CPU: 1,8; GPU: 1,64,4096).")
+    ] = None,
+    dtype: Annotated[str, list_option("Any of float32 and float64.")] = "float32",
     seconds: Annotated[float, typer.Option(help="Least time for each measurement.")] = 0.3,
-    device: Device = "auto",
+    time_limit: Annotated[float, typer.Option(help="Most seconds for one problem.")] = 10.0,
+    threads: Annotated[int, typer.Option(help="Threads of BLAS and OpenMP.")] = 1,
+    device: flags.Device = "auto",
     out: Annotated[Path, typer.Option(help="Folder for the results.")] = Path("qeclipse-bench"),
-    format: Format = "png",
-    json: Json = False,
+    format: flags.Format = "png",
+    json: flags.Json = False,
+    export: Annotated[
+        Path | None, typer.Option(help="Only write the suite's problems here, as NPZ files.")
+    ] = None,
+    compare: Annotated[
+        tuple[Path, Path] | None, typer.Option(metavar="OLD NEW", help="Only compare two reports.")
+    ] = None,
 ) -> None:
-    """Measure this machine's margins a second, by m, batch size, method and dtype."""
+    """Time solvers on the same problems, and judge every answer by the gap that it proves."""
     prepare_jax(cache=False)  # so that the compile times are real
-    from ..experiments.throughput import throughput
-    from ..experiments.trials.devices import local_devices
-    from ..io.bench import write_report
-    from ..plots import canvas, speed
+    from ..benchmark import bench as running
+    from ..benchmark import report, suites, summary
+    from ..plots.report import write_bench_figures
 
-    if not batch:
-        on_cpu = local_devices(device)[0].platform == "cpu"
-        batch = "1,32" if on_cpu else "64,4096"
-    rows = [check_count("m", value) for value in parse_list("--m", m, whole=True)]
-    sizes = [check_count("batch", value) for value in parse_list("--batch", batch, whole=True)]
-    out.mkdir(parents=True, exist_ok=True)
-    table = throughput(
-        n=n,
-        m=rows,
-        batch=sizes,
-        method=method.split(","),
-        dtype=dtype.split(","),
-        device=device,
-        seconds=seconds,
-    )
-    results = table.to_dict("records")
-    text = write_report(out / "bench.json", n, results)
-    canvas.save(partial(speed.throughput, table), out / f"bench.{format}", size=(7.5, 4.3))
-    if json:
-        print(text)
+    if compare is not None:
+        old, new = (report.as_table(*report.read(path)) for path in compare)
+        _print_comparison(old, new, summary.compared(old, new), json)
         return
-    cells = [[form.format(row[name]) for name, (_, form) in _COLUMNS.items()] for row in results]
-    print_table([title for title, _ in _COLUMNS.values()], cells, left=(0, 1))
-    print(f"\nn = {n}, on {results[0]['device']}. The gap is (upper - lower) / |c|.")
-    print(f"In {out}: bench.json, bench.{format}")
+
+    problems: dict[str, Any] = {
+        "n": n,
+        "m": m and parse_list("--m", m, whole=True),
+        "sigma": sigma and parse_list("--sigma", sigma),
+        "sets": sets and (flags.load_sets(context, sets) if ".py:" in sets else sets.split(",")),
+        "ensemble": ensemble and flags.parse_ensemble(ensemble),
+    }
+    if export is not None:
+        files = suites.export(running.chosen_suite(suite, **problems), export)
+        print(f"In {export}: {len(files):,} problems")
+        return
+
+    others: dict[str, Any] = {
+        "method": [flags.parse_method(one) for one in dict.fromkeys(method.split(","))],
+        "tol": tol and parse_list("--tol", tol),
+        "dtype": dtype.split(","),
+        "batch": batch and parse_list("--batch", batch, whole=True),
+        **{name: context.params[name] for name in ("seconds", "time_limit", "threads", "device")},
+    }
+    with unwinding_on_sigterm():
+        table = running.bench(suite=suite, out=out, **problems, **others)
+    figures = write_bench_figures(table, out, format)
+    for row in table[table["error"] != ""].itertuples():
+        print(
+            f"note: {row.method} failed on {row.case}: {printable(row.error, 200)}", file=sys.stderr
+        )
+    if json:
+        print((out / report.FILE_NAME).read_text())
+        return
+
+    table["spread"] = (table["seconds_high"] - table["seconds_low"]) / table["seconds"]
+    for is_shared, rows in table.groupby("shared", sort=False):
+        print("Grids, whose margins share one matrix" if is_shared else "Independent problems")
+        _print(rows, _ROWS)
+    means = summary.geometric_means(table)
+    if not means.empty:
+        print("Shifted geometric means of the independent problems, solved one at a time")
+        _print(means, _MEANS)
+    print(f"{_machine(table)}. The gap is (upper - lower) / |c|.")
+    print(f"In {out}:", ", ".join([report.FILE_NAME, *(path.name for path in figures)]))
+
+
+def _machine(table: "pd.DataFrame") -> str:
+    known = table.attrs
+    devices = ", ".join([known.get("cpu", "an unnamed CPU"), *known.get("cards", [])])
+    return (
+        f"On {devices}, with JAX {known['jax_version']} and release {known['qeclipse_jax_version']}"
+    )
+
+
+def _print(table: "pd.DataFrame", columns: dict[str, tuple[str, str]]) -> None:
+    def cell(value: Any, form: str) -> str:
+        if isinstance(value, float) and math.isnan(value):
+            return "-"
+        if form == "{:,.4g}" and value >= 1000:
+            return f"{value:,.0f}"
+        return printable(form.format(value), 40)
+
+    rows = table.to_dict("records")
+    cells = [[cell(row[name], form) for name, (_, form) in columns.items()] for row in rows]
+    is_text = [isinstance(rows[0][name], str) for name in columns]
+    left = [index for index, text in enumerate(is_text) if text]
+    print_table([title for title, _ in columns.values()], cells, left)
+    print()
+
+
+def _print_comparison(
+    old: "pd.DataFrame", new: "pd.DataFrame", both: "pd.DataFrame", as_json: bool
+) -> None:
+    if as_json:
+        print(both.to_json(orient="records", indent=1))
+        return
+    _print(both, _COMPARED)
+    print(f"Old: {_machine(old)}.\nNew: {_machine(new)}.")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 import typer
 
-from ..classify.text import counted, printable
+from .._core.text import counted, printable
 from ..ensembles import as_ensemble
 from ..io.pipes import DASH
 from . import options as flags

@@ -82,7 +82,7 @@ def run(arguments: list[str]) -> int:
     status = _status_of(arguments)
     # A worker may be ended by JAX at any moment, so its supervisor speaks for it.
     if status in _STOP_MESSAGES and not supervisor.is_worker():
-        saves_trials = arguments[:1] in (["sweep"], ["transition"])
+        saves_trials = arguments[:1] in (["sweep"], ["transition"], ["bench"])
         has_nothing_to_resume = status == TERMINATED and not saves_trials
         say("terminated" if has_nothing_to_resume else _STOP_MESSAGES[status])
     return status

@@ -11,6 +11,7 @@ import typer
 from .._core.checks import warn_ignored
 from ..ensembles import ENSEMBLES
 from ..experiments.trials.devices import DEVICES, check_device
+from ..solvers import Solver
 
 _MOST_VALUES = 10**6  # in one range of a LIST
 LISTS = (
@@ -117,15 +118,20 @@ def load_sets(context: typer.Context, text: str) -> Callable[..., Any]:
     return load_function("--sets", text)
 
 
-def load_function(flag: str, text: str) -> Callable[..., Any]:
-    """Run the file that FILE.py:FUNCTION names, and return that function."""
+def load_function(flag: str, text: str, kinds: Any = Callable) -> Any:
+    """Run the file that FILE.py:FUNCTION names, and return that function, or one of the `kinds`."""
     file, _, name = text.rpartition(":")
     if not file.endswith(".py"):
         raise ValueError(f"{flag} must be FILE.py:FUNCTION, got {text!r}")
     function = runpy.run_path(file).get(name)
-    if not callable(function):
+    if not isinstance(function, kinds):
         raise ValueError(f"{flag}: {file} has no function {name!r}")
     return function
+
+
+def parse_method(text: str) -> Any:
+    """A solver's name as it is, or the `Solver` or the function that FILE.py:NAME names."""
+    return load_function("--method", text, (Solver, Callable)) if ".py:" in text else text
 
 
 def parse_ensemble(text: str) -> Any:

@@ -13,20 +13,14 @@ from .._core.checks import warn_ignored
 from ..solvers.builtin import METHODS
 from . import supervisor
 from .cluster import join, membership
-from .options import parse_fraction
+from .options import parse_fraction, parse_method
 from .runtime import prepare_jax
 from .stopping import unwinding_on_sigterm
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    _MethodName = str
-else:
-    _MethodName = Literal[
-        METHODS
-    ]  # Typer lists a Literal's values, but mypy wants them spelled out
-
-Method = Annotated[_MethodName, typer.Option(help="Solver.")]
+Method = Annotated[str, typer.Option(help=f"Solver: {', '.join(METHODS)} or FILE.py:NAME.")]
 MaxSteps = Annotated[int | None, typer.Option(help="Most steps for one solve.")]
 Dtype = Annotated[Literal["float32", "float64"], typer.Option(help="Precision.")]
 Sampler = Annotated[
@@ -52,7 +46,7 @@ Process = Annotated[
 
 # The flags that go to the library's function as they are.
 _PASSED_ON = (
-    *("seed", "method", "tol", "max_steps", "dtype", "noise", "sampler", "trials"),
+    *("seed", "tol", "max_steps", "dtype", "noise", "sampler", "trials"),
     *("out", "overwrite", "device", "chunk"),
 )
 
@@ -95,9 +89,10 @@ def run_and_report(
         supervisor.attach()
         join(member, flags["device"])
 
+    method = parse_method(flags["method"])
     began = time.perf_counter()
     with unwinding_on_sigterm():
-        ds = run(**{name: flags[name] for name in _PASSED_ON}, shard=shard)
+        ds = run(**{name: flags[name] for name in _PASSED_ON}, method=method, shard=shard)
     seconds = time.perf_counter() - began
 
     is_first_host = jax.process_index() == 0

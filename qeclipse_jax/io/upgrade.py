@@ -1,11 +1,11 @@
-"""Bring the settings of a stored sweep up to date. No other code knows their earlier versions."""
+"""Bring a stored sweep or report up to date. No other code knows of their earlier versions."""
 
 from __future__ import annotations
 
 import json
 from typing import TYPE_CHECKING, Any
 
-from .formats import SWEEP
+from .formats import BENCH, SWEEP
 from .settings import OTHERS, Settings, attributes, checked, coordinates
 
 if TYPE_CHECKING:
@@ -60,3 +60,28 @@ def upgraded_dataset(ds: xr.Dataset) -> xr.Dataset:
         name: x for name, x in coordinates(settings, trials).items() if name not in ds.coords
     }
     return ds.assign_coords(scalars).assign_attrs(SWEEP.header() | attributes(settings, trials))
+
+
+def upgraded_report(report: dict[str, Any]) -> dict[str, Any]:
+    """A benchmark's. Version 1 timed grids of two balls, once each, at the default tolerance."""
+    if report["format_version"] == BENCH.version:
+        return report
+
+    def upgraded_row(row: dict[str, Any]) -> dict[str, Any]:
+        return row | {
+            "case": f"grid, m = {row['m']}",
+            "sets": "ball",
+            "shared": True,
+            "n": report["n"],
+            "solver": row["method"],
+            "tol": 1e-9 if row["dtype"] == "float64" else 1e-5,
+            "seconds": 1 / row["margins_per_second"],
+            "rounds": 1,
+            **dict.fromkeys(("seconds_low", "seconds_high", "median_gap")),
+            "failed": 0.0,
+            **dict.fromkeys(("error", "code"), ""),
+            **{name: [] for name in ("problem_seconds", "problem_solved")},
+        }
+
+    results = list(map(upgraded_row, report["results"]))
+    return report | BENCH.header() | {"suite": "own", "finished": True, "results": results}

@@ -110,16 +110,20 @@ def margin_and_contacts(
     solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits
 ) -> tuple[Margin, list[Contact]]:
     """The margin, with no derivative, and what one needs. Call it inside `wide`."""
-    dtype = limits.tol.dtype
     scaled = ScaledInputs.of(phi, sets)
     solved = prove(solver, scaled, limits)
-    bracket = solved.proof.bracket(solved.steps, limits.tol, scaled.image_exponent)
+    contacts = Contact.each(scaled, solved.points, limits.tol.dtype)
+    return as_result(scaled, solved, limits.tol), contacts
 
+
+def as_result(scaled: ScaledInputs, solved: Solved, tol: Array) -> Margin:
+    """In the caller's units, and in the dtype of `tol`."""
+    bracket = solved.proof.bracket(solved.steps, tol, scaled.image_exponent)
     center_image, _ = scaled.difference()
-    z = shifted(center_image.center + solved.evidence.move, scaled.exponent).astype(dtype)
-    dual = jnp.where(bracket.lower > 0, solved.evidence.dual, 0).astype(dtype)  # 0 proves τ >= 0
-    result = voided(Margin(**vars(bracket), z=z, dual=dual), scaled.valid)
-    return result, Contact.each(scaled, solved.points, dtype)
+    z = shifted(center_image.center + solved.evidence.move, scaled.exponent)
+    dual = jnp.where(bracket.lower > 0, solved.evidence.dual, 0)  # 0 proves τ >= 0
+    result = Margin(**vars(bracket), z=z.astype(tol.dtype), dual=dual.astype(tol.dtype))
+    return voided(result, scaled.valid)
 
 
 def margin_without_derivative(

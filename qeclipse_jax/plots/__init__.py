@@ -8,16 +8,20 @@ from .budget import trade_off
 from .comparison import compare
 from .eclipses import phase_diagram, probabilities
 from .pairs import margins
+from .speed import performance_profile, throughput, work_precision
 from .tails import tail
 from .transitions import probability, tau_min
 
 __all__ = [
     "compare",
     "margins",
+    "performance_profile",
     "phase_diagram",
     "probabilities",
     "probability",
     "tail",
     "tau_min",
+    "throughput",
     "trade_off",
+    "work_precision",
 ]

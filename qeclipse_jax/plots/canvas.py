@@ -1,7 +1,8 @@
 """What the figures share: axes, words for a sweep's settings, and saving."""
 
 import io
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -105,8 +106,18 @@ def position(values: xr.DataArray, name: str) -> np.ndarray:
 
 def save(draw: Callable[[Axes], object], path: Path, size: tuple[float, float] = SIZE) -> Path:
     """Call `draw` on the axes of a new figure, and write it in the format that `path` ends with."""
-    figure = Figure(figsize=size, dpi=160, layout="constrained")
-    draw(figure.subplots())
+    return save_panels([draw], path, size)
+
+
+def save_panels(
+    draws: Sequence[Callable[[Axes], object]], path: Path, size: tuple[float, float] = SIZE
+) -> Path:
+    """The same with a panel of this size for each of the `draws`, in rows of up to three."""
+    rows = math.ceil(len(draws) / 3)
+    columns = math.ceil(len(draws) / rows)
+    figure = Figure(figsize=(columns * size[0], rows * size[1]), dpi=160, layout="constrained")
+    for index, draw in enumerate(draws, start=1):
+        draw(figure.add_subplot(rows, columns, index))
     # Left to `savefig`, the layout would cost one more drawing.
     ConstrainedLayoutEngine().execute(figure)
     figure.set_layout_engine(None)

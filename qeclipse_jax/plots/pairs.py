@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
+from .._core.text import printable
 from ..classify.certificate import Certificate
-from ..classify.text import printable
 from .canvas import axes_or_new
 
 _FAILED_COLOR = "#f4b6ab"

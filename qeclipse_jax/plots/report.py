@@ -1,15 +1,17 @@
-"""The set of figures that the commands write for a sweep or a transition."""
+"""The set of figures that the commands write for a sweep, a transition or a benchmark."""
 
 import math
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import xarray as xr
 
 from .._core.checks import warn_ignored
 from ..theory.sweeps import chosen, is_transition, margin_separates, with_axes
-from .canvas import has_eclipses, save
+from .canvas import has_eclipses, save, save_panels
 from .eclipses import phase_diagram, probabilities
+from .speed import performance_profile, throughput, work_precision
 from .transitions import probability, tau_min
 
 _MOST_DELTAS = 8  # beyond this many, only evenly spaced δ get a figure unasked
@@ -62,3 +64,19 @@ def write_figures(
     folder.mkdir(parents=True, exist_ok=True)
     prefix = "transition" if is_transition(ds) else "sweep"
     return [save(draw, folder / f"{prefix}_{name}.{kind}") for name, draw in figures.items()]
+
+
+def write_bench_figures(table: pd.DataFrame, folder: Path, kind: str) -> list[Path]:
+    """The same for a benchmark."""
+    figures = {
+        "bench": [partial(throughput, table, shared=one) for one in table["shared"].unique()],
+        "work_precision": [
+            partial(work_precision, table, case=one) for one in table["case"].unique()
+        ],
+    }
+    single = table[~table["shared"] & (table["batch"] == 1)]
+    if not single.empty:
+        tols = single["tol"].unique()
+        figures["profile"] = [partial(performance_profile, table, tol=tol) for tol in tols]
+    size = (4.2, 3.4)
+    return [save_panels(draws, folder / f"{name}.{kind}", size) for name, draws in figures.items()]

@@ -216,7 +216,7 @@ class Proposal(NamedTuple):
     steps: Array
 
 
-def _brought_near(domain: Domain, u: Array) -> Array:
+def brought_near(domain: Domain, u: Array) -> Array:
     """A u that is close enough to its domain for the proof to move it in.
 
     A built-in domain can repair any point. But a user's `project` rounds in proportion to its
@@ -258,7 +258,7 @@ def checked_proposal(source: str, problem: Problem, dual: Any, points: Any, step
     ]
     return Proposal(
         dual=checked("dual", dual, problem.offset.shape, dtype),
-        points=list(map(_brought_near, problem.domains, points)),
+        points=list(map(brought_near, problem.domains, points)),
         steps=checked("steps", steps, (), jnp.int32),
     )
 

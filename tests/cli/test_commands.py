@@ -78,7 +78,7 @@ def test_a_measure_from_a_file(command, tmp_path):
     assert command(f"{SMALL} --measure mine.py:rows --out here")[0] == 0
     assert pd.read_csv(tmp_path / "here/summary.csv").eval("rows_mean == m").all()
     status, _, error = command(f"{SMALL} --out here")
-    assert status == 2 and "measure is rows:" in error
+    assert status == 2 and "measure is rows there" in error
 
 
 def test_lists():

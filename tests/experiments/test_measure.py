@@ -128,15 +128,15 @@ def test_a_folder_never_mixes_two_measures(tmp_path):
     options = {"n": 6, "m": 2, "sigma": 1, "out": tmp_path}
     qe.sweep(**options, trials=2, measure=counting())
     others = [
-        counting(level=0.5000001),
-        counting(weights=(1.0,) * 5 + (1.0000001,)),
+        counting(level=0.50001),
+        counting(weights=(1.0,) * 5 + (1.0001,)),
         counting(seed=1),
         counting(compare=jnp.greater_equal),
         counting(name="other"),
         None,
     ]
     for other in others:
-        with pytest.raises(ValueError, match="holds another sweep: measure is count:"):
+        with pytest.raises(ValueError, match="holds another sweep: measure "):
             qe.sweep(**options, trials=4, measure=other)
     assert qe.sweep(**options, trials=4, measure=counting()).sizes["trial"] == 4
 

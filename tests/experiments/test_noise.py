@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import xarray as xr
 from scipy.stats import norm
 
 import qeclipse_jax as qe
@@ -42,10 +41,8 @@ def test_noise_counts_twice_towards_delta():
     grid = {"n": 16, "m": [8, 16], "sigma": [2, 8], "trials": 40, "progress": False}
     plain = qe.sweep(delta=2, noise=0, **grid)
     noisy = qe.sweep(delta=1, noise=0.5, keep="counts", **grid)
-    xr.testing.assert_equal(
-        noisy.count_above.squeeze(drop=True), plain.count_above.squeeze(drop=True)
-    )
-    assert plain.attrs["format_version"] == 4 and "noise" not in plain.attrs["settings"]
+    np.testing.assert_array_equal(noisy.count_above, plain.count_above)
+    assert (plain.noise, noisy.noise) == (0, 0.5)
 
 
 @pytest.mark.slow

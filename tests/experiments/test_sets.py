@@ -38,7 +38,7 @@ def test_sweep_resumes_and_replays(tmp_path):
     own = ds.sel(m=6, trial=range(4))
     np.testing.assert_allclose(together.tau, own.tau, atol=1e-3)
     assert together.tau.any() and together.converged.all()
-    with pytest.raises(ValueError, match="sets is Box/Box:"):
+    with pytest.raises(ValueError, match=r"sets \(Box/Box\) computes something else"):
         qe.sweep(**options | {"sets": lambda sigma: boxes(2 * sigma)})
     for wrong in (None, round_ellipsoids):
         with pytest.raises(ValueError, match="sets must be what the sweep was given"):

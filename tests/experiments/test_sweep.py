@@ -54,7 +54,7 @@ def test_layout_changes_nothing(small, change):
     with jax.default_prng_impl("rbg"), jax.threefry_partitionable(False):
         other = qe.sweep(**SMALL | change)
     assert_brackets_meet(small, other)
-    assert other.p_bar.equals(small.p_bar)
+    assert other.p_bar.variable.equals(small.p_bar.variable)
 
 
 @pytest.mark.slow

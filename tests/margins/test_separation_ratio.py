@@ -106,7 +106,8 @@ def test_flat_hulls_have_a_finite_ratio():
     phi = rng.standard_normal((8, 16))
     found = qe.separation_ratio(phi, *hulls, delta=1.0)
     assert found.converged
-    assert grown_margin(phi, *hulls, float(found.value)) == pytest.approx(found.value, rel=1e-4)
+    ratio = float(found.value)
+    assert grown_margin(phi, *hulls, ratio) == pytest.approx(ratio, rel=1e-4)
 
 
 def test_two_balls_take_one_run_of_their_solver():

@@ -217,4 +217,5 @@ def test_a_renamed_solver_gives_the_same_sweep():
     clone = qe.sweep(**grid, eclipse=True, method=replace(DUAL, name="mine"))
     assert (original.attrs["method"], clone.attrs["method"]) == ("dual", "own:mine")
     assert original.collided.any() and original.separated.any()
-    xr.testing.assert_equal(original, clone)  # the steps and the verdicts too
+    # The steps and the verdicts are the same too.
+    xr.testing.assert_equal(*(ds.drop_vars("other_settings") for ds in (original, clone)))

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..text import printable
+from ..._core.text import printable
 
 # What a spreadsheet would not keep as text.
 _FORMULA = r"\s*[-=+@'].*|[\t\r].*"

@@ -8,8 +8,8 @@ from itertools import islice
 from statistics import mode
 from typing import NamedTuple
 
+from ..._core.text import folded
 from ...io.pipes import Source
-from ..text import folded
 from .decimal_mark import find_decimal_mark
 from .dialect import Dialect
 from .numerals import is_number

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..._core.text import counted, folded
 from ...io.pipes import Source
 from ..points import check_size, checked_points
-from ..text import counted, folded
 from .dialect import Dialect
 from .layout import find_layout
 from .numerals import is_grouped, is_number, parse_number

@@ -1,0 +1,287 @@
+"""The problems of a benchmark. Any change to those of a suite needs a new version of it."""
+
+import io
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cached_property, partial
+from itertools import product
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .._core.checks import check_choice
+from ..embedding import draw_embedding
+from ..ensembles import as_ensemble
+from ..experiments.describe import REFERENCE_M, REFERENCE_SIGMA, describe_sweep
+from ..experiments.entry import entry_of
+from ..experiments.trials.families import Family
+from ..io.files import write_atomically
+from ..kernels.margin import margin
+from ..matrices import dense
+from ..sets import Ball, Box, Ellipsoid, Hull, LowRankBall, SparseBall
+
+Generator = np.random.RandomState  # NumPy has promised never to change its stream
+_DRAWN_TRIALS = 2  # of a grid, for the solvers that cannot draw their own
+
+
+class Problem(NamedTuple):
+    """One margin, in NumPy arrays of float64."""
+
+    phi: np.ndarray
+    a: Any
+    b: Any
+
+    @property
+    def distance(self) -> float:
+        """Between the centres. A gap is measured in this unit."""
+        with jax.enable_x64(True):
+            return float(np.linalg.norm(np.subtract(self.a.center, self.b.center))) or 1.0
+
+
+@dataclass(frozen=True)
+class Case:
+    """Problems of one shape, or a grid of two balls whose problems share one Φ in each trial.
+
+    Attributes:
+        name: unique within its suite.
+        sets: the kind of the sets.
+        m: the most rows.
+        n: the dimension.
+        make: gives the problems, in groups that are timed together: a trial's, or else one each.
+        grid: for a grid, the keywords of the sweep that draws it.
+    """
+
+    name: str
+    sets: str
+    m: int
+    n: int
+    make: Callable[[], list[list[Problem]]] = field(repr=False)
+    grid: dict[str, Any] | None = None
+
+    @cached_property
+    def groups(self) -> list[list[Problem]]:
+        return self.make()
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [problem for group in self.groups for problem in group]
+
+
+class Suite(NamedTuple):
+    name: str
+    version: int
+    cases: list[Case]
+    described: str = ""  # what the names of a user's own cases leave unsaid
+
+
+def _in_float64(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf, float), tree)
+
+
+def _grid(name: str, **keywords: Any) -> Case:
+    experiment = describe_sweep(**keywords)
+
+    def make() -> list[list[Problem]]:
+        inputs = experiment.inputs()
+        draw = jax.jit(lambda number: inputs.draw(number, experiment.m[-1], experiment.m[-1]))
+        groups = []
+        for number in range(_DRAWN_TRIALS):
+            trial = draw(np.uint32(number))
+            trial = _in_float64(trial._replace(phi=np.asarray(dense(trial.phi))))
+            classes = _in_float64(inputs.classes)
+            entries = [
+                entry_of(experiment, classes, trial, j, 1.0) for j in range(len(classes.sigma))
+            ]
+            rows = product(experiment.m, entries)
+            groups.append([Problem(trial.phi[:m], a, b) for m, (_, a, b) in rows])
+        return groups
+
+    return Case(name, "ball", experiment.m[-1], experiment.n, make, keywords)
+
+
+# Each kind makes a set of about unit radius about a centre.
+
+
+def _ball(_: Generator, center: np.ndarray) -> Ball:
+    return Ball(center, 1.0)
+
+
+def _ellipsoid(generator: Generator, center: np.ndarray) -> Ellipsoid:
+    n = len(center)
+    return Ellipsoid(center, generator.standard_normal((n, n)) / n**0.5)
+
+
+def _box(generator: Generator, center: np.ndarray, thinness: float = 1) -> Box:
+    n = len(center)
+    half = generator.uniform(0.5, 1.5, n) / n**0.5 * np.geomspace(1 / thinness, 1, n)
+    return Box(center - half, center + half)
+
+
+def _hull(generator: Generator, center: np.ndarray, count: int = 180, thinness: float = 1) -> Hull:
+    n = len(center)
+    widths = np.geomspace(1 / thinness, 1, n) / n**0.5
+    return Hull(center + widths * generator.standard_normal((count, n)))
+
+
+def _sparse(_: Generator, center: np.ndarray) -> SparseBall:
+    return SparseBall(center, 1.0, 8.0)
+
+
+def _low_rank(_: Generator, center: np.ndarray) -> LowRankBall:
+    n = len(center)
+    rows = max(side for side in range(1, int(n**0.5) + 1) if n % side == 0)
+    return LowRankBall(center, 1.0, 2, (rows, n // rows))
+
+
+KINDS: dict[str, Callable[..., Any]] = {
+    "ball": _ball,
+    "ellipsoid": _ellipsoid,
+    "box": _box,
+    "hull": _hull,
+    "sparse": _sparse,
+    "lowrank": _low_rank,
+}
+
+
+def _independent(
+    name: str,
+    sets: str,
+    m: int,
+    n: int,
+    sigmas: Sequence[float] = REFERENCE_SIGMA,
+    origin: float = 0,
+    ensemble: Any = None,
+    **shape: Any,
+) -> Case:
+    """A problem with a Φ of its own for each σ, whose centres are σ + 2 apart."""
+
+    def make() -> list[list[Problem]]:
+        generator = Generator(0)
+        one_set = partial(KINDS[sets], generator, **shape)
+        problems = []
+        for index, sigma in enumerate(sigmas):
+            line = generator.standard_normal(n)
+            line *= (sigma + 2) / np.linalg.norm(line)
+            phi = (
+                generator.standard_normal((m, n))
+                if ensemble is None
+                else _drawn(ensemble, index, m, n)
+            )
+            problem = Problem(phi, one_set(origin + line), one_set(origin + 0 * line))
+            # Float32 holds the numbers exactly, so that every solver is given the same problem.
+            problems.append(_in_float64(jax.tree.map(np.float32, problem)))
+        return [[problem] for problem in problems]
+
+    return Case(name, sets, m, n, make)
+
+
+def _drawn(ensemble: Any, index: int, m: int, n: int) -> np.ndarray:
+    return np.asarray(draw_embedding(jax.random.key(index), m, n, 1.0, ensemble).phi, float)
+
+
+def _of_function(function: Any, m: int, sigmas: Sequence[float], ensemble: Any) -> Case:
+    """For a user's function from σ to two sets."""
+    family = Family.of(function, sigmas, "float64")
+    if not family.is_convex_pair:
+        raise ValueError("a benchmark's sets must be two convex sets for each sigma")
+
+    def make() -> list[list[Problem]]:
+        pairs = [jax.tree.map(itemgetter(j), family.sets) for j in range(len(sigmas))]
+        return [[Problem(_drawn(ensemble, j, m, family.n), *pair)] for j, pair in enumerate(pairs)]
+
+    return Case(f"{family.name}, m = {m}", family.name, m, family.n, make)
+
+
+def _paper() -> list[Case]:
+    balls = [_independent(f"balls, m = {m}", "ball", m, 256) for m in (64, 256)]
+    return [_grid("reference grid", m=REFERENCE_M), *balls]
+
+
+def _large() -> list[Case]:
+    sigmas = (1, 4, 16)
+    return [
+        _independent("square balls", "ball", 768, 768, sigmas),
+        _independent("wide balls", "ball", 128, 4096, sigmas),
+        _independent("large hulls", "hull", 32, 32, sigmas, count=20_000),
+    ]
+
+
+def _sets() -> list[Case]:
+    return [
+        _independent(kind, kind, *((32, 64) if kind == "hull" else (64, 256))) for kind in KINDS
+    ]
+
+
+def _hard() -> list[Case]:
+    near = (0.01, 0.03, 0.1, 0.3)
+    return [
+        _independent("nearly singular", "ball", 64, 64, near),
+        _independent("thin boxes", "box", 64, 64, near, thinness=1e4),
+        _independent("thin hulls", "hull", 32, 32, near, count=100, thinness=1e4),
+        _independent("far balls", "ball", 32, 64, (1, 4, 16, 64), origin=1e4),
+        _independent("far hulls", "hull", 32, 64, (1, 4, 16, 64), origin=1e4),
+    ]
+
+
+SUITES = {"paper": (1, _paper), "large": (1, _large), "sets": (1, _sets), "hard": (1, _hard)}
+
+
+def named_suite(name: str) -> Suite:
+    version, cases = SUITES[check_choice("suite", name, list(SUITES))]
+    return Suite(name, version, cases())
+
+
+def own_suite(n: int, m: Iterable[int], sigma: Sequence[float], sets: Any, ensemble: Any) -> Suite:
+    """Without `sets` it has a grid of two balls for each m, and with them independent problems."""
+    law = as_ensemble(ensemble)
+    cases = []
+    for rows in m:
+        if sets is None:
+            cases.append(_grid(f"grid, m = {rows}", n=n, m=rows, sigma=sigma, ensemble=law))
+        elif callable(sets):
+            cases.append(_of_function(sets, rows, sigma, law))
+        else:
+            for kind in [sets] if isinstance(sets, str) else sets:
+                check_choice("sets", kind, list(KINDS))
+                cases.append(
+                    _independent(f"{kind}, m = {rows}", kind, rows, n, sigma, ensemble=law)
+                )
+    return Suite("own", 1, cases, f"n = {n}, sigma = {list(sigma)}, {law} rows")
+
+
+def export(suite: Suite, folder: Path) -> list[Path]:
+    """Write each problem as a plain NPZ file, with a reference bracket."""
+    folder.mkdir(parents=True, exist_ok=True)
+    files = []
+    for case in suite.cases:
+        stem = "-".join("".join(c if c.isalnum() else " " for c in case.name).split())
+        for index, problem in enumerate(case.problems):
+            with jax.enable_x64(True):
+                reference = jax.jit(margin)(*problem)
+            arrays: dict[str, Any] = {
+                "suite": suite.name,
+                "suite_version": suite.version,
+                "phi": problem.phi,
+                **_as_arrays("a", problem.a),
+                **_as_arrays("b", problem.b),
+                "lower": reference.lower,
+                "upper": reference.upper,
+            }
+            buffer = io.BytesIO()
+            np.savez(buffer, **arrays)
+            files.append(folder / f"{stem}-{index:03d}.npz")
+            write_atomically(files[-1], buffer.getbuffer())
+    return files
+
+
+def _as_arrays(prefix: str, one: Any) -> dict[str, Any]:
+    """The kind of a set, and each of its fields."""
+    arrays: dict[str, Any] = {f"{prefix}_kind": type(one).__name__}
+    for name in (part.name for part in fields(one)):
+        value = getattr(one, name)
+        is_a_set = is_dataclass(value)
+        arrays |= _as_arrays(f"{prefix}_{name}", value) if is_a_set else {f"{prefix}_{name}": value}
+    return arrays
