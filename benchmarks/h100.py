@@ -7,6 +7,7 @@ It needs the `rehearsal` extra.
 """
 
 import argparse
+import json
 import os
 from collections import Counter
 from dataclasses import replace
@@ -103,19 +104,28 @@ def main():
     parser.add_argument("--keep", choices=["all", "counts"], default="all")
     parser.add_argument("--transition", action="store_true", help="model that, not the sweep")
     parser.add_argument(
+        "--grid",
+        type=json.loads,
+        default={},
+        help='keywords of the sweep as JSON, such as {"n": 4096, "m": 4096, "sampler": "lazy"}',
+    )
+    parser.add_argument(
         "--first",
         action="store_true",
         help="with counts: a first chunk, which knows no least margin",
     )
     options = parser.parse_args()
     trials = options.trials
-    experiment = describe_transition() if options.transition else describe_sweep(keep=options.keep)
+    describe = (
+        describe_transition if options.transition else partial(describe_sweep, keep=options.keep)
+    )
+    experiment = describe(**options.grid)
     observable = KINDS[experiment.kind].observable
     runner = Runner.of(experiment, observable, trials=trials, device="cpu", vectorize=True)
     inputs = runner.inputs
     numbers = range(trials)
     if options.keep == "counts" and not options.first:
-        earlier = qe.sweep(keep="counts", trials=trials, progress=False)
+        earlier = qe.sweep(keep="counts", trials=trials, progress=False, **options.grid)
         inputs = replace(inputs, cutoff=earlier.tau_min.values)
         numbers = range(trials, 2 * trials)
     chunk = Chunk.of(numbers, trials)
@@ -135,7 +145,7 @@ def main():
     time = sum(times * seconds(kernel) for kernel, times in runs) + read_backs * READ_BACK_SECONDS
     solves = trials * len(experiment.m) * (len(experiment.sigma) or len(experiment.delta))
     unit = "critical gaps" if options.transition else "margins"
-    print(f"{trials:,} reference trials, JAX {jax.__version__}; trips {list(trips.values())}")
+    print(f"{trials:,} trials, JAX {jax.__version__}; trips {list(trips.values())}")
     print(f"launches        {sum(times for _, times in runs):,}")
     print(f"read-backs      {read_backs:,}")
     print(f"bytes moved     {sum(times * kernel.bytes for kernel, times in runs) / 1e9:.1f} GB")

@@ -57,7 +57,7 @@ def structured(other):
 
 
 def camera(_):
-    for ensemble in ("hadamard", "circulant", "sparse:0.0001"):
+    for ensemble in ("hadamard", "circulant"):  # a sparse draw would hash all 2³⁶ entries
         run(sys.executable, n=2**20, m=2**16, sigma=16, trials=1, ensemble=ensemble)
 
 

@@ -46,6 +46,17 @@ def lasso_path(gram, image, stop):
     return penalties, weights
 
 
+def low_enough(run):
+    """A penalty below every margin of the run. The whole path of a square Φ may never end."""
+    phi, a, b = run[0]
+    image = phi @ (a.center - b.center) / run[0].distance
+    wanted = max((one.a.radius + one.b.radius) / one.distance for one in run)
+    for stop in np.abs(image).max() / 1.5 ** np.arange(1, 25):
+        if np.linalg.norm(lasso_path(phi @ phi.T, image, stop)[1][:, -1] @ phi) >= wanted:
+            return stop
+    return 0.0
+
+
 @peer
 def lars(problems, tol):
     """One Lasso path for each m serves every σ: τ/‖c‖ is the penalty at which ‖Φᵀw‖ = r/‖c‖.
@@ -53,7 +64,7 @@ def lars(problems, tol):
     A first run finds, off the clock, where each path may stop.
     """
     runs = by_rows(problems)
-    stops = [0.0] * len(runs)
+    stops = list(map(low_enough, runs))
 
     def solve():
         phi, a, b = runs[-1][0]

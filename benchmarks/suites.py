@@ -1,4 +1,4 @@
-"""Every suite beside its peers. It draws the manual's figures, and takes about half an hour."""
+"""Every suite beside its peers. It draws the manual's figures, and takes about ten minutes."""
 
 import argparse
 import shutil

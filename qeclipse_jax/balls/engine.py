@@ -23,7 +23,7 @@ from .batches import RowGroup
 from .critical_gap import CriticalGaps, critical_gaps
 from .line import BallsOnALine
 from .nearest import least_margins
-from .pytree import Balls
+from .scaled import Balls
 from .two import Batching, margins_of_two
 from .verdicts import reasons_of_two
 

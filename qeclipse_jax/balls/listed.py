@@ -24,7 +24,7 @@ from ..solvers.gram.rows import Rows
 from ..solvers.limits import Limits, Wanted
 from ..solvers.solver import Solver
 from .nearest import BLOCK, BlockBounds, BlockSearch, Certificates, NearestPair, ProjectedBalls
-from .pytree import Balls
+from .scaled import Balls
 
 
 def listed_margin(solver: Solver, phi: Any, classes: Classes, limits: Limits) -> ManyMargin:

@@ -31,7 +31,7 @@ from ..solvers.gram.schedule import GramIteration
 from ..solvers.gram.screening import multipliers_above
 from ..solvers.limits import Limits, Wanted
 from .batches import RowGroup
-from .pytree import Balls
+from .scaled import Balls
 
 BLOCK = 512  # pairs whose lower bounds are held at one time
 SCREENED_TOGETHER = 32

@@ -24,7 +24,7 @@ from ..solvers.gram.rows import Rows
 from ..solvers.gram.schedule import GramIteration
 from ..solvers.limits import Limits, Wanted
 from .batches import MOST_SOLVED_TOGETHER, RowGroup, in_batches
-from .pytree import Balls
+from .scaled import Balls
 
 
 class Batching(NamedTuple):

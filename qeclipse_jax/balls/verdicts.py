@@ -23,7 +23,7 @@ from ..eclipses.verdict import Reason
 from ..margins.intervals import Intervals
 from ..quantisers.converter import Converter
 from ..solvers.center import CenterImage, length
-from .pytree import Balls
+from .scaled import Balls
 
 _SCREENED_TOGETHER = 64  # cases
 

@@ -12,7 +12,7 @@ from jax import Array
 from .._core.arrays import Tree
 from .._core.exact import normalised, shifted, widened
 from .._jax.fusion import every, largest
-from ..margins.pair import prove
+from ..margins.pair import solve_and_prove
 from ..margins.scaling import ScaledInputs
 from ..quantisers.converter import Converter
 from ..sets import Ball
@@ -94,7 +94,7 @@ class _ScaledEclipse(NamedTuple):
 
     def margin(self) -> tuple[Array, list[Array]]:
         """Whether the margin keeps the classes apart, and each set's u at which it is attained."""
-        solved = prove(self.solver, self.inputs, self.solver.limits(self.effort.dtype))
+        solved = solve_and_prove(self.solver, self.inputs, self.solver.limits(self.effort.dtype))
         # With both classes' errors to spare, the rounding in `codes` cannot give them one code.
         error = largest(self.lattice.error.sum(axis=0))
         return self.converter.separates(solved.proof.lower / (1 + error)), solved.points

@@ -12,7 +12,7 @@ from .._core.exact import as_given
 from ..balls.listed import listed_margin
 from ..margins.calls import plan_call, run_unpadded
 from ..margins.many import many_margin
-from ..margins.pair import any_margin, margin_without_derivative
+from ..margins.pair import margin_with_derivative, margin_without_derivative
 from ..margins.result import ManyMargin, Margin
 from ..matrices import dense
 from ..sets.base import ConvexSet
@@ -94,7 +94,7 @@ def margin(
     limits = solver.limits(float_dtype(phi, sets), tol, max_steps)
     call = plan_call(solver, phi, sets, limits.tol, limits)
     if not call.is_eager:
-        return call.run(any_margin, limits)
+        return call.run(margin_with_derivative, limits)
     result = call.run(margin_without_derivative, limits)
     return replace(result, z=call.cut(result.z, 1), dual=call.cut(result.dual, 0))
 

@@ -62,7 +62,7 @@ def _is_small(center_image: CenterImage, lifts: Sequence[Lift]) -> bool:
     return len(center_image.image) * columns <= _SMALL
 
 
-def prove(solver: Solver, scaled: ScaledInputs, limits: Limits) -> Solved:
+def solve_and_prove(solver: Solver, scaled: ScaledInputs, limits: Limits) -> Solved:
     """Run the solver and prove its proposal, once more in float64 if that is needed and may help.
 
     `limits` is the caller's: its tolerance has the result's dtype, and what it wants is unscaled.
@@ -111,7 +111,7 @@ def margin_and_contacts(
 ) -> tuple[Margin, list[Contact]]:
     """The margin, with no derivative, and what one needs. Call it inside `wide`."""
     scaled = ScaledInputs.of(phi, sets)
-    solved = prove(solver, scaled, limits)
+    solved = solve_and_prove(solver, scaled, limits)
     contacts = Contact.each(scaled, solved.points, limits.tol.dtype)
     return as_result(scaled, solved, limits.tol), contacts
 
@@ -136,7 +136,9 @@ def margin_without_derivative(
     return solver.kernel(result_alone)(phi, sets, limits)
 
 
-def any_margin(solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits) -> Margin:
+def margin_with_derivative(
+    solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits
+) -> Margin:
     """`margin` with its derivative, for checked arguments in the form that `as_given` returns."""
     result, contacts = solver.kernel(margin_and_contacts)(phi, sets, limits)
     phi = rounded_matrix(phi, limits.tol.dtype)

@@ -11,9 +11,10 @@ A solver only proposes λ and x. The proof has three parts:
 2. `prove_bounds` evaluates both sides, and moves each outward by those errors. That is the `Proof`.
 3. `Proof.bracket` rounds them outward to the result's dtype.
 
-All of it is in float64, so call it inside `wide`, on numbers from `ScaledInputs`: entries of Φ and
-of the sets below about 2. The error bounds hold for the operations as they are written here, so
-change none of them without going through the argument again. Bars denote entrywise absolute values.
+All of it is in float64, so call it inside `wide`, on numbers of moderate size. A kernel gets them
+from `ScaledInputs`, and the engine for balls from `balls/scaled.py`. The error bounds hold for the
+operations as they are written here, so change none of them without going through the argument
+again. Bars denote entrywise absolute values.
 """
 
 from collections.abc import Sequence

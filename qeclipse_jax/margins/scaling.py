@@ -1,4 +1,4 @@
-"""Φ and the sets, widened to float64 and scaled: the first step of every kernel and proof.
+"""Φ and the sets, widened to float64 and scaled: the first step of every kernel.
 
 They are scaled by powers of two, which rounds nothing. Then a point of the second set is subtracted
 from both sets. That leaves their difference as it is, and keeps later errors from growing with the

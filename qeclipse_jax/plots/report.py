@@ -78,5 +78,5 @@ def write_bench_figures(table: pd.DataFrame, folder: Path, kind: str) -> list[Pa
     if not single.empty:
         tols = single["tol"].unique()
         figures["profile"] = [partial(performance_profile, table, tol=tol) for tol in tols]
-    size = (4.2, 3.4)
+    size = (4.2, 3.8)
     return [save_panels(draws, folder / f"{name}.{kind}", size) for name, draws in figures.items()]

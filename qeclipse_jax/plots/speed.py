@@ -40,7 +40,8 @@ def _legend(ax: Axes, has_unsolved: bool) -> None:
         ax.plot([], [], "o", color="0.3", markerfacecolor="white", label="not all solved")
     ax.grid(alpha=0.25)
     if ax.get_legend_handles_labels()[0]:
-        for text in ax.legend(fontsize=7).get_texts():
+        legend = ax.legend(fontsize=7, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.2))
+        for text in legend.get_texts():
             text.set(parse_math=False)  # a user's name is not mathematics
 
 

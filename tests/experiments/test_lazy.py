@@ -42,7 +42,8 @@ def test_the_law_is_the_dense_samplers(n, rows, x64):
     for m in rows:
         for sigma in sigmas:
             found = jax.device_get(brackets(m, sigma))
-            assert found.converged.mean() > 0.99
+            # Like the dense sampler, it leaves a few nearly singular problems open.
+            assert found.converged.mean() > (0.98 if m == n else 0.995)
             assert ks_2samp(found.tau, dense.tau.sel(m=m, sigma=sigma)).pvalue > 1e-3
             exact = float(qe.theory.linear_probability(m=m, n=n, sigma=sigma, radii=(1, 1)))
             assert binomtest(int((found.tau > 0).sum()), trials, exact).pvalue > 1e-3

@@ -29,7 +29,6 @@ def every_margin(monkeypatch):
     """Below the conversion of its arguments, so that `margin` still takes them as given."""
     monkeypatch.setattr(programs, "compiled", lambda function, _: rehearsed(function))
     monkeypatch.setattr(calls, "SOLVER_PROGRAMS", ON_THE_CARD)
-    monkeypatch.setattr(programs.Drafts, "SECONDS", np.inf)
 
 
 @pytest.mark.parametrize("terms", ["one_sign", "pixels", "cancelling", "swallowed", "graded"])

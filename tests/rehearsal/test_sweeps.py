@@ -115,3 +115,21 @@ def test_noise_and_a_period(monkeypatch):
     card = on_the_card(monkeypatch, **options)
     assert not (card.separated & cpu.collided).any() and not (card.collided & cpu.separated).any()
     assert card.separated.any() and card.collided.any()
+
+
+@pytest.mark.parametrize(
+    "unformed",
+    [
+        {"n": 400, "m": 300, "sampler": "lazy"},
+        *({"n": 8192, "m": 256, "ensemble": x} for x in ("hadamard", "circulant", "sparse:0.01")),
+    ],
+    ids=str,
+)
+def test_a_matrix_that_is_never_formed(unformed, monkeypatch):
+    options = unformed | {"sigma": [4, 32], "trials": 4}
+    card, cpu = on_the_card(monkeypatch, **options), qe.sweep(**options)
+    assert card.converged.all() and card.tau.max() > 1
+    if "sampler" in options:  # rounding may lead two lazy solves to reveal other matrices
+        np.testing.assert_allclose(card.tau, cpu.tau, rtol=1e-3)
+    else:
+        assert_brackets_meet(card, cpu)

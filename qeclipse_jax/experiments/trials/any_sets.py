@@ -18,7 +18,7 @@ from ...eclipses.many import many_eclipse
 from ...eclipses.pair import any_eclipse
 from ...eclipses.verdict import Reason, Verdicts
 from ...margins.many import many_bracket
-from ...margins.pair import any_margin
+from ...margins.pair import margin_with_derivative
 from ...margins.result import Margins
 from ...quantisers.converter import Converter
 from ...sets.classes import Classes
@@ -34,7 +34,7 @@ from .inputs import TrialInputs
 def _margin(solver: Solver, phi: Array, sets: Any, limits: Limits) -> Margins:
     if isinstance(sets, Classes):
         return Margins(*many_bracket(solver, phi, sets, limits))
-    return Margins(any_margin(solver, phi, sets, limits).bracket())
+    return Margins(margin_with_derivative(solver, phi, sets, limits).bracket())
 
 
 @jax.jit

@@ -14,7 +14,7 @@ from ..._core.arrays import cast, doubles, is_sequence
 from ..._core.checks import check_count
 from ..._jax.fingerprints import Fingerprint
 from ..._jax.tracing import has_callback, node_types
-from ...balls.pytree import share_a_pattern
+from ...balls.scaled import share_a_pattern
 from ...sets.base import LiftedSet
 from ...sets.classes import Classes, check_classes
 from ...sets.custom import check_pair, kind_of, lifted, trace_of_set

@@ -104,7 +104,7 @@ class TrialInputs:
     law: TrialLaw = field(metadata=_STATIC)
     padding: Padding = field(metadata=_STATIC)
     solver: Solver = field(metadata=_STATIC)  # one that `shares_gram` gets the engine for balls
-    share_a_pattern: bool = field(metadata=_STATIC)  # of balls; see `balls/pytree.py`
+    share_a_pattern: bool = field(metadata=_STATIC)  # of balls; see `balls/scaled.py`
 
     seed: Leaf  # the two words of a key
     classes: Any  # `BallsOnALine`; or two sets, or `Classes`, with an axis for σ on every leaf
