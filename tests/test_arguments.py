@@ -181,7 +181,7 @@ def test_a_huge_draw_is_refused():
 
 def test_the_limit_is_the_machines(monkeypatch):
     size = 2**41
-    monkeypatch.setattr(memory, "_memory", lambda: size)
+    monkeypatch.setattr(memory, "machine_bytes", lambda: size)
     for traced in (False, True):
         memory.check_fits((1, 1), size, "", traced=traced)
         with pytest.raises(ValueError, match=r"limit is 2,048\.0 GiB"):
@@ -198,7 +198,7 @@ def test_a_huge_structured_phi_encodes_but_is_not_formed():
     one_entry = BCOO((np.ones(1, "f4"), np.zeros((1, 2), "i4")), shape=(n, n))
     for phi in (emb.phi, scipy.sparse.identity(n), one_entry):
         for call in (
-            partial(qe.margin, phi),
+            lambda a, _, phi=phi: qe.margin(phi, a, qe.Box(a.center, a.center)),
             partial(qe.clearance, phi),
             partial(qe.eclipse, replace(emb, phi=phi)),
         ):

@@ -74,9 +74,8 @@ def matrices():
     yield BCOO((jnp.asarray(halves), jnp.stack(places, axis=1)), shape=(20, 24))
 
 
-@pytest.mark.parametrize(
-    "index", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in (1, 2, 3))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("index", range(4))
 def test_kernels_agree_with_the_formed_matrix(index, never_formed):
     phi = list(matrices())[index]
     formed = np.asarray(phi.todense())

@@ -16,10 +16,11 @@ _WARM_UP_SECONDS = 0.5  # of work, before its pace says anything
 class Bar:
     """Call it with an amount of work that has just been done."""
 
-    def __init__(self, label: str, total: int | None, show: bool, announce: bool) -> None:
+    def __init__(self, label: str, total: int | None, show: bool, announce: str | None) -> None:
         self._label = label
         self._show = show
-        self._may_announce = announce
+        self._unit = announce
+        self._may_announce = announce is not None
         self._console = Console(stderr=True)
         watched = self._console.is_terminal or self._console.is_jupyter
         self.display = Progress(
@@ -51,7 +52,8 @@ class Bar:
         if seconds_left > LONG_SECONDS:
             self._may_announce = False
             minutes = seconds_left / 60
-            self.note(f"this may take about {minutes:,.0f} min, for up to {self._total:,} trials")
+            work = f"{self._total:,} {self._unit}"
+            self.note(f"this may take about {minutes:,.0f} min, for up to {work}")
 
     def expect(self, more: int) -> None:
         """Say how much work is still to come."""
@@ -77,7 +79,7 @@ class Bar:
 
 @contextmanager
 def progress_bar(
-    label: str, total: int | None, show: bool, announce: bool = False
+    label: str, total: int | None, show: bool, announce: str | None = None
 ) -> Iterator[Bar]:
     """A bar that is drawn for as long as the block runs.
 
@@ -85,7 +87,7 @@ def progress_bar(
         label: The text before the bar.
         total: The amount of work, or None if it is not known yet.
         show: Whether the bar and its notes may be shown at all.
-        announce: Whether a note says so if the work will take minutes. The note counts in trials.
+        announce: What the work is counted in. With it, a note says if the work will take minutes.
     """
     bar = Bar(label, total, show, announce)
     if not show:  # so that a bar around this one still says when a program is compiled

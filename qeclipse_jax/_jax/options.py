@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+FLAGS_VARIABLE = "XLA_FLAGS"
 _WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
 _MOST_COMPILING_THREADS = 32
 
@@ -60,6 +61,6 @@ def compile_loops_whole() -> None:
     Before JAX 0.12, XLA runs each operation of a loop on a CPU as a task of its own, unless the
     loop is tiny. A solver's step is then mostly overhead. The user's own flag is left as it is.
     """
-    flags = os.environ.get("XLA_FLAGS", "")
+    flags = os.environ.get(FLAGS_VARIABLE, "")
     if jax.__version_info__ < (0, 12) and "xla_backend_extra_options" not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} {_WHOLE_LOOPS}".strip()
+        os.environ[FLAGS_VARIABLE] = f"{flags} {_WHOLE_LOOPS}".strip()

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from .._jax.options import core_count
+from .._jax.options import FLAGS_VARIABLE, core_count
 from .._version import __version__
 from ..io.files import write_atomically
 from ..io.formats import BENCH
@@ -25,7 +25,7 @@ Row = dict[str, Any]
 KEY = ["case", "method", "tol", "dtype", "batch"]  # what tells one row of a report from another
 _LIBRARIES = ("jaxlib", "numpy", "scipy", "scikit-learn", "cvxpy", "clarabel", "ecos", "scs")
 _LIBRARIES_OF_PEERS = ("highspy", "moreau", "mpax")
-_VARIABLES = ("XLA_FLAGS", "JAX_PLATFORMS", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES")
+_VARIABLES = (FLAGS_VARIABLE, "JAX_PLATFORMS", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES")
 
 
 def _processor() -> str:

@@ -107,7 +107,9 @@ class _Job:
         finished = FinishedTrials(() if folder is None else folder.saved(wanted))
         missing = finished.missing(wanted)
         if missing:
-            bar = progress_bar("trials", sum(map(len, missing)), self.shows_progress, announce=True)
+            bar = progress_bar(
+                "trials", sum(map(len, missing)), self.shows_progress, announce="trials"
+            )
             with bar as advance, closing(self._run(missing)) as tallies:
                 for tally in tallies:
                     finished.add(tally)

@@ -260,7 +260,7 @@ class Simulator:
     def _chunks(self, runner: Runner, trials: range, most_rows: int) -> Iterator[Results]:
         label = f"m up to {most_rows}"
         with (
-            progress_bar(label, len(trials), self.progress, announce=True) as bar,
+            progress_bar(label, len(trials), self.progress, announce="solves") as bar,
             closing(runner.run([trials], lambda span, results: (span, results))) as chunks,
         ):
             for span, results in chunks:

@@ -237,7 +237,7 @@ def many_bracket(
 
 
 def many_margin(method: str | Solver, phi: Any, classes: Classes, limits: Limits) -> ManyMargin:
-    """The counterpart of `margin_with_derivative`. Its τ has the derivative of the nearest pair's."""
+    """The counterpart of `margin_with_derivative`, with the nearest pair's derivative."""
     kernel = kernel_over_pairs(partial(_least_margin, method, True))
     return with_nearest_derivative(phi, classes, *kernel(phi, classes, limits))
 

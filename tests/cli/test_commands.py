@@ -42,7 +42,7 @@ def test_shards_then_assembly(command):
         ("sweep --m 9:2", "cannot read --m"),
         ("sweep --sigma 1:1e12", "more than 1,000,000 values"),
         ("sweep --trials many", "--trials"),
-        ("sweep --method magic", "--method"),
+        ("sweep --method magic", "method must be"),
         ("sweep --delta -1", "delta must be"),
         ("sweep --n 1000000000", "--sampler reduced"),
         ("sweep --shard 4/4", "from 0 to N - 1"),

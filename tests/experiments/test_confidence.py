@@ -134,7 +134,7 @@ def test_long_work_is_announced_once(monkeypatch, capsys):
     clock = iter(range(100))
     monkeypatch.setattr(time, "perf_counter", lambda: next(clock))
     for total, show in ((50, True), (600, False), (600, True)):
-        with progress.progress_bar("solves", total, show, announce=True) as bar:
+        with progress.progress_bar("solves", total, show, announce="solves") as bar:
             bar(1)
             bar(1)
     assert capsys.readouterr().err == "note: this may take about 10 min, for up to 600 solves\n"

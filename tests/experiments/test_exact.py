@@ -62,7 +62,7 @@ def two_beads_off_their_line(sigma):
 @pytest.mark.parametrize(
     ("sets", "sigmas"),
     [
-        (one_bead_out_of_step, [1, 3]),
+        pytest.param(one_bead_out_of_step, [1, 3], marks=pytest.mark.slow),
         (uneven_beads_far_from_the_first_class, [1]),
         (two_beads_off_their_line, [1, 3]),
     ],
@@ -85,6 +85,7 @@ def codes_reached(emb, ball):
     return {cell % 2 for cell in range(first, last + 1)}
 
 
+@pytest.mark.slow
 def test_verdicts_hold_for_the_replayed_balls_at_near_ties():
     """The balls lie 10⁵ cells out, where rounding a centre moves it by a hundredth of a cell."""
     sigma, trials = 6e5 + 1 / 16, 1500

@@ -25,11 +25,8 @@ def lazy_balls(number, n, m, tol=1e-5, max_steps=20_000):
     return lazy.LazyBalls(words, 64, jnp.int32(m), n, jnp.float64(2), limits)
 
 
-@pytest.mark.parametrize(
-    ("n", "rows"),
-    [(24, [1, 6, 24, 60]), pytest.param(2, [1, 5], marks=pytest.mark.slow)],
-    ids=str,
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("n", "rows"), [(24, [1, 6, 24, 60]), (2, [1, 5])], ids=str)
 def test_the_law_is_the_dense_samplers(n, rows, x64):
     trials, sigmas = 1500, [0.2, 2.0]
     dense = qe.sweep(n=n, m=rows, sigma=sigmas, trials=trials)
@@ -63,7 +60,7 @@ def test_sweeps_and_transitions_follow_the_laws():
     assert binomtest(int((points < 0.33).sum()), 400, exact).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("max_steps", [2, 20_000])
+@pytest.mark.parametrize("max_steps", [pytest.param(2, marks=pytest.mark.slow), 20_000])
 def test_a_bracket_holds_for_every_completion_in_exact_arithmetic(max_steps, x64):
     """λ is moved exactly into the span of the basis, so that no hidden column meets it."""
     n, m, sigma = 1000, 12, 30.0

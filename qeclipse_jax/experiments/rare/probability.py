@@ -104,7 +104,7 @@ def failure_probability(
     simulator = simulator.for_resolution(delta)
     m = simulator.checked_m(m)
 
-    with progress_bar("solves", None, simulator.progress, announce=True) as bar:
+    with progress_bar("solves", None, simulator.progress, announce="solves") as bar:
         estimation = Estimation(
             simulator, m, delta, rel_error, confidence, budget, negligible=_NEGLIGIBLE, bar=bar
         )

@@ -33,7 +33,7 @@ def rows_by_plain_trials(
         return _rows_by_fixed_sequence(simulator, delta, max_m, test)
     if simulator.asks_true_eclipse:
         solve = partial(_solve_at, simulator, delta, len(test.trials))
-        with progress_bar("solves", None, simulator.progress, announce=True) as bar:
+        with progress_bar("solves", None, simulator.progress, announce="solves") as bar:
             return QuantileSearch(solve, max_m, test, bar).run()
     return _rows_by_order_statistic(simulator, delta, max_m, test)
 

@@ -69,7 +69,7 @@ def rows_by_estimates(
         safest=max_m,
         spacing=1,
     )
-    with progress_bar("solves", None, simulator.progress, announce=True) as bar:
+    with progress_bar("solves", None, simulator.progress, announce="solves") as bar:
         return _CrossingSearch(simulator, requirement, scale, bar).run()
 
 
@@ -88,7 +88,7 @@ def resolution_by_estimates(simulator: Simulator, m: int, requirement: Requireme
         safest=50,
         spacing=2.0**-7,
     )
-    with progress_bar("solves", None, simulator.progress, announce=True) as bar:
+    with progress_bar("solves", None, simulator.progress, announce="solves") as bar:
         search = _CrossingSearch(simulator, requirement, scale, bar)
         # The paper's quantiser tends to none as δ falls, so δ = 0 shows if any δ can do.
         if simulator.has_papers_quantiser and search.rough_estimate(m, 0).value > requirement.eta:
