@@ -135,6 +135,7 @@ def bench(
     if not means.empty:
         print("Shifted geometric means of the independent problems, solved one at a time")
         _print(means, _MEANS)
+    print(f"The solvers ran on {'; '.join(table['device'].unique())}.")
     print(f"{_machine(table)}. The gap is (upper - lower) / |c|.")
     print(f"In {out}:", ", ".join([report.FILE_NAME, *(path.name for path in figures)]))
 

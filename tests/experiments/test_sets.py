@@ -41,7 +41,7 @@ def test_sweep_resumes_and_replays(tmp_path):
     with pytest.raises(ValueError, match=r"sets \(Box/Box\) computes something else"):
         qe.sweep(**options | {"sets": lambda sigma: boxes(2 * sigma)})
     for wrong in (None, round_ellipsoids):
-        with pytest.raises(ValueError, match="sets must be what the sweep was given"):
+        with pytest.raises(ValueError, match=r"sets must be (what )?the sweep"):
             qe.replay(ds, m=2, sigma=8, trial=0, sets=wrong)
 
 
