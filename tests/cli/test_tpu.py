@@ -19,7 +19,7 @@ BENCH = "bench --n 8 --m 4 --method dual --dtype float32 --seconds 0.01"
 
 @pytest.fixture
 def backends(monkeypatch):
-    tpu = SimpleNamespace(platform="tpu", device_kind="TPU v5")
+    tpu = SimpleNamespace(platform="tpu", device_kind="TPU v5", memory_stats=lambda: None)
     found = {None: [tpu], "tpu": [tpu], "cpu": jax.local_devices(backend="cpu")}
 
     def local_devices(backend=None):
