@@ -19,8 +19,7 @@ class Bar:
     def __init__(self, label: str, total: int | None, show: bool, announce: str | None) -> None:
         self._label = label
         self._show = show
-        self._unit = announce
-        self._may_announce = announce is not None
+        self._unit_to_announce = announce  # None once it has been
         self._console = Console(stderr=True)
         watched = self._console.is_terminal or self._console.is_jupyter
         self.display = Progress(
@@ -40,7 +39,7 @@ class Bar:
     def __call__(self, amount: int) -> None:
         self._done += amount
         self.display.advance(self._task, amount)
-        if self._may_announce:
+        if self._unit_to_announce is not None:
             self._announce_if_long()
 
     def _announce_if_long(self) -> None:
@@ -50,9 +49,9 @@ class Bar:
             return
         seconds_left = (self._total - self._done) * elapsed / self._done
         if seconds_left > LONG_SECONDS:
-            self._may_announce = False
             minutes = seconds_left / 60
-            work = f"{self._total:,} {self._unit}"
+            work = f"{self._total:,} {self._unit_to_announce}"
+            self._unit_to_announce = None
             self.note(f"this may take about {minutes:,.0f} min, for up to {work}")
 
     def expect(self, more: int) -> None:

@@ -59,7 +59,7 @@ def critical_gaps(
         def solve(m: Array) -> CriticalGaps:
             flat_m = jnp.repeat(m, len(thresholds))
             rates = jnp.tile(thresholds.astype(float), len(m))
-            levels = Level(fixed=jnp.zeros_like(rates), rate=rates)
+            levels = Level.rising(rates)
             found = _solve(
                 iteration, leading, rows.leading(group.size), flat_m, radius, levels, limits
             )

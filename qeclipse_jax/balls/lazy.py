@@ -142,7 +142,7 @@ class LazyBalls:
     def critical_gap(self, threshold: Array) -> CriticalGaps:
         def prove(run: _Run) -> CriticalGaps:
             center_image, weights = run.for_proof()
-            level = _rising(threshold)
+            level = Level.rising(threshold.astype(float))
             tol = self.limits.tol
             return proved_gap(center_image, self.radius, tol, self.m, level, weights, run.steps)
 
@@ -161,7 +161,7 @@ class LazyBalls:
 
     def _gap_problem(self, threshold: Array) -> Callable[[CenterImage], BallProblem]:
         limits = aimed(self._float64_limits())
-        arguments = jnp.ones(()), limits, self.radius, self.m, _rising(threshold)
+        arguments = jnp.ones(()), limits, self.radius, self.m, Level.rising(threshold.astype(float))
         return lambda at_center: growth_problem(at_center, *arguments)
 
     def _float64_limits(self) -> Limits:
@@ -187,7 +187,3 @@ class LazyBalls:
             return prove(_solve(idle._hidden(*more), pose))
 
         return when(first.ran_out, again, prove(first), self.words)
-
-
-def _rising(threshold: Array) -> Level:
-    return Level(fixed=jnp.zeros(()), rate=threshold.astype(float))

@@ -36,7 +36,7 @@ from .trials.inputs import TrialInputs
 from .trials.projection import lazy_balls
 
 _SAME = 1e-6  # the relative distance within which a number names a point of an axis
-_MOST_FORMED = 2**27  # entries of a Hadamard or circulant Φ that is returned as an array
+_MOST_AS_ARRAY = 2**27  # entries of a Hadamard or circulant Φ that is returned as an array
 _CHECKED_TO = 1e-5  # the relative accuracy to which a problem must agree with the stored bracket
 _CONTRADICTION = (
     "the problem that these settings give contradicts the stored bracket; either the dataset was "
@@ -130,7 +130,7 @@ def _drawn(
     size = inputs.padding.most_rows
     if experiment.sampler == "lazy":
         size = min(size, MOST_REVEALED_AT_ONCE)
-    if m * experiment.n <= _MOST_FORMED or not isinstance(law.ensemble, Hadamard | Circulant):
+    if m * experiment.n <= _MOST_AS_ARRAY or not isinstance(law.ensemble, Hadamard | Circulant):
         law = replace(law, is_unformed=False)
         _check_formable((m, law.columns(m)), inputs.dtype)
         size = m if inputs.law.is_unformed else size

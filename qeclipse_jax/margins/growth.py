@@ -46,8 +46,9 @@ class Question(NamedTuple):
     is_tall: bool  # of Φ as it is given, before any padding
 
     def level(self, delta: Array) -> Level:
-        zero = jnp.zeros_like(delta)
-        return Level(fixed=zero, rate=delta) if self.level_rises else Level(fixed=delta, rate=zero)
+        if self.level_rises:
+            return Level.rising(delta)
+        return Level(fixed=delta, rate=jnp.zeros_like(delta))
 
 
 class _State(NamedTuple):

@@ -214,13 +214,6 @@ class Classes:
             )
         return cls([Stack.of(group) for group in by_kind])
 
-    @classmethod
-    def of_stack(cls, stacked: Any) -> "Classes":
-        """From one set with a first axis over the classes on every leaf. Nothing is checked."""
-        count = len(jax.tree.leaves(stacked)[0])
-        stack = Stack([lifted(stacked, batch_axes=1)], tuple(range(count)), (0,) * count)
-        return cls([stack])
-
     @property
     def count(self) -> int:
         """The number of classes."""

@@ -158,6 +158,11 @@ class Level(NamedTuple):
     fixed: Array
     rate: Array
 
+    @classmethod
+    def rising(cls, rate: Array) -> "Level":
+        """The separation ratio's."""
+        return cls(fixed=jnp.zeros_like(rate), rate=rate)
+
     def at(self, growth: Array) -> Array:
         return self.fixed + growth * self.rate
 
