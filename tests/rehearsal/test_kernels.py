@@ -2,6 +2,8 @@
 
 import re
 from dataclasses import replace
+from functools import partial
+from unittest import mock
 
 import jax
 import numpy as np
@@ -21,13 +23,17 @@ from qeclipse_jax.margins import calls
 OPTIMISED = True
 
 
-ON_THE_CARD = programs.Programs(32)
+def rehearsed_program(function, static, *_):
+    return rehearsed(partial(function, *static))
+
+
+with mock.patch.object(programs, "_new_program", rehearsed_program):
+    ON_THE_CARD = programs.Programs(32)
 
 
 @pytest.fixture
 def every_margin(monkeypatch):
     """Below the conversion of its arguments, so that `margin` still takes them as given."""
-    monkeypatch.setattr(programs, "compiled", lambda function, _: rehearsed(function))
     monkeypatch.setattr(calls, "SOLVER_PROGRAMS", ON_THE_CARD)
 
 
