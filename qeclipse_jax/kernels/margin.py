@@ -1,5 +1,6 @@
 """`margin`: the consistency margin of two classes, or the least of many."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, overload
@@ -19,6 +20,7 @@ from ..sets.base import ConvexSet
 from ..sets.classes import Classes
 from ..sets.union import AnyClass
 from ..solvers.builtin import choose_solver, solver_for
+from ..solvers.norms import Norm, checked_norm
 from ..solvers.own import fingerprinted, kinds_of_pair
 from ..solvers.solver import Solver
 from .arguments import check_sets, listed_classes, matrix_for
@@ -30,6 +32,7 @@ def margin(  # type: ignore[overload-overlap]  # a convex set is a class too
     a: ConvexSet,
     b: ConvexSet | None = ...,
     *,
+    norm: float = ...,
     method: str | Solver = ...,
     tol: Numbers | None = ...,
     max_steps: Array | int | None = ...,
@@ -42,6 +45,7 @@ def margin(
     a: AnyClass | Sequence[AnyClass],
     b: AnyClass | None = ...,
     *,
+    norm: float = ...,
     method: str | Solver = ...,
     tol: Numbers | None = ...,
     max_steps: Array | int | None = ...,
@@ -53,6 +57,7 @@ def margin(
     a: Any,
     b: Any = None,
     *,
+    norm: float = math.inf,
     method: str | Solver = "auto",
     tol: Numbers | None = None,
     max_steps: Array | int | None = None,
@@ -71,6 +76,8 @@ def margin(
         a: the first class, which is a convex set or a `Union`. With `b=None` it is the difference
             set of the two, or else a list of classes, and τ is then the least over all their pairs.
         b: the second class.
+        norm: 1 or 2 measures Φ(x₁ − x₂) in that norm instead. It is static. A structured Φ is then
+            formed, and τ > δ no longer proves a separation.
         method: a `solvers.Solver`, or the name of a built-in one, such as the slow baseline
             "subgradient". "auto" and "dual" both pick the fastest for these sets.
         tol: the relative gap to reach: 1e-5 in float32 and 1e-9 in float64 unless given.
@@ -83,16 +90,17 @@ def margin(
         or a union it is a `ManyMargin`, which also names the nearest pair.
     """
     _, n = check_rank("phi", phi, 2)
+    measure = checked_norm(norm)
     classes = listed_classes(n, a, b)
     if classes is not None:
-        return _margin_of_many(dense(phi), classes, method, tol, max_steps)
+        return _margin_of_many(dense(phi), classes, measure, method, tol, max_steps)
 
     sets = [a] if b is None else [a, b]
     check_sets(n, sets)
-    solver = solver_for(method, sets)
+    solver = solver_for(method, sets, measure.order)
     phi = matrix_for(solver, phi)
-    limits = solver.limits(float_dtype(phi, sets), tol, max_steps)
-    call = plan_call(solver, phi, sets, limits.tol, limits)
+    limits = solver.limits(float_dtype(phi, sets), tol, max_steps)._replace(norm=measure)
+    call = plan_call(solver, phi, sets, limits.tol, limits, norm=measure)
     if not call.is_eager:
         return call.run(margin_with_derivative, limits)
     result = call.run(margin_without_derivative, limits)
@@ -100,14 +108,14 @@ def margin(
 
 
 def _margin_of_many(
-    phi: Any, given: list[AnyClass], method: str | Solver, tol: Any, max_steps: Any
+    phi: Any, given: list[AnyClass], norm: Norm, method: str | Solver, tol: Any, max_steps: Any
 ) -> ManyMargin:
     dtype = float_dtype(phi, given)
     classes = Classes.of(given)
-    solver = choose_solver(method, classes.kinds)
+    solver = choose_solver(method, classes.kinds, norm.order)
     if isinstance(method, Solver):
-        solver = method = fingerprinted(method, shape_of(phi), kinds_of_pair(classes), dtype)
-    arguments = as_given(phi), classes, solver.limits(dtype, tol, max_steps)
+        solver = method = fingerprinted(method, shape_of(phi), kinds_of_pair(classes), dtype, norm)
+    arguments = as_given(phi), classes, solver.limits(dtype, tol, max_steps)._replace(norm=norm)
     if solver.shares_gram:
         return run_unpadded(listed_margin, (solver,), arguments)
     # Under "auto" each two kinds get a solver of their own, and those all have the same limits.

@@ -1,5 +1,6 @@
 """`prove`: the bracket that any solver's answer earns."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..matrices import dense
 from ..sets.base import ConvexSet
 from ..sets.custom import lifted
 from ..solvers.builtin import INTERIOR
+from ..solvers.norms import checked_norm
 from .arguments import check_sets
 
 
@@ -27,6 +29,7 @@ def prove(
     *,
     dual: Numbers | None = None,
     points: Sequence[Numbers] | None = None,
+    norm: float = math.inf,
     tol: Numbers | None = None,
 ) -> Margin:
     """Bracket the margin by an answer that any solver has found. Nothing in it is trusted.
@@ -46,6 +49,7 @@ def prove(
             matters. Without them, the lower bound is 0.
         points: a point of each set. One that lies outside is first moved in. Without them, the
             upper bound is that of the sets' centres.
+        norm: the norm of the margin, as for `margin`.
         tol: the relative gap that counts as converged, as for `margin`.
 
     Returns:
@@ -66,7 +70,7 @@ def prove(
         given_points = [as_given(point) for point in points]
     phi = dense(phi)
     limits = INTERIOR.limits(float_dtype(phi, sets, dual, points), tol)
-    answer = as_given(dual), given_points, limits.tol
+    answer = as_given(dual), given_points, limits._replace(norm=checked_norm(norm))
     return run_unpadded(_kernel, (), (as_given(phi), [lifted(one) for one in sets], *answer))
 
 

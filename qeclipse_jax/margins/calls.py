@@ -29,6 +29,7 @@ from ..sets import Ball, Box, Ellipsoid, Hull, SparseBall
 from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import lifted
 from ..sets.hull import PaddedHull
+from ..solvers.norms import MAX_NORM, Norm
 from ..solvers.own import fingerprinted
 from ..solvers.solver import Solver
 from .proof import rounding
@@ -141,7 +142,13 @@ def _draft(exact: Call, phi: Any, sets: Sequence[Any], tol: float) -> Call | Non
 
 
 def plan_call(
-    solver: Solver, phi: Any, sets: Sequence[ConvexSet], tol: Any, others: Any, may_pad: bool = True
+    solver: Solver,
+    phi: Any,
+    sets: Sequence[ConvexSet],
+    tol: Any,
+    others: Any,
+    may_pad: bool = True,
+    norm: Norm = MAX_NORM,
 ) -> Call:
     """The call to make, for checked arguments.
 
@@ -152,6 +159,7 @@ def plan_call(
         tol: the least tolerance that a margin will be solved to.
         others: all the other arguments, since the call is traced if any of them is.
         may_pad: whether a draft may serve.
+        norm: in which margins will be measured.
     """
     call = Call(solver, as_given(phi), [lifted(one) for one in sets], shape_of(phi))
     device = eager_device((call.phi, call.sets, tol, others))
@@ -160,7 +168,7 @@ def plan_call(
     if device is not None and may_pad and not isinstance(phi, Operator):
         call = _draft(call, phi, sets, float(tol)) or call
     shape = call.phi.words.shape[:2] if call.is_padded else call.shape
-    return replace(call, solver=fingerprinted(call.solver, shape, [call.sets], tol.dtype))
+    return replace(call, solver=fingerprinted(call.solver, shape, [call.sets], tol.dtype, norm))
 
 
 def run_unpadded(kernel: Callable[..., Result], static: tuple, arguments: tuple) -> Result:

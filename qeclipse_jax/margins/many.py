@@ -1,7 +1,8 @@
 """The least margin over many pairs of pieces, with a λ for every pair.
 
-Each pair starts with the bound of its best row (`screen.py`). The pairs are then solved from the
-lowest of those bounds upward, each only until it is shown to lie above the nearest pair so far.
+Each pair starts with the bound of its best row (`screen.py`), which holds in every norm. The pairs
+are then solved from the lowest of those bounds upward, each only until it is shown to lie above the
+nearest pair so far.
 Once the next row bound lies above that too, so do all the rest, and they keep their row as their λ.
 """
 
@@ -142,7 +143,9 @@ def _solve_block(
     def solve(pair: Array, is_needed: Array, wanted: Wanted) -> _Nearest:
         # Under `vmap`, problems that are finished ride along, with no steps.
         max_steps = jnp.where(is_needed, limits.max_steps, 0)
-        own_limits = Limits(limits.tol, max_steps, wanted if has_rivals else limits.wanted)
+        own_limits = limits._replace(
+            max_steps=max_steps, wanted=wanted if has_rivals else limits.wanted
+        )
         return _Nearest(pair, *margin_and_contacts(solver, phi, block.sets(pair), own_limits))
 
     def solve_next(state: _BlockState) -> _BlockState:
@@ -195,7 +198,7 @@ def _least_margin(
     )
     blocks = []
     for block in screen.blocks:
-        solver = choose_solver(method, block.kinds)
+        solver = choose_solver(method, block.kinds, limits.norm.order)
         progress, solved = _solve_block(solver, phi, screen, block, limits, progress)
         blocks.append(solved)
 

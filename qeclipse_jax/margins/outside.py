@@ -34,8 +34,11 @@ def _located(lift: Lift, point: Array) -> Array:
     return proposal.points[0]
 
 
-def outside_margin(phi: Any, sets: list[LiftedSet], dual: Any, points: Any, tol: Array) -> Margin:
+def outside_margin(
+    phi: Any, sets: list[LiftedSet], dual: Any, points: Any, limits: Limits
+) -> Margin:
     """For arguments that `as_given` has returned. With no `points`, the sets' centres serve."""
+    tol = limits.tol
     scaled = ScaledInputs.of(phi, sets)
     center_image, lifts = scaled.difference()
     if points is None:
@@ -47,6 +50,8 @@ def outside_margin(phi: Any, sets: list[LiftedSet], dual: Any, points: Any, tol:
     weights = jnp.where(jnp.isfinite(weights).all(), weights, 0)
     weights /= jnp.maximum(jnp.abs(weights).max(), 1e-300)  # so that their sum cannot overflow
 
-    evidence, us = set_evidence(center_image, lifts, weights, us, tol.dtype)
-    proof = prove_bounds(center_image, True, evidence._replace(is_rough=True), tol.dtype)
+    evidence, us = set_evidence(center_image, lifts, weights, us, tol.dtype, limits.norm)
+    proof = prove_bounds(
+        center_image, True, evidence._replace(is_rough=True), tol.dtype, limits.norm
+    )
     return as_result(scaled, Solved(proof, evidence, us, jnp.int32(0)), tol)

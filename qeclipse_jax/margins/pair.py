@@ -76,11 +76,13 @@ def solve_and_prove(solver: Solver, scaled: ScaledInputs, limits: Limits) -> Sol
     def attempt(center_image: CenterImage, limits: Limits) -> Solved:
         """The solver works in the dtype of the tolerance that it is given."""
         proposal = solver.propose(center_image, summands.lifts, limits)
-        evidence, points = evidence_for(center_image, summands.lifts, proposal, tol.dtype)
+        evidence, points = evidence_for(
+            center_image, summands.lifts, proposal, tol.dtype, limits.norm
+        )
         evidence = evidence._replace(
             set_size=smaller_set_size(center_image, lifts), is_rough=not finds_contact(solver)
         )
-        proof = prove_bounds(center_image, True, evidence, tol.dtype)
+        proof = prove_bounds(center_image, True, evidence, tol.dtype, limits.norm)
         return Solved(proof, evidence, summands.each(points), proposal.steps)
 
     if solver.float64 or (solver.retries and _is_small(center_image, lifts)):
@@ -94,7 +96,7 @@ def solve_and_prove(solver: Solver, scaled: ScaledInputs, limits: Limits) -> Sol
         # `needed` too, as `when` explains.
         steps_left = jnp.where(needed, limits.max_steps - first.steps, 0)
         masked = center_image._replace(phi=jnp.where(needed, center_image.phi, 0))
-        second = attempt(masked, Limits(tol.astype(float), steps_left, limits.wanted))
+        second = attempt(masked, limits._replace(tol=tol.astype(float), max_steps=steps_left))
         better = select(second.gap < first.gap, second, first)
         return better._replace(steps=first.steps + second.steps)
 

@@ -4,6 +4,8 @@ Write a point of the difference set as z = c + x, and let b = Φc. For any λ an
 
     (λᵀb − h)/max(‖λ‖₁, 1)  <=  τ  <=  ‖b + Φx‖∞,   where h is the largest −λᵀΦx over the set.
 
+In another norm, its dual norm takes the place of ‖λ‖₁.
+
 A solver only proposes λ and x. The proof has three parts:
 
 1. `set_evidence` or `ball_evidence` moves x into the set, and computes h and Φx from Φ, with a
@@ -33,6 +35,7 @@ from ..matrices.products import Operator, combination, image, spread
 from ..sets.ball import UnitBall
 from ..sets.base import Lift
 from ..solvers.center import CenterImage, length
+from ..solvers.norms import MAX_NORM, Norm
 from ..solvers.problem import Proposal
 from .result import Bracket
 
@@ -125,34 +128,48 @@ class Proof(NamedTuple):
 
 
 def prove_bounds(
-    center_image: CenterImage, used: Array | bool, evidence: Evidence, dtype: np.dtype
+    center_image: CenterImage,
+    used: Array | bool,
+    evidence: Evidence,
+    dtype: np.dtype,
+    norm: Norm = MAX_NORM,
 ) -> Proof:
     """Bound the margin under the `used` rows, for results of this dtype. This is step 5."""
     b = center_image.image
     dual = evidence.dual
     roundoff = float(jnp.finfo(dtype).eps) / 2
 
-    def worst_row(values: Array) -> Array:
-        """The largest over the rows in use. A NaN bounds nothing, so it counts as infinite."""
-        return largest(jnp.where(used, jnp.where(jnp.isnan(values), np.inf, values), 0))
+    theta = rounding_under(center_image.phi)
+
+    def in_use(sizes: Array) -> Array:
+        """Zero on the other rows. A NaN bounds nothing, so it counts as infinite."""
+        return jnp.where(used, jnp.where(jnp.isnan(sizes), np.inf, sizes), 0)
+
+    def norm_of(sizes: Array) -> Array:
+        return norm.of_sizes(in_use(sizes))
 
     # The terms in `roundoff` keep the bracket true of z as it is rounded for the result.
     error = evidence.error + roundoff * evidence.result_sizes
     residual = jnp.abs(b + evidence.move_image)
-    dual_at_center, dual_norm = sums(dual * b - jnp.abs(dual) * error, jnp.abs(dual))
+    dual_at_center, one_norm = sums(dual * b - jnp.abs(dual) * error, jnp.abs(dual))
+    dual_at_center -= norm.rounded_up(norm.cost(dual), theta)
+    # The usual dual norm has come from the same pass as the first sum.
+    dual_norm = one_norm if norm == MAX_NORM else norm.rounded_up(norm.dual(dual), theta)
     lower = (dual_at_center - evidence.support) / jnp.maximum(dual_norm, 1)
-    upper = worst_row(residual + error + roundoff * evidence.move_spread)
+    largest_residual = in_use(residual + error + roundoff * evidence.move_spread)
+    upper = norm.rounded_up(norm.value(largest_residual), theta)
 
     # Below this floor a bound is all rounding, so no tolerance could be met.
-    relative_floor = 4 * (roundoff + rounding_under(center_image.phi))
-    floor = relative_floor * worst_row(evidence.extent) + 2 * UNDERFLOW
-    vanishes = (jnp.maximum(upper, worst_row(jnp.abs(b))) <= floor) & (floor < np.inf)
+    underflow = norm.of_constant(2 * UNDERFLOW, like=b)
+    floor = 4 * (roundoff + theta) * norm_of(evidence.extent) + underflow
+    vanishes = (jnp.maximum(upper, norm_of(jnp.abs(b))) <= floor) & (floor < np.inf)
 
     # Where the sets meet, z is zero and gives no size, so that of the smaller set stands in.
-    scale = center_image.scale(used)
-    sets_meet = worst_row(residual - 4 * evidence.error) <= _CONTACT * scale
-    least_scale = jnp.where(sets_meet | evidence.is_rough, evidence.set_size, 0)
-    local_scale = jnp.maximum(worst_row(evidence.point_spread), least_scale)
+    scale = center_image.scale(used, norm)
+    sets_meet = norm_of(jnp.maximum(residual - 4 * evidence.error, 0)) <= _CONTACT * scale
+    set_size = norm.of_constant(evidence.set_size, like=b)
+    least_scale = jnp.where(sets_meet | evidence.is_rough, set_size, 0)
+    local_scale = jnp.maximum(norm_of(evidence.point_spread), least_scale)
 
     # The bounds can cross only if a user's `support` and `project` describe different sets. Then
     # neither is to be believed. A lower bound that is negative or NaN becomes 0, as τ is a norm.
@@ -161,22 +178,25 @@ def prove_bounds(
         lower=jnp.where((lower > 0) & ~crossed, lower, 0),
         upper=jnp.where(crossed, np.inf, upper),
         scale=scale,
-        local_scale=jnp.where(upper <= 2 * UNDERFLOW, np.inf, local_scale),
+        local_scale=jnp.where(upper <= underflow, np.inf, local_scale),
         vanishes=vanishes & ~crossed,
     )
 
 
-def unit_dual(weights: Array, dtype: DTypeLike = float) -> tuple[Array, Array]:
-    """λ in the direction of the weights, and the weights' 1-norm.
+def unit_dual(
+    weights: Array, dtype: DTypeLike = float, norm: Norm = MAX_NORM
+) -> tuple[Array, Array]:
+    """λ in the direction of the weights, and the weights' dual norm.
 
-    ‖λ‖₁ is 1 to rounding. `dtype` holds λ exactly, so the proof is about the λ that is returned.
+    That of λ is 1 to rounding. `dtype` holds λ exactly, so the proof is about the λ that is
+    returned.
     """
-    norm = total(jnp.abs(weights))
-    dual = weights / jnp.where(norm > 0, norm, 1)
+    size = norm.dual(weights)
+    dual = weights / jnp.where(size > 0, size, 1)
     info = jnp.finfo(dtype)
     if info.bits < 64:
         dual = lax.reduce_precision(dual, info.nexp, info.nmant)
-    return dual, norm
+    return dual, size
 
 
 # Any sum of sets.
@@ -204,10 +224,11 @@ def set_evidence(
     weights: Array,
     points: Sequence[Array],
     dtype: np.dtype,
+    norm: Norm = MAX_NORM,
 ) -> tuple[Evidence, list[Array]]:
     """For a sum of sets, from any multipliers and any u for each. Also each u, repaired."""
     phi = center_image.phi
-    dual, _ = unit_dual(weights.astype(float), dtype)
+    dual, _ = unit_dual(weights.astype(float), dtype, norm)
     normal = combination(dual, phi)
     support = jnp.stack([lift.reach(-normal) for lift in lifts]).sum()
 
@@ -316,11 +337,15 @@ def with_whole_ball(evidence: Evidence, extent: Array) -> Evidence:
 
 
 def evidence_for(
-    center_image: CenterImage, lifts: Sequence[Lift], proposal: Proposal, dtype: np.dtype
+    center_image: CenterImage,
+    lifts: Sequence[Lift],
+    proposal: Proposal,
+    dtype: np.dtype,
+    norm: Norm = MAX_NORM,
 ) -> tuple[Evidence, list[Array]]:
     """The evidence for either kind of proposal, and the u of each set that it uses."""
     if proposal.points is not None:
-        return set_evidence(center_image, lifts, proposal.dual, proposal.points, dtype)
+        return set_evidence(center_image, lifts, proposal.dual, proposal.points, dtype, norm)
 
     (ball,) = lifts
     radius = ball.axes[0]

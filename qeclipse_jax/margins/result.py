@@ -24,7 +24,8 @@ class Bracket:
             of the centres, and S = |Φ||c| sums the sizes of the terms of Φc. That is waived if
             Φc and `upper` both vanish beside the sets' own size. However far off the centres are,
             the gap must also be within max(100·tol, 0.001) of the largest entry of |Φ||z|, where z
-            attains `upper`, or of the smaller set's size if the sets meet.
+            attains `upper`, or of the smaller set's size if the sets meet. A margin in another norm
+            takes all these sizes in that norm.
     """
 
     tau: Array
@@ -42,6 +43,7 @@ class Margin(Bracket):
     Attributes:
         z: a point of C₁ − C₂ at which ‖Φz‖∞ attains `upper`, to rounding.
         dual: λ with ‖λ‖₁ <= 1, for which min λᵀΦz over C₁ − C₂ attains `lower`, to rounding.
+            For `norm=1` it has ‖λ‖∞ <= 1, and for `norm=2` ‖λ‖₂ <= 1.
     """
 
     z: Array

@@ -1,5 +1,6 @@
 """The built-in solvers, and the choice of a solver for given kinds of set."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import kind_of
 from . import interior, splitting, subgradient
 from .gram import dual
+from .norms import NORMS
 from .solver import Solver
 
 
@@ -15,8 +17,8 @@ def _has_barrier(kind: type[LiftedSet]) -> bool:
 
 
 DUAL = Solver("dual", dual.ITERATION)
-INTERIOR = Solver("interior", interior.solve, takes=_has_barrier, retries=True)
-SPLITTING = Solver("splitting", splitting.solve)
+INTERIOR = Solver("interior", interior.solve, takes=_has_barrier, norms=tuple(NORMS), retries=True)
+SPLITTING = Solver("splitting", splitting.solve, norms=tuple(NORMS))
 SUBGRADIENT = Solver("subgradient", subgradient.solve, max_steps=4_000)
 
 # From the fastest to the slowest. "auto" is the first that takes the sets.
@@ -42,7 +44,9 @@ def check_method(name: str, method: object) -> None:
     )
 
 
-def choose_solver(method: str | Solver, kinds: Sequence[type[LiftedSet]]) -> Solver:
+def choose_solver(
+    method: str | Solver, kinds: Sequence[type[LiftedSet]], norm: float = math.inf
+) -> Solver:
     """The solver that a `method` argument stands for, given the classes of the sets."""
     check_method("method", method)
     if isinstance(method, Solver):
@@ -52,15 +56,19 @@ def choose_solver(method: str | Solver, kinds: Sequence[type[LiftedSet]]) -> Sol
     else:
         candidates = [BUILT_IN[method]]
 
+    name = candidates[0].name
+    candidates = [solver for solver in candidates if norm in solver.norms]
+    if not candidates:
+        raise ValueError(f"method {name!r} does not take norm={norm:g}; use 'auto'")
     for solver in candidates:
         if all(map(solver.accepts, kinds)):
             return solver
-    raise ValueError(f"method {candidates[0].name!r} does not take these sets; use 'auto'")
+    raise ValueError(f"method {name!r} does not take these sets; use 'auto'")
 
 
-def solver_for(method: str | Solver, sets: Sequence[ConvexSet]) -> Solver:
+def solver_for(method: str | Solver, sets: Sequence[ConvexSet], norm: float = math.inf) -> Solver:
     """The same, given the sets themselves."""
-    return choose_solver(method, [kind_of(one) for one in sets])
+    return choose_solver(method, [kind_of(one) for one in sets], norm)
 
 
 def built_in_method(solver: Solver) -> str | None:

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._jax.fusion import largest, sums, total
+from .._jax.fusion import sums, total
 from ..matrices.products import Operator, leading
+from .norms import MAX_NORM, Norm
 
 _TINY = float(np.finfo(np.float64).tiny)
 
@@ -57,13 +58,13 @@ class CenterImage(NamedTuple):
         """A mask of the leading m rows."""
         return jnp.arange(len(self.image)) < m
 
-    def scale(self, used: Array | bool = True) -> Array:
+    def scale(self, used: Array | bool = True, norm: Norm = MAX_NORM) -> Array:
         """What `tol` is relative to, over the `used` rows.
 
-        That is ‖Φc‖∞, unless Φc is small only because its terms cancel.
+        That is the norm of Φc, unless Φc is small only because its terms cancel.
         """
         sizes = jnp.maximum(jnp.abs(self.image), self.spread / 8)
-        return largest(jnp.where(used, sizes, 0))
+        return norm.of_sizes(jnp.where(used, sizes, 0))
 
     def capped(self, radii: Array) -> Array:
         """Radii of balls about c, cut to 2‖c‖. Any ball that holds the origin has a margin of 0."""

@@ -4,10 +4,11 @@ With the norm as a variable t, the margin problem is
 
     min t   subject to   ±(b + Kx) <= t,   and the constraints of each domain.
 
-A domain has *walls*, which bound each variable, and *caps*, which bound them together (see
-`sets/domain.py`). Every constraint has a slack s > 0 and a multiplier z > 0. On the *central path*
-each product s·z is a fixed share of the duality gap, and the path leads to the solution as that gap
-falls to 0. Each step solves one Newton system (see `newton.py`) for two aims:
+`objectives.py` has the other norms. A domain has *walls*, which bound each variable, and *caps*,
+which bound them together (see `sets/domain.py`). Every constraint has a slack s > 0 and a
+multiplier z > 0. On the *central path* each product s·z is a fixed share of the duality gap, and
+the path leads to the solution as that gap falls to 0. Each step solves one Newton system (see
+`newton.py`) for two aims:
 
 1. The predictor aims at products of 0. How near it gets says how far the gap can fall.
 2. The corrector aims at the central path at that gap, and allows for the terms of second order that
@@ -24,10 +25,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.arrays import Tree, dot, peak, select
+from .._core.arrays import Tree, dot, select
 from .._jax.fusion import largest, total
 from .._jax.loops import varying
 from .newton import Constants, Constraints, Iterate, NewtonSystem, as_point
+from .objectives import objective_of
 from .problem import Best, Problem
 from .working_set import on_working_sets
 
@@ -66,9 +68,13 @@ def _gap(point: Iterate) -> Array:
     return _sum_of(_products(point))
 
 
-def _dual(point: Iterate) -> Array:
-    """λ: for each row, the multiplier of its upper constraint less that of its lower one."""
-    return point.multiplier.rows[0] - point.multiplier.rows[1]
+def _dual(problem: Problem, point: Iterate) -> Array:
+    return objective_of(problem).dual(point.t, point.multiplier.rows)
+
+
+def _target_gap(problem: Problem, point: Iterate) -> Array:
+    """The duality gap at which the bounds should meet their target."""
+    return problem.target * objective_of(problem).gap_per_length(point.t)
 
 
 def _longest_step(values: Constraints, changes: Constraints) -> Array:
@@ -82,16 +88,14 @@ def _start(problem: Problem) -> tuple[Iterate, Constraints]:
     b = problem.offset
     x = [lift.domain.start(lift.axes.shape[-1], b.dtype) for lift in problem.lifts]
 
-    # t starts above ‖b‖∞, by a part of the gap that is left when the largest row is used alone.
-    norm = peak(b)
-    largest_row = jnp.where(jnp.arange(b.size) == jnp.argmax(jnp.abs(b)), jnp.sign(b), 0)
-    first_gap = norm - problem.dual_value(largest_row)
-    t = norm + jnp.clip(0.2 * first_gap, 1e-4 * norm, norm / 2)
+    # The rows' slacks follow the gap that is left by the λ that suits the centres.
+    first_gap = problem.norm.value(b) - problem.dual_value(problem.norm.subgradient(b))
+    t, row_slack, product = objective_of(problem).start(problem, b, first_gap)
 
     sets = list(zip(problem.domains, x, strict=True))
     caps = [domain.caps(own) for domain, own in sets]
     slack = Constraints(
-        rows=t - jnp.stack([b, -b]),
+        rows=row_slack,
         walls=[[wall.limit - wall.sign * own for wall in domain.walls()] for domain, own in sets],
         caps=[[-cap.value for cap in own] for own in caps],
     )
@@ -103,12 +107,10 @@ def _start(problem: Problem) -> tuple[Iterate, Constraints]:
         for own in caps
     ]
     share = Constraints(
-        rows=jnp.ones_like(slack.rows),
+        rows=jax.tree.map(jnp.ones_like, slack.rows),
         walls=jax.tree.map(lambda wall: _SET_SHARE * jnp.ones_like(wall), slack.walls),
         caps=jax.tree.map(lambda count: _SET_SHARE * count, cap_counts),
     )
-    # With this product for each row, the rows' multipliers sum to 1, as they do at the solution.
-    product = 1 / total(1 / slack.rows)
     multiplier = jax.tree.map(lambda own, s: product * own / s, share, slack)
     return Iterate(x, t, slack, multiplier), share
 
@@ -151,13 +153,14 @@ def _predict_and_correct(
     system = NewtonSystem(problem, now, state.residual, state.gradients, constants, state.ridge)
     products = _products(now)
     gap = _sum_of(products)
+    least_gap = _target_gap(problem, now) / 10
 
     def take(aim: _Aim, _: None) -> tuple[_Aim, None]:
         """Step towards one aim, and correct the aim for what that step leaves out."""
         direction = system.direction(aim.change, aim.squared_lengths)
         reached, length = _follow(now, direction)
         # Mehrotra's rule. A gap far below the target would only spoil the system's condition.
-        next_gap = jnp.maximum((_gap(reached) / gap) ** 3 * gap, problem.target / 10)
+        next_gap = jnp.maximum((_gap(reached) / gap) ** 3 * gap, least_gap)
         gap_per_share = next_gap / _sum_of(share)
         change = jax.tree.map(
             lambda own, product, ds, dz: gap_per_share * own - product - length * ds * dz,
@@ -169,7 +172,7 @@ def _predict_and_correct(
         squared_lengths = [length**2 * total(dx * dx) for dx in direction.x]
         return _Aim(change, squared_lengths, reached), None
 
-    predictor = _Aim(jax.tree.map(operator.neg, products), [0 * now.t for _ in now.x], now)
+    predictor = _Aim(jax.tree.map(operator.neg, products), [0 * gap for _ in now.x], now)
     # As two turns of a loop, the predictor and the corrector are compiled once.
     last, _ = lax.scan(take, predictor, length=2)
     return last.reached
@@ -193,26 +196,27 @@ def _follow_path(problem: Problem) -> Best:
         aimed = _tightened(problem, state.best)
         now = _predict_and_correct(aimed, state, share, constants)
         # If rounding broke the factor, stay put, and try again with a larger ridge.
-        is_broken = ~jnp.isfinite(now.t + _gap(now))
+        is_broken = ~jnp.isfinite(total(now.t) + _gap(now))
         now = select(is_broken, state.now, now)
         ridge = jnp.where(is_broken, 4, 1) * state.ridge
 
-        dual = _dual(now)
+        dual = _dual(problem, now)
         gradients = problem.backward(dual)
         parts = zip(problem.domains, gradients, now.multiplier.caps, strict=True)
         support = sum(domain.support_bound(-gradient, caps) for domain, gradient, caps in parts)
-        lower = (dot(dual, problem.offset) - support) / total(jnp.abs(dual))
+        at_center = dot(dual, problem.offset) - problem.norm.cost(dual)
+        lower = (at_center - support) / problem.norm.dual(dual)
 
         # The iterate may lie a little outside a curved cap, so the bound uses repaired points.
         raw = [as_point(x) for x in now.x]
         points = [domain.repair(u) for domain, u in zip(problem.domains, raw, strict=True)]
         residual = problem.residual(raw)
-        upper = peak(problem.residual(points))
+        upper = problem.norm.value(problem.residual(points))
         best = state.best.updated(lower, dual, upper, points)
         best = best._replace(steps=best.steps + 1)
 
         gap = _gap(now)
-        path_advanced = (gap < 0.9 * _gap(state.now)) & (gap > aimed.target)
+        path_advanced = (gap < 0.9 * _gap(state.now)) & (gap > _target_gap(aimed, now))
         bounds_advanced = best.gap < 0.9 * state.best.gap
         idle_steps = jnp.where(path_advanced | bounds_advanced, 0, state.idle_steps + 1)
         return _State(now, residual, gradients, best, idle_steps, ridge)
@@ -224,7 +228,7 @@ def _follow_path(problem: Problem) -> Best:
     first = _State(
         now=start,
         residual=problem.offset,
-        gradients=problem.backward(_dual(start)),
+        gradients=problem.backward(_dual(problem, start)),
         best=best,
         idle_steps=best.steps,
         ridge=jnp.asarray(jnp.finfo(start.t.dtype).eps),

@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from .norms import MAX_NORM, Norm
+
 
 def default_tol(dtype: np.dtype | str) -> float:
     """The relative gap that a solver aims at, unless the caller gives another."""
@@ -47,11 +49,12 @@ class Wanted(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """When a solver stops. All are traced, so that a new value compiles nothing."""
+    """What a solver aims at. The numbers are traced, so that a new value compiles nothing."""
 
     tol: Array  # the relative gap to reach. Its dtype is the precision that the solver works in
     max_steps: Array
     wanted: Wanted | None = None  # lets the solver stop short of `tol`
+    norm: Norm = MAX_NORM  # in which the margin is measured
 
     def may_stop(self, lower: Array, upper: Array, scale: Array) -> Array:
         """Whether a solver's own bounds settle what is wanted. `tol` is relative to `scale`."""
@@ -67,5 +70,6 @@ class Limits(NamedTuple):
         return [self.mapped(itemgetter(slice(start, stop))) for start, stop in ends]
 
     def mapped(self, change: Callable[[Array], Array]) -> "Limits":
-        """With `change` applied to each array of what is wanted. They all have the unit of τ."""
-        return self._replace(wanted=jax.tree.map(change, self.wanted))
+        """With `change` applied to each array that has the unit of τ."""
+        wanted, norm = jax.tree.map(change, (self.wanted, self.norm))
+        return self._replace(wanted=wanted, norm=norm)

@@ -1,8 +1,8 @@
 """One Newton system of the interior-point method, reduced to normal equations and factored.
 
-The problem is min t subject to ±(b + Kx) <= t and each domain's walls and caps. Every constraint
-g <= 0 has a slack s and a multiplier z. A direction (dx, dt, ds, dz) makes these hold to first
-order:
+The problem is to minimise a norm of b + Kx (see `objectives.py`), subject to each domain's walls
+and caps. Every constraint g <= 0 has a slack s and a multiplier z. A direction (dx, dt, ds, dz)
+makes these hold to first order:
 
     the Lagrangian is stationary in x and in t,
     g + s = 0                  for each constraint,
@@ -13,31 +13,31 @@ diagonal Hessian H, so with W = H⁻¹ and R for the gradients of the caps,
 
     dx = W·(force − Kᵀdλ − Rᵀdν),
 
-where λ is the difference of a row's two multipliers, and ν holds those of the caps. What is left is
+where λ holds the multipliers of the rows, and ν those of the caps. What is left is
 
-    ([K; R]·W·[K; R]ᵀ + diagonal)·(dλ, dν) + border·dt = right side,
+    ([K; R]·W·[K; R]ᵀ + diagonal)·(dλ, dν) + terms in dt = right side,
 
-of size m plus the number of caps, and one equation for dt. `NewtonSystem` factors that once, and
-`NewtonSystem.direction` solves it and substitutes back.
+of size m plus the number of caps. `NewtonSystem` factors that once, and `NewtonSystem.direction`
+solves it and substitutes back.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
+from jax import Array
 
 from .._core.arrays import dot
 from .._jax.fusion import total
 from ..sets.domain import Cap, Domain
+from .objectives import objective_of
 from .problem import Problem
 
 
 class Constraints(NamedTuple):
     """One number for each constraint."""
 
-    rows: Array  # (2, m): for the upper constraints b + Kx <= t, and for the lower ones
+    rows: Any  # a line of m for each constraint that the objective puts on a row
     walls: list[list[Array]]  # for each set and each of its walls, shaped like the set's x
     caps: list[list[Array]]  # for each set and each of its caps, a scalar
 
@@ -80,43 +80,6 @@ class Constants(NamedTuple):
             damping.append(floor * jnp.max(matrix * matrix, axis=0 if has_walls else None))
             grams.append(None if has_walls else dot(matrix, matrix.T))
         return cls(damping, grams)
-
-
-class _BorderedFactor(NamedTuple):
-    """Solves matrix·y + border·dt = right, and border·y − corner·dt = last.
-
-    Towards the optimum the matrix is singular without its border, and swamped if dt is eliminated.
-    So a moderate multiple of the last equation is added to the others.
-    """
-
-    scaling: Array  # gives the matrix a unit diagonal
-    border: Array  # scaled
-    corner: Array
-    multiple: Array  # of the last equation
-    cholesky: Array  # the lower factor L, after scaling and adding
-    solved_border: Array  # L⁻¹·border
-    border_left: Array  # the share of the border that the addition leaves in the column of dt
-
-    @classmethod
-    def of(cls, matrix: Array, border: Array, corner: Array, ridge: Array) -> "_BorderedFactor":
-        scaling = lax.rsqrt(jnp.diagonal(matrix))
-        border = border * scaling
-        multiple = 1 / jnp.maximum(total(border * border), corner)
-        scaled = matrix * jnp.outer(scaling, scaling) + multiple * jnp.outer(border, border)
-        scaled += ridge * jnp.eye(len(scaling), dtype=scaling.dtype)
-        cholesky = lax.linalg.cholesky(scaled, symmetrize_input=False)
-        solved_border = solve_triangular(cholesky, border, lower=True)
-        border_left = 1 - multiple * corner
-        return cls(scaling, border, corner, multiple, cholesky, solved_border, border_left)
-
-    def solve(self, right: Array, last: Array) -> tuple[Array, Array]:
-        """y and dt."""
-        right = right * self.scaling + self.multiple * last * self.border
-        solved_right = solve_triangular(self.cholesky, right, lower=True)
-        pivot = self.corner + self.border_left * dot(self.solved_border, self.solved_border)
-        dt = (dot(self.solved_border, solved_right) - last) / pivot
-        rest = solved_right - self.border_left * dt * self.solved_border
-        return solve_triangular(self.cholesky, rest, trans=1, lower=True) * self.scaling, dt
 
 
 class _SetTerms(NamedTuple):
@@ -178,23 +141,13 @@ class NewtonSystem:
         # The caps' order in the normal equations, each as (its set, its place in that set).
         self.cap_places = [(i, j) for i, one in enumerate(self.sets) for j in range(len(one.caps))]
 
-        # A row's two constraints are merged into one equation for dλ, through their ratios z/s.
-        ratios = now.multiplier.rows / now.slack.rows
-        self.upper_ratio = ratios[0]
-        self.lower_ratio = ratios[1]
-        self.ratio_sum = self.upper_ratio + self.lower_ratio
-        self.harmonic = self.upper_ratio * (self.lower_ratio / self.ratio_sum)
-        self.infeasibility = jnp.stack([residual, -residual]) - now.t + now.slack.rows  # g + s
-
-        matrix = self._weighted_gram(constants)
         cap_diagonal = [
             (now.slack.caps[i][j] / now.multiplier.caps[i][j])[None] for i, j in self.cap_places
         ]
-        diagonal = jnp.concatenate([1 / self.ratio_sum, *cap_diagonal])
-        row_border = (self.upper_ratio - self.lower_ratio) / self.ratio_sum
-        border = jnp.pad(row_border, (0, len(self.cap_places)))
-        corner = 4 * total(self.harmonic)
-        self.factor = _BorderedFactor.of(matrix + jnp.diag(diagonal), border, corner, ridge)
+        diagonal = jnp.concatenate([jnp.zeros_like(residual), *cap_diagonal])
+        matrix = self._weighted_gram(constants) + jnp.diag(diagonal)
+        rows = now.t, now.slack.rows, now.multiplier.rows
+        self.objective = objective_of(problem)(problem, residual, rows, matrix, ridge)
 
     def _jacobian_times(self, moves: list[Array]) -> Array:
         """[K; R] times a change in x."""
@@ -245,25 +198,17 @@ class NewtonSystem:
         """
         s = self.now.slack
         z = self.now.multiplier
-        m = len(self.ratio_sum)
+        m = len(self.problem.offset)
 
-        # The right side. `free` is each row constraint's dz if neither x nor t moved.
-        free = (change.rows + z.rows * self.infeasibility) / s.rows
-        upper_free = free[0]
-        lower_free = free[1]
-        common = (self.lower_ratio * upper_free + self.upper_ratio * lower_free) / self.ratio_sum
         forces = [self._force(i, change) for i in range(len(self.sets))]
         overshoots = [
             self._overshoot(i, j, change, squared_lengths[i])[None] for i, j in self.cap_places
         ]
-        right = jnp.concatenate([(upper_free - lower_free) / self.ratio_sum, *overshoots])
+        right = jnp.concatenate([jnp.zeros_like(self.problem.offset), *overshoots])
         right += self._jacobian_times(
             [one.weight * force for one, force in zip(self.sets, forces, strict=True)]
         )
-        # Stationarity in t says that the rows' multipliers sum to 1.
-        last = 1 - total(z.rows) - 2 * total(common)
-
-        solution, dt = self.factor.solve(right, last)
+        solution, dt, dz_rows = self.objective.direction(change.rows, right)
         d_dual = solution[:m]
         dz_caps: list[list[Array]] = [[] for _ in self.sets]
         for position, (i, _) in enumerate(self.cap_places):
@@ -277,10 +222,7 @@ class NewtonSystem:
             net_force = forces[i] - _in_variables(from_rows, self.now.x[i]) - from_caps
             dx.append(one.weight * net_force)
 
-        dz_shared = common - 2 * self.harmonic * dt
-        signed_ratios = jnp.stack([self.upper_ratio, -self.lower_ratio])
-        dz_rows = dz_shared[None] + signed_ratios * (d_dual / self.ratio_sum)[None]
-        ds_rows = _other_change(change.rows, s.rows, z.rows, dz_rows)
+        ds_rows = jax.tree.map(_other_change, change.rows, s.rows, z.rows, dz_rows)
         ds_caps = jax.tree.map(_other_change, change.caps, s.caps, z.caps, dz_caps)
         ds_walls = [[-sign * dx[i] for sign in one.signs] for i, one in enumerate(self.sets)]
         dz_walls = jax.tree.map(_other_change, change.walls, z.walls, s.walls, ds_walls)

@@ -19,12 +19,17 @@ from .builtin import built_in_method
 from .center import CenterImage
 from .gram.posing import run_each_function
 from .limits import Limits
+from .norms import MAX_NORM, Norm
 from .problem import Problem
 from .solver import Solver
 
 
 def fingerprinted(
-    solver: Solver, shape: tuple[int, ...], pairs: Sequence[Sequence[LiftedSet]], dtype: Any
+    solver: Solver,
+    shape: tuple[int, ...],
+    pairs: Sequence[Sequence[LiftedSet]],
+    dtype: Any,
+    norm: Norm = MAX_NORM,
 ) -> Solver:
     """The solver with its fingerprint, unless its method is built in and needs none.
 
@@ -33,6 +38,7 @@ def fingerprinted(
         shape: of Φ.
         pairs: each kind of problem, as one or two sets that `lifted` has returned.
         dtype: of the results.
+        norm: of the margin.
     """
     if built_in_method(solver) is not None:
         return solver
@@ -45,7 +51,7 @@ def fingerprinted(
 
     with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
         phi = jax.ShapeDtypeStruct(shape, jnp.float64)
-        limits = solver.limits(np.dtype(dtype))
+        limits = solver.limits(np.dtype(dtype))._replace(norm=norm)
         if solver.shares_gram:
             traces = [traced_afresh(partial(run_each_function, solver.iteration), phi, limits)[0]]
         else:

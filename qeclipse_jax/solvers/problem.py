@@ -6,7 +6,8 @@ the simplex. With c the difference of the centres, b = Φc, and Kᵢ for Φ time
     τ = min ‖b + Σ Kᵢuᵢ‖∞ over each uᵢ in its domain.
 
 Any such points bound τ above. Since ‖y‖∞ >= λᵀy whenever ‖λ‖₁ <= 1, any such multipliers λ bound it
-below, by the least λᵀ(b + Σ Kᵢuᵢ), which the domains' support functions give.
+below, by the least λᵀ(b + Σ Kᵢuᵢ), which the domains' support functions give. In another norm the
+same holds, with its dual norm in place of ‖λ‖₁.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,13 +18,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import binary_scale, dot, peak, select
-from .._jax.fusion import total
 from .._jax.loops import varying
 from ..sets.base import Lift
 from ..sets.custom import Projected
 from ..sets.domain import Domain
 from .center import CenterImage
 from .limits import Limits
+from .norms import Norm
 
 State = TypeVar("State")
 _FAR = 2.0**12  # a domain has about unit size, so an entry of u this large is far outside it
@@ -66,7 +67,7 @@ class Problem(NamedTuple):
 
         center = in_unit(center_image.center)
         offset = in_unit(center_image.image)
-        scale = in_unit(center_image.scale())
+        scale = in_unit(center_image.scale(norm=limits.norm))
         limits = limits.mapped(in_unit)
         lifts = [
             Lift(center, in_unit(lift.axes), lift.domain.narrowed(dtype), lift.gain)
@@ -89,6 +90,11 @@ class Problem(NamedTuple):
         return [lift.domain for lift in self.lifts]
 
     @property
+    def norm(self) -> Norm:
+        """That of the margin. It has `order`, `value(y)` and `dual(λ)`."""
+        return self.limits.norm
+
+    @property
     def target(self) -> Array:
         """The gap at which to stop. The rest of `tol` is kept for the proof's rounding."""
         return jnp.maximum(0.25 * self.limits.tol, jnp.finfo(self.phi.dtype).eps) * self.scale
@@ -107,7 +113,7 @@ class Problem(NamedTuple):
         ]
 
     def residual(self, points: Sequence[Array]) -> Array:
-        """b + Σ Kᵢuᵢ. For points of the domains, its largest magnitude bounds τ above."""
+        """b + Σ Kᵢuᵢ. For points of the domains, its norm bounds τ above."""
         return self.offset + self.forward(points)
 
     def project(self, points: Sequence[Array]) -> list[Array]:
@@ -115,9 +121,10 @@ class Problem(NamedTuple):
         return [domain.project(u) for domain, u in zip(self.domains, points, strict=True)]
 
     def dual_value(self, dual: Array) -> Array:
-        """The least λᵀ(b + Σ Kᵢuᵢ) over the domains. For ‖λ‖₁ <= 1 it bounds τ below."""
+        """The least λᵀ(b + Σ Kᵢuᵢ) over the domains. At a dual norm <= 1 it bounds τ below."""
         pairs = zip(self.domains, self.backward(dual), strict=True)
-        return dot(dual, self.offset) - sum(domain.support(-gradient) for domain, gradient in pairs)
+        support = sum(domain.support(-gradient) for domain, gradient in pairs)
+        return dot(dual, self.offset) - self.norm.cost(dual) - support
 
     def matrices(self) -> list[Array]:
         """Each Kᵢ, formed in full."""
@@ -177,7 +184,7 @@ class Best(NamedTuple):
         return cls(
             lower=jnp.zeros((), problem.phi.dtype),
             dual=0 * problem.offset,
-            upper=peak(problem.residual(problem.starts)),
+            upper=problem.norm.value(problem.residual(problem.starts)),
             points=problem.starts,
             steps=jnp.int32(0),
         )
@@ -298,10 +305,11 @@ def iterate(
         proposal = checked_proposal("a solver's step", problem, dual, points, best.steps)
         assert proposal.points is not None
 
-        dual = proposal.dual / total(jnp.abs(proposal.dual))
+        dual = proposal.dual / problem.norm.dual(proposal.dual)
         pairs = zip(problem.domains, proposal.points, strict=True)
         points = [domain.repair(u) for domain, u in pairs]
-        best = best.updated(problem.dual_value(dual), dual, peak(problem.residual(points)), points)
+        upper = problem.norm.value(problem.residual(points))
+        best = best.updated(problem.dual_value(dual), dual, upper, points)
         next_carry = (
             jax.tree.map(like_start, next_state, state),
             best._replace(steps=best.steps + 1),

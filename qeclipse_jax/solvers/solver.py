@@ -1,5 +1,6 @@
 """A solver as an object: its method, its name, and what it can do."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
@@ -21,6 +22,7 @@ from .gram.posing import solve_margins
 from .gram.rows import Rows
 from .gram.schedule import GramIteration
 from .limits import Limits, default_tol
+from .norms import checked_norm
 from .problem import Best, Problem, Proposal, checked_proposal
 
 _MOST_STEPS = 10**7  # the dual method counts its steps in a float32, which is exact up to here
@@ -44,6 +46,7 @@ class Solver:
             trace. `iterate` writes its loop. For balls alone, it may be a `GramIteration`.
         takes: whether the solver can handle a class of set, such as `Hull`. A set of your own
             is shown to it as a wrapper class. By default it takes all.
+        norms: the orders of the norms that it can minimise, from 1, 2 and `math.inf`.
         max_steps: the limit on its steps, unless the caller gives another.
         retries: whether to solve again in float64 where float32 leaves the gap open, as it does
             for thin sets. Small problems are then solved in float64 at once.
@@ -54,6 +57,7 @@ class Solver:
     solve: Callable[[Problem], Best] | GramIteration = field(repr=False)
     _: KW_ONLY
     takes: Callable[[Any], bool] = field(default=_any_kind, repr=False)
+    norms: tuple[float, ...] = field(default=(math.inf,), repr=False)
     max_steps: int = 20_000
     retries: bool = False
     float64: bool = False
@@ -66,6 +70,10 @@ class Solver:
         if not self.shares_gram:
             _check_function("solve", self.solve)
         _check_function("takes", self.takes)
+        orders = tuple(checked_norm(order).order for order in self.norms)
+        if self.shares_gram and orders != (math.inf,):
+            raise ValueError("a solver that shares a Gram matrix can minimise only the norm inf")
+        object.__setattr__(self, "norms", orders)  # a list could not be hashed
         check_count("max_steps", self.max_steps, least=0, most=_MOST_STEPS)
         check_flag("retries", self.retries)
         check_flag("float64", self.float64)

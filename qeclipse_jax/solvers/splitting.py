@@ -4,7 +4,9 @@ The margin is the value of the saddle-point problem
 
     τ = min over u, max over ‖λ‖₁ <= 1, of λᵀ(b + Σ Kᵢuᵢ).
 
-Its solutions are the fixed points of the Chambolle-Pock step T, which maps y = (u, λ) to
+Another norm has the ball of its dual norm in place of the ℓ₁ ball.
+
+The solutions are the fixed points of the Chambolle-Pock step T, which maps y = (u, λ) to
 
     u' = the projection on the domains of u − s·Kᵀλ,
     λ' = the projection on the ℓ₁ ball of λ + s'·(b + K(2u' − u)),
@@ -24,7 +26,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.arrays import bisect, dot, norm, peak, select, soft
+from .._core.arrays import dot, norm, peak, select
 from .._jax.fusion import largest, total
 from .._jax.loops import varying
 from .problem import Best, Problem
@@ -72,17 +74,6 @@ def _step_lengths(problem: Problem) -> _StepLengths:
     return _StepLengths([scale * scale for scale in set_scales], row_lengths / squared_norm)
 
 
-def _project_on_l1_ball(dual: Array, lengths: Array) -> Array:
-    """In the norm that the step lengths define: a soft threshold, whose level is bisected."""
-
-    def too_low(level: Array) -> Array:
-        return total(jnp.abs(soft(dual, level * lengths))) > 1
-
-    highest = peak(dual / lengths)  # this level leaves only zeros
-    level = bisect(too_low, 0 * highest, highest)
-    return soft(dual, level * lengths)
-
-
 def _chambolle_pock(
     problem: Problem, lengths: _StepLengths, balance: Array, now: _PrimalDual
 ) -> _PrimalDual:
@@ -91,7 +82,7 @@ def _chambolle_pock(
     points = problem.project([u - length / balance * gradient for u, length, gradient in parts])
     extrapolated = [2 * new - old for new, old in zip(points, now.points, strict=True)]
     ascended = now.dual + balance * lengths.dual * problem.residual(extrapolated)
-    return _PrimalDual(points, _project_on_l1_ball(ascended, lengths.dual))
+    return _PrimalDual(points, problem.norm.dual_step(ascended, lengths.dual, balance))
 
 
 def _distances(lengths: _StepLengths, one: _PrimalDual, other: _PrimalDual) -> tuple[Array, Array]:
@@ -131,8 +122,8 @@ def solve(problem: Problem) -> Best:
         age = state.age + count - 1
         new = _chambolle_pock(problem, lengths, state.balance, now)
 
-        lower = problem.dual_value(new.dual) / total(jnp.abs(new.dual))
-        upper = peak(problem.residual(new.points))
+        lower = problem.dual_value(new.dual) / problem.norm.dual(new.dual)
+        upper = problem.norm.value(problem.residual(new.points))
         best = state.best.updated(lower, new.dual, upper, new.points)
         best = best._replace(steps=best.steps + count)
 

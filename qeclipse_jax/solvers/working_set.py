@@ -14,7 +14,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._jax.fusion import total
 from .._jax.loops import varying
 from ..sets.base import Lift
 from ..sets.hull import Simplex
@@ -52,7 +51,7 @@ def on_working_sets(
         points = list(part.points)
         for index, members in state.members.items():
             points[index] = jnp.zeros_like(problem.starts[index]).at[members].set(points[index])
-        dual = part.dual / total(jnp.abs(part.dual))
+        dual = part.dual / problem.norm.dual(part.dual)
         best = state.best.updated(problem.dual_value(dual), dual, part.upper, points)
         best = best._replace(steps=best.steps + part.steps)
 
