@@ -12,7 +12,17 @@ from .kernels.eclipse import eclipse
 from .kernels.growth import clearance, separation_ratio
 from .kernels.margin import margin
 from .kernels.prove import prove
-from .sets import Ball, Box, ConvexSet, Ellipsoid, Hull, LowRankBall, SparseBall, Union
+from .sets import (
+    Ball,
+    Box,
+    ConvexSet,
+    Ellipsoid,
+    Hull,
+    Intersection,
+    LowRankBall,
+    SparseBall,
+    Union,
+)
 
 if TYPE_CHECKING:
     from . import plots, theory
@@ -33,6 +43,7 @@ __all__ = [
     "Ellipsoid",
     "Embedding",
     "Hull",
+    "Intersection",
     "LowRankBall",
     "Reason",
     "SparseBall",

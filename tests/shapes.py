@@ -105,6 +105,16 @@ def center_of(one):
 def conic_point(one):
     """An expression that ranges over the set, and its constraints."""
     match one := _plain(one):
+        case qe.Intersection():
+            x, constraints = conic_point(one.parts[0])
+            for model in one.parts[1:]:
+                if isinstance(model, qe.Box):
+                    lower, upper = (np.clip(side, -1e3, 1e3) for side in (model.lower, model.upper))
+                    constraints = [*constraints, lower <= x, x <= upper]
+                else:
+                    same, own = conic_point(model)
+                    constraints = [*constraints, *own, same == x]
+            return x, constraints
         case qe.Box(lower, upper):
             return (x := cp.Variable(len(lower))), [lower <= x, x <= upper]
         case qe.Hull(points):

@@ -16,10 +16,10 @@ from .._core.exact import normalised, rounded_down, shifted, widened
 from .._jax.loops import varying
 from ..margins.intervals import Intervals, RowBound
 from ..margins.many import HeldPair, room_for_duals, with_nearest_derivative
-from ..margins.pair import Contact
 from ..margins.result import ManyMargin, Margin, PairCertificates, voided
 from ..margins.screen import NO_PAIR, for_each_pair
 from ..sets.classes import Classes, pair_labels
+from ..sets.domain import Contact
 from ..solvers.gram.rows import Rows
 from ..solvers.limits import Limits, Wanted
 from ..solvers.solver import Solver

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..sets import Ball, Box, Ellipsoid, Hull, LowRankBall, SparseBall
+from ..sets import Ball, Box, Ellipsoid, Hull, Intersection, LowRankBall, SparseBall
 from .suites import Problem
 
 # The options by which each solver is told its tolerance. Any other keeps its defaults.
@@ -53,6 +53,13 @@ class _Model(NamedTuple):
 
 
 def _model(cp: Any, one: Any) -> _Model:
+    if isinstance(one, Intersection):
+        first, *models = one.parts
+        uncut = _model(cp, first)
+        axes, u = uncut.axes, uncut.u
+        point = uncut.center + (cp.multiply(axes, u) if axes.ndim == 1 else axes @ u)
+        within = [constraint for model in models for constraint in _within(cp, point, model)]
+        return uncut._replace(constraints=uncut.constraints + within)
     if isinstance(one, Hull):
         center = one.points.mean(axis=0)
         u = cp.Variable(len(one.points), nonneg=True)
@@ -66,12 +73,29 @@ def _model(cp: Any, one: Any) -> _Model:
     if not isinstance(one, Ball | SparseBall | LowRankBall):
         raise NotImplementedError
     u = cp.Variable(len(one.center))
+    return _Model(one.center, np.full(len(one.center), one.radius), u, _in_unit(cp, u, one))
+
+
+def _in_unit(cp: Any, u: Any, one: Any) -> list[Any]:
+    """That u lies in a ball, a sparse ball or a low-rank one, of radius 1 about the origin."""
+    if isinstance(one, SparseBall) and one.sparsity <= 1:  # the other limit then adds nothing
+        return [cp.norm1(u) <= one.sparsity**0.5]
     constraints = [cp.norm(u) <= 1]
     if isinstance(one, SparseBall):
         constraints.append(cp.norm1(u) <= one.sparsity**0.5)
     if isinstance(one, LowRankBall):
         constraints.append(cp.normNuc(cp.reshape(u, one.shape, order="C")) <= one.rank**0.5)
-    return _Model(one.center, np.full(len(one.center), one.radius), u, constraints)
+    return constraints
+
+
+def _within(cp: Any, point: Any, model: Any) -> list[Any]:
+    if not isinstance(model, Box):
+        return _in_unit(cp, (point - model.center) / model.radius, model)
+    sides = [
+        (sign, np.broadcast_to(x, point.shape)) for sign, x in ((-1, model.lower), (1, model.upper))
+    ]
+    finite = [(sign, side, np.flatnonzero(np.isfinite(side))) for sign, side in sides]
+    return [sign * (point[kept] - side[kept]) <= 0 for sign, side, kept in finite if kept.size]
 
 
 def _have_one_shape(a: Any, b: Any) -> bool:

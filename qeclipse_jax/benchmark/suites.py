@@ -21,7 +21,7 @@ from ..experiments.trials.families import Family
 from ..io.files import write_atomically
 from ..kernels.margin import margin
 from ..matrices import dense
-from ..sets import Ball, Box, Ellipsoid, Hull, LowRankBall, SparseBall
+from ..sets import Ball, Box, Ellipsoid, Hull, Intersection, LowRankBall, SparseBall
 
 Generator = np.random.RandomState  # NumPy has promised never to change its stream
 _DRAWN_TRIALS = 2  # of a grid, for the solvers that cannot draw their own
@@ -136,6 +136,20 @@ def _low_rank(_: Generator, center: np.ndarray) -> LowRankBall:
     return LowRankBall(center, 1.0, 2, (rows, n // rows))
 
 
+def _ball_in_box(generator: Generator, center: np.ndarray) -> Intersection:
+    return Intersection(Ball(center, 1.0), _box(generator, _nearby(generator, center)))
+
+
+def _ball_in_l1(generator: Generator, center: np.ndarray) -> Intersection:
+    radius = len(center) ** 0.5 / 4
+    return Intersection(Ball(center, 1.0), SparseBall(_nearby(generator, center), radius, 1.0))
+
+
+def _nearby(generator: Generator, center: np.ndarray) -> np.ndarray:
+    """The centre of a signal model that cuts deep into a unit ball, and leaves out its centre."""
+    return center + generator.standard_normal(len(center)) / (2 * len(center) ** 0.5)
+
+
 KINDS: dict[str, Callable[..., Any]] = {
     "ball": _ball,
     "ellipsoid": _ellipsoid,
@@ -143,6 +157,8 @@ KINDS: dict[str, Callable[..., Any]] = {
     "hull": _hull,
     "sparse": _sparse,
     "lowrank": _low_rank,
+    "ball-in-box": _ball_in_box,
+    "ball-in-l1": _ball_in_l1,
 }
 
 
@@ -226,7 +242,7 @@ def _hard() -> list[Case]:
     ]
 
 
-SUITES = {"paper": (1, _paper), "large": (1, _large), "sets": (1, _sets), "hard": (1, _hard)}
+SUITES = {"paper": (1, _paper), "large": (1, _large), "sets": (2, _sets), "hard": (1, _hard)}
 
 
 def named_suite(name: str) -> Suite:

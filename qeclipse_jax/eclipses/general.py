@@ -11,12 +11,11 @@ cell is chosen between them.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import binary_scale, dot, select
+from .._core.arrays import binary_scale, dot, peak, select
 from .._jax.loops import varying
 from ..margins.proof import evidence_for, prove_bounds
 from ..margins.scaling import ScaledInputs
@@ -24,6 +23,7 @@ from ..quantisers.converter import Converter
 from ..sets.base import Lift
 from ..solvers import Solver
 from ..solvers.center import CenterImage, length
+from ..solvers.problem import has_models
 from .boxes import CellBox
 from .candidates import candidate_between
 from .constants import GOLDEN_ANGLE, WITNESS_ROOM
@@ -63,9 +63,8 @@ def decide_sets(
     phi = inputs.phi / converter.delta  # which maps a move to a change of position
     common = lattice.common_cells()
     centers = jnp.stack([lift.center for lift in inputs.lifts])
-    # A centre need not be in the middle of its interval, so it is found from the upper end.
-    upward = jnp.stack([jax.vmap(lift.reach)(inputs.phi) for lift in inputs.lifts])
-    center_positions = lattice.position + lattice.reach - upward / converter.delta
+    assert lattice.skew is not None
+    center_positions = lattice.position - lattice.skew
 
     def approach(lift: Lift, offset: Array, half_width: Array) -> tuple[Array, Array]:
         """Whether the set misses a box, and its nearest u. Its centre is `offset` off the box's."""
@@ -116,8 +115,16 @@ def _witness(
     remoteness = length(inputs.origin[None] + centers) / length(moves)
     room = jnp.fmax(1 - jnp.finfo(dtype).eps * (WITNESS_ROOM + remoteness), 0)
     points = centers + room[:, None] * moves
+    if has_models(inputs.lifts):  # whose centre may lie on a model's boundary
+        rounding = jnp.finfo(dtype).eps * jnp.abs(inputs.origin[None] + points)
+        points = centers + jnp.stack(list(map(_held_move, inputs.lifts, us, room, rounding)))
     is_witness, noise = place(inputs, converter, dtype, points).try_witness()
     return is_witness, points, noise
+
+
+def _held_move(lift: Lift, u: Array, room: Array, rounding: Array) -> Array:
+    size = peak(lift.axes)
+    return lift.move(lift.domain.held(room * u, jnp.where(size > 0, rounding / size, 0)))
 
 
 def _covering(lattice: Lattice, box: CellBox) -> tuple[Array, Array]:

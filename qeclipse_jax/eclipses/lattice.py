@@ -49,6 +49,7 @@ class Lattice(NamedTuple):
         partition: The cells. Even ones are counted, as the positions are, from a cell near the
             classes, so that float32 can steer however far out they lie.
         noise: How far noise can move a position, or None if there is none.
+        skew: From the position of the class's centre to `position`, unless that is 0.
     """
 
     position: Array
@@ -57,11 +58,12 @@ class Lattice(NamedTuple):
     output_error: Array
     partition: Partition
     noise: NoiseBounds | None = None
+    skew: Array | None = None
 
     @classmethod
     def of(cls, intervals: Intervals, converter: Converter, dtype: np.dtype) -> "Lattice":
         """Place the classes, for a result of this dtype. The `intervals` have a line for each."""
-        image, reach, image_error, term_sizes = intervals
+        image, reach, image_error, term_sizes, skew = intervals
         delta = converter.delta
         partition = converter.partition
         position = converter.position(image)
@@ -93,6 +95,7 @@ class Lattice(NamedTuple):
             output_error=jnp.where(is_blind, 0, output_error),
             partition=partition,
             noise=noise,
+            skew=None if skew is None else skew / delta,
         )
 
     @property

@@ -22,13 +22,15 @@ from .._jax.fusion import some, total
 from .._jax.loops import varying
 from ..matrices.products import combination, image
 from ..sets.base import Lift, LiftedSet, Summands
+from ..sets.domain import Contact
 from ..solvers.gram.posing import solve_growths
 from ..solvers.gram.problems import Level
 from ..solvers.gram.rows import Rows
 from ..solvers.limits import Limits
+from ..solvers.problem import Prices, no_prices
 from ..solvers.solver import Solver
 from .growth_proof import GrowthProof, Inradius, ball_growth
-from .pair import Contact
+from .pair import contacts_of
 from .proof import Evidence, evidence_for, rounding_under, set_error, set_evidence
 from .result import Growth, voided
 from .scaling import ScaledInputs, rounded_matrix
@@ -55,6 +57,7 @@ class _State(NamedTuple):
     lower: Array
     upper: Array
     dual: Array  # the λ that gave `lower`
+    prices: Prices  # that went with it
     points: list[Array]  # each set's u in the last solve
     rounds: Array
 
@@ -94,23 +97,23 @@ def _first_state(problem: _Problem) -> _State:
     b = center_image.image
     dual = jnp.where(jnp.arange(len(b)) == jnp.argmax(jnp.abs(b)), jnp.sign(b), 0)
     centers = [jnp.zeros(lift.axes.shape[-1]) for lift in problem.lifts]
-    evidence, points = set_evidence(center_image, problem.lifts, dual, centers, _FLOAT64)
+    prices = no_prices(problem.lifts)
+    evidence, points = set_evidence(center_image, problem.lifts, dual, centers, prices, _FLOAT64)
     return _State(
         lower=problem.proof.lower(dual, evidence.support),
         upper=jnp.fmin(problem.upper_from(jnp.zeros(()), evidence), np.inf),  # NaN bounds nothing
         dual=dual,
+        prices=prices,
         points=points,
         rounds=jnp.int32(0),
     )
 
 
-def _improved(state: _State, lower: Array, upper: Array, dual: Array, points: Any) -> _State:
-    return state._replace(
-        lower=jnp.fmax(lower, state.lower),
-        upper=jnp.fmin(upper, state.upper),
-        dual=jnp.where(lower >= state.lower, dual, state.dual),
-        points=points,
-    )
+def _improved(state: _State, lower: Array, upper: Array, proof: Any, points: Any) -> _State:
+    """`proof` holds the λ and the prices of the lower bound."""
+    dual, prices = select(lower >= state.lower, proof, (state.dual, state.prices))
+    lower = jnp.fmax(lower, state.lower)
+    return _State(lower, jnp.fmin(upper, state.upper), dual, prices, points, state.rounds)
 
 
 def _newton_step(solver: Solver, problem: _Problem, state: _State) -> _State:
@@ -124,7 +127,8 @@ def _newton_step(solver: Solver, problem: _Problem, state: _State) -> _State:
     # The bounds need the evidence of the sets as given, at the u that solves the grown ones.
     evidence, points = evidence_for(center_image, problem.lifts, proposal, _FLOAT64)
     lower = problem.proof.lower(evidence.dual, evidence.support)
-    state = _improved(state, lower, problem.upper_from(t, evidence), evidence.dual, points)
+    upper = problem.upper_from(t, evidence)
+    state = _improved(state, lower, upper, (evidence.dual, evidence.prices), points)
     # It ends once t is not passed.
     return state._replace(rounds=jnp.where(lower > t, state.rounds + 1, _ROUNDS))
 
@@ -145,7 +149,8 @@ def _one_run(solver: Solver, problem: _Problem, first: _State, is_needed: Array)
     upper = problem.upper(found.growth, found.move, found.upper)
     reach = found.growth * ball.gain * radius
     u = found.move / jnp.where(reach != 0, reach, 1)
-    return select(is_needed, _improved(first, found.lower, upper, found.dual, [u]), first)
+    end = _improved(first, found.lower, upper, (found.dual, first.prices), [u])
+    return select(is_needed, end, first)
 
 
 def _rounded_outward(end: _State, theta: float, tol: Array, dtype: np.dtype) -> Growth:
@@ -199,7 +204,7 @@ def _growth(
     result = _rounded_outward(end, rounding_under(center_image.phi), tol, dtype)
 
     # A growth of 0, or an endless one, gets a derivative of 0 by way of an infinite slope.
-    evidence, points = set_evidence(center_image, lifts, end.dual, end.points, _FLOAT64)
+    evidence, points = set_evidence(center_image, lifts, end.dual, end.points, end.prices, _FLOAT64)
     has_derivative = (result.lower > 0) & ~problem.is_endless(end.lower)
     t = jnp.where(has_derivative, end.lower, 0)
     slope = evidence.support + level.rate * total(jnp.abs(evidence.dual))
@@ -210,7 +215,7 @@ def _growth(
         t=t.astype(dtype),
         dual=dual.astype(dtype),
         z=z.astype(dtype),
-        contacts=Contact.each(scaled, summands.each(points), dtype),
+        contacts=contacts_of(scaled, evidence, summands.each(points), dtype),
     )
     return voided(result, valid), saddle_point
 
@@ -240,7 +245,5 @@ def any_growth(
     level = question.level(delta).at(held.t)
     surrogate = dot(held.dual, image(phi, held.z)) - jnp.abs(held.dual).sum() * level
     for one, sign, contact in zip(sets, (-1, 1), held.contacts, strict=False):
-        at_center = dot(sign * normal, one.middle())
-        support = one.held_support(sign * normal, contact.u, contact.point)
-        surrogate -= at_center + held.t * (support - at_center)
+        surrogate -= one.grown_support(sign * normal, contact, held.t)
     return replace(result, value=with_derivative(result.value, surrogate))

@@ -19,19 +19,23 @@ class Intervals(NamedTuple):
     reach: Array  # half of the length
     error: Array  # a bound on the rounding of the image of any point of the set
     term_sizes: Array  # a bound on the summed magnitudes of the terms of such an image
+    skew: Array | None = None  # from the image of the centre to the middle, unless that is 0
 
     @classmethod
     def of(cls, center_image: CenterImage, lift: Lift) -> "Intervals":
         """For any set, about the centre of `center_image`."""
         phi = center_image.phi
         extent, error = set_error(center_image, [lift])
-        upward = jax.vmap(lift.reach)(phi)
-        downward = upward if lift.domain.symmetric else jax.vmap(lift.reach)(-phi)
+        reaches = jax.vmap(lambda row: lift.domain.rough_support(lift.pull(row)))
+        upward = reaches(phi)
+        downward = upward if lift.domain.symmetric else reaches(-phi)
+        skew = (upward - downward) / 2
         return cls(
-            middle=center_image.image + (upward - downward) / 2,
+            middle=center_image.image + skew,
             reach=jnp.abs(upward + downward) / 2,
             error=error,
             term_sizes=center_image.spread + extent,
+            skew=skew,
         )
 
     @classmethod

@@ -20,11 +20,12 @@ from .._core.exact import rounded, rounded_down
 from .._jax.derivative import with_derivative
 from .._jax.loops import varying
 from ..sets.classes import Classes, piece_at
+from ..sets.domain import Contact
 from ..solvers.builtin import choose_solver
 from ..solvers.limits import Limits, Wanted
 from ..solvers.solver import Solver
 from .intervals import RowBound
-from .pair import Contact, margin_and_contacts, surrogate
+from .pair import margin_and_contacts, surrogate
 from .result import Bracket, ManyMargin, Margin, PairCertificates, voided
 from .screen import NO_PAIR, Block, Screen, kernel_over_pairs, stack_pairs
 

@@ -12,6 +12,7 @@ from jax import Array
 
 from .._core.exact import shifted, widened
 from ..sets.base import Lift, LiftedSet
+from ..sets.within import Within
 from ..solvers.builtin import INTERIOR
 from ..solvers.center import CenterImage
 from ..solvers.limits import Limits
@@ -25,6 +26,10 @@ from .scaling import ScaledInputs
 def _located(lift: Lift, point: Array) -> Array:
     """A u for the point, or for a point of the set that is near it."""
     offset = jnp.nan_to_num(point - lift.center, posinf=0, neginf=0)
+    if isinstance(lift.domain, Within):
+        origin = lift.domain.origin
+        uncut = lift._replace(center=lift.center - lift.move(origin), domain=lift.domain.base)
+        return _located(uncut, point) - origin
     if lift.axes.ndim == 1:
         return brought_near(lift.domain, jnp.where(lift.axes != 0, offset / lift.axes, 0))
     # The nearest point of a hull or an ellipsoid is where their margin under Φ = I is attained.
@@ -50,7 +55,7 @@ def outside_margin(
     weights = jnp.where(jnp.isfinite(weights).all(), weights, 0)
     weights /= jnp.maximum(jnp.abs(weights).max(), 1e-300)  # so that their sum cannot overflow
 
-    evidence, us = set_evidence(center_image, lifts, weights, us, tol.dtype, limits.norm)
+    evidence, us = set_evidence(center_image, lifts, weights, us, None, tol.dtype, limits.norm)
     proof = prove_bounds(
         center_image, True, evidence._replace(is_rough=True), tol.dtype, limits.norm
     )

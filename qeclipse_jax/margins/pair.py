@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -17,9 +18,11 @@ from .._jax.derivative import with_derivative
 from .._jax.loops import when
 from ..matrices.products import combination, image
 from ..sets.base import Lift, LiftedSet, Summands
+from ..sets.domain import Contact
 from ..solvers.builtin import finds_contact
 from ..solvers.center import CenterImage
 from ..solvers.limits import Limits
+from ..solvers.problem import each_price, has_models
 from ..solvers.solver import Solver
 from .proof import Evidence, Proof, evidence_for, prove_bounds, smaller_set_size
 from .result import Margin, voided
@@ -41,19 +44,18 @@ class Solved(NamedTuple):
         return self.proof.upper - self.proof.lower
 
 
-class Contact(NamedTuple):
-    """Where the solution lies in one set, which a derivative holds fixed."""
-
-    u: Array  # in the set's domain
-    point: Array  # in the caller's coordinates
-
-    @classmethod
-    def each(cls, scaled: ScaledInputs, points: list[Array], dtype: Any) -> list["Contact"]:
-        """For each of the scaled sets, given its u."""
-        return [
-            cls(u.astype(dtype), scaled.placed(lift.center + lift.move(u)).astype(dtype))
-            for lift, u in zip(scaled.lifts, points, strict=True)
-        ]
+def contacts_of(
+    scaled: ScaledInputs, evidence: Evidence, points: list[Array], dtype: Any
+) -> list[Contact]:
+    """For each of the scaled sets, given its u."""
+    normal = combination(evidence.dual, scaled.phi)
+    # Two sets that were merged into one have no signal models.
+    prices = each_price(evidence.prices if has_models(scaled.lifts) else None, scaled.lifts)
+    contacts = [
+        lift.domain.contact(u, scaled.placed(lift.center + lift.move(u)), normal, own)
+        for lift, u, own in zip(scaled.lifts, points, prices, strict=True)
+    ]
+    return jax.tree.map(lambda x: x if x.dtype == bool else x.astype(dtype), contacts)
 
 
 def _is_small(center_image: CenterImage, lifts: Sequence[Lift]) -> bool:
@@ -85,7 +87,7 @@ def solve_and_prove(solver: Solver, scaled: ScaledInputs, limits: Limits) -> Sol
         proof = prove_bounds(center_image, True, evidence, tol.dtype, limits.norm)
         return Solved(proof, evidence, summands.each(points), proposal.steps)
 
-    if solver.float64 or (solver.retries and _is_small(center_image, lifts)):
+    if solver.float64 or has_models(lifts) or (solver.retries and _is_small(center_image, lifts)):
         return attempt(center_image, limits._replace(tol=tol.astype(float)))
     first = attempt(center_image, limits)
     if not solver.retries or tol.dtype == jnp.float64:
@@ -114,7 +116,7 @@ def margin_and_contacts(
     """The margin, with no derivative, and what one needs. Call it inside `wide`."""
     scaled = ScaledInputs.of(phi, sets)
     solved = solve_and_prove(solver, scaled, limits)
-    contacts = Contact.each(scaled, solved.points, limits.tol.dtype)
+    contacts = contacts_of(scaled, solved.evidence, solved.points, limits.tol.dtype)
     return as_result(scaled, solved, limits.tol), contacts
 
 
@@ -158,5 +160,5 @@ def surrogate(
     normal = lax.stop_gradient(combination(dual, phi))
     value = dot(dual, image(phi, z))
     for one, sign, contact in zip(sets, (-1, 1), contacts, strict=False):
-        value -= one.held_support(sign * normal, contact.u, contact.point)
+        value -= one.held_support(sign * normal, contact)
     return value

@@ -36,7 +36,7 @@ from ..sets.ball import UnitBall
 from ..sets.base import Lift
 from ..solvers.center import CenterImage, length
 from ..solvers.norms import MAX_NORM, Norm
-from ..solvers.problem import Proposal
+from ..solvers.problem import Prices, Proposal, each_price, has_models
 from .result import Bracket
 
 EPS = float(np.finfo(np.float64).eps)
@@ -84,6 +84,7 @@ class Evidence(NamedTuple):
     point_spread: Array  # for each row, about |Φ||c + x|
     set_size: Array  # about the size of the smaller set's image
     is_rough: bool = False  # whether the solver leaves it open if sets meet or merely come near
+    prices: Prices = None  # that gave `support`
 
 
 class Proof(NamedTuple):
@@ -223,14 +224,21 @@ def set_evidence(
     lifts: Sequence[Lift],
     weights: Array,
     points: Sequence[Array],
+    prices: Prices,
     dtype: np.dtype,
     norm: Norm = MAX_NORM,
 ) -> tuple[Evidence, list[Array]]:
-    """For a sum of sets, from any multipliers and any u for each. Also each u, repaired."""
+    """For a sum of sets, from any multipliers, u and prices. Also each u, repaired."""
     phi = center_image.phi
     dual, _ = unit_dual(weights.astype(float), dtype, norm)
     normal = combination(dual, phi)
-    support = jnp.stack([lift.reach(-normal) for lift in lifts]).sum()
+    parts = zip(lifts, each_price(prices, lifts), strict=True)
+    supports, prices = [], []
+    for lift, own in parts:
+        direction = lift.pull(-normal)
+        prices.append(lift.domain.prices_along(direction) if own is None else own)
+        supports.append(lift.domain.priced_support(direction, prices[-1]))
+    support = jnp.stack(supports).sum()
 
     # The comparison is false of NaN too.
     moderate = [jnp.where(jnp.abs(u) < _LARGEST_PROPOSAL, u, 0).astype(float) for u in points]
@@ -239,6 +247,8 @@ def set_evidence(
 
     extent, error = set_error(center_image, lifts)
     point_spread = spread(phi, center_image.center + move)
+    if has_models(lifts):  # one with no interior gives no point, which leaves the lower bound true
+        point_spread = jnp.nan_to_num(point_spread)
     result_sizes = 2 * point_spread
     if all(isinstance(lift.domain, UnitBall) and lift.axes.ndim == 1 for lift in lifts):
         result_sizes += _center_sizes(center_image)
@@ -253,6 +263,7 @@ def set_evidence(
         move_spread=jnp.zeros_like(extent),
         point_spread=point_spread,
         set_size=smaller_set_size(center_image, lifts),
+        prices=prices,
     )
     return evidence, repaired
 
@@ -345,7 +356,9 @@ def evidence_for(
 ) -> tuple[Evidence, list[Array]]:
     """The evidence for either kind of proposal, and the u of each set that it uses."""
     if proposal.points is not None:
-        return set_evidence(center_image, lifts, proposal.dual, proposal.points, dtype, norm)
+        return set_evidence(
+            center_image, lifts, proposal.dual, proposal.points, proposal.prices, dtype, norm
+        )
 
     (ball,) = lifts
     radius = ball.axes[0]

@@ -21,22 +21,6 @@ from ..sets.base import Lift, LiftedSet
 from ..solvers.center import CenterImage
 
 
-def _lengths(one: LiftedSet) -> dict[str, Any]:
-    """The fields that scale with the set."""
-    return {name: value for name, value in vars(one).items() if name not in one.UNITLESS}
-
-
-def _first_position(one: LiftedSet) -> Array:
-    """A point that is given among the set's fields, such as a centre or a corner."""
-    return jnp.atleast_2d(getattr(one, one.POSITIONS[0]))[0]
-
-
-def _relative_to(origin: Array, one: LiftedSet) -> LiftedSet:
-    positions = {name: getattr(one, name) for name in one.POSITIONS}
-    moved = {name: x - jnp.broadcast_to(origin, x.shape) for name, x in positions.items()}
-    return one.replaced(**moved)
-
-
 def _normalised_matrix(phi: Any) -> Normalised:
     """`normalised`. Each factor of an `Operator` is scaled by a power of two of its own."""
     if not isinstance(phi, Operator):
@@ -75,22 +59,25 @@ class ScaledInputs(NamedTuple):
     @classmethod
     def of(cls, phi: Any, sets: Sequence[LiftedSet]) -> "ScaledInputs":
         """From Φ and one or two sets, as `as_given` returns them."""
-        sets = [one.with_derived_fields() for one in sets]
+        given = sets
+        sets = [one.uncut.with_derived_fields() for one in given]
         matrix = _normalised_matrix(phi)
-        lengths = normalised([_lengths(one) for one in sets])  # one exponent for both sets
+        lengths = normalised([one.lengths() for one in sets])  # one exponent for both sets
         sets = [widened(one).replaced(**own) for one, own in zip(sets, lengths.value, strict=True)]
 
-        is_finite = matrix.finite & lengths.finite
-        valid = reduce(operator.and_, [one.valid() for one in sets], is_finite)
-        valid, may_underflow = computed_once((valid, matrix.faint | lengths.faint))
-
         # A set that comes alone is a difference set already, and must stay where it is.
-        position = _first_position(sets[-1])
+        position = sets[-1].first_position()
         origin = position if len(sets) > 1 else jnp.zeros_like(position)
+        uncut = [one.relative_to(origin).lift() for one in sets]
+        lifts = [one.cut(lift) for one, lift in zip(given, uncut, strict=True)]
+
+        checks = [*(one.valid() for one in sets), *(lift.domain.is_valid for lift in lifts)]
+        valid = reduce(operator.and_, checks, matrix.finite & lengths.finite)
+        valid, may_underflow = computed_once((valid, matrix.faint | lengths.faint))
         return cls(
             phi=matrix.value,
             origin=origin,
-            lifts=[_relative_to(origin, one).lift() for one in sets],
+            lifts=lifts,
             matrix_exponent=matrix.exponent,
             exponent=lengths.exponent,
             valid=valid,

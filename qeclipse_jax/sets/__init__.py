@@ -5,8 +5,19 @@ from .base import ConvexSet
 from .box import Box
 from .ellipsoid import Ellipsoid
 from .hull import Hull
+from .intersection import Intersection
 from .lowrank import LowRankBall
 from .sparse import SparseBall
 from .union import Union
 
-__all__ = ["Ball", "Box", "ConvexSet", "Ellipsoid", "Hull", "LowRankBall", "SparseBall", "Union"]
+__all__ = [
+    "Ball",
+    "Box",
+    "ConvexSet",
+    "Ellipsoid",
+    "Hull",
+    "Intersection",
+    "LowRankBall",
+    "SparseBall",
+    "Union",
+]

@@ -9,7 +9,7 @@ from jax import Array
 from .._core.arrays import Leaf, dot, norm, shorten
 from .._core.checks import check_positive, check_rank
 from .base import Lift, LiftedSet
-from .domain import Cap, Domain
+from .domain import Cap, Contact, Domain
 
 
 @jax.tree_util.register_dataclass
@@ -25,6 +25,9 @@ class UnitBall(Domain):
 
     def project(self, u: Array) -> Array:
         return shorten(u, 1)
+
+    def gauge(self, u: Array, error: Array) -> Array:
+        return norm(jnp.abs(u) + error)
 
     def caps(self, x: Array) -> list[Cap]:
         return [Cap.on_length(x)]
@@ -52,7 +55,7 @@ class Ball(LiftedSet):
     def valid(self) -> Array:
         return self.radius >= 0
 
-    def held_support(self, direction: Array, u: Array, point: Array) -> Array:
+    def held_support(self, direction: Array, contact: Contact) -> Array:
         # A ball has no flat face, so this is its support function itself.
         return dot(direction, self.center) + self.radius * norm(direction)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.arrays import Numbers, cast, dot, float_dtype, shape_of
-from .domain import Domain
+from .domain import Contact, Domain
 
 
 class ConvexSet(Protocol):
@@ -137,6 +137,20 @@ class LiftedSet:
     UNITLESS: ClassVar[tuple[str, ...]] = ()
     BARRIER: ClassVar[bool] = True
 
+    @property
+    def kind(self) -> type["LiftedSet"]:
+        """The class by which a solver is chosen."""
+        return type(self)
+
+    @property
+    def uncut(self) -> Any:
+        """The set without any signal model. A kernel scales and lifts that, and calls `cut`."""
+        return self
+
+    def cut(self, lift: Lift) -> Lift:
+        """The lift of this set, from that of `uncut` in any unit and about any origin."""
+        return lift
+
     def check(self, name: str) -> int:
         """Refuse a malformed set, which errors call `name`, and return its dimension."""
         raise NotImplementedError
@@ -157,11 +171,25 @@ class LiftedSet:
         """A copy with these fields changed."""
         return replace(self, **fields)  # type: ignore[type-var]
 
+    def lengths(self) -> dict[str, Any]:
+        """The fields that scale with the set."""
+        return {name: value for name, value in vars(self).items() if name not in self.UNITLESS}
+
+    def first_position(self) -> Array:
+        """A point that is given among the set's fields, such as a centre or a corner."""
+        return jnp.atleast_2d(getattr(self, self.POSITIONS[0]))[0]
+
+    def relative_to(self, origin: Array) -> Self:
+        """The set less this point."""
+        positions = {name: getattr(self, name) for name in self.POSITIONS}
+        moved = {name: x - jnp.broadcast_to(origin, x.shape) for name, x in positions.items()}
+        return self.replaced(**moved)
+
     def middle(self) -> Array:
         """The centre, with its derivative in the set's fields."""
         return self.lift().center
 
-    def held_support(self, direction: Array, u: Array, point: Array) -> Array:
+    def held_support(self, direction: Array, contact: Contact) -> Array:
         """A function with `support`'s derivative in the set's fields, given where it is attained.
 
         `support` itself has a kink whenever that place lies inside a flat face, as it often does at
@@ -169,11 +197,15 @@ class LiftedSet:
 
         Args:
             direction: Where the support function is taken.
-            u: The point of the domain at which it is attained.
-            point: The point of the set at which it is attained.
+            contact: Where it is attained.
         """
         lift = self.lift()
-        return dot(direction, lift.center + lift.move(u))
+        return dot(direction, lift.center + lift.move(contact.u))
+
+    def grown_support(self, direction: Array, contact: Contact, growth: Array) -> Array:
+        """`held_support`, once the set has grown about its centre by this factor."""
+        at_center = dot(direction, self.middle())
+        return at_center + growth * (self.held_support(direction, contact) - at_center)
 
     def support(self, direction: Numbers) -> Array:
         """The support function.

@@ -108,7 +108,7 @@ class Stack:
 
     @property
     def kind(self) -> type[LiftedSet]:
-        return type(self.parts[0])
+        return self.parts[0].kind
 
     def joined(self, convert: Callable[[LiftedSet], LiftedSet]) -> LiftedSet:
         """All the pieces along one axis, once `convert` has given every part one dtype."""

@@ -16,7 +16,7 @@ from .._core.subclasses import first_override
 from .._jax.fingerprints import Fingerprint, traced_afresh
 from .._jax.tracing import has_callback, node_types
 from .base import ConvexSet, Lift, LiftedSet
-from .domain import Domain
+from .domain import Contact, Domain
 from .union import Union
 
 _AXES_AT_ONCE = 32  # along which a set is measured together
@@ -128,9 +128,10 @@ class Custom(LiftedSet):
     def middle(self) -> Array:
         return jnp.asarray(self.whole.center)
 
-    def held_support(self, direction: Array, u: Array, point: Array) -> Array:
+    def held_support(self, direction: Array, contact: Contact) -> Array:
         # Pushed out along the normal, the point projects back on itself. That projection moves
         # with the set when the set's fields change, so it has the derivative that is wanted.
+        point = contact.point
         normal = direction / jnp.fmax(norm(direction), 1e-30)
         width = self.whole.support(normal) + self.whole.support(-normal)
         set_size = jnp.nan_to_num(width) + norm(point - self.whole.center)
@@ -172,7 +173,7 @@ def trace_of_set(given: Any, batch_axes: int = 0) -> tuple[str, Any]:
 
 def kind_of(given: ConvexSet) -> type[LiftedSet]:
     """The class of what `lifted` returns."""
-    return type(given) if isinstance(given, LiftedSet) else Custom
+    return given.kind if isinstance(given, LiftedSet) else Custom
 
 
 def lifted(given: ConvexSet, batch_axes: int = 0) -> LiftedSet:

@@ -1,14 +1,14 @@
 """Domains: the standard sets, such as the unit ball, of which the classes are affine images.
 
-A point of a domain is called u. The proofs trust a domain's `support`, `repair`, `extent` and
-`blur`. Its other methods only steer the solvers.
+A point of a domain is called u. The proofs trust a domain's supports, `repair`, `gauge`, `extent`
+and `blur`. Its other methods only steer the solvers.
 
 The interior-point method sees a domain through variables x of shape (1, k), where u = x, or (2, k),
 where u = x₀ − x₁. It has two kinds of constraint: a *wall* bounds each variable alone, and a *cap*
 bounds them together.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -49,6 +49,22 @@ class Cap(NamedTuple):
         return cls(value=(total(x * x) - 1) / 2, gradient=x, curvature=1)
 
 
+class Contact(NamedTuple):
+    """Where the solution lies in one set, which a derivative holds fixed.
+
+    Attributes:
+        u: In the set's domain, or for an intersection in that of the uncut set.
+        point: In the caller's coordinates.
+        prices: For an intersection, each model's part of the normal, at a normal of length 1.
+        keeps_center: For an intersection, whether its centre is that of the uncut set.
+    """
+
+    u: Array
+    point: Array
+    prices: Array | None = None
+    keeps_center: Any = None
+
+
 class Domain:
     """A closed convex set of about unit size, as a pytree.
 
@@ -57,15 +73,33 @@ class Domain:
             sum. Two balls make a ball in this way, and two boxes a box.
         symmetric: Whether −u lies in it whenever u does.
         extends: Whether more axes, all zero, may follow with no change to the domain.
+        is_valid: False if the domain turned out to be empty as it was made.
     """
 
     adds = False
     symmetric = False
     extends = False
+    is_valid: Any = True
 
     def support(self, direction: Array) -> Array:
         """The largest ⟨direction, u⟩ over the domain."""
         raise NotImplementedError
+
+    def rough_support(self, direction: Array) -> Array:
+        """At least `support`. A domain whose support takes a search cuts that short."""
+        return self.support(direction)
+
+    def no_prices(self) -> Array | None:
+        """Prices of zero, for a domain that has any (see `within.py`)."""
+        return None
+
+    def prices_along(self, direction: Array) -> Array | None:
+        """Good prices, found by a search, for a domain that has any."""
+        return None
+
+    def priced_support(self, direction: Array, prices: Array | None) -> Array:
+        """At least `support`, whatever prices a solver has proposed for a direction of length 1."""
+        return self.support(direction)
 
     def project(self, u: Array) -> Array:
         """The point of the domain that is nearest to `u`."""
@@ -74,6 +108,21 @@ class Domain:
     def repair(self, u: Array) -> Array:
         """A point of the domain, close to a `u` that is close to it. It need not be the nearest."""
         return self.project(u)
+
+    def held(self, u: Array, rounding: Array | float) -> Array:
+        """A u near this one, whose point stays in any signal model if it is rounded by so much.
+
+        `rounding` has an entry for each coordinate, in units of the largest entry of the axes.
+        """
+        return u
+
+    def gauge(self, u: Array, error: Array) -> Array:
+        """For a signal model: a factor that makes the domain hold all within `error` of u."""
+        raise NotImplementedError
+
+    def contact(self, u: Array, point: Array, normal: Array, prices: Array | None) -> Contact:
+        """What a derivative needs of a solution whose hyperplane has this `normal`."""
+        return Contact(u, point)
 
     def extent(self, sizes: Array) -> Array:
         """For each row of numbers >= 0, a bound on its product with |u| over the whole domain.

@@ -16,7 +16,7 @@ from .._core.arrays import Leaf, binary_scale, dot, norm
 from .._core.checks import check_count
 from .ball import Ball
 from .base import Lift, LiftedSet
-from .domain import Domain
+from .domain import Contact, Domain
 
 
 def _threshold(values: Array, rank: int, least_length: float) -> Array:
@@ -118,15 +118,18 @@ class UnitLowRank(Domain):
         return self._flattened(dot(left, _shortened(rows, values, projected)))
 
     def repair(self, u: Array) -> Array:
-        """Scale u down until it meets both limits, by an upper bound on its nuclear norm."""
+        """Scale u down until it meets both limits."""
+        return u / jnp.maximum(self.gauge(u, 0 * u), 1)
+
+    def gauge(self, u: Array, error: Array) -> Array:
+        """By an upper bound on the nuclear norm."""
         left, values, rows = self._decomposed(u)
         # u is a sum of matrices of rank one, whose nuclear norms are these, and a residual.
         terms = values * jnp.linalg.norm(left, axis=0)
         residual = u - self._flattened(dot(left, rows))
-        residual_bound = len(values) ** 0.5 * norm(residual)
+        residual_bound = len(values) ** 0.5 * (norm(residual) + norm(error))
         nuclear_bound = (jnp.sum(terms) + residual_bound) * (1 + self._rounding)
-        gauge = jnp.maximum(nuclear_bound / self.rank**0.5, norm(u))
-        return u / jnp.maximum(gauge, 1)
+        return jnp.maximum(nuclear_bound / self.rank**0.5, norm(u) + norm(error))
 
 
 @jax.tree_util.register_dataclass
@@ -169,7 +172,7 @@ class LowRankBall(LiftedSet):
     def valid(self) -> Array:
         return self.radius >= 0
 
-    def held_support(self, direction: Array, u: Array, point: Array) -> Array:
+    def held_support(self, direction: Array, contact: Contact) -> Array:
         return self.support(direction)
 
     def lift(self) -> Lift:

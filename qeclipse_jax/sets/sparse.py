@@ -13,7 +13,7 @@ from .._core.checks import check_positive, check_rank
 from .._jax.fusion import sums
 from .ball import Ball
 from .base import Lift, LiftedSet
-from .domain import Cap, Domain, Wall
+from .domain import Cap, Contact, Domain, Wall
 
 
 @jax.tree_util.register_dataclass
@@ -60,9 +60,12 @@ class UnitSparse(Domain):
 
     def repair(self, u: Array) -> Array:
         """Scale u down until it meets both limits."""
-        one_norm, square = sums(jnp.abs(u), u * u)
-        gauge = jnp.maximum(one_norm / self.limit, jnp.sqrt(square))
-        return u / jnp.maximum(gauge, 1)
+        return u / jnp.maximum(self.gauge(u, 0), 1)
+
+    def gauge(self, u: Array, error: Array | int) -> Array:
+        sizes = jnp.abs(u) + error
+        one_norm, square = sums(sizes, sizes * sizes)
+        return jnp.maximum(one_norm / self.limit, jnp.sqrt(square))
 
     def start(self, k: int, dtype: np.dtype) -> Array:
         # Equal parts make u zero, and 2k of this size are strictly inside both caps.
@@ -103,7 +106,7 @@ class SparseBall(LiftedSet):
     def valid(self) -> Array:
         return (self.radius >= 0) & (self.sparsity > 0)
 
-    def held_support(self, direction: Array, u: Array, point: Array) -> Array:
+    def held_support(self, direction: Array, contact: Contact) -> Array:
         return self.support(direction)
 
     def lift(self) -> Lift:

@@ -25,12 +25,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.arrays import Tree, dot, select
+from .._core.arrays import Tree, dot, norm, select
 from .._jax.fusion import largest, total
 from .._jax.loops import varying
-from .newton import Constants, Constraints, Iterate, NewtonSystem, as_point
+from .newton import Constants, Constraints, Iterate, NewtonSystem
 from .objectives import objective_of
-from .problem import Best, Problem
+from .problem import Best, Problem, no_prices
+from .ties import Blocks
 from .working_set import on_working_sets
 
 _PATIENCE = 10  # steps in a row that shrink neither gap by a tenth
@@ -83,16 +84,17 @@ def _longest_step(values: Constraints, changes: Constraints) -> Array:
     return _STEP_SHARE / jnp.maximum(jax.tree.reduce(jnp.maximum, rates), _STEP_SHARE)
 
 
-def _start(problem: Problem) -> tuple[Iterate, Constraints]:
+def _start(problem: Problem, blocks: Blocks) -> tuple[Iterate, Constraints]:
     """A point on the central path, and each constraint's share of the gap along it."""
     b = problem.offset
-    x = [lift.domain.start(lift.axes.shape[-1], b.dtype) for lift in problem.lifts]
+    x = [domain.start(k, b.dtype) for domain, k in zip(blocks.domains, blocks.sizes, strict=True)]
 
     # The rows' slacks follow the gap that is left by the λ that suits the centres.
-    first_gap = problem.norm.value(b) - problem.dual_value(problem.norm.subgradient(b))
+    first_lower = problem.dual_value(problem.norm.subgradient(b), no_prices(problem.lifts))
+    first_gap = problem.norm.value(b) - first_lower
     t, row_slack, product = objective_of(problem).start(problem, b, first_gap)
 
-    sets = list(zip(problem.domains, x, strict=True))
+    sets = list(zip(blocks.domains, x, strict=True))
     caps = [domain.caps(own) for domain, own in sets]
     slack = Constraints(
         rows=row_slack,
@@ -112,7 +114,8 @@ def _start(problem: Problem) -> tuple[Iterate, Constraints]:
         caps=jax.tree.map(lambda count: _SET_SHARE * count, cap_counts),
     )
     multiplier = jax.tree.map(lambda own, s: product * own / s, share, slack)
-    return Iterate(x, t, slack, multiplier), share
+    prices = [tie.within.no_prices() for tie in blocks.ties]
+    return Iterate(x, t, slack, multiplier, prices), share
 
 
 def _follow(now: Iterate, direction: Iterate) -> tuple[Iterate, Array]:
@@ -128,6 +131,7 @@ def _follow(now: Iterate, direction: Iterate) -> tuple[Iterate, Array]:
         t=moved(primal_length, now.t, direction.t),
         slack=moved(primal_length, now.slack, direction.slack),
         multiplier=moved(dual_length, now.multiplier, direction.multiplier),
+        prices=moved(dual_length, now.prices, direction.prices),
     )
     return reached, primal_length
 
@@ -189,8 +193,9 @@ def solve(problem: Problem) -> Best:
 
 def _follow_path(problem: Problem) -> Best:
     """Follow the central path from the centres of the sets."""
-    start, share = _start(problem)
     constants = Constants.of(problem)
+    blocks = constants.blocks
+    start, share = _start(problem, blocks)
 
     def step(state: _State) -> _State:
         aimed = _tightened(problem, state.best)
@@ -202,17 +207,22 @@ def _follow_path(problem: Problem) -> Best:
 
         dual = _dual(problem, now)
         gradients = problem.backward(dual)
-        parts = zip(problem.domains, gradients, now.multiplier.caps, strict=True)
-        support = sum(domain.support_bound(-gradient, caps) for domain, gradient, caps in parts)
+        parts = zip(blocks.domains, gradients, now.multiplier.caps, strict=False)
+        supports = [domain.support_bound(-gradient, caps) for domain, gradient, caps in parts]
+        prices = no_prices(problem.lifts)
+        for tie, own in zip(blocks.ties, now.prices, strict=True):
+            gradient = gradients[tie.owner]
+            prices[tie.owner] = own / norm(gradient)
+            supports[tie.owner] = tie.within.priced_support(-gradient, prices[tie.owner])
         at_center = dot(dual, problem.offset) - problem.norm.cost(dual)
-        lower = (at_center - support) / problem.norm.dual(dual)
+        lower = (at_center - sum(supports)) / problem.norm.dual(dual)
 
         # The iterate may lie a little outside a curved cap, so the bound uses repaired points.
-        raw = [as_point(x) for x in now.x]
+        raw = blocks.points(now.x)
         points = [domain.repair(u) for domain, u in zip(problem.domains, raw, strict=True)]
         residual = problem.residual(raw)
         upper = problem.norm.value(problem.residual(points))
-        best = state.best.updated(lower, dual, upper, points)
+        best = state.best.updated(lower, dual, upper, points, prices)
         best = best._replace(steps=best.steps + 1)
 
         gap = _gap(now)
@@ -224,10 +234,12 @@ def _follow_path(problem: Problem) -> Best:
     def unfinished(state: _State) -> Array:
         return is_unfinished(problem, state.best) & (state.idle_steps < _PATIENCE)
 
-    best = Best.first(problem)
+    # A set within signal models starts from the centre of the uncut one, which is not its own.
+    residual = problem.residual(blocks.points(start.x)) if blocks.ties else problem.offset
+    best = Best.first(problem)._replace(prices=no_prices(problem.lifts))
     first = _State(
         now=start,
-        residual=problem.offset,
+        residual=residual,
         gradients=problem.backward(_dual(problem, start)),
         best=best,
         idle_steps=best.steps,

@@ -18,7 +18,7 @@ where λ holds the multipliers of the rows, and ν those of the caps. What is le
     ([K; R]·W·[K; R]ᵀ + diagonal)·(dλ, dν) + terms in dt = right side,
 
 of size m plus the number of caps. `NewtonSystem` factors that once, and `NewtonSystem.direction`
-solves it and substitutes back.
+solves it and substitutes back. Signal models change only how W acts (see `ties.py`).
 """
 
 from typing import Any, NamedTuple
@@ -32,58 +32,57 @@ from .._jax.fusion import total
 from ..sets.domain import Cap, Domain
 from .objectives import objective_of
 from .problem import Problem
+from .ties import Blocks, Springs, as_point, in_variables
 
 
 class Constraints(NamedTuple):
     """One number for each constraint."""
 
     rows: Any  # a line of m for each constraint that the objective puts on a row
-    walls: list[list[Array]]  # for each set and each of its walls, shaped like the set's x
-    caps: list[list[Array]]  # for each set and each of its caps, a scalar
+    walls: list[list[Array]]  # for each block and each of its walls, shaped like the block's x
+    caps: list[list[Array]]  # for each block and each of its caps, a scalar
 
 
 class Iterate(NamedTuple):
     """All the variables of the method, or a change in them."""
 
-    x: list[Array]  # for each set, of shape (1, k), or (2, k) where u is a difference of two parts
+    x: list[
+        Array
+    ]  # for each block, of shape (1, k), or (2, k) where u is a difference of two parts
     t: Array
     slack: Constraints
     multiplier: Constraints
-
-
-def as_point(x: Array) -> Array:
-    """From a set's variables to its u."""
-    return x[0] - x[1] if len(x) == 2 else x[0]
-
-
-def _in_variables(gradient: Array, like: Array) -> Array:
-    """From a gradient in u to one in the variables. It is the transpose of `as_point`."""
-    return jnp.stack([gradient, -gradient] if len(like) == 2 else [gradient])
+    prices: list[Array]  # for each tie
 
 
 class Constants(NamedTuple):
-    """What every step shares, for each set."""
+    """What every step shares."""
 
-    # A floor under H, which keeps the normal equations' condition within what rounding allows. It
-    # is a proximal term: it shortens steps, and leaves the optimum where it is.
+    blocks: Blocks
+    # For each block, a floor under H, which keeps the normal equations' condition within what
+    # rounding allows. It is a proximal term: it shortens steps, and leaves the optimum where it is.
     damping: list[Array]
-    # KKᵀ for a set without walls, whose W is one number; otherwise None.
+    # KKᵀ for a set without walls or models, whose W is one number; otherwise None.
     grams: list[Array | None]
 
     @classmethod
     def of(cls, problem: Problem) -> "Constants":
         floor = 400 * jnp.finfo(problem.phi.dtype).eps / problem.scale
+        blocks = Blocks.of(problem)
+        owners = [tie.owner for tie in blocks.ties]
         damping = []
         grams = []
-        for domain, matrix in zip(problem.domains, problem.matrices(), strict=True):
-            has_walls = bool(domain.walls())
+        for index, matrix in enumerate(problem.matrices()):
+            has_walls = bool(blocks.domains[index].walls())
             damping.append(floor * jnp.max(matrix * matrix, axis=0 if has_walls else None))
-            grams.append(None if has_walls else dot(matrix, matrix.T))
-        return cls(damping, grams)
+            grams.append(None if has_walls or index in owners else dot(matrix, matrix.T))
+        for tie in blocks.ties:
+            damping += [damping[tie.owner].max() * cut.scales**2 for cut in tie.within.cuts]
+        return cls(blocks, damping, grams)
 
 
-class _SetTerms(NamedTuple):
-    """One set's part of the system."""
+class _BlockTerms(NamedTuple):
+    """One block's part of the system."""
 
     signs: list[int]  # the gradient of each wall
     caps: list[Cap]
@@ -93,14 +92,14 @@ class _SetTerms(NamedTuple):
     @classmethod
     def of(
         cls, domain: Domain, now: Iterate, index: int, gradient: Array, damping: Array
-    ) -> "_SetTerms":
-        """For the set of this index, whose `gradient` is Kᵀλ."""
+    ) -> "_BlockTerms":
+        """For the block of this index. `gradient` is what λ and any prices give the Lagrangian."""
         x = now.x[index]
         signs = [wall.sign for wall in domain.walls()]
         caps = domain.caps(x)
 
         hessian = jnp.broadcast_to(damping, x.shape)
-        imbalance = _in_variables(gradient, x)
+        imbalance = in_variables(gradient, x)
         walls = zip(signs, now.slack.walls[index], now.multiplier.walls[index], strict=True)
         for sign, slack, multiplier in walls:
             hessian += multiplier / slack
@@ -134,12 +133,21 @@ class NewtonSystem:
         """`residual` is b + Kx at `now`, and `gradients` holds each set's Kᵀλ."""
         self.problem = problem
         self.now = now
-        self.sets = [
-            _SetTerms.of(domain, now, i, gradients[i], constants.damping[i])
-            for i, domain in enumerate(problem.domains)
+        blocks = constants.blocks
+        by_block = dict(enumerate(gradients))
+        for tie, prices in zip(blocks.ties, now.prices, strict=True):
+            for place, gradient in tie.gradients(prices).items():
+                by_block[place] = by_block.get(place, 0) + gradient
+        self.blocks = [
+            _BlockTerms.of(domain, now, i, by_block[i], constants.damping[i])
+            for i, domain in enumerate(blocks.domains)
         ]
-        # The caps' order in the normal equations, each as (its set, its place in that set).
-        self.cap_places = [(i, j) for i, one in enumerate(self.sets) for j in range(len(one.caps))]
+        self.springs = [Springs(tie, [one.weight for one in self.blocks]) for tie in blocks.ties]
+        self.misses = [tie.misses(now.x) for tie in blocks.ties]
+        # The caps' order in the normal equations, each as (its block, its place in that block).
+        self.cap_places = [
+            (i, j) for i, one in enumerate(self.blocks) for j in range(len(one.caps))
+        ]
 
         cap_diagonal = [
             (now.slack.caps[i][j] / now.multiplier.caps[i][j])[None] for i, j in self.cap_places
@@ -149,26 +157,38 @@ class NewtonSystem:
         rows = now.t, now.slack.rows, now.multiplier.rows
         self.objective = objective_of(problem)(problem, residual, rows, matrix, ridge)
 
+    def _moves(self, forces: list[Any], misses: list[Any]) -> tuple[list[Array], list[Array]]:
+        """W times a force on each block, and the changes in the prices that keep the ties."""
+        moves = [one.weight * force for one, force in zip(self.blocks, forces, strict=True)]
+        d_prices = []
+        for springs, own_misses in zip(self.springs, misses, strict=True):
+            moves, change = springs.tied(moves, own_misses)
+            d_prices.append(change)
+        return moves, d_prices
+
     def _jacobian_times(self, moves: list[Array]) -> Array:
         """[K; R] times a change in x."""
-        caps = [total(self.sets[i].caps[j].gradient * moves[i])[None] for i, j in self.cap_places]
-        return jnp.concatenate([self.problem.forward([as_point(move) for move in moves]), *caps])
+        caps = [total(self.blocks[i].caps[j].gradient * moves[i])[None] for i, j in self.cap_places]
+        of_sets = [as_point(move) for move in moves[: len(self.problem.lifts)]]
+        return jnp.concatenate([self.problem.forward(of_sets), *caps])
 
     def _weighted_gram(self, constants: Constants) -> Array:
         """[K; R]·W·[K; R]ᵀ."""
-        pairs = list(zip(constants.grams, self.sets, strict=True))
+        pairs = list(zip(constants.grams, self.blocks, strict=False))
         weights = [one.weight.sum(axis=0) if gram is None else None for gram, one in pairs]
+        for springs in self.springs:
+            weights[springs.tie.owner] = None
         terms = self.problem.grams(weights)
         terms += [gram * one.weight[0, 0] for gram, one in pairs if gram is not None]
+        terms += [springs.gram(self.problem) for springs in self.springs]
         matrix = sum(terms[1:], terms[0])
         if not self.cap_places:
             return matrix
 
         def cap_row(owner: int, place: int) -> Array:
-            gradient = self.sets[owner].caps[place].gradient
-            moves = [
-                one.weight * (gradient if i == owner else 0) for i, one in enumerate(self.sets)
-            ]
+            gradient = self.blocks[owner].caps[place].gradient
+            forces = [gradient if i == owner else 0 for i in range(len(self.blocks))]
+            moves, _ = self._moves(forces, misses=[0] * len(self.springs))
             return self._jacobian_times(moves)
 
         cap_rows = jnp.stack([cap_row(i, j) for i, j in self.cap_places])
@@ -176,14 +196,14 @@ class NewtonSystem:
         return jnp.concatenate([jnp.concatenate([matrix, cap_rows[:, :m].T], axis=1), cap_rows])
 
     def _force(self, index: int, change: Constraints) -> Array:
-        """H·dx for one set, if λ and ν stayed as they are."""
-        one = self.sets[index]
+        """H·dx for one block, if λ and ν stayed as they are."""
+        one = self.blocks[index]
         walls = zip(one.signs, change.walls[index], self.now.slack.walls[index], strict=True)
         return -one.imbalance - sum(sign * wanted / slack for sign, wanted, slack in walls)
 
     def _overshoot(self, i: int, j: int, change: Constraints, squared_length: Array) -> Array:
-        """The right side for cap j of set i. A step of this length also meets the cap's curve."""
-        cap = self.sets[i].caps[j]
+        """The right side for cap j of block i. A step of this length also meets the cap's curve."""
+        cap = self.blocks[i].caps[j]
         return (
             cap.value
             + self.now.slack.caps[i][j]
@@ -194,41 +214,41 @@ class NewtonSystem:
     def direction(self, change: Constraints, squared_lengths: list[Array]) -> Iterate:
         """The direction for a wanted change in each s·z.
 
-        `squared_lengths` says how long each set's step is expected to be.
+        `squared_lengths` says how long each block's step is expected to be.
         """
         s = self.now.slack
         z = self.now.multiplier
         m = len(self.problem.offset)
 
-        forces = [self._force(i, change) for i in range(len(self.sets))]
+        forces = [self._force(i, change) for i in range(len(self.blocks))]
         overshoots = [
             self._overshoot(i, j, change, squared_lengths[i])[None] for i, j in self.cap_places
         ]
         right = jnp.concatenate([jnp.zeros_like(self.problem.offset), *overshoots])
-        right += self._jacobian_times(
-            [one.weight * force for one, force in zip(self.sets, forces, strict=True)]
-        )
+        unopposed, _ = self._moves(forces, self.misses)
+        right += self._jacobian_times(unopposed)
         solution, dt, dz_rows = self.objective.direction(change.rows, right)
         d_dual = solution[:m]
-        dz_caps: list[list[Array]] = [[] for _ in self.sets]
+        dz_caps: list[list[Array]] = [[] for _ in self.blocks]
         for position, (i, _) in enumerate(self.cap_places):
             dz_caps[i].append(solution[m + position])
 
         # Substitute back, for x and then for each constraint's ds and dz.
-        dx = []
+        net_forces = list(forces)
         for i, from_rows in enumerate(self.problem.backward(d_dual)):
-            one = self.sets[i]
-            from_caps = sum(dz * cap.gradient for dz, cap in zip(dz_caps[i], one.caps, strict=True))
-            net_force = forces[i] - _in_variables(from_rows, self.now.x[i]) - from_caps
-            dx.append(one.weight * net_force)
+            net_forces[i] -= in_variables(from_rows, self.now.x[i])
+        for i, j in self.cap_places:
+            net_forces[i] -= dz_caps[i][j] * self.blocks[i].caps[j].gradient
+        dx, d_prices = self._moves(net_forces, self.misses)
 
         ds_rows = jax.tree.map(_other_change, change.rows, s.rows, z.rows, dz_rows)
         ds_caps = jax.tree.map(_other_change, change.caps, s.caps, z.caps, dz_caps)
-        ds_walls = [[-sign * dx[i] for sign in one.signs] for i, one in enumerate(self.sets)]
+        ds_walls = [[-sign * dx[i] for sign in one.signs] for i, one in enumerate(self.blocks)]
         dz_walls = jax.tree.map(_other_change, change.walls, z.walls, s.walls, ds_walls)
         return Iterate(
             x=dx,
             t=dt,
             slack=Constraints(ds_rows, ds_walls, ds_caps),
             multiplier=Constraints(dz_rows, dz_walls, dz_caps),
+            prices=d_prices,
         )

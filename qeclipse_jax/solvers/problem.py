@@ -11,7 +11,7 @@ same holds, with its dual norm in place of ‖λ‖₁.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,12 +22,30 @@ from .._jax.loops import varying
 from ..sets.base import Lift
 from ..sets.custom import Projected
 from ..sets.domain import Domain
+from ..sets.within import Within
 from .center import CenterImage
 from .limits import Limits
 from .norms import Norm
 
 State = TypeVar("State")
 _FAR = 2.0**12  # a domain has about unit size, so an entry of u this large is far outside it
+# For each set, those of its signal models (see `sets/within.py`). None leaves them to a search.
+Prices: TypeAlias = list[Array | None] | None
+
+
+def each_price(prices: Prices, lifts: Sequence[Lift]) -> list[Array | None]:
+    """One entry for each set."""
+    return [None] * len(lifts) if prices is None else prices
+
+
+def no_prices(lifts: Sequence[Lift]) -> list[Array | None]:
+    """Those that ignore every signal model."""
+    return [lift.domain.no_prices() for lift in lifts]
+
+
+def has_models(lifts: Sequence[Lift]) -> bool:
+    """Whether a set lies within a signal model. Such a problem is always solved in float64."""
+    return any(isinstance(lift.domain, Within) for lift in lifts)
 
 
 class Problem(NamedTuple):
@@ -57,6 +75,8 @@ class Problem(NamedTuple):
     @classmethod
     def of(cls, center_image: CenterImage, lifts: Sequence[Lift], limits: Limits) -> "Problem":
         """Round a problem in float64 to the dtype of its tolerance, in a unit that suits it."""
+        if has_models(lifts):
+            limits = limits._replace(tol=limits.tol.astype(float))
         dtype = limits.tol.dtype
         phi = center_image.phi.astype(dtype)
         sizes = [peak(center_image.center), *(peak(lift.axes) for lift in lifts)]
@@ -82,6 +102,8 @@ class Problem(NamedTuple):
             # One ball or box starts at its point nearest the origin, where the norm would be 0.
             starts = [jnp.nan_to_num(-center / lifts[0].axes, posinf=0, neginf=0)]
         starts = [lift.domain.repair(u) for lift, u in zip(lifts, starts, strict=True)]
+        if has_models(lifts):  # one with no interior has no point to give
+            starts = list(map(jnp.nan_to_num, starts))
         return cls(phi, offset, lifts, images, limits, scale, starts)
 
     @property
@@ -120,10 +142,10 @@ class Problem(NamedTuple):
         """The nearest point of each domain to its u."""
         return [domain.project(u) for domain, u in zip(self.domains, points, strict=True)]
 
-    def dual_value(self, dual: Array) -> Array:
+    def dual_value(self, dual: Array, prices: Prices = None) -> Array:
         """The least λᵀ(b + Σ Kᵢuᵢ) over the domains. At a dual norm <= 1 it bounds τ below."""
-        pairs = zip(self.domains, self.backward(dual), strict=True)
-        support = sum(domain.support(-gradient) for domain, gradient in pairs)
+        parts = zip(self.domains, self.backward(dual), each_price(prices, self.lifts), strict=True)
+        support = sum(domain.priced_support(-gradient, own) for domain, gradient, own in parts)
         return dot(dual, self.offset) - self.norm.cost(dual) - support
 
     def matrices(self) -> list[Array]:
@@ -170,6 +192,7 @@ class Best(NamedTuple):
         upper: the least upper bound so far.
         points: the list of u that gave it, shaped like `Problem.starts`.
         steps: how many steps have been taken.
+        prices: what a built-in solver has found for any `Intersection`. Leave it out.
     """
 
     lower: Array
@@ -177,19 +200,23 @@ class Best(NamedTuple):
     upper: Array
     points: list[Array]
     steps: Array
+    prices: Prices = None
 
     @classmethod
     def first(cls, problem: Problem) -> "Best":
         """The record before any step: τ lies between 0 and the norm at `problem.starts`."""
+        upper = problem.norm.value(problem.residual(problem.starts))
         return cls(
             lower=jnp.zeros((), problem.phi.dtype),
             dual=0 * problem.offset,
-            upper=problem.norm.value(problem.residual(problem.starts)),
+            upper=upper,
             points=problem.starts,
             steps=jnp.int32(0),
         )
 
-    def updated(self, lower: Array, dual: Array, upper: Array, points: list[Array]) -> "Best":
+    def updated(
+        self, lower: Array, dual: Array, upper: Array, points: list[Array], prices: Prices = None
+    ) -> "Best":
         """Keep each of two new bounds if it is better. A NaN never is. `steps` is left alone.
 
         Args:
@@ -197,10 +224,12 @@ class Best(NamedTuple):
             dual: the multipliers that give it.
             upper: an upper bound.
             points: the points that give it.
+            prices: those that go with `dual`, if this record has any.
         """
-        lower, dual = select(lower > self.lower, (lower, dual), (self.lower, self.dual))
+        kept = self.lower, self.dual, self.prices
+        lower, dual, prices = select(lower > self.lower, (lower, dual, prices), kept)
         upper, points = select(upper < self.upper, (upper, points), (self.upper, self.points))
-        return Best(lower, dual, upper, points, self.steps)
+        return Best(lower, dual, upper, points, self.steps, prices)
 
     @property
     def gap(self) -> Array:
@@ -221,6 +250,7 @@ class Proposal(NamedTuple):
     dual: Array  # its direction is λ
     points: list[Array] | None  # a u for each set; for one ball, None means towards c − Φᵀ·dual
     steps: Array
+    prices: Prices = None
 
 
 def brought_near(domain: Domain, u: Array) -> Array:

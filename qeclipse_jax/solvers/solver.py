@@ -138,7 +138,8 @@ class Solver:
         source = f"the solver {self.name!r}"
         if not isinstance(best, Best):
             raise ValueError(f"{source} must return a qe.solvers.Best, got {type(best).__name__}")
-        return checked_proposal(source, problem, best.dual, best.points, best.steps)
+        proposal = checked_proposal(source, problem, best.dual, best.points, best.steps)
+        return proposal._replace(prices=best.prices)
 
     def _propose_for_ball(self, center_image: CenterImage, ball: Lift, limits: Limits) -> Proposal:
         all_rows = jnp.full(1, len(center_image.image), jnp.int32)

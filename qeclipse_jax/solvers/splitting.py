@@ -18,6 +18,8 @@ y₀ by a share that shrinks with the number k of steps since the anchor was set
 
 When T(y) − y has shrunk enough, the anchor moves up to T(y). The two step lengths are then
 rebalanced, by how far u and λ have each travelled since the last restart.
+
+For a set within signal models, u ranges over the uncut set, and the models' prices join λ.
 """
 
 from typing import NamedTuple
@@ -29,7 +31,8 @@ from jax import Array, lax
 from .._core.arrays import dot, norm, peak, select
 from .._jax.fusion import largest, total
 from .._jax.loops import varying
-from .problem import Best, Problem
+from ..sets.within import Within
+from .problem import Best, Problem, has_models, no_prices
 
 _BLOCK = 16  # steps between looks at the bounds
 _ENOUGH_DECAY = 0.2  # of T(y) − y, for a restart
@@ -39,6 +42,7 @@ _LONGEST_EPOCH = 0.36  # the share of all steps so far after which a restart com
 class _PrimalDual(NamedTuple):
     points: list[Array]
     dual: Array
+    prices: list[Array | None]
 
 
 class _StepLengths(NamedTuple):
@@ -71,6 +75,8 @@ def _step_lengths(problem: Problem) -> _StepLengths:
     m, k = scaled.shape
     gram = dot(scaled, scaled.T) if m <= k else dot(scaled.T, scaled)
     squared_norm = 1.01 * jnp.maximum(jnp.linalg.eigvalsh(gram)[-1], 1)
+    if has_models(problem.lifts):  # the prices take the other half of what is stable
+        squared_norm *= 2
     return _StepLengths([scale * scale for scale in set_scales], row_lengths / squared_norm)
 
 
@@ -78,11 +84,35 @@ def _chambolle_pock(
     problem: Problem, lengths: _StepLengths, balance: Array, now: _PrimalDual
 ) -> _PrimalDual:
     """T(y)."""
-    parts = zip(now.points, lengths.primal, problem.backward(now.dual), strict=True)
-    points = problem.project([u - length / balance * gradient for u, length, gradient in parts])
+    points = []
+    prices = []
+    gradients = problem.backward(now.dual)
+    parts = zip(problem.domains, now.points, now.prices, lengths.primal, gradients, strict=True)
+    for domain, u, own_prices, length, gradient in parts:
+        if isinstance(domain, Within):
+            assert own_prices is not None
+            u, own_prices = domain.half_step(u, own_prices, gradient, length / balance)
+        else:
+            u = domain.project(u - length / balance * gradient)
+        points.append(u)
+        prices.append(own_prices)
     extrapolated = [2 * new - old for new, old in zip(points, now.points, strict=True)]
     ascended = now.dual + balance * lengths.dual * problem.residual(extrapolated)
-    return _PrimalDual(points, problem.norm.dual_step(ascended, lengths.dual, balance))
+    return _PrimalDual(points, problem.norm.dual_step(ascended, lengths.dual, balance), prices)
+
+
+def _bounded(problem: Problem, best: Best, new: _PrimalDual) -> Best:
+    """`best`, updated by the result of a plain step."""
+    points = list(new.points)
+    prices = list(new.prices)
+    gradients = problem.backward(new.dual)
+    for index, domain in enumerate(problem.domains):
+        if (own := prices[index]) is not None:
+            points[index] = domain.repair(points[index])
+            prices[index] = own / norm(gradients[index])
+    lower = problem.dual_value(new.dual, prices) / problem.norm.dual(new.dual)
+    upper = problem.norm.value(problem.residual(points))
+    return best.updated(lower, new.dual, upper, points, prices)
 
 
 def _distances(lengths: _StepLengths, one: _PrimalDual, other: _PrimalDual) -> tuple[Array, Array]:
@@ -122,9 +152,7 @@ def solve(problem: Problem) -> Best:
         age = state.age + count - 1
         new = _chambolle_pock(problem, lengths, state.balance, now)
 
-        lower = problem.dual_value(new.dual) / problem.norm.dual(new.dual)
-        upper = problem.norm.value(problem.residual(new.points))
-        best = state.best.updated(lower, new.dual, upper, new.points)
+        best = _bounded(problem, state.best, new)
         best = best._replace(steps=best.steps + count)
 
         primal_stride, dual_stride = _distances(lengths, new, now)
@@ -140,8 +168,9 @@ def solve(problem: Problem) -> Best:
     def unfinished(state: _State) -> Array:
         return state.best.unfinished(problem)
 
-    best = Best.first(problem)
-    start = _PrimalDual(problem.starts, best.dual)
+    prices = no_prices(problem.lifts)
+    best = Best.first(problem)._replace(prices=prices)
+    start = _PrimalDual(problem.starts, best.dual, prices)
     first = _State(
         now=start,
         anchor=start,

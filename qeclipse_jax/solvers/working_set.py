@@ -17,7 +17,7 @@ from jax import Array, lax
 from .._jax.loops import varying
 from ..sets.base import Lift
 from ..sets.hull import Simplex
-from .problem import Best, Problem
+from .problem import Best, Problem, no_prices
 
 _LEAST_SIZE = 128  # points in a working set
 _LARGEST_WHOLE = 1024  # a hull with more points is solved in rounds, if it fills a few working sets
@@ -52,7 +52,8 @@ def on_working_sets(
         for index, members in state.members.items():
             points[index] = jnp.zeros_like(problem.starts[index]).at[members].set(points[index])
         dual = part.dual / problem.norm.dual(part.dual)
-        best = state.best.updated(problem.dual_value(dual), dual, part.upper, points)
+        lower = problem.dual_value(dual, part.prices)
+        best = state.best.updated(lower, dual, part.upper, points, part.prices)
         best = best._replace(steps=best.steps + part.steps)
 
         scores = problem.backward(dual)
@@ -64,7 +65,7 @@ def on_working_sets(
         return is_unfinished(problem, state.best) & (state.idle_rounds < _PATIENCE)
 
     scores = problem.backward(problem.offset)  # along the line between the centres' images
-    best = Best.first(problem)
+    best = Best.first(problem)._replace(prices=no_prices(problem.lifts))
     first = _Round({index: _lowest(scores[index], size) for index in large}, best, best.steps)
     return lax.while_loop(goes_on, advance, varying(first, problem)).best
 

@@ -101,7 +101,7 @@ def _mean_width(words: Array, a: Any, samples: int, known_by: Hashable) -> Width
         """sup gᵀ(x − center). The term gᵀ·center averages to zero, and would only add variance."""
         sample_words = draws.trial_words(words, index)
         g = draws.normal(sample_words, (1, center.size))[0].astype(center.dtype)
-        if isinstance(a, LiftedSet):
+        if isinstance(a, LiftedSet) and a.uncut is a:
             return a.lift().reach(g)
         return a.support(g) - dot(g, center)
 

@@ -15,6 +15,7 @@ from ..._core.checks import check_count
 from ..._jax.fingerprints import Fingerprint
 from ..._jax.tracing import has_callback, node_types
 from ...balls.scaled import share_a_pattern
+from ...sets import Box, Intersection
 from ...sets.base import LiftedSet
 from ...sets.classes import Classes, check_classes
 from ...sets.custom import check_pair, kind_of, lifted, trace_of_set
@@ -154,9 +155,19 @@ def _checked_classes(sets: SetsFunction, sigma: float, dtype: str) -> tuple[int,
     n = check_pair(*given) if _is_convex_pair(given) else check_classes(given)
     classes = tuple(jax.tree.map(doubles, one, is_leaf=is_sequence) for one in given)
     largest = np.finfo(dtype).max
-    if not all((np.abs(leaf) <= largest).all() for leaf in jax.tree.leaves(classes)):
+    numbers = [leaf for one in classes for piece in pieces_of(one) for leaf in _bounded(piece)]
+    if not all((np.abs(leaf) <= largest).all() for leaf in numbers):
         raise ValueError(f"the classes hold a number that is not finite in {dtype}")
     return n, classes
+
+
+def _bounded(piece: Any) -> list[np.ndarray]:
+    """The numbers of a set that must be finite, which the sides of a signal model need not be."""
+    if not isinstance(piece, Intersection):
+        return jax.tree.leaves(piece)
+    sides = jax.tree.leaves([part for part in piece.parts if isinstance(part, Box)])
+    others = jax.tree.leaves([part for part in piece.parts if not isinstance(part, Box)])
+    return [*others, *(side[~np.isinf(side)] for side in sides)]
 
 
 def _kinds_and_shapes(classes: Any) -> Any:
@@ -167,16 +178,22 @@ def _kinds_and_shapes(classes: Any) -> Any:
 def _centers(piece: Any) -> np.ndarray:
     """Over σ. That of a built-in set is the mean of its positions, which compiles nothing."""
     if isinstance(piece, LiftedSet):
-        positions = np.stack([getattr(piece, name) for name in piece.POSITIONS], axis=1)
+        uncut = piece.uncut
+        positions = np.stack([getattr(uncut, name) for name in uncut.POSITIONS], axis=1)
         return positions.reshape(len(positions), -1, positions.shape[-1]).mean(axis=1)
     return np.asarray(jax.vmap(lambda one: jnp.asarray(one.center))(piece), float)
 
 
 def _fields_about(centers: np.ndarray, piece: Any) -> Iterator[Any]:
     """The fields of a built-in set, once it has been moved from its centre to the origin."""
+    if isinstance(piece, Intersection):
+        for part in piece.parts:
+            yield from [type(part).__name__, *_fields_about(centers, part)]
+        return
     for field in fields(piece):
         value = getattr(piece, field.name)
         if field.name in piece.POSITIONS:
+            value = value[:, None] if value.ndim == 1 else value  # a model's side may be a scalar
             value = value - (centers[:, None] if value.ndim == 3 else centers)
         yield value
 
