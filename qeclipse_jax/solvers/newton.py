@@ -136,7 +136,7 @@ class NewtonSystem:
         blocks = constants.blocks
         by_block = dict(enumerate(gradients))
         for tie, prices in zip(blocks.ties, now.prices, strict=True):
-            for place, gradient in tie.gradients(prices).items():
+            for place, gradient in tie.gradients(prices, prices.sum(axis=0)).items():
                 by_block[place] = by_block.get(place, 0) + gradient
         self.blocks = [
             _BlockTerms.of(domain, now, i, by_block[i], constants.damping[i])

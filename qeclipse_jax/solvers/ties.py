@@ -52,11 +52,11 @@ class Tie(NamedTuple):
         models = zip(self.within.cuts, self.places, strict=True)
         return jnp.stack([point - cut.scales * as_point(x[place]) for cut, place in models])
 
-    def gradients(self, prices: Array) -> dict[int, Array]:
-        """For each block, the gradient that these prices add to the Lagrangian."""
+    def gradients(self, prices: Array, total: Array) -> dict[int, Array]:
+        """For each block, the gradient that these prices and their total add to the Lagrangian."""
         models = zip(self.within.cuts, self.places, prices, strict=True)
         of_models = {place: -cut.scales * price for cut, place, price in models}
-        return {self.owner: self.within.uncut.pull(prices.sum(axis=0)), **of_models}
+        return {self.owner: self.within.uncut.pull(total), **of_models}
 
 
 class Blocks(NamedTuple):
@@ -118,10 +118,13 @@ class Springs:
     def tied(self, moves: list[Array], misses: Array | int) -> tuple[list[Array], Array]:
         """From free moves, those that also remove the `misses`. And the change in the prices."""
         apart = self.tie.left_sides(moves) + misses
-        mean = (self.shares * apart).sum(axis=0)
-        d_prices = (apart - mean[None]) * self.stiffness + self.shares * self._solved(mean)[None]
+        d_total = self._solved((self.shares * apart).sum(axis=0))
+        # Each model is compared with each other. Its difference from their mean would lose its
+        # digits, which a stiff model then magnifies.
+        beside_others = (self.shares[None] * (apart[:, None] - apart[None])).sum(axis=1)
+        d_prices = beside_others * self.stiffness + self.shares * d_total[None]
         moves = list(moves)
-        for place, gradient in self.tie.gradients(d_prices).items():
+        for place, gradient in self.tie.gradients(d_prices, d_total).items():
             moves[place] -= self.weights[place] * in_variables(gradient, moves[place])
         return moves, d_prices
 
