@@ -8,6 +8,7 @@ from ._version import __version__
 from .eclipses.verdict import Reason
 from .embedding import Embedding, draw_embedding
 from .experiments.grid import margin_grid
+from .kernels.distance import code_distance
 from .kernels.eclipse import eclipse
 from .kernels.growth import clearance, separation_ratio
 from .kernels.margin import margin
@@ -52,6 +53,7 @@ __all__ = [
     "bench",
     "certify",
     "clearance",
+    "code_distance",
     "draw_embedding",
     "eclipse",
     "ensembles",

@@ -137,7 +137,7 @@ class Embedding:
         """
         m, n = self.check()
         self._check_encoding("distance")
-        self._check_codes_keep_distances()
+        self._check_codes_keep_distances("distance")
         mean_projection = _mean_projection(self.phi, self.ensemble, m, n)
         dtype = float_dtype(self)
         first = _checked_codes("codes1", codes1, m, dtype)
@@ -171,18 +171,18 @@ class Embedding:
                 "pass a quantiser= instead"
             )
 
-    def _check_codes_keep_distances(self) -> None:
+    def _check_codes_keep_distances(self, caller: str) -> None:
         partition = self._converter.partition
         if not partition.is_even:
             raise ValueError(
-                f"distance needs cells of one width, and those of {self.quantiser!r} are uneven"
+                f"{caller} needs cells of one width, and those of {self.quantiser!r} are uneven"
             )
         if partition.is_periodic:
             raise ValueError(
-                f"distance needs a code for each cell, and the codes of {self.quantiser!r} repeat"
+                f"{caller} needs a code for each cell, and the codes of {self.quantiser!r} repeat"
             )
         if partition.has_ends:
-            raise ValueError("distance needs an unbounded range: clipped codes hide distances")
+            raise ValueError(f"{caller} needs an unbounded range: clipped codes hide distances")
 
     def _float_codes(self, x: Numbers, noise: Numbers | None) -> Array:
         """The codes as floats, with NaN for the sentinel."""

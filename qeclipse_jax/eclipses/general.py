@@ -109,17 +109,23 @@ def _witness(
     inputs: ScaledInputs, converter: Converter, us: list[Array], dtype: np.dtype
 ) -> tuple[Array, Array, Array | None]:
     """Whether the points of the two `us` collide, those points, and their noise."""
+    points = points_inside(inputs, us, dtype)
+    is_witness, noise = place(inputs, converter, dtype, points).try_witness()
+    return is_witness, points, noise
+
+
+def points_inside(inputs: ScaledInputs, us: list[Array], dtype: np.dtype) -> Array:
+    """The points of the two `us`, drawn in by more than rounding to `dtype` can push them out."""
     centers = jnp.stack([lift.center for lift in inputs.lifts])
     moves = jnp.stack([lift.move(u) for lift, u in zip(inputs.lifts, us, strict=True)])
-    # Each point is drawn in by more than rounding it to `dtype` can push it out.
     remoteness = length(inputs.origin[None] + centers) / length(moves)
     room = jnp.fmax(1 - jnp.finfo(dtype).eps * (WITNESS_ROOM + remoteness), 0)
     points = centers + room[:, None] * moves
-    if has_models(inputs.lifts):  # whose centre may lie on a model's boundary
-        rounding = jnp.finfo(dtype).eps * jnp.abs(inputs.origin[None] + points)
-        points = centers + jnp.stack(list(map(_held_move, inputs.lifts, us, room, rounding)))
-    is_witness, noise = place(inputs, converter, dtype, points).try_witness()
-    return is_witness, points, noise
+    if not has_models(inputs.lifts):
+        return points
+    # The centre may lie on a signal model's boundary, so drawing towards it is not enough.
+    rounding = jnp.finfo(dtype).eps * jnp.abs(inputs.origin[None] + points)
+    return centers + jnp.stack(list(map(_held_move, inputs.lifts, us, room, rounding)))
 
 
 def _held_move(lift: Lift, u: Array, room: Array, rounding: Array) -> Array:

@@ -35,31 +35,31 @@ def any_eclipse(
     solver: Solver, phi: Any, sets: list[LiftedSet], converter: Converter, effort: Array
 ) -> Eclipse:
     """The kernel of `eclipse`, for what `as_given` returns. Its points have `effort`'s dtype."""
-    return _run_stage(solver, _screen_and_search, phi, sets, converter, effort)
+    return run_stage(solver, _screen_and_search, phi, sets, converter, effort)
 
 
 def screen_pair(solver: Solver, *arguments: Any) -> tuple[Eclipse, list[Array]]:
     """The part of `any_eclipse` that needs no search, and the points for `search_pair`."""
-    return _run_stage(solver, _screen, *arguments)
+    return run_stage(solver, _screen, *arguments)
 
 
 def search_pair(solver: Solver, *arguments: Any) -> Eclipse:
     """The rest of `any_eclipse`. Its last argument is the points that `screen_pair` returned."""
-    return _run_stage(solver, _search, *arguments)
+    return run_stage(solver, _search, *arguments)
 
 
-def _run_stage(solver: Solver, stage: Callable[..., Tree], *arguments: Any) -> Tree:
+def run_stage(solver: Solver, stage: Callable[..., Tree], *arguments: Any) -> Tree:
     """Run `stage` in float64. The arguments are Φ, the sets, the converter, the effort and more."""
 
     def kernel(
         solver: Solver, phi: Any, sets: Any, converter: Converter, effort: Array, *more: Any
     ) -> Tree:
-        return stage(_ScaledEclipse.of(solver, phi, sets, converter, effort), *more)
+        return stage(ScaledEclipse.of(solver, phi, sets, converter, effort), *more)
 
     return solver.kernel(kernel)(*arguments)
 
 
-class _ScaledEclipse(NamedTuple):
+class ScaledEclipse(NamedTuple):
     """One eclipse problem, scaled by powers of two and placed on the lattice."""
 
     solver: Solver
@@ -74,7 +74,7 @@ class _ScaledEclipse(NamedTuple):
     @classmethod
     def of(
         cls, solver: Solver, phi: Any, sets: Any, converter: Converter, effort: Array
-    ) -> "_ScaledEclipse":
+    ) -> "ScaledEclipse":
         inputs = ScaledInputs.of(phi, sets)
         given = converter
         converter, is_converter_valid = scaled_converter(
@@ -112,19 +112,19 @@ class _ScaledEclipse(NamedTuple):
         # A witness counts only if the result's dtype holds it, with no overflow or underflow.
         placed = jax.vmap(self.inputs.placed)(points)
         dtype = self.effort.dtype
-        is_held = _is_held(placed, self.inputs.origin[None] + points == 0, dtype)
+        are_held = is_held(placed, self.inputs.origin[None] + points == 0, dtype)
         if noise is not None:
             lengths = normalised((self.given.dither, self.given.delta))
             exponent = _length_exponent(lengths.exponent, self.inputs.image_exponent)
             placed_noise = shifted(noise * self.converter.delta, exponent)
-            is_held &= _is_held(placed_noise, noise == 0, dtype)
+            are_held &= is_held(placed_noise, noise == 0, dtype)
             noise = placed_noise.astype(dtype)
-        is_valid = self.is_valid & (is_held | (reason != Reason.WITNESS.value))
+        is_valid = self.is_valid & (are_held | (reason != Reason.WITNESS.value))
         reason = jnp.where(is_valid, reason, Reason.UNDECIDED.value)
         return Eclipse.of(reason, placed.astype(dtype), noise)
 
 
-def _is_held(values: Array, is_zero: Array, dtype: np.dtype) -> Array:
+def is_held(values: Array, is_zero: Array, dtype: np.dtype) -> Array:
     """Whether all the values, unless they are truly zero, are normal numbers of `dtype`."""
     info = np.finfo(dtype)
     size = jnp.abs(values)
@@ -163,19 +163,19 @@ def scaled_converter(
     return replace(converter, noise=noise), is_valid & bound.finite & (bound.value >= 0)
 
 
-def _screen_and_search(problem: _ScaledEclipse) -> Eclipse:
+def _screen_and_search(problem: ScaledEclipse) -> Eclipse:
     is_apart, nearest = problem.margin()
     return problem.verdict(is_apart, nearest, with_search=True)
 
 
-def _screen(problem: _ScaledEclipse) -> tuple[Eclipse, list[Array]]:
+def _screen(problem: ScaledEclipse) -> tuple[Eclipse, list[Array]]:
     """The verdict that needs no search, and the margin's points for `_search` to start from."""
     is_apart, nearest = problem.margin()
     verdict = problem.verdict(is_apart, nearest, with_search=False)
     return verdict, [u.astype(problem.effort.dtype) for u in nearest]
 
 
-def _search(problem: _ScaledEclipse, nearest: list[Array]) -> Eclipse:
+def _search(problem: ScaledEclipse, nearest: list[Array]) -> Eclipse:
     """After `_screen`, whose points have since been rounded, perhaps out of their sets."""
     pairs = zip(problem.inputs.lifts, nearest, strict=True)
     repaired = [lift.domain.repair(u.astype(float)) for lift, u in pairs]

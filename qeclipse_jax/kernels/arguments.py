@@ -10,6 +10,7 @@ import numpy as np
 from jax.export import is_symbolic_dim
 
 from .._core.arrays import shape_of
+from ..embedding import Embedding
 from ..matrices import CirculantMatrix, HadamardMatrix, SparseMatrix, dense
 from ..matrices.products import MOST_FORMED
 from ..sets import Ball, Union
@@ -18,6 +19,14 @@ from ..sets.classes import check_classes
 from ..sets.custom import check_set
 from ..sets.union import AnyClass
 from ..solvers.solver import Solver
+
+
+def check_embedding(caller: str, embedding: Any) -> tuple[int, int]:
+    """Refuse an embedding whose codes the kernel `caller` cannot reason about. Return its shape."""
+    if not isinstance(embedding, Embedding):
+        raise ValueError(f"embedding must be an Embedding, got {type(embedding).__name__}")
+    embedding._check_encoding(caller)
+    return embedding.check()
 
 
 def check_sets(n: int, sets: Sequence[ConvexSet]) -> None:

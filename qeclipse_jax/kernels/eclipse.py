@@ -22,7 +22,7 @@ from ..sets.base import ConvexSet
 from ..sets.classes import Classes
 from ..sets.union import AnyClass
 from ..solvers.builtin import solver_for
-from .arguments import check_sets, is_list_of_classes, listed_classes
+from .arguments import check_embedding, check_sets, is_list_of_classes, listed_classes
 
 
 @overload
@@ -85,10 +85,7 @@ def eclipse(
         The verdict, the argument that proved it, and for a collision the two points and their
         noise. For a list or a union it is a `ManyEclipse`, which also names the pair at fault.
     """
-    if not isinstance(embedding, Embedding):
-        raise ValueError(f"embedding must be an Embedding, got {type(embedding).__name__}")
-    embedding._check_encoding("eclipse")
-    m, n = embedding.check()
+    m, n = check_embedding("eclipse", embedding)
     if b is None and not is_list_of_classes(a):
         raise ValueError("eclipse needs a second class b, unless a is a list of classes")
     classes = listed_classes(n, a, b)

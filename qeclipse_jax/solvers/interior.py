@@ -213,7 +213,7 @@ def _follow_path(problem: Problem) -> Best:
         for tie, own in zip(blocks.ties, now.prices, strict=True):
             gradient = gradients[tie.owner]
             prices[tie.owner] = own / norm(gradient)
-            supports[tie.owner] = tie.within.priced_support(-gradient, prices[tie.owner])
+            supports[tie.owner] = tie.support(-gradient, own, now.multiplier.caps)
         at_center = dot(dual, problem.offset) - problem.norm.cost(dual)
         lower = (at_center - sum(supports)) / problem.norm.dual(dual)
 

@@ -52,6 +52,17 @@ class Tie(NamedTuple):
         models = zip(self.within.cuts, self.places, strict=True)
         return jnp.stack([point - cut.scales * as_point(x[place]) for cut, place in models])
 
+    def support(self, direction: Array, prices: Array, caps: list[list[Array]]) -> Array:
+        """The set's `priced_support`, with the caps' multipliers in place of any search."""
+        within = self.within
+        rest = direction - within.uncut.pull(prices.sum(axis=0))
+        bound = within.base.support_bound(rest, caps[self.owner]) - dot(direction, within.origin)
+        for cut, place, price in zip(within.cuts, self.places, prices, strict=True):
+            bound += dot(price, cut.offset) + cut.domain.support_bound(
+                cut.scales * price, caps[place]
+            )
+        return bound
+
     def gradients(self, prices: Array, total: Array) -> dict[int, Array]:
         """For each block, the gradient that these prices and their total add to the Lagrangian."""
         models = zip(self.within.cuts, self.places, prices, strict=True)
