@@ -210,11 +210,15 @@ class Within(Domain):
         w = self.origin + jnp.nan_to_num(u)
         return Contact(w, point, prices * per_length, self.keeps_center)
 
+    def price_length(self, length: Array | int) -> Array:
+        """The longest stable step in the prices, beside one of this length in w."""
+        return 0.95 / (length * len(self.cuts) * self.axes_norm**2)
+
     def half_step(
         self, u: Array, prices: Array, gradient: Array, length: Array
     ) -> tuple[Array, Array]:
         """A solver's step in u and the prices, which leaves half of what is stable to its λ."""
-        w, prices = self._step(_Pair(self.origin + u, prices), gradient, length, share=0.475)
+        w, prices = self._step(_Pair(self.origin + u, prices), gradient, length, share=0.5)
         return w - self.origin, prices
 
     def search(self, direction: Array, most_steps: int = _MOST_STEPS) -> Support:
@@ -293,7 +297,7 @@ class Within(Domain):
         force: Array | int,
         length: Array | int,
         shrink: Array | int = 1,
-        share: float = 0.95,
+        share: float = 1,
     ) -> _Pair:
         """Chambolle and Pock's step, for the least ⟨force, w⟩ within the shrunken cuts.
 
@@ -302,7 +306,7 @@ class Within(Domain):
         gradient = force + self.uncut.pull(pair.prices.sum(axis=0))
         w = self.base.project(pair.w - length * gradient)
         ahead = self.uncut.move(2 * w - pair.w)
-        rate = share / (length * len(self.cuts) * self.axes_norm**2)
+        rate = share * self.price_length(length)
         parts = zip(self.cuts, pair.prices, strict=True)
         prices = [rate * cut.beyond(ahead + own / rate, shrink) for cut, own in parts]
         return _Pair(w, jnp.stack(prices))

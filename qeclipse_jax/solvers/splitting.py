@@ -48,6 +48,7 @@ class _PrimalDual(NamedTuple):
 class _StepLengths(NamedTuple):
     primal: list[Array]  # one for each set
     dual: Array  # one for each row
+    prices: list[Array | None]  # one for each set within signal models
 
 
 class _State(NamedTuple):
@@ -77,7 +78,12 @@ def _step_lengths(problem: Problem) -> _StepLengths:
     squared_norm = 1.01 * jnp.maximum(jnp.linalg.eigvalsh(gram)[-1], 1)
     if has_models(problem.lifts):  # the prices take the other half of what is stable
         squared_norm *= 2
-    return _StepLengths([scale * scale for scale in set_scales], row_lengths / squared_norm)
+    primal = [scale * scale for scale in set_scales]
+    prices = [
+        domain.price_length(length) / 2 if isinstance(domain, Within) else None
+        for domain, length in zip(problem.domains, primal, strict=True)
+    ]
+    return _StepLengths(primal, row_lengths / squared_norm, prices)
 
 
 def _chambolle_pock(
@@ -120,6 +126,10 @@ def _distances(lengths: _StepLengths, one: _PrimalDual, other: _PrimalDual) -> t
     parts = zip(one.points, other.points, lengths.primal, strict=True)
     primal_square = sum(total((u - v) ** 2) / length for u, v, length in parts)
     dual_square = total((one.dual - other.dual) ** 2 / lengths.dual)
+    of_prices = jax.tree.map(
+        lambda x, y, length: total((x - y) ** 2) / length, one.prices, other.prices, lengths.prices
+    )
+    dual_square = sum(jax.tree.leaves(of_prices), dual_square)
     return jnp.sqrt(primal_square), jnp.sqrt(dual_square)
 
 
