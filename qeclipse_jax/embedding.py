@@ -23,6 +23,8 @@ from ._core.checks import check_count, check_flag, check_positive, check_rank
 from ._core.exact import as_given, widened
 from ._core.memory import check_fits
 from ._core.subclasses import first_override
+from ._jax.derivative import with_tangent_of
+from ._jax.guest import kernel
 from ._jax.programs import SMALL_PROGRAMS
 from ._jax.sharding import axes_of, left_to_xla
 from ._jax.tracing import eager_device, outside_trace
@@ -88,6 +90,7 @@ class Embedding:
         checked_quantiser(self.bits, self.quantiser)
         return m, n
 
+    @kernel
     def codes(self, x: Numbers, *, noise: Numbers | None = None) -> Array:
         """Quantise points.
 
@@ -107,19 +110,27 @@ class Embedding:
         integer = jnp.dtype(f"int{jnp.finfo(codes.dtype).bits}")
         return jnp.where(jnp.isnan(codes), jnp.iinfo(integer).min, codes.astype(integer))
 
-    def __call__(self, x: Numbers, *, noise: Numbers | None = None) -> Array:
+    @kernel
+    def __call__(
+        self, x: Numbers, *, noise: Numbers | None = None, straight_through: bool = False
+    ) -> Array:
         """Compute the signatures A(x), which are δ times the codes.
 
         Args:
             x: Points, of shape (..., n).
             noise: Numbers to add to Φx before it is quantised, as in `codes`.
+            straight_through: If true, a derivative takes each code for (Φx + ξ)/δ, as if nothing
+                were rounded or clipped. In x and Φ it is then that of Φx, and not 0.
 
         Returns:
             Floats of shape (..., m), with NaN where a code is the sentinel.
         """
         codes = self._float_codes(x, noise)
+        if check_flag("straight_through", straight_through):
+            codes = with_tangent_of(codes, self._positions(x, noise, codes.dtype))
         return codes * cast(self.delta, codes.dtype)
 
+    @kernel
     def distance(self, codes1: Numbers, codes2: Numbers) -> Array:
         """Estimate the distance ‖x₁ − x₂‖ between two points from their codes.
 
@@ -184,6 +195,15 @@ class Embedding:
         if partition.has_ends:
             raise ValueError(f"{caller} needs an unbounded range: clipped codes hide distances")
 
+    def _positions(self, x: Numbers, noise: Numbers | None, dtype: np.dtype) -> Array:
+        """(Φx + ξ)/δ, with any noise, in ordinary differentiable operations."""
+        m, n = shape_of(self.phi)
+        phi = self.phi if isinstance(self.phi, Matrix) else Dense(cast(dense(self.phi), dtype))
+        images = phi.images(cast(x, dtype).reshape(-1, n)) + cast(self.dither, dtype)[None]
+        if noise is not None:
+            images += cast(noise, dtype).reshape(-1, m)
+        return (images / cast(self.delta, dtype)).astype(dtype).reshape(*shape_of(x)[:-1], m)
+
     def _float_codes(self, x: Numbers, noise: Numbers | None) -> Array:
         """The codes as floats, with NaN for the sentinel."""
         m, n = self.check()
@@ -209,6 +229,7 @@ class Embedding:
         return codes
 
 
+@kernel
 def draw_embedding(
     key: Array,
     m: int,

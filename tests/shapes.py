@@ -13,7 +13,7 @@ import qeclipse_jax as qe
 
 KINDS = ("ball", "ellipsoid", "box", "hull", "sparse", "lowrank")
 POSITIONS = ("center", "lower", "upper", "points")
-UNITLESS = ("sparsity", "rank", "shape")
+UNITLESS = ("mask", "sparsity", "rank", "shape")
 ROUNDS = int(os.environ.get("QECLIPSE_TEST_ROUNDS", "1"))  # multiplies the property tests
 
 

@@ -73,6 +73,11 @@ def as_array(x: Any, dtype: np.dtype) -> Any:
     return jnp.asarray(x, dtype) if is_traced(x) else np.asarray(x, dtype)
 
 
+def library_of(tree: Any) -> Any:
+    """NumPy for concrete numbers, so that they add no equation to a program, or else JAX's."""
+    return jnp if is_traced(tree) else np
+
+
 def shape_of(value: Any) -> tuple[int, ...]:
     """The shape of an array or of a nested list, which may hold tracers."""
     if is_traced(value) and not hasattr(value, "shape"):

@@ -14,6 +14,7 @@ programs are in `tests/test_latency.py`.
 | `derivative` | a second derivative is silently wrong |
 | `loops` | `shard_map` refuses a loop, and `vmap` runs both sides of a branch |
 | `sharding` | JAX refuses arrays that are sharded over explicit axes |
+| `guest` | a caller's mesh, transfer guard, NaN checks or wrapped parameters make a call fail |
 | `batching` | a batch of large problems is slow on a CPU |
 | `fusion` | a program has several times as many kernels to compile |
 | `options`, `programs`, `exported` | the first answer is slow, and a long session crashes |

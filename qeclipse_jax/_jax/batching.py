@@ -14,6 +14,7 @@ from jax.custom_batching import custom_vmap
 from .tracing import Tree
 
 LARGE = 2**13  # entries of Φ; below this, the cost of launching each operation matters more
+_MOST_TOGETHER = 4096  # problems, which bounds the memory
 
 
 def batch_axes(batched: list[Any]) -> tuple[Any, ...]:
@@ -65,3 +66,14 @@ def in_turn_on_cpu(solve: Callable[..., Tree], shares_phi: bool = False) -> Call
         return solve(*problem)
 
     return solve_any
+
+
+def for_each(solve: Callable[..., Tree], *arguments: Any) -> Tree:
+    """Stack `solve` over the first axis of the arguments: in turn on a CPU, and else together."""
+    solve = jax.jit(solve)  # so that it is traced once for both platforms
+
+    def mapped(batch_size: int | None) -> Tree:
+        return lax.map(lambda entry: solve(*entry), arguments, batch_size=batch_size)
+
+    together = min(len(arguments[0]), _MOST_TOGETHER)
+    return lax.platform_dependent(cpu=lambda: mapped(None), default=lambda: mapped(together))

@@ -1,4 +1,4 @@
-"""The one derivative rule: τ has that of a surrogate, and a second derivative is an error.
+"""Derivatives of surrogates. τ has the first one of its surrogate, and a second is an error.
 
 The surrogate holds the solver's answer fixed. That gives the right first derivative, by Danskin's
 theorem. Its second derivative is wrong, since the answer moves too, and JAX would return it with
@@ -16,9 +16,9 @@ from jax.interpreters import ad, batching, mlir
 
 def _refuse_derivative(*_: Any) -> NoReturn:
     raise TypeError(
-        "a margin or a clearance has only a first derivative, which holds the solver's answer "
-        "fixed; for a second one, take finite differences of the gradient, or wrap the gradient "
-        "in stop_gradient"
+        "a margin, a separation ratio or a clearance has only a first derivative, which holds the "
+        "solver's answer fixed; for a second one, take finite differences of the gradient, or "
+        "wrap the gradient in stop_gradient"
     )
 
 
@@ -48,3 +48,16 @@ def _first_derivative(
     # tangent must differentiate the primitive, which refuses.
     one = _not_differentiable.bind(jnp.where(False, surrogate, 1))
     return with_derivative(value, surrogate), one * surrogate_tangent
+
+
+@jax.custom_jvp
+def with_tangent_of(value: Array, smooth: Array) -> Array:
+    """`value`, with every derivative of `smooth`. Adding and subtracting that would round it."""
+    return value
+
+
+@with_tangent_of.defjvp
+def _smooth_tangent(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    return with_tangent_of(*primals), tangents[1]

@@ -1,7 +1,7 @@
 """The engine's ways in for one trial, which hold its 64-bit work."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.exact import widened
-from .._jax.derivative import with_derivative
 from .._jax.wide import wide
 from ..margins.result import Margins, voided
 from ..matrices.products import is_finite
@@ -63,7 +62,7 @@ class BallEngine:
         radius = self.classes.radii.sum()
         linear_tau = by_distance * (self.classes.sigma + radius)[None] + by_radius * radius
         bracket = margins.bracket
-        return Margins(replace(bracket, tau=with_derivative(bracket.tau, linear_tau)))
+        return Margins(bracket.varying_as(linear_tau))
 
     def critical_gaps(
         self, groups: Sequence[RowGroup], thresholds: Array, limits: Limits

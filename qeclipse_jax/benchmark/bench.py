@@ -19,7 +19,7 @@ from .._jax.fingerprints import Fingerprint
 from ..ensembles import EnsembleLike
 from ..experiments.describe import REFERENCE_N, REFERENCE_SIGMA
 from ..experiments.experiment import checked_dtype
-from ..experiments.trials.devices import avoiding_tpu, local_devices
+from ..experiments.trials.devices import local_devices, on_the_host
 from ..solvers.limits import default_tol
 from . import report
 from .entrants import Entrant, Judged, OnGrid, OnProblems, Outside
@@ -32,7 +32,7 @@ _MOST_ROUNDS = 50
 _OWN_M = (16, 64, 256)
 
 
-@avoiding_tpu()
+@on_the_host()
 def bench(
     *,
     method: Any = ("dual", "interior"),

@@ -61,9 +61,10 @@ def _model(cp: Any, one: Any) -> _Model:
         within = [constraint for model in models for constraint in _within(cp, point, model)]
         return uncut._replace(constraints=uncut.constraints + within)
     if isinstance(one, Hull):
-        center = one.points.mean(axis=0)
-        u = cp.Variable(len(one.points), nonneg=True)
-        return _Model(center, (one.points - center).T, u, [cp.sum(u) == 1])
+        points = one.points if one.mask is None else one.points[one.mask != 0]
+        center = points.mean(axis=0)
+        u = cp.Variable(len(points), nonneg=True)
+        return _Model(center, (points - center).T, u, [cp.sum(u) == 1])
     if isinstance(one, Box):
         u = cp.Variable(len(one.lower), bounds=[-1, 1])
         return _Model((one.lower + one.upper) / 2, (one.upper - one.lower) / 2, u, [])

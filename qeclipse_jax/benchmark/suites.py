@@ -298,6 +298,8 @@ def _as_arrays(prefix: str, one: Any) -> dict[str, Any]:
     arrays: dict[str, Any] = {f"{prefix}_kind": type(one).__name__}
     for name in (part.name for part in fields(one)):
         value = getattr(one, name)
+        if value is None:
+            continue
         is_a_set = is_dataclass(value)
         arrays |= _as_arrays(f"{prefix}_{name}", value) if is_a_set else {f"{prefix}_{name}": value}
     return arrays

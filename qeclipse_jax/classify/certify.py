@@ -17,6 +17,7 @@ from .._core.checks import (
     check_rank,
     warn_ignored,
 )
+from .._jax.guest import on_its_own
 from ..ensembles import EnsembleLike, Gaussian, as_ensemble
 from ..quantisers.uniform import checked_bits
 from .certificate import Certificate, Holdout
@@ -45,6 +46,7 @@ _LEAST_ROW_LIMIT = 64  # data that leave room for fewer rows than this are refus
 _SLIGHT_NOISE = 0.01  # of the widest column's span
 
 
+@on_its_own()
 def certify(
     x: Any,
     labels: Any,

@@ -86,11 +86,13 @@ def _bounds(problem: ScaledEclipse) -> CodeDistance:
     upper = _most_cells_apart(lattice.position, lattice.error + lattice.output_error)
     placed = jax.vmap(inputs.placed)(points)
     has_points = problem.is_valid & is_held(placed, inputs.origin[None] + points == 0, dtype)
+    has_points &= jnp.logical_not(inputs.is_absent)
     x1, x2 = jnp.where(has_points, placed, np.nan).astype(dtype)
 
     def as_count(cells: Array) -> Array:
         return jnp.fmin(cells, UNBOUNDED).astype(jnp.int32)
 
+    lower = jnp.where(inputs.is_absent, np.inf, lower)
     lower = jnp.where(problem.is_valid & (lower > 0), lower, 0)
     return CodeDistance(as_count(lower), as_count(jnp.where(has_points, upper, np.inf)), x1, x2)
 

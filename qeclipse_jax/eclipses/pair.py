@@ -121,6 +121,7 @@ class ScaledEclipse(NamedTuple):
             noise = placed_noise.astype(dtype)
         is_valid = self.is_valid & (are_held | (reason != Reason.WITNESS.value))
         reason = jnp.where(is_valid, reason, Reason.UNDECIDED.value)
+        reason = jnp.where(self.is_valid & self.inputs.is_absent, Reason.MARGIN.value, reason)
         return Eclipse.of(reason, placed.astype(dtype), noise)
 
 

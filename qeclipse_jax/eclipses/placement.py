@@ -1,7 +1,7 @@
 """Put any two sets on the lattice, from their support functions."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -96,20 +96,20 @@ def _stacked(lifts: list[Lift]) -> _StackedLifts | None:
     first, second = lifts
     if node_types(first.domain) != node_types(second.domain):
         return None
-    if (
-        program_key(first.domain) != program_key(second.domain)
-        or first.axes.ndim != second.axes.ndim
-    ):
+    if first.axes.ndim != second.axes.ndim:
         return None
     most_axes = max(first.axes.shape[-1], second.axes.shape[-1])
-    needs_padding = first.axes.shape[-1] != second.axes.shape[-1]
-    # Padding a much smaller set would cost more in every step than it saves once.
-    can_pad = first.domain.extends and most_axes <= _MOST_PADDED_AXES
-    if needs_padding and not can_pad:
+    domains: list[Any] = [first.domain, second.domain]
+    if first.axes.shape[-1] != second.axes.shape[-1]:
+        domains = [domain.extended(most_axes) for domain in domains]
+        # Padding a much smaller set would cost more in every step than it saves once.
+        if domains[0] is None or most_axes > _MOST_PADDED_AXES:
+            return None
+    if program_key(domains[0]) != program_key(domains[1]):
         return None
 
-    def padded(lift: Lift) -> _StackedLifts:
+    def padded(lift: Lift, domain: Domain) -> _StackedLifts:
         widths = [(0, 0)] * (lift.axes.ndim - 1) + [(0, most_axes - lift.axes.shape[-1])]
-        return _StackedLifts(lift.center, jnp.pad(lift.axes, widths), lift.domain)
+        return _StackedLifts(lift.center, jnp.pad(lift.axes, widths), domain)
 
-    return jax.tree.map(lambda *own: jnp.stack(own), padded(first), padded(second))
+    return jax.tree.map(lambda *own: jnp.stack(own), *map(padded, lifts, domains))

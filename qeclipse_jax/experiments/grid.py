@@ -12,6 +12,7 @@ from jax import Array, lax
 from .._core.arrays import Numbers, cast, float_dtype, is_traced
 from .._core.checks import check_count, check_flag, check_positive, check_radii, check_rank
 from .._core.memory import check_fits
+from .._jax.guest import kernel
 from ..balls.line import BallsOnALine, checked_direction
 from ..ensembles import EnsembleLike
 from ..margins.result import Bracket
@@ -22,6 +23,7 @@ from .trials.inputs import TrialInputs
 from .trials.projection import project
 
 
+@kernel
 def margin_grid(
     key: Array,
     *,

@@ -13,6 +13,7 @@ import xarray as xr
 from .._core.arrays import padded_rows
 from .._core.checks import check_count, check_positive, check_rank
 from .._core.memory import check_fits
+from .._jax.guest import on_its_own
 from .._jax.options import compiler_options
 from ..balls.line import BallsOnALine
 from ..embedding import Embedding
@@ -45,6 +46,7 @@ _CONTRADICTION = (
 )
 
 
+@on_its_own()
 def replay(
     ds: xr.Dataset,
     *,

@@ -21,6 +21,7 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from .._jax.guest import on_its_own
 from .._jax.programs import one_job_only
 from ..sets.classes import Classes
 from .experiment import Experiment
@@ -138,10 +139,10 @@ class Runner:
 
         def run(trials: Sequence[int], cutoff: Any = self.inputs.cutoff) -> Results:
             chunk = Chunk.of(trials, length, len(devices))
-            with jax.enable_x64(x64):  # the setting belongs to the thread
-                padded = program(replace(inputs, cutoff=cutoff), chunk)
+            with jax.enable_x64(x64), on_its_own():  # the settings belong to the thread
+                padded = jax.device_get(program(replace(inputs, cutoff=cutoff), chunk))
             places = Chunk.places(len(trials), length, len(devices))
-            return jax.tree.map(lambda x: x[places], jax.device_get(padded))
+            return jax.tree.map(lambda x: x[places], padded)
 
         return run
 

@@ -13,11 +13,11 @@ from .describe import REFERENCE_M, REFERENCE_SIGMA, describe_sweep
 from .job import run_job, split_keywords
 from .measure import MeasureFunction
 from .storage.dataset import check_measure_names
-from .trials.devices import avoiding_tpu
+from .trials.devices import on_the_host
 from .trials.families import SetsFunction
 
 
-@avoiding_tpu()
+@on_the_host()
 def sweep(
     *,
     n: int | None = None,

@@ -16,10 +16,10 @@ from .describe import REFERENCE_M, describe_transition
 from .job import run_job, split_keywords
 from .limits import check_grid_points
 from .storage.gaps import with_contours
-from .trials.devices import avoiding_tpu
+from .trials.devices import on_the_host
 
 
-@avoiding_tpu()
+@on_the_host()
 def transition(
     *,
     n: int = 256,

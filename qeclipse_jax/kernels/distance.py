@@ -2,6 +2,7 @@
 
 from .._core.arrays import Numbers, as_array, float_dtype
 from .._core.exact import as_given
+from .._jax.guest import blanks_with_nan, kernel
 from .._jax.programs import SMALL_PROGRAMS
 from ..eclipses.distance import CodeDistance, distance_bounds
 from ..embedding import Embedding
@@ -13,6 +14,8 @@ from .arguments import check_embedding, check_sets
 from .eclipse import eclipse
 
 
+@kernel
+@blanks_with_nan
 def code_distance(
     embedding: Embedding, a: ConvexSet, b: ConvexSet, *, effort: Numbers = 1.0
 ) -> CodeDistance:

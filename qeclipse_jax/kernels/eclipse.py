@@ -11,6 +11,7 @@ import numpy as np
 from .._core.arrays import Numbers, as_array, float_dtype, is_traced
 from .._core.checks import check_positive, check_rank
 from .._core.exact import as_given
+from .._jax.guest import blanks_with_nan, kernel
 from ..eclipses.many import many_eclipse
 from ..eclipses.pair import any_eclipse, screen_pair, search_pair
 from ..eclipses.verdict import Eclipse, ManyEclipse, Reason
@@ -47,6 +48,8 @@ def eclipse(
 ) -> ManyEclipse: ...
 
 
+@kernel
+@blanks_with_nan
 def eclipse(
     embedding: Embedding,
     a: Any,

@@ -10,6 +10,7 @@ from jax import Array
 from .._core.arrays import Numbers, float_dtype, shape_of
 from .._core.checks import check_rank
 from .._core.exact import as_given
+from .._jax.guest import kernel
 from ..balls.listed import listed_margin
 from ..margins.calls import plan_call, run_unpadded
 from ..margins.many import many_margin
@@ -52,6 +53,7 @@ def margin(
 ) -> ManyMargin: ...
 
 
+@kernel
 def margin(
     phi: Numbers,
     a: Any,
@@ -85,8 +87,7 @@ def margin(
             solver's own limit, which is 20,000, or 4,000 for "subgradient".
 
     Returns:
-        Proved bounds on τ, with the point and the multipliers that prove them. Only `tau` has a
-        derivative, which is 0 where τ = 0. Asking for a second one raises an error. For a list
+        Proved bounds on τ, with the point and the multipliers that prove them. For a list
         or a union it is a `ManyMargin`, which also names the nearest pair.
     """
     _, n = check_rank("phi", phi, 2)

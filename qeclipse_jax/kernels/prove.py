@@ -9,10 +9,12 @@ import numpy as np
 from .._core.arrays import Numbers, float_dtype, shape_of
 from .._core.checks import check_rank
 from .._core.exact import as_given
+from .._jax.guest import kernel
 from .._jax.sharding import left_to_xla
 from .._jax.wide import wide
 from ..margins.calls import run_unpadded
 from ..margins.outside import outside_margin
+from ..margins.pair import differentiable
 from ..margins.result import Margin
 from ..matrices import dense
 from ..sets.base import ConvexSet
@@ -22,6 +24,7 @@ from ..solvers.norms import checked_norm
 from .arguments import check_sets
 
 
+@kernel
 def prove(
     phi: Numbers,
     a: ConvexSet,
@@ -53,7 +56,7 @@ def prove(
         tol: the relative gap that counts as converged, as for `margin`.
 
     Returns:
-        What `margin` would, had its solver given this answer. It has no derivative.
+        What `margin` would, had its solver given this answer. The derivative is as good as that is.
     """
     m, n = check_rank("phi", phi, 2)
     sets = [a] if b is None else [a, b]
@@ -74,5 +77,5 @@ def prove(
     return run_unpadded(_kernel, (), (as_given(phi), [lifted(one) for one in sets], *answer))
 
 
-def _kernel(*arguments: Any) -> Margin:
-    return left_to_xla(wide(outside_margin))(*arguments)
+def _kernel(phi: Any, sets: Any, *answer: Any) -> Margin:
+    return differentiable(phi, sets, *left_to_xla(wide(outside_margin))(phi, sets, *answer))

@@ -9,7 +9,7 @@ A call is one of three kinds:
 
 The choice rests on the arguments alone, so the same call always gives the same bits.
 The padding changes no answer. A row of zeros has the same image for every point, a column of zeros
-ignores its coordinate, and a hull's further points repeat its first.
+ignores its coordinate, and a hull's further points are masked.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,7 +28,6 @@ from ..matrices import Operator
 from ..sets import Ball, Box, Ellipsoid, Hull, SparseBall
 from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import lifted
-from ..sets.hull import PaddedHull
 from ..solvers.norms import MAX_NORM, Norm
 from ..solvers.own import fingerprinted
 from ..solvers.solver import Solver
@@ -55,8 +54,9 @@ def _zeros_added(x: Any, *shape: int) -> np.ndarray:
     return padded
 
 
-def _padded_hull(hull: Hull, n: int, k: int) -> PaddedHull:
-    return PaddedHull.of(_zeros_added(hull.points, len(hull.points), n), k)
+def _padded_hull(hull: Hull, n: int, k: int) -> Hull:
+    mask = None if hull.mask is None else doubles(hull.mask)
+    return Hull(_zeros_added(hull.points, len(hull.points), n), mask).padded(k)
 
 
 # For n coordinates and k axes. Any other set keeps its shape, and so do the columns of its Φ.

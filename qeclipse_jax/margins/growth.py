@@ -7,7 +7,6 @@ of Newton's method. Each margin is solved a little past the lower bound, so that
 point is within the level, or nearly.
 """
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +16,6 @@ from jax import Array, lax
 
 from .._core.arrays import dot, select
 from .._core.exact import rounded, rounded_down, rounded_up, shifted, widened
-from .._jax.derivative import with_derivative
 from .._jax.fusion import some, total
 from .._jax.loops import varying
 from ..matrices.products import combination, image
@@ -66,6 +64,7 @@ class _Problem(NamedTuple):
     proof: GrowthProof
     lifts: list[Lift]
     inradius: Inradius | None
+    max_steps: Array  # of each solve
     overshoot: Array  # the share by which a solve aims past the lower bound
 
     def upper(self, t: Array, move: Array, by_rate: Array) -> Array:
@@ -79,10 +78,10 @@ class _Problem(NamedTuple):
         return self.upper(t, t * evidence.move, self.proof.upper(t, t * evidence.move_image))
 
     def is_endless(self, growth: Array) -> Array:
-        return (growth >= _FARTHEST) & (self.proof.level.rate == 0)
+        return (growth >= _FARTHEST) & ((self.proof.level.rate == 0) | (growth == np.inf))
 
 
-class _SaddlePoint(NamedTuple):
+class SaddlePoint(NamedTuple):
     """The solution at the largest growth, in the caller's units. A derivative holds it fixed."""
 
     t: Array
@@ -121,7 +120,7 @@ def _newton_step(solver: Solver, problem: _Problem, state: _State) -> _State:
     center_image = problem.proof.center_image
     t = state.lower * (1 + problem.overshoot)
     grown = [lift._replace(axes=t * lift.axes) for lift in problem.lifts]
-    limits = Limits(tol=problem.overshoot / 1024, max_steps=jnp.int32(solver.max_steps))
+    limits = Limits(tol=problem.overshoot / 1024, max_steps=problem.max_steps)
     proposal = solver.propose(center_image, grown, limits)
 
     # The bounds need the evidence of the sets as given, at the u that solves the grown ones.
@@ -140,7 +139,7 @@ def _one_run(solver: Solver, problem: _Problem, first: _State, is_needed: Array)
     radius = ball.axes[0]
     all_rows = jnp.full(1, len(center_image.image), jnp.int32)
     levels = Level(level.fixed[None], level.rate[None])
-    limits = Limits(problem.overshoot, jnp.where(is_needed, jnp.int32(solver.max_steps), 0))
+    limits = Limits(problem.overshoot, jnp.where(is_needed, problem.max_steps, 0))
     weights, _ = solve_growths(
         solver.iteration, center_image, Rows.of(center_image.phi), all_rows, radius, levels, limits
     )
@@ -160,15 +159,15 @@ def _rounded_outward(end: _State, theta: float, tol: Array, dtype: np.dtype) -> 
     lower = rounded_down(jnp.where(crossed, 0, end.lower) * (1 - theta), 0, dtype)
     lower = jnp.where(end.lower == np.inf, np.inf, lower)
     upper = rounded_up(jnp.where(crossed, np.inf, end.upper) * (1 + theta), 0, dtype)
-    converged = upper <= lower + tol * jnp.maximum(lower, 1)
-    return Growth(value=lower, lower=lower, upper=upper, converged=converged)
+    return Growth.between(lower, upper, tol)
 
 
-def _growth(
-    question: Question, solver: Solver, phi: Any, sets: list[LiftedSet], delta: Any, tol: Array
-) -> tuple[Growth, _SaddlePoint]:
-    dtype = tol.dtype
-    tol = tol.astype(float)
+def growth_and_saddle_point(
+    question: Question, solver: Solver, phi: Any, sets: list[LiftedSet], delta: Any, limits: Limits
+) -> tuple[Growth, SaddlePoint]:
+    """The result, with no derivative, and what one needs. Call it inside `wide`."""
+    dtype = limits.tol.dtype
+    tol = limits.tol.astype(float)
     scaled = ScaledInputs.of(phi, sets)
     center_image, both_lifts = scaled.difference()
     summands = Summands.of(both_lifts)
@@ -183,14 +182,17 @@ def _growth(
     else:
         proof = GrowthProof.of_sets(center_image, lifts, level)
     inradius = Inradius.of(proof, lifts, question.is_tall) if question.needs_inradius else None
-    problem = _Problem(proof, lifts, inradius, overshoot=jnp.minimum(tol / 4, 1e-6))
+    problem = _Problem(
+        proof, lifts, inradius, limits.max_steps, overshoot=jnp.minimum(tol / 4, 1e-6)
+    )
 
     # Sets whose images are single points can grow without end, unless the level rises.
     first = _first_state(problem)
     extent, _ = set_error(center_image, lifts)
     are_points = ~some(extent != 0) & ~center_image.may_underflow
     is_infinite = (first.lower > 0) & are_points & (question.level(given_delta).rate == 0)
-    first = first._replace(lower=jnp.where(is_infinite, np.inf, first.lower))
+    lower = jnp.where(is_infinite | scaled.is_absent, np.inf, first.lower)
+    first = first._replace(lower=lower, upper=jnp.where(scaled.is_absent, np.inf, first.upper))
 
     def unfinished(state: _State) -> Array:
         is_moderate = (state.lower > 0) & ~problem.is_endless(state.lower)
@@ -211,7 +213,7 @@ def _growth(
     slope = jnp.where(has_derivative, slope, np.inf)
     dual = shifted(evidence.dual / slope, -scaled.image_exponent)
     z = shifted(center_image.center + t * evidence.move, scaled.exponent)
-    saddle_point = _SaddlePoint(
+    saddle_point = SaddlePoint(
         t=t.astype(dtype),
         dual=dual.astype(dtype),
         z=z.astype(dtype),
@@ -221,29 +223,37 @@ def _growth(
 
 
 def growth_without_derivative(
-    solver: Solver, question: Question, phi: Any, sets: list[LiftedSet], delta: Any, tol: Array
+    solver: Solver, question: Question, phi: Any, sets: list[LiftedSet], delta: Any, limits: Limits
 ) -> Growth:
     def result_alone(*arguments: Any) -> Growth:
-        result, _ = _growth(question, *arguments)
+        result, _ = growth_and_saddle_point(question, *arguments)
         return result
 
-    return solver.kernel(result_alone)(phi, sets, delta, tol)
+    return solver.kernel(result_alone)(phi, sets, delta, limits)
 
 
 def any_growth(
-    solver: Solver, question: Question, phi: Any, sets: list[LiftedSet], delta: Any, tol: Array
+    solver: Solver, question: Question, phi: Any, sets: list[LiftedSet], delta: Any, limits: Limits
 ) -> Growth:
     """With its derivative, for checked arguments in the form that `as_given` returns."""
-    result, held = solver.kernel(partial(_growth, question))(phi, sets, delta, tol)
+    kernel = solver.kernel(partial(growth_and_saddle_point, question))
+    result, held = kernel(phi, sets, delta, limits)
+    dtype = limits.tol.dtype
+    phi = rounded_matrix(phi, dtype)
+    sets, delta = rounded((sets, delta), dtype)
+    return result.varying_as(growth_surrogate(question, phi, sets, delta, held))
 
+
+def growth_surrogate(
+    question: Question, phi: Any, sets: list[LiftedSet], delta: Array, held: SaddlePoint
+) -> Array:
+    """A function of Φ, the sets and δ with the growth's first derivative."""
     # τ(t) stays at the level as everything varies, so t varies as their difference does, over its
     # slope in t. τ's part is as in `surrogate`, with each support function grown by t about its
     # set's centre.
-    phi = rounded_matrix(phi, tol.dtype)
-    sets, delta = rounded((sets, delta), tol.dtype)
     normal = lax.stop_gradient(combination(held.dual, phi))
     level = question.level(delta).at(held.t)
-    surrogate = dot(held.dual, image(phi, held.z)) - jnp.abs(held.dual).sum() * level
+    value = dot(held.dual, image(phi, held.z)) - jnp.abs(held.dual).sum() * level
     for one, sign, contact in zip(sets, (-1, 1), held.contacts, strict=False):
-        surrogate -= one.grown_support(sign * normal, contact, held.t)
-    return replace(result, value=with_derivative(result.value, surrogate))
+        value -= one.grown_support(sign * normal, contact, held.t)
+    return value

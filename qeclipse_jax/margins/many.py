@@ -6,7 +6,6 @@ nearest pair so far.
 Once the next row bound lies above that too, so do all the rest, and they keep their row as their λ.
 """
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +16,6 @@ from jax import Array, lax
 
 from .._core.arrays import concatenate, select
 from .._core.exact import rounded, rounded_down
-from .._jax.derivative import with_derivative
 from .._jax.loops import varying
 from ..sets.classes import Classes, piece_at
 from ..sets.domain import Contact
@@ -266,4 +264,4 @@ def with_nearest_derivative(
         sets = select(is_nearest, sets, lax.stop_gradient(sets))
         dual, z = select(held.is_swapped, (-result.dual, -result.z), (result.dual, result.z))
         total += jnp.where(is_nearest, surrogate(phi, sets, dual, z, held.contacts), 0)
-    return replace(result, tau=with_derivative(result.tau, total))
+    return result.varying_as(total)

@@ -12,12 +12,13 @@ from jax import Array
 
 from .._core.exact import shifted, widened
 from ..sets.base import Lift, LiftedSet
+from ..sets.domain import Contact
 from ..sets.within import Within
 from ..solvers.builtin import INTERIOR
 from ..solvers.center import CenterImage
 from ..solvers.limits import Limits
 from ..solvers.problem import brought_near
-from .pair import Solved, as_result
+from .pair import Solved, as_result, contacts_of
 from .proof import prove_bounds, set_evidence
 from .result import Margin
 from .scaling import ScaledInputs
@@ -41,7 +42,7 @@ def _located(lift: Lift, point: Array) -> Array:
 
 def outside_margin(
     phi: Any, sets: list[LiftedSet], dual: Any, points: Any, limits: Limits
-) -> Margin:
+) -> tuple[Margin, list[Contact]]:
     """For arguments that `as_given` has returned. With no `points`, the sets' centres serve."""
     tol = limits.tol
     scaled = ScaledInputs.of(phi, sets)
@@ -59,4 +60,5 @@ def outside_margin(
     proof = prove_bounds(
         center_image, True, evidence._replace(is_rough=True), tol.dtype, limits.norm
     )
-    return as_result(scaled, Solved(proof, evidence, us, jnp.int32(0)), tol)
+    result = as_result(scaled, Solved(proof, evidence, us, jnp.int32(0)), tol)
+    return result, contacts_of(scaled, evidence, us, tol.dtype)

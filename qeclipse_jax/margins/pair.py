@@ -5,7 +5,6 @@ bracket.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +13,6 @@ from jax import Array, lax
 
 from .._core.arrays import dot, select
 from .._core.exact import rounded, shifted
-from .._jax.derivative import with_derivative
 from .._jax.loops import when
 from ..matrices.products import combination, image
 from ..sets.base import Lift, LiftedSet, Summands
@@ -127,6 +125,11 @@ def as_result(scaled: ScaledInputs, solved: Solved, tol: Array) -> Margin:
     z = shifted(center_image.center + solved.evidence.move, scaled.exponent)
     dual = jnp.where(bracket.lower > 0, solved.evidence.dual, 0)  # 0 proves τ >= 0
     result = Margin(**vars(bracket), z=z.astype(tol.dtype), dual=dual.astype(tol.dtype))
+    if scaled.is_absent is not False:  # no two points are then nearer than any distance
+        endless = jnp.full_like(result.tau, jnp.inf)
+        zeros = jnp.zeros_like(result.z), jnp.zeros_like(result.dual)
+        absent = Margin(endless, endless, endless, result.steps, jnp.array(True), *zeros)
+        result = select(jnp.asarray(scaled.is_absent), absent, result)
     return voided(result, scaled.valid)
 
 
@@ -144,11 +147,17 @@ def margin_with_derivative(
     solver: Solver, phi: Any, sets: list[LiftedSet], limits: Limits
 ) -> Margin:
     """`margin` with its derivative, for checked arguments in the form that `as_given` returns."""
-    result, contacts = solver.kernel(margin_and_contacts)(phi, sets, limits)
-    phi = rounded_matrix(phi, limits.tol.dtype)
-    sets = rounded(sets, limits.tol.dtype)
+    return differentiable(phi, sets, *solver.kernel(margin_and_contacts)(phi, sets, limits))
+
+
+def differentiable(
+    phi: Any, sets: list[LiftedSet], result: Margin, contacts: list[Contact]
+) -> Margin:
+    """The `result` of a kernel, with its derivative in that kernel's Φ and sets."""
+    phi = rounded_matrix(phi, result.tau.dtype)
+    sets = rounded(sets, result.tau.dtype)
     like_tau = surrogate(phi, sets, result.dual, result.z, contacts)
-    return replace(result, tau=with_derivative(result.tau, like_tau))
+    return result.varying_as(like_tau)
 
 
 def surrogate(

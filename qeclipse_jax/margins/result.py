@@ -1,13 +1,14 @@
 """The results of `margin`, `margin_grid`, `clearance` and `separation_ratio`."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from .._core.arrays import Tree, select
+from .._jax.derivative import with_derivative
 
 
 @jax.tree_util.register_dataclass
@@ -15,8 +16,10 @@ from .._core.arrays import Tree, select
 class Bracket:
     """Bounds on margins: `lower <= τ <= upper` holds after any number of steps.
 
+    `tau`, `lower` and `upper` all have τ's derivative.
+
     Attributes:
-        tau: `lower`, with τ's derivative. Exactly 0 where no separation is shown.
+        tau: the same as `lower`. Exactly 0 where no separation is shown.
         lower: the lower bound, proved for the inputs as given. NaN for invalid input.
         upper: the upper bound, likewise.
         steps: the steps that the solver took.
@@ -34,11 +37,16 @@ class Bracket:
     steps: Array
     converged: Array
 
+    def varying_as(self, surrogate: Array) -> Self:
+        """With the first derivative of `surrogate`."""
+        lower, upper = (with_derivative(end, surrogate) for end in (self.lower, self.upper))
+        return replace(self, tau=lower, lower=lower, upper=upper)
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Margin(Bracket):
-    """A `Bracket` on one margin, with its certificate.
+    """A `Bracket` on one margin, with its certificate, which counts as a constant in a derivative.
 
     Attributes:
         z: a point of C₁ − C₂ at which ‖Φz‖∞ attains `upper`, to rounding.
@@ -136,10 +144,11 @@ class Margins(NamedTuple):
 class Growth:
     """Bounds on a clearance or a separation ratio, proved for the inputs as given.
 
-    They are NaN for invalid input.
+    They are NaN for invalid input. `value`, `lower` and `upper` all have that quantity's
+    derivative.
 
     Attributes:
-        value: `lower`, with the derivative of the quantity that it bounds.
+        value: the same as `lower`.
         lower: the lower bound.
         upper: the upper bound.
         converged: whether `upper - lower <= tol * max(lower, 1)`.
@@ -149,6 +158,36 @@ class Growth:
     lower: Array
     upper: Array
     converged: Array
+
+    @classmethod
+    def between(cls, lower: Array, upper: Array, tol: Array) -> "Growth":
+        """From two bounds that have been rounded outward."""
+        return Growth(lower, lower, upper, converged=upper <= lower + tol * jnp.maximum(lower, 1))
+
+    def varying_as(self, surrogate: Array) -> Self:
+        """With the first derivative of `surrogate`."""
+        lower, upper = (with_derivative(end, surrogate) for end in (self.lower, self.upper))
+        return replace(self, value=lower, lower=lower, upper=upper)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class ManyGrowth(Growth):
+    """The least `Growth` over the P pairs of K classes, and that of each pair.
+
+    The pairs come in the order of `jnp.triu_indices(K, 1)`. Two unions have the least value of any
+    two of their pieces. A pair with an absent class has infinite bounds, and a derivative of 0.
+
+    Attributes:
+        pair: (2,): the indices of the two classes with the least lower bound, in ascending order.
+            Both are −1 for invalid input.
+        pairwise: (P,): each pair's lower bound, with its derivative.
+        pairwise_upper: (P,): each pair's upper bound, likewise.
+    """
+
+    pair: Array
+    pairwise: Array
+    pairwise_upper: Array
 
 
 def voided(result: Tree, valid: Array) -> Tree:

@@ -54,6 +54,7 @@ class ScaledInputs(NamedTuple):
     matrix_exponent: Array
     exponent: Array
     valid: Array  # whether all is finite and the sets are well formed; traced input may not be
+    is_absent: Array | bool  # whether a set has been masked away whole
     may_underflow: Array  # whether an entry is so far below the largest that products may lose it
 
     @classmethod
@@ -81,6 +82,7 @@ class ScaledInputs(NamedTuple):
             matrix_exponent=matrix.exponent,
             exponent=lengths.exponent,
             valid=valid,
+            is_absent=reduce(operator.or_, [one.is_absent() for one in sets]),
             may_underflow=may_underflow,
         )
 

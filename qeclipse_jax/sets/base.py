@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.arrays import Numbers, cast, dot, float_dtype, shape_of
+from .._jax.guest import kernel
 from .domain import Contact, Domain
 
 
@@ -163,6 +164,10 @@ class LiftedSet:
         """Whether the values are such as `check` asks for. This serves where they are traced."""
         return jnp.array(True)
 
+    def is_absent(self) -> Array | bool:
+        """Whether the caller has left the set without a point, as a mask can."""
+        return False
+
     def with_derived_fields(self) -> Self:
         """The set with every field that `lift` needs. It is called with 64-bit types on."""
         return self
@@ -207,6 +212,7 @@ class LiftedSet:
         at_center = dot(direction, self.middle())
         return at_center + growth * (self.held_support(direction, contact) - at_center)
 
+    @kernel
     def support(self, direction: Numbers) -> Array:
         """The support function.
 
@@ -218,8 +224,9 @@ class LiftedSet:
         """
         self.check(type(self).__name__)
         dtype = float_dtype(self, direction)
-        lift = cast(self, dtype).lift()
+        one = cast(self, dtype)
+        lift = one.lift()
         vector = cast(direction, dtype)
         if shape_of(vector) != lift.center.shape:
             raise ValueError(f"direction must have shape {lift.center.shape}, got {vector.shape}")
-        return dot(vector, lift.center) + lift.reach(vector)
+        return jnp.where(one.is_absent(), -jnp.inf, dot(vector, lift.center) + lift.reach(vector))

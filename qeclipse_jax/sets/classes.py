@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.arrays import concatenate, doubles, is_sequence, is_traced
+from .._core.arrays import concatenate, doubles, is_sequence, is_traced, library_of
 from .._jax.rounding import as_stored
 from .._jax.tracing import node_types
 from .base import LiftedSet
 from .custom import check_set, lifted
 from .ellipsoid import Ellipsoid
-from .hull import Hull, PaddedHull
+from .hull import Hull
 from .union import AnyClass, Union, pieces_of
 
 MAX_CLASSES = 2**10
@@ -234,13 +234,8 @@ def _as_leaf(numbers: Any) -> Any:
     return jnp.asarray(numbers) if is_traced(numbers) else doubles(numbers)
 
 
-def _library(array: Any) -> Any:
-    """Concrete numbers stay on the host, so that a piece adds no equation to a program."""
-    return jnp if is_traced(array) else np
-
-
 def _stacked(*leaves: Any) -> Any:
-    return _library(leaves).stack(leaves)
+    return library_of(leaves).stack(leaves)
 
 
 def _grouped(pieces: list[_Piece], key: Callable[[Any], Hashable]) -> list[list[_Piece]]:
@@ -269,7 +264,7 @@ def _padded(pieces: list[_Piece]) -> list[_Piece]:
     if type(first) is Hull:
         sizes = [len(piece.convex.points) for piece in pieces]
         n = first.points.shape[1]
-        pad = _padded_hull
+        pad = Hull.padded
     elif type(first) is Ellipsoid:
         sizes = [piece.convex.axes.shape[1] for piece in pieces]
         n = len(first.center)
@@ -278,7 +273,8 @@ def _padded(pieces: list[_Piece]) -> list[_Piece]:
         return pieces
 
     size = max(sizes)
-    if min(sizes) == size:
+    structures = {jax.tree.structure(piece.convex) for piece in pieces}  # only some may have masks
+    if min(sizes) == size and len(structures) == 1:
         return pieces
     numbers = len(pieces) * size * n
     if numbers > MAX_PADDED_NUMBERS:
@@ -289,11 +285,7 @@ def _padded(pieces: list[_Piece]) -> list[_Piece]:
     return [piece._replace(convex=pad(piece.convex, size)) for piece in pieces]
 
 
-def _padded_hull(hull: Hull, size: int) -> PaddedHull:
-    return PaddedHull.of(hull.points, size)
-
-
 def _padded_ellipsoid(ellipsoid: Ellipsoid, size: int) -> Ellipsoid:
     missing = size - ellipsoid.axes.shape[1]
-    axes = _library(ellipsoid.axes).pad(ellipsoid.axes, [(0, 0), (0, missing)])
+    axes = library_of(ellipsoid.axes).pad(ellipsoid.axes, [(0, 0), (0, missing)])
     return Ellipsoid(ellipsoid.center, axes)

@@ -49,16 +49,20 @@ class Projected(Domain):
             result = jnp.asarray(getattr(whole, method)(x))
         return result.astype(jnp.float64)
 
+    # Both methods turn 64-bit types on, since a solver that works in float32 has them off.
+
     def support(self, direction: Array) -> Array:
-        # Users write support functions for directions of moderate, non-zero length.
-        length = norm(direction.astype(jnp.float64))
-        moderate = jnp.where(length > 0, direction / length, 1)
-        reach = self._call("support", moderate) - dot(moderate, self.origin)
-        return (length * reach / self.unit).astype(direction.dtype)
+        with jax.enable_x64(True):
+            # Users write support functions for directions of moderate, non-zero length.
+            length = norm(direction.astype(jnp.float64))
+            moderate = jnp.where(length > 0, direction / length, 1)
+            reach = self._call("support", moderate) - dot(moderate, self.origin)
+            return (length * reach / self.unit).astype(direction.dtype)
 
     def project(self, u: Array) -> Array:
-        nearest = self._call("project", self.origin + self.unit * u)
-        return ((nearest - self.origin) / self.unit).astype(u.dtype)
+        with jax.enable_x64(True):
+            nearest = self._call("project", self.origin + self.unit * u)
+            return ((nearest - self.origin) / self.unit).astype(u.dtype)
 
     def extent(self, sizes: Array) -> Array:
         return dot(sizes, self.box)

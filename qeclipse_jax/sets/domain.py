@@ -72,13 +72,11 @@ class Domain:
         adds: Whether two images of it with diagonal axes sum to one image, whose axes are their
             sum. Two balls make a ball in this way, and two boxes a box.
         symmetric: Whether −u lies in it whenever u does.
-        extends: Whether more axes, all zero, may follow with no change to the domain.
         is_valid: False if the domain turned out to be empty as it was made.
     """
 
     adds = False
     symmetric = False
-    extends = False
     is_valid: Any = True
 
     def support(self, direction: Array) -> Array:
@@ -142,6 +140,10 @@ class Domain:
         It only steers: whoever takes the step repairs the result.
         """
         return 1 / (2 * jnp.maximum(entries, 1).astype(float))
+
+    def extended(self, count: int) -> Self | None:
+        """The domain for so many axes, of which the new ones are zero. None if there is none."""
+        return None
 
     def narrowed(self, dtype: np.dtype) -> Self:
         """The domain with its numbers rounded to the dtype that a solver works in."""

@@ -1,6 +1,6 @@
 """A set within a signal model K, as in the paper's eq. (3)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import jax
@@ -22,6 +22,7 @@ from .._core.arrays import (
 from .._core.exact import as_given, normalised, rounded, shifted, widened
 from .._jax.derivative import with_derivative
 from .._jax.fusion import every
+from .._jax.guest import kernel
 from .._jax.programs import SMALL_PROGRAMS
 from .._jax.tracing import node_types, outside_trace
 from .._jax.wide import wide
@@ -78,12 +79,13 @@ class Intersection(LiftedSet):
 
     @property
     def center(self) -> Array:
-        """That of `a` if it lies in `k`, and otherwise a point of both that a search finds.
-
-        It has no derivative.
-        """
+        """That of `a` if it lies in `k`, and otherwise a point of both that a search finds."""
         self.check(type(self).__name__)
-        return _run(_center, float_dtype(self), self)
+        dtype = float_dtype(self)
+        center, keeps_center = _run(_center, dtype, self)
+        if not is_traced(self):
+            return center
+        return with_derivative(center, _if_known(cast(self, dtype), keeps_center).middle())
 
     def check(self, name: str) -> int:
         first, *models = self.parts
@@ -107,6 +109,7 @@ class Intersection(LiftedSet):
         within, _ = self._domain()
         return Lift(lift.center + lift.move(within.origin), lift.axes, within)
 
+    @kernel
     def support(self, direction: Numbers) -> Array:
         """The support function, from above. A search finds it, usually to 10⁻⁹ of the size of `a`.
 
@@ -138,9 +141,7 @@ class Intersection(LiftedSet):
         return value
 
     def grown_support(self, direction: Array, contact: Contact, growth: Array) -> Array:
-        # A centre that a search has found has no known derivative, and NaN says so.
-        known = jnp.where(contact.keeps_center, 1, np.nan).astype(direction.dtype)
-        same = jax.tree.map(lambda leaf: known * leaf, self)
+        same = _if_known(self, contact.keeps_center)
         return LiftedSet.grown_support(same, direction, contact, growth)
 
     def middle(self) -> Array:
@@ -154,6 +155,7 @@ class Intersection(LiftedSet):
         its size, wherever it lies.
         """
         first, *models = self.parts
+        first = first.with_derived_fields()
         lengths = normalised(first.lengths())
         first = widened(first).replaced(**lengths.value)
         origin = first.first_position()
@@ -179,13 +181,21 @@ class Intersection(LiftedSet):
                 may_meet &= is_near
             is_formed &= normalised(model.lengths()).finite
             cuts.append(_as_cut(model.lift(), own, underflow))
-        return Within.of(own.domain, own.axes, cuts, is_formed & may_meet), is_formed
+        within = Within.of(own.domain, own.axes, cuts, is_formed & may_meet)
+        # A class that is absent is empty on purpose.
+        is_valid = within.is_valid | (is_formed & first.is_absent())
+        return replace(within, is_valid=is_valid), is_formed
 
 
 class _WithLowRank(Intersection):
     """The `kind` of an intersection that the interior-point method cannot take."""
 
     BARRIER: ClassVar[bool] = False
+
+
+def _if_known(one: Intersection, keeps_center: Array) -> Intersection:
+    """The same set, or NaN with a NaN derivative: that of a centre from a search is not known."""
+    return jax.tree.map(lambda x: x * jnp.where(keeps_center, 1, np.nan).astype(x.dtype), one)
 
 
 def _check_model(name: str, model: Any, n: int) -> None:
@@ -248,9 +258,10 @@ def _is_empty(one: Intersection) -> Array:
     return is_formed & ~within.is_valid
 
 
-def _center(one: Intersection) -> Array:
+def _center(one: Intersection) -> tuple[Array, Array]:
     lift = one.lift()
-    return jnp.where(lift.domain.is_valid, lift.center, np.nan)
+    assert isinstance(lift.domain, Within)
+    return jnp.where(lift.domain.is_valid, lift.center, np.nan), lift.domain.keeps_center
 
 
 def _support(one: Intersection, direction: Any) -> tuple[Array, Contact]:
@@ -259,4 +270,5 @@ def _support(one: Intersection, direction: Any) -> tuple[Array, Contact]:
     direction = widened(direction)
     bound, u, prices = lift.domain.search(lift.pull(direction))
     value = jnp.where(lift.domain.is_valid, dot(direction, lift.center) + bound, np.nan)
+    value = jnp.where(widened(one.uncut).is_absent(), -np.inf, value)
     return value, lift.domain.contact(u, lift.center + lift.move(u), direction, prices)

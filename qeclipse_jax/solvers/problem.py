@@ -323,7 +323,7 @@ def iterate(
     """
 
     def like_start(new: Array, old: Array) -> Array:
-        # Solvers are traced with 64-bit types on, so a step can widen its state by accident.
+        # A step may widen or narrow its state by accident.
         return jnp.asarray(new, old.dtype) if jnp.issubdtype(old.dtype, jnp.floating) else new
 
     def advance(carry: tuple[State, Best]) -> tuple[State, Best]:

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -134,7 +135,9 @@ class Solver:
     def proposal_for(self, problem: Problem) -> Proposal:
         """What `solve` finds, checked. It is for a solver that does not share a Gram matrix."""
         assert not isinstance(self.solve, GramIteration)
-        best = self.solve(problem)
+        # Many libraries widen a float32 by accident if 64-bit types are on.
+        with jax.enable_x64(problem.offset.dtype == jnp.float64):
+            best = self.solve(problem)
         source = f"the solver {self.name!r}"
         if not isinstance(best, Best):
             raise ValueError(f"{source} must return a qe.solvers.Best, got {type(best).__name__}")

@@ -91,7 +91,9 @@ def _restricted(problem: Problem, members_by_index: dict[int, Array]) -> Problem
         images[index] = image - mean[:, None]
         # A solver reads the image, and of the axes only their shape.
         axes = lifts[index].axes[:, members]
-        lifts[index] = lifts[index]._replace(axes=axes, domain=Simplex(jnp.int32(len(members))))
+        lifts[index] = lifts[index]._replace(
+            axes=axes, domain=Simplex(jnp.ones(len(members), bool))
+        )
         starts[index] = jnp.full(len(members), 1 / len(members), offset.dtype)
     return problem._replace(offset=offset, lifts=lifts, images=images, starts=starts)
 

@@ -14,6 +14,7 @@ from scipy.special import poch
 
 from .._core.arrays import cast, dot, float_dtype
 from .._core.checks import check_count
+from .._jax.guest import kernel
 from .._jax.tracing import node_types
 from ..random import draws
 from ..sets.base import ConvexSet, LiftedSet
@@ -74,6 +75,7 @@ class Width:
     standard_error: Array
 
 
+@kernel
 def mean_width(key: Array, a: ConvexSet, *, samples: int = 1000) -> Width:
     """Estimate the Gaussian mean width of any set: E sup gᵀx over its points x.
 

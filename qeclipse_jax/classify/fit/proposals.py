@@ -15,7 +15,7 @@ from ..._core.exact import as_given
 from ...margins.calls import run_unpadded
 from ...margins.pair import margin_without_derivative
 from ...sets import Ellipsoid
-from ...sets.hull import PaddedHull
+from ...sets.hull import Hull
 from ...solvers.builtin import solver_for
 from ..class_sets import ClassSet
 
@@ -132,12 +132,12 @@ def _solve_padded(a: ClassSet, b: ClassSet, point_count: int) -> tuple[np.ndarra
     return dual / (np.abs(dual).sum() or 1), float(result.upper)
 
 
-def _padded(image: ClassSet, rows: int, point_count: int) -> PaddedHull | Ellipsoid:
+def _padded(image: ClassSet, rows: int, point_count: int) -> Hull | Ellipsoid:
     """Coordinates of zero, and points with no weight, fill the shapes and change no margin."""
     extra_rows = rows - len(image.middle)
     if image.center is None or image.axes is None:
         points = np.pad(image.points, ((0, 0), (0, extra_rows)))
-        return PaddedHull.of(points, point_count)
+        return Hull(points).padded(point_count)
     extra_axes = rows - image.axes.shape[1]
     axes = np.pad(image.axes, ((0, extra_rows), (0, extra_axes)))
     return Ellipsoid(np.pad(image.center, (0, extra_rows)), axes)

@@ -8,7 +8,7 @@ from ..._core.progress import progress_bar
 from ...sets.union import AnyClass
 from ..confidence import ESTIMATE
 from ..simulator import ClassOrClasses, Sensor, Simulator
-from ..trials.devices import avoiding_tpu
+from ..trials.devices import on_the_host
 from . import importance, plain
 from .estimation import MAX_SOLVES, Estimate, Estimation
 from .selection import BY_ARGUMENT, by_argument, estimate_with_confidence
@@ -58,7 +58,7 @@ class FailureProbability:
     noise: float
 
 
-@avoiding_tpu()
+@on_the_host()
 def failure_probability(
     a: ClassOrClasses,
     b: AnyClass | None = None,

@@ -16,7 +16,7 @@ from ...quantisers.uniform import MOST_BITS
 from ...sets.union import AnyClass
 from ..confidence import BinomialTest
 from ..simulator import ClassOrClasses, Sensor, Simulator
-from ..trials.devices import avoiding_tpu
+from ..trials.devices import on_the_host
 from .binomial import rows_by_plain_trials
 from .requirement import Requirement
 
@@ -66,7 +66,7 @@ class Bits:
         return best.drop_duplicates("bits").astype({"m": int, "total": int})
 
 
-@avoiding_tpu()
+@on_the_host()
 def min_bits(
     a: ClassOrClasses,
     b: AnyClass | None = None,

@@ -6,7 +6,7 @@ from typing import Unpack
 from ...sets.union import AnyClass
 from ..confidence import ESTIMATE, EXACT
 from ..simulator import ClassOrClasses, Sensor, Simulator
-from ..trials.devices import avoiding_tpu
+from ..trials.devices import on_the_host
 from .methods import find_resolution, find_rows
 from .requirement import Requirement
 
@@ -64,7 +64,7 @@ class Resolution:
     kind: str
 
 
-@avoiding_tpu()
+@on_the_host()
 def min_measurements(
     a: ClassOrClasses,
     b: AnyClass | None = None,
@@ -134,7 +134,7 @@ def measurements_for(
     )
 
 
-@avoiding_tpu()
+@on_the_host()
 def max_resolution(
     a: ClassOrClasses,
     b: AnyClass | None = None,

@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 
 from ..._core.checks import check_choice, check_count, check_flag
+from ..._jax.guest import on_its_own
 from ..._jax.options import core_count
 
 DEVICES = ("auto", "cpu", "gpu")
@@ -47,12 +48,10 @@ def local_devices(device: str) -> list[Any]:
 
 
 @contextmanager
-def avoiding_tpu() -> Iterator[None]:
-    """Keep what runs on JAX's default device off a TPU. It serves as a decorator too."""
-    if jax.local_devices()[0].platform != "tpu":
-        yield
-        return
-    with jax.default_device(_cpus()[0]):
+def on_the_host() -> Iterator[None]:
+    """`on_its_own`, with JAX's default device kept off a TPU. It serves as a decorator too."""
+    is_tpu = jax.local_devices()[0].platform == "tpu"
+    with on_its_own(), jax.default_device(_cpus()[0]) if is_tpu else nullcontext():
         yield
 
 

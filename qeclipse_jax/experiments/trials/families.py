@@ -15,7 +15,7 @@ from ..._core.checks import check_count
 from ..._jax.fingerprints import Fingerprint
 from ..._jax.tracing import has_callback, node_types
 from ...balls.scaled import share_a_pattern
-from ...sets import Box, Intersection
+from ...sets import Box, Hull, Intersection
 from ...sets.base import LiftedSet
 from ...sets.classes import Classes, check_classes
 from ...sets.custom import check_pair, kind_of, lifted, trace_of_set
@@ -154,11 +154,17 @@ def _checked_classes(sets: SetsFunction, sigma: float, dtype: str) -> tuple[int,
     check_count("the number of classes", len(given), most=MAX_CLASSES)
     n = check_pair(*given) if _is_convex_pair(given) else check_classes(given)
     classes = tuple(jax.tree.map(doubles, one, is_leaf=is_sequence) for one in given)
+    classes = jax.tree.map(_without_masked_numbers, classes, is_leaf=lambda x: isinstance(x, Hull))
     largest = np.finfo(dtype).max
     numbers = [leaf for one in classes for piece in pieces_of(one) for leaf in _bounded(piece)]
     if not all((np.abs(leaf) <= largest).all() for leaf in numbers):
         raise ValueError(f"the classes hold a number that is not finite in {dtype}")
     return n, classes
+
+
+def _without_masked_numbers(node: Any) -> Any:
+    """What a hull's masked rows hold must not reach the checks or the fingerprint."""
+    return node.filled() if isinstance(node, Hull) else node
 
 
 def _bounded(piece: Any) -> list[np.ndarray]:
@@ -195,7 +201,8 @@ def _fields_about(centers: np.ndarray, piece: Any) -> Iterator[Any]:
         if field.name in piece.POSITIONS:
             value = value[:, None] if value.ndim == 1 else value  # a model's side may be a scalar
             value = value - (centers[:, None] if value.ndim == 3 else centers)
-        yield value
+        if value is not None:
+            yield value
 
 
 def _own_code(piece: Any, n: int) -> Iterator[Any]:
