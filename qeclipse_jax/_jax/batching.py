@@ -8,13 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 
 from .tracing import Tree
 
 LARGE = 2**13  # entries of Φ; below this, the cost of launching each operation matters more
-_MOST_TOGETHER = 4096  # problems, which bounds the memory
+_MOST_TOGETHER = 256  # problems
 
 
 def batch_axes(batched: list[Any]) -> tuple[Any, ...]:
@@ -68,12 +69,14 @@ def in_turn_on_cpu(solve: Callable[..., Tree], shares_phi: bool = False) -> Call
     return solve_any
 
 
-def for_each(solve: Callable[..., Tree], *arguments: Any) -> Tree:
-    """Stack `solve` over the first axis of the arguments: in turn on a CPU, and else together."""
-    solve = jax.jit(solve)  # so that it is traced once for both platforms
-
-    def mapped(batch_size: int | None) -> Tree:
-        return lax.map(lambda entry: solve(*entry), arguments, batch_size=batch_size)
-
-    together = min(len(arguments[0]), _MOST_TOGETHER)
-    return lax.platform_dependent(cpu=lambda: mapped(None), default=lambda: mapped(together))
+def for_each(solve: Callable[..., Tree], phi: Any, *indices: jax.Array) -> Tree:
+    """Stack `solve(phi, *index)` over the indices, in batches that bound the memory."""
+    count = len(indices[0])
+    solve_batch = jax.vmap(in_turn_on_cpu(solve), (None, *[0] * len(indices)))
+    if count <= _MOST_TOGETHER:
+        return solve_batch(phi, *indices)
+    # The last batch is filled up with the last problem, so that all share their code.
+    batches = -(-count // _MOST_TOGETHER)
+    places = jnp.minimum(jnp.arange(batches * _MOST_TOGETHER), count - 1).reshape(batches, -1)
+    results = lax.map(lambda own: solve_batch(phi, *(index[own] for index in indices)), places)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], results)

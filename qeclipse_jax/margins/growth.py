@@ -1,10 +1,12 @@
 """How far two sets can grow about their centres with τ above a `Level`, and its derivative.
 
 That is the clearance at the level δ, and the separation ratio at the level t·δ. `growth_proof.py`
-has the bounds. Two balls take one run of their solver. For other sets, the margin τ(t) of the grown
-sets is convex and falls with t. So the lower bound from the λ of the margin at the last t is a step
-of Newton's method. Each margin is solved a little past the lower bound, so that the last one's
-point is within the level, or nearly.
+has the bounds. Two balls take one run of their solver, and the ratio of hulls is one linear
+program.
+
+For other sets, the margin τ(t) of the grown sets is convex and falls with t. So the lower bound
+from the λ of the margin at the last t is a step of Newton's method. Each margin is solved a little
+past the lower bound, so that the last one's point is within the level, or nearly.
 """
 
 from functools import partial
@@ -21,6 +23,8 @@ from .._jax.loops import varying
 from ..matrices.products import combination, image
 from ..sets.base import Lift, LiftedSet, Summands
 from ..sets.domain import Contact
+from ..solvers import hull_ratio
+from ..solvers.builtin import built_in_method
 from ..solvers.gram.posing import solve_growths
 from ..solvers.gram.problems import Level
 from ..solvers.gram.rows import Rows
@@ -152,7 +156,50 @@ def _one_run(solver: Solver, problem: _Problem, first: _State, is_needed: Array)
     return select(is_needed, end, first)
 
 
-def _rounded_outward(end: _State, theta: float, tol: Array, dtype: np.dtype) -> Growth:
+class _Found(NamedTuple):
+    """The last bounds, and the evidence of the sets as given at the solution."""
+
+    lower: Array
+    upper: Array
+    evidence: Evidence
+    points: list[Array]
+
+
+def _by_margins(
+    solver: Solver, problem: _Problem, is_needed: Array, level_is_flat: Array
+) -> _Found:
+    center_image = problem.proof.center_image
+    # Sets whose images are single points can grow without end, unless the level rises.
+    first = _first_state(problem)
+    extent, _ = set_error(center_image, problem.lifts)
+    are_points = ~some(extent != 0) & ~center_image.may_underflow
+    is_infinite = (first.lower > 0) & are_points & level_is_flat
+    first = first._replace(lower=jnp.where(is_infinite, np.inf, first.lower))
+
+    def unfinished(state: _State) -> Array:
+        is_moderate = (state.lower > 0) & ~problem.is_endless(state.lower)
+        return is_needed & (state.rounds < _ROUNDS) & is_moderate
+
+    if solver.shares_gram:
+        end = _one_run(solver, problem, first, unfinished(first))
+    else:
+        first = varying(first, (problem.proof, problem.lifts, problem.overshoot, problem.max_steps))
+        end = lax.while_loop(unfinished, partial(_newton_step, solver, problem), first)
+    held = set_evidence(center_image, problem.lifts, end.dual, end.points, end.prices, _FLOAT64)
+    return _Found(end.lower, end.upper, *held)
+
+
+def _by_linear_program(problem: _Problem, is_needed: Array) -> _Found:
+    """For hulls, under a level that surely rises."""
+    center_image = problem.proof.center_image
+    limits = Limits(problem.overshoot / 1024, jnp.where(is_needed, problem.max_steps, 0))
+    t, proposal = hull_ratio.propose(center_image, problem.lifts, problem.proof.level.rate, limits)
+    evidence, points = evidence_for(center_image, problem.lifts, proposal, _FLOAT64)
+    lower = problem.proof.lower(evidence.dual, evidence.support)
+    return _Found(lower, jnp.fmin(problem.upper_from(t, evidence), np.inf), evidence, points)
+
+
+def _rounded_outward(end: _Found, theta: float, tol: Array, dtype: np.dtype) -> Growth:
     """The result, with room for the relative rounding θ of the bounds' last operations."""
     # The bounds can cross only if a user's `support` and `project` describe different sets.
     crossed = end.lower * (1 - theta) > end.upper * (1 + theta)
@@ -186,27 +233,18 @@ def growth_and_saddle_point(
         proof, lifts, inradius, limits.max_steps, overshoot=jnp.minimum(tol / 4, 1e-6)
     )
 
-    # Sets whose images are single points can grow without end, unless the level rises.
-    first = _first_state(problem)
-    extent, _ = set_error(center_image, lifts)
-    are_points = ~some(extent != 0) & ~center_image.may_underflow
-    is_infinite = (first.lower > 0) & are_points & (question.level(given_delta).rate == 0)
-    lower = jnp.where(is_infinite | scaled.is_absent, np.inf, first.lower)
-    first = first._replace(lower=lower, upper=jnp.where(scaled.is_absent, np.inf, first.upper))
-
-    def unfinished(state: _State) -> Array:
-        is_moderate = (state.lower > 0) & ~problem.is_endless(state.lower)
-        return valid & (state.rounds < _ROUNDS) & is_moderate
-
-    if solver.shares_gram:
-        end = _one_run(solver, problem, first, unfinished(first))
+    is_needed = valid & jnp.logical_not(scaled.is_absent)
+    are_small_hulls = hull_ratio.takes(len(center_image.image), lifts)
+    if are_small_hulls and inradius is None and built_in_method(solver) == "interior":
+        end = _by_linear_program(problem, is_needed)
     else:
-        first = varying(first, (scaled, level, tol))
-        end = lax.while_loop(unfinished, partial(_newton_step, solver, problem), first)
+        end = _by_margins(solver, problem, is_needed, question.level(given_delta).rate == 0)
+    lower, upper = (jnp.where(scaled.is_absent, np.inf, bound) for bound in (end.lower, end.upper))
+    end = end._replace(lower=lower, upper=upper)
     result = _rounded_outward(end, rounding_under(center_image.phi), tol, dtype)
 
     # A growth of 0, or an endless one, gets a derivative of 0 by way of an infinite slope.
-    evidence, points = set_evidence(center_image, lifts, end.dual, end.points, end.prices, _FLOAT64)
+    evidence = end.evidence
     has_derivative = (result.lower > 0) & ~problem.is_endless(end.lower)
     t = jnp.where(has_derivative, end.lower, 0)
     slope = evidence.support + level.rate * total(jnp.abs(evidence.dual))
@@ -217,7 +255,7 @@ def growth_and_saddle_point(
         t=t.astype(dtype),
         dual=dual.astype(dtype),
         z=z.astype(dtype),
-        contacts=contacts_of(scaled, evidence, summands.each(points), dtype),
+        contacts=contacts_of(scaled, evidence, summands.each(end.points), dtype),
     )
     return voided(result, valid), saddle_point
 

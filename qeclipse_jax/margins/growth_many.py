@@ -42,12 +42,12 @@ def _every_pair(
         stacks = classes.stacks[one], classes.stacks[other]
         solver = choose_solver(method, [stack.kind for stack in stacks])
 
-        def solve(index: Array, other_index: Array) -> tuple[Growth, SaddlePoint]:
+        def solve(phi: Any, index: Array, other_index: Array) -> tuple[Growth, SaddlePoint]:
             sets = [piece_at(joined[one], index), piece_at(joined[other], other_index)]
             return growth_and_saddle_point(question, solver, phi, sets, delta, limits)
 
         indices = stacks[0].pairs_with(stacks[1])
-        growths, saddle_points = for_each(solve, *indices)
+        growths, saddle_points = for_each(solve, phi, *indices)
         owners, _, _ = pair_labels(stacks, indices)
         return (growths, owners), (indices, saddle_points)
 

@@ -28,7 +28,8 @@ from .domain import Contact, Domain
 _EPS = float(np.finfo(np.float64).eps)
 _BLOCK = 8  # steps of a search between looks at its result
 _MOST_STEPS = 4096
-_ROUGH_STEPS = 48  # for a deeper anchor once there is one, and for a bound that need not be tight
+_DEEPENING_STEPS = 16  # after so many, any anchor will do
+_ROUGH_STEPS = 48  # for a bound that need not be tight
 _TOL = 1e-10  # of a support or a projection, beside the size of the base
 _SAME_POINT = 1e-9
 
@@ -330,7 +331,7 @@ class Within(Domain):
 
         def unfinished(state: _AnchorSearch) -> Array:
             is_deep = state.gauge <= (1 + state.shrink) / 2
-            will_do = (state.gauge < 1) & (is_deep | (state.steps >= _ROUGH_STEPS))
+            will_do = (state.gauge < 1) & (is_deep | (state.steps >= _DEEPENING_STEPS))
             return self.is_valid & ~will_do & (state.least < 1) & (state.steps < _MOST_STEPS)
 
         first = _AnchorSearch(

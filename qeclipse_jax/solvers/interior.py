@@ -18,15 +18,15 @@ It takes ten or twenty steps whatever the sets, each with one Cholesky factor of
 iterate gives both bounds, and the best are kept, so a factor that rounding breaks does no harm.
 """
 
-import operator
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from .._core.arrays import Tree, dot, norm, select
-from .._jax.fusion import largest, total
+from .._jax.fusion import sums_and_maxima, total
 from .._jax.loops import varying
 from .newton import Constants, Constraints, Iterate, NewtonSystem
 from .objectives import objective_of
@@ -41,8 +41,38 @@ _STEP_SHARE = 0.99  # of the way to the nearest constraint
 _SET_SHARE = 0.2  # of the gap, for a set's constraint beside a row's; 1 takes a quarter more steps
 
 
+class _Packed(NamedTuple):
+    """An `Iterate` in a few vectors. An operation on all of one is a single kernel to compile."""
+
+    variables: Array  # x and t
+    slack: Array
+    multiplier: Array
+    prices: list[Array]
+
+    @classmethod
+    def of(cls, point: Iterate) -> "_Packed":
+        parts = (point.x, point.t), point.slack, point.multiplier
+        variables, slack, multiplier = (ravel_pytree(part)[0] for part in parts)
+        return cls(variables, slack, multiplier, point.prices)
+
+    def unpacked(self, like: Iterate) -> Iterate:
+        x, t = _shaped(self.variables, like=(like.x, like.t))
+        slack, multiplier = (_shaped(own, like.slack) for own in (self.slack, self.multiplier))
+        return Iterate(x, t, slack, multiplier, self.prices)
+
+    @property
+    def gap(self) -> Array:
+        """The duality gap, if the point were feasible."""
+        return total(self.slack * self.multiplier)
+
+
+def _shaped(vector: Array, like: Tree) -> Tree:
+    _, unravel = ravel_pytree(like)
+    return unravel(vector)
+
+
 class _State(NamedTuple):
-    now: Iterate
+    now: _Packed
     residual: Array  # b + Kx
     gradients: list[Array]  # Kᵢᵀλ for each set
     best: Best
@@ -51,22 +81,9 @@ class _State(NamedTuple):
 
 
 class _Aim(NamedTuple):
-    change: Constraints  # that is wanted in each product s·z
-    squared_lengths: list[Array]  # that each set's step is expected to have
-    reached: Iterate  # by the step towards the last aim
-
-
-def _sum_of(values: Constraints) -> Array:
-    return jax.tree.reduce(operator.add, jax.tree.map(total, values))
-
-
-def _products(point: Iterate) -> Constraints:
-    return jax.tree.map(operator.mul, point.slack, point.multiplier)
-
-
-def _gap(point: Iterate) -> Array:
-    """The duality gap, if the point were feasible."""
-    return _sum_of(_products(point))
+    change: Array  # that is wanted in each product s·z
+    squared_lengths: list[Array]  # that each block's step is expected to have
+    reached: _Packed  # by the step towards the last aim
 
 
 def _dual(problem: Problem, point: Iterate) -> Array:
@@ -78,13 +95,7 @@ def _target_gap(problem: Problem, point: Iterate) -> Array:
     return problem.target * objective_of(problem).gap_per_length(point.t)
 
 
-def _longest_step(values: Constraints, changes: Constraints) -> Array:
-    """The longest step, up to 1, that keeps the values positive."""
-    rates = jax.tree.map(lambda value, change: largest(-change / value), values, changes)
-    return _STEP_SHARE / jnp.maximum(jax.tree.reduce(jnp.maximum, rates), _STEP_SHARE)
-
-
-def _start(problem: Problem, blocks: Blocks) -> tuple[Iterate, Constraints]:
+def _start(problem: Problem, blocks: Blocks) -> tuple[Iterate, Array]:
     """A point on the central path, and each constraint's share of the gap along it."""
     b = problem.offset
     x = [domain.start(k, b.dtype) for domain, k in zip(blocks.domains, blocks.sizes, strict=True)]
@@ -115,24 +126,18 @@ def _start(problem: Problem, blocks: Blocks) -> tuple[Iterate, Constraints]:
     )
     multiplier = jax.tree.map(lambda own, s: product * own / s, share, slack)
     prices = [tie.within.no_prices() for tie in blocks.ties]
-    return Iterate(x, t, slack, multiplier, prices), share
+    return Iterate(x, t, slack, multiplier, prices), ravel_pytree(share)[0]
 
 
-def _follow(now: Iterate, direction: Iterate) -> tuple[Iterate, Array]:
+def _follow(now: _Packed, direction: _Packed) -> tuple[_Packed, Array]:
     """Go as far as the slacks and the multipliers each allow. Also the slacks' step length."""
-    primal_length = _longest_step(now.slack, direction.slack)
-    dual_length = _longest_step(now.multiplier, direction.multiplier)
-
-    def moved(length: Array, old: Tree, change: Tree) -> Tree:
-        return jax.tree.map(lambda value, rate: value + length * rate, old, change)
-
-    reached = Iterate(
-        x=moved(primal_length, now.x, direction.x),
-        t=moved(primal_length, now.t, direction.t),
-        slack=moved(primal_length, now.slack, direction.slack),
-        multiplier=moved(dual_length, now.multiplier, direction.multiplier),
-        prices=moved(dual_length, now.prices, direction.prices),
+    falls = [-direction.slack / now.slack, -direction.multiplier / now.multiplier]
+    # Each is the longest step, up to 1, that keeps the values positive.
+    primal_length, dual_length = (
+        _STEP_SHARE / jnp.maximum(fastest, _STEP_SHARE) for fastest in sums_and_maxima([], falls)
     )
+    lengths = _Packed(primal_length, primal_length, dual_length, [dual_length] * len(now.prices))
+    reached = jax.tree.map(lambda old, length, rate: old + length * rate, now, lengths, direction)
     return reached, primal_length
 
 
@@ -151,32 +156,26 @@ def _tightened(problem: Problem, best: Best) -> Problem:
 
 
 def _predict_and_correct(
-    problem: Problem, state: _State, share: Constraints, constants: Constants
-) -> Iterate:
-    now = state.now
+    problem: Problem, state: _State, now: Iterate, share: Array, constants: Constants
+) -> _Packed:
     system = NewtonSystem(problem, now, state.residual, state.gradients, constants, state.ridge)
-    products = _products(now)
-    gap = _sum_of(products)
+    products = state.now.slack * state.now.multiplier
+    gap = state.now.gap
     least_gap = _target_gap(problem, now) / 10
 
     def take(aim: _Aim, _: None) -> tuple[_Aim, None]:
         """Step towards one aim, and correct the aim for what that step leaves out."""
-        direction = system.direction(aim.change, aim.squared_lengths)
-        reached, length = _follow(now, direction)
+        direction = system.direction(_shaped(aim.change, now.slack), aim.squared_lengths)
+        packed = _Packed.of(direction)
+        reached, length = _follow(state.now, packed)
         # Mehrotra's rule. A gap far below the target would only spoil the system's condition.
-        next_gap = jnp.maximum((_gap(reached) / gap) ** 3 * gap, least_gap)
-        gap_per_share = next_gap / _sum_of(share)
-        change = jax.tree.map(
-            lambda own, product, ds, dz: gap_per_share * own - product - length * ds * dz,
-            share,
-            products,
-            direction.slack,
-            direction.multiplier,
-        )
+        next_gap = jnp.maximum((reached.gap / gap) ** 3 * gap, least_gap)
+        second_order = length * packed.slack * packed.multiplier
+        change = next_gap / total(share) * share - products - second_order
         squared_lengths = [length**2 * total(dx * dx) for dx in direction.x]
         return _Aim(change, squared_lengths, reached), None
 
-    predictor = _Aim(jax.tree.map(operator.neg, products), [0 * gap for _ in now.x], now)
+    predictor = _Aim(-products, [0 * gap for _ in now.x], state.now)
     # As two turns of a loop, the predictor and the corrector are compiled once.
     last, _ = lax.scan(take, predictor, length=2)
     return last.reached
@@ -199,10 +198,11 @@ def _follow_path(problem: Problem) -> Best:
 
     def step(state: _State) -> _State:
         aimed = _tightened(problem, state.best)
-        now = _predict_and_correct(aimed, state, share, constants)
+        packed = _predict_and_correct(aimed, state, state.now.unpacked(start), share, constants)
         # If rounding broke the factor, stay put, and try again with a larger ridge.
-        is_broken = ~jnp.isfinite(total(now.t) + _gap(now))
-        now = select(is_broken, state.now, now)
+        is_broken = ~jnp.isfinite(total(packed.variables) + packed.gap)
+        packed = select(is_broken, state.now, packed)
+        now = packed.unpacked(start)
         ridge = jnp.where(is_broken, 4, 1) * state.ridge
 
         dual = _dual(problem, now)
@@ -225,11 +225,11 @@ def _follow_path(problem: Problem) -> Best:
         best = state.best.updated(lower, dual, upper, points, prices)
         best = best._replace(steps=best.steps + 1)
 
-        gap = _gap(now)
-        path_advanced = (gap < 0.9 * _gap(state.now)) & (gap > _target_gap(aimed, now))
+        gap = packed.gap
+        path_advanced = (gap < 0.9 * state.now.gap) & (gap > _target_gap(aimed, now))
         bounds_advanced = best.gap < 0.9 * state.best.gap
         idle_steps = jnp.where(path_advanced | bounds_advanced, 0, state.idle_steps + 1)
-        return _State(now, residual, gradients, best, idle_steps, ridge)
+        return _State(packed, residual, gradients, best, idle_steps, ridge)
 
     def unfinished(state: _State) -> Array:
         return is_unfinished(problem, state.best) & (state.idle_steps < _PATIENCE)
@@ -238,7 +238,7 @@ def _follow_path(problem: Problem) -> Best:
     residual = problem.residual(blocks.points(start.x)) if blocks.ties else problem.offset
     best = Best.first(problem)._replace(prices=no_prices(problem.lifts))
     first = _State(
-        now=start,
+        now=_Packed.of(start),
         residual=residual,
         gradients=problem.backward(_dual(problem, start)),
         best=best,

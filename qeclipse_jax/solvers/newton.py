@@ -204,12 +204,9 @@ class NewtonSystem:
     def _overshoot(self, i: int, j: int, change: Constraints, squared_length: Array) -> Array:
         """The right side for cap j of block i. A step of this length also meets the cap's curve."""
         cap = self.blocks[i].caps[j]
-        return (
-            cap.value
-            + self.now.slack.caps[i][j]
-            + cap.curvature * squared_length / 2
-            + change.caps[i][j] / self.now.multiplier.caps[i][j]
-        )
+        bend = squared_length / 2 if cap.curvature else 0
+        wanted = change.caps[i][j] / self.now.multiplier.caps[i][j]
+        return cap.value + self.now.slack.caps[i][j] + bend + wanted
 
     def direction(self, change: Constraints, squared_lengths: list[Array]) -> Iterate:
         """The direction for a wanted change in each s·z.

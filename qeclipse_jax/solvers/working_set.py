@@ -20,7 +20,7 @@ from ..sets.hull import Simplex
 from .problem import Best, Problem, no_prices
 
 _LEAST_SIZE = 128  # points in a working set
-_LARGEST_WHOLE = 1024  # a hull with more points is solved in rounds, if it fills a few working sets
+LARGEST_WHOLE = 1024  # a hull with more points is solved in rounds, if it fills a few working sets
 _PATIENCE = 8  # rounds in a row that improve neither bound
 
 
@@ -73,7 +73,7 @@ def on_working_sets(
 def _is_large(lift: Lift, size: int) -> bool:
     count = lift.axes.shape[-1]
     is_known = isinstance(count, int) and isinstance(size, int)  # not so under `jax.export`
-    return isinstance(lift.domain, Simplex) and is_known and count > max(_LARGEST_WHOLE, 2 * size)
+    return isinstance(lift.domain, Simplex) and is_known and count > max(LARGEST_WHOLE, 2 * size)
 
 
 def _restricted(problem: Problem, members_by_index: dict[int, Array]) -> Problem:
