@@ -16,6 +16,7 @@ programs are in `tests/test_latency.py`.
 | `sharding` | JAX refuses arrays that are sharded over explicit axes |
 | `guest` | a caller's mesh, transfer guard, NaN checks or wrapped parameters make a call fail |
 | `batching` | a batch of large problems is slow on a CPU |
+| `linalg` | a batch of factorisations can hang on a CPU |
 | `fusion` | a program has several times as many kernels to compile |
 | `options`, `programs`, `exported` | the first answer is slow, and a long session crashes |
 | `fingerprints` | a program or a folder is reused after a user's code has changed |

@@ -28,6 +28,18 @@ def all_batched(results: Any) -> Any:
     return jax.tree.map(lambda _: True, results)
 
 
+def in_turn(function: Callable[..., Tree], size: Any, batched: list[Any], arguments: Any) -> Tree:
+    """What `vmap` would give, by a loop. It is for a rule of `custom_vmap`, given its arguments."""
+
+    def of_entry(index: jax.Array) -> Tree:
+        entry = jax.tree.map(
+            lambda x, is_batched: x[index] if is_batched else x, arguments, tuple(batched)
+        )
+        return function(*entry)
+
+    return lax.map(of_entry, lax.iota("int32", size))
+
+
 def in_turn_on_cpu(solve: Callable[..., Tree], shares_phi: bool = False) -> Callable[..., Tree]:
     """`solve`, changed so that `vmap` runs a loop over large problems on a CPU.
 
@@ -41,12 +53,6 @@ def in_turn_on_cpu(solve: Callable[..., Tree], shares_phi: bool = False) -> Call
 
     @solve_large.def_vmap
     def solve_batch(size: int, batched: list[Any], *problem: Any) -> tuple[Tree, Any]:
-        def solve_entry(index: jax.Array) -> Tree:
-            entry = jax.tree.map(
-                lambda x, is_batched: x[index] if is_batched else x, problem, tuple(batched)
-            )
-            return solve_large(*entry)
-
         solve_together = jax.vmap(solve, batch_axes(batched))
         phi_is_batched = jax.tree.leaves(batched)[0]
         if shares_phi and not phi_is_batched:
@@ -55,7 +61,7 @@ def in_turn_on_cpu(solve: Callable[..., Tree], shares_phi: bool = False) -> Call
         else:
             # The platform is known only when the program is lowered, as under `jax.export`.
             results = lax.platform_dependent(
-                cpu=lambda: lax.map(solve_entry, lax.iota("int32", size)),
+                cpu=lambda: in_turn(solve_large, size, batched, problem),
                 default=lambda: solve_together(*problem),
             )
         return results, all_batched(results)

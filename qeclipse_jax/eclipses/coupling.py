@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from .._core.arrays import dot
 from .._jax.fusion import every, total
+from .._jax.linalg import cholesky
 from .._jax.loops import varying
 from ..margins.proof import rounding
 from ..solvers.gram.rows import Rows
@@ -87,7 +88,7 @@ def _eigenvalue_bound(matrix: Array, estimate: Array) -> Array:
 
     def raised(attempt: _Attempt) -> _Attempt:
         bound = _GROWTH * attempt.bound
-        factor = lax.linalg.cholesky(bound * jnp.eye(len(matrix)) - matrix)
+        factor = cholesky(bound * jnp.eye(len(matrix)) - matrix, symmetrise=True)
         is_proved = every(jnp.isfinite(factor))
         return _Attempt(bound, is_proved | ~jnp.isfinite(bound))  # the latter ends on bad input
 

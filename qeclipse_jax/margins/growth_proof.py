@@ -22,10 +22,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import cho_factor, cho_solve
 
 from .._core.arrays import dot
 from .._jax.fusion import largest, sums, total
+from .._jax.linalg import cholesky, solve_factored
 from ..sets.base import Lift
 from ..solvers.center import CenterImage, length
 from ..solvers.gram.problems import Level
@@ -143,7 +143,7 @@ def _least_steps(matrix: Array) -> Array:
     gram = dot(unit_rows, unit_rows.T)
     # The ridge stands in for rows of zeros, and keeps the factor of dependent rows finite.
     ridge = jnp.where(jnp.diagonal(gram) > 0.5, len(gram) * EPS, 1)
-    in_unit_rows = cho_solve(cho_factor(gram + jnp.diag(ridge), lower=True), unit_rows)
+    in_unit_rows = solve_factored(cholesky(gram + jnp.diag(ridge)), unit_rows)
     return jnp.nan_to_num(in_unit_rows, posinf=0, neginf=0)
 
 

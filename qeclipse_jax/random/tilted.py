@@ -7,10 +7,10 @@ exp(−|g|²/2 − strength·gᵀB⁻¹g/2). H keeps its law, and enters by its 
 """
 
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.scipy.linalg import cho_solve, solve_triangular
+from jax import Array
 
 from .._core.arrays import dot
+from .._jax.linalg import cholesky, solve_factored, solve_lower
 from .._jax.wide import wide
 from . import draws
 from .reduced import draw_reduced
@@ -39,16 +39,16 @@ def _first_column(
     factor = jnp.where(used[:, None], factor, 0)
     b = (1 - ridge) * dot(factor, factor.T) + jnp.diag(jnp.where(used, ridge, 1))
     b_plus_strength = b + strength * identity
-    root = lax.linalg.cholesky(b)
-    shifted_root = lax.linalg.cholesky(b_plus_strength)
+    root = cholesky(b, symmetrise=True)
+    shifted_root = cholesky(b_plus_strength, symmetrise=True)
 
     # g must have the covariance B/(B + strength). It is drawn as (B + strength)⁻¹ times a vector
     # whose covariance is B² + strength·B, since that takes no difference which could cancel.
     numerator = dot(b, normal[:, 0]) + jnp.sqrt(strength) * dot(root, normal[:, 1])
-    column = cho_solve((shifted_root, True), numerator)
+    column = solve_factored(shifted_root, numerator)
 
     # The log weight is strength·gᵀB⁻¹g/2 + log(det B / det(B + strength))/2, one term to a row.
-    quadratic = strength / 2 * solve_triangular(root, column, lower=True) ** 2
+    quadratic = strength / 2 * solve_lower(root, column) ** 2
     log_determinant = jnp.log(jnp.diagonal(root) / jnp.diagonal(shifted_root))
     log_weight = jnp.sum(jnp.where(used, quadratic + log_determinant, 0))
     return column.astype(dtype), log_weight.astype(dtype)

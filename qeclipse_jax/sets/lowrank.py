@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from .._core.arrays import Leaf, binary_scale, dot, norm
 from .._core.checks import check_count
+from .._jax.linalg import eigh
 from .ball import Ball
 from .base import Lift, LiftedSet
 from .domain import Contact, Domain
@@ -80,7 +81,7 @@ class UnitLowRank(Domain):
         # Squaring halves the digits of small singular values, so it is done in float64.
         with jax.enable_x64(True):
             scaled = (matrix / binary_scale(matrix)).astype(float)
-            _, ascending = jnp.linalg.eigh(dot(scaled, scaled.T), symmetrize_input=False)
+            _, ascending = eigh(dot(scaled, scaled.T))
             left = ascending[:, ::-1].astype(x.dtype)
         rows = dot(left.T, matrix)
         return left, jax.vmap(norm)(rows), rows

@@ -15,10 +15,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve, solve_triangular
 
 from .._core.arrays import binary_scale, dot, peak, select
 from .._jax.fusion import sums_and_maxima, total
+from .._jax.linalg import cholesky, solve_factored, solve_lower
 from .._jax.loops import varying
 from ..sets.base import Lift
 from ..sets.hull import Simplex
@@ -50,7 +50,7 @@ class _Program(NamedTuple):
 def _normal_factor(matrix: Array, weights: Array | int) -> Array:
     """The lower Cholesky factor of matrix·diag(weights)·matrixᵀ."""
     normal = dot(matrix * weights, matrix.T)
-    return lax.linalg.cholesky(normal * (1 + _RIDGE * np.eye(len(normal))), symmetrize_input=False)
+    return cholesky(normal * (1 + _RIDGE * np.eye(len(normal))))
 
 
 class _Iterate(NamedTuple):
@@ -71,7 +71,7 @@ def _predict_and_correct(program: _Program, now: _Iterate) -> _Iterate:
         """Step towards a wanted change in each x·z, and correct that aim for the next turn."""
         change, _reached = state
         free = change / now.z - weights * imbalance
-        dy = cho_solve((factor, True), program.right - dot(program.matrix, now.x + free))
+        dy = solve_factored(factor, program.right - dot(program.matrix, now.x + free))
         pulled = dot(dy, program.matrix)
         dx = free + weights * pulled
         dz = imbalance - pulled
@@ -131,9 +131,9 @@ def propose(
 
     # Under a small δ the equations are nearly dependent, so they are first made orthogonal.
     factor = _normal_factor(matrix, 1)
-    both = solve_triangular(factor, jnp.concatenate([matrix, right[:, None]], axis=1), lower=True)
+    both = solve_lower(factor, jnp.concatenate([matrix, right[:, None]], axis=1))
     end, steps = _solved(_Program(both[:, :-1], both[:, -1]), limits)
-    y = solve_triangular(factor, end.y, trans=1, lower=True)
+    y = solve_lower(factor, end.y, transposed=True)
 
     *weights, _ = jnp.split(end.x, np.cumsum(sizes))
     t = end.x[-1]

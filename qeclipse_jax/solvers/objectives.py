@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from .._core.arrays import dot, peak
 from .._jax.fusion import total
+from .._jax.linalg import cholesky, solve_factored, solve_lower
 from .norms import MaxNorm, OneNorm, TwoNorm
 from .problem import Problem
 
@@ -48,13 +48,12 @@ class _Factor(NamedTuple):
         return cls(scaling, _cholesky(matrix * jnp.outer(scaling, scaling), ridge))
 
     def solve(self, right: Array) -> Array:
-        half = solve_triangular(self.cholesky, right * self.scaling, lower=True)
-        return solve_triangular(self.cholesky, half, trans=1, lower=True) * self.scaling
+        return solve_factored(self.cholesky, right * self.scaling) * self.scaling
 
 
 def _cholesky(scaled: Array, ridge: Array) -> Array:
     scaled += ridge * jnp.eye(len(scaled), dtype=scaled.dtype)
-    return lax.linalg.cholesky(scaled, symmetrize_input=False)
+    return cholesky(scaled)
 
 
 class _BorderedFactor(NamedTuple):
@@ -78,19 +77,19 @@ class _BorderedFactor(NamedTuple):
         border = border * scaling
         multiple = 1 / jnp.maximum(total(border * border), corner)
         scaled = matrix * jnp.outer(scaling, scaling) + multiple * jnp.outer(border, border)
-        cholesky = _cholesky(scaled, ridge)
-        solved_border = solve_triangular(cholesky, border, lower=True)
+        factor = _cholesky(scaled, ridge)
+        solved_border = solve_lower(factor, border)
         border_left = 1 - multiple * corner
-        return cls(scaling, border, corner, multiple, cholesky, solved_border, border_left)
+        return cls(scaling, border, corner, multiple, factor, solved_border, border_left)
 
     def solve(self, right: Array, last: Array) -> tuple[Array, Array]:
         """y and dt."""
         right = right * self.scaling + self.multiple * last * self.border
-        solved_right = solve_triangular(self.cholesky, right, lower=True)
+        solved_right = solve_lower(self.cholesky, right)
         pivot = self.corner + self.border_left * dot(self.solved_border, self.solved_border)
         dt = (dot(self.solved_border, solved_right) - last) / pivot
         rest = solved_right - self.border_left * dt * self.solved_border
-        return solve_triangular(self.cholesky, rest, trans=1, lower=True) * self.scaling, dt
+        return solve_lower(self.cholesky, rest, transposed=True) * self.scaling, dt
 
 
 def _on_rows(values: Array, size: int) -> Array:

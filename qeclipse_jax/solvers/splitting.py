@@ -30,6 +30,7 @@ from jax import Array, lax
 
 from .._core.arrays import dot, norm, peak, select
 from .._jax.fusion import largest, total
+from .._jax.linalg import eigh
 from .._jax.loops import varying
 from ..sets.within import Within
 from .problem import Best, Problem, has_models, no_prices
@@ -75,7 +76,8 @@ def _step_lengths(problem: Problem) -> _StepLengths:
     # Both Gram matrices have the squared norm as their largest eigenvalue, so take the smaller.
     m, k = scaled.shape
     gram = dot(scaled, scaled.T) if m <= k else dot(scaled.T, scaled)
-    squared_norm = 1.01 * jnp.maximum(jnp.linalg.eigvalsh(gram)[-1], 1)
+    eigenvalues, _ = eigh(gram)
+    squared_norm = 1.01 * jnp.maximum(eigenvalues[-1], 1)
     if has_models(problem.lifts):  # the prices take the other half of what is stable
         squared_norm *= 2
     primal = [scale * scale for scale in set_scales]

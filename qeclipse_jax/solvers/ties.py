@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import cho_factor, cho_solve
 
 from .._core.arrays import dot, peak
+from .._jax.linalg import cholesky, solve_factored
 from ..sets.domain import Domain
 from ..sets.within import Within
 from .problem import Problem
@@ -120,11 +120,11 @@ class Springs:
         else:
             whole = dot(axes * self.weight[None], axes.T) + jnp.diag(self.compliance)
             ridge = 4 * jnp.finfo(whole.dtype).eps * jnp.diagonal(whole)
-            self.whole, _ = cho_factor(whole + jnp.diag(ridge), lower=True)
+            self.whole = cholesky(whole + jnp.diag(ridge))
 
     def _solved(self, right: Array) -> Array:
         """(A·W·Aᵀ + compliance)⁻¹ times the right side."""
-        return right / self.whole if self.whole.ndim == 1 else cho_solve((self.whole, True), right)
+        return right / self.whole if self.whole.ndim == 1 else solve_factored(self.whole, right)
 
     def tied(self, moves: list[Array], misses: Array | int) -> tuple[list[Array], Array]:
         """From free moves, those that also remove the `misses`. And the change in the prices."""
