@@ -56,7 +56,7 @@ def eclipses(emb, a, b, hull, key):
 
 
 def grid(emb, a, b, hull, key):
-    return qe.margin_grid(key, n=3, m=2, sigma=a.radius, trials=2).tau
+    return qe.margin_grid(key, n=3, m=2, sigma=a.radius, trials=2, vectorize=True).tau
 
 
 def sweep(*_):
@@ -90,3 +90,17 @@ def test_a_setting_changes_no_result(setting, call):
     results = map(jax.tree.leaves, (run_under(setting, call), usual(call)))
     for found, expected in zip(*results, strict=True):
         assert np.any(expected) and np.allclose(found, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_the_other_work_on_the_host_under_all_the_settings_at_once():
+    balls = qe.Ball([4.0, 0, 0], 1.0), qe.Ball([0.0, 0, 0], 1.0)
+    labels = np.arange(20) % 2
+    points = np.random.default_rng(0).random((20, 3)) + 5 * labels[:, None]
+    with ExitStack() as stack:
+        for setting in ("strict promotion", "debug_nans", "transfer guard", "mesh"):
+            for context in SETTINGS[setting]():
+                stack.enter_context(context)
+        rows = qe.min_measurements(*balls, delta=1.0, eta=0.3).m
+        assert (qe.certify(points, labels).predict(points) == labels).all()
+    assert rows == qe.min_measurements(*balls, delta=1.0, eta=0.3).m
