@@ -102,5 +102,6 @@ def test_the_other_work_on_the_host_under_all_the_settings_at_once():
             for context in SETTINGS[setting]():
                 stack.enter_context(context)
         rows = qe.min_measurements(*balls, delta=1.0, eta=0.3).m
-        assert (qe.certify(points, labels).predict(points) == labels).all()
+        certificate = qe.certify(points, labels)
+        assert (certificate.predict(certificate.encode(points)) == labels).all()
     assert rows == qe.min_measurements(*balls, delta=1.0, eta=0.3).m

@@ -40,7 +40,7 @@ def test_masked_rows_change_nothing_and_an_absent_class_spoils_no_other():
     assert out.value == out.pairwise.min() and (out.pair == pairs[out.pairwise.argmin()]).all()
     for pair, ratio in zip(pairs[~has_absent], out.pairwise[~has_absent], strict=True):
         alone = qe.separation_ratio(PHI, *(qe.Hull(POINTS[label == LABELS]) for label in pair))
-        assert alone.converged and ratio == pytest.approx(alone.value, rel=1e-5)
+        assert alone.converged and np.isclose(ratio, alone.value, rtol=1e-5)
 
     # The gradient in Φ and in the points, along one direction of both.
     steps = 1e-2 * np.float32(RNG.standard_normal((20, 5)))
@@ -54,7 +54,7 @@ def test_a_mask_in_the_other_kernels():
     first, second, absent, _ = masked(np.where(LABELS[:, None] == 9, np.nan, POINTS))
     cut = [qe.Hull(POINTS[label == LABELS]) for label in (0, 1)]
     assert np.allclose(first.center, cut[0].center)
-    assert qe.margin(PHI, first, second).tau == pytest.approx(qe.margin(PHI, *cut).tau, rel=1e-5)
+    assert np.isclose(qe.margin(PHI, first, second).tau, qe.margin(PHI, *cut).tau, rtol=1e-5)
     assert qe.margin(PHI, first, absent).lower == np.inf and absent.support(PHI[0]) == -np.inf
     assert qe.eclipse(qe.Embedding(PHI, np.full(8, 50.0), 100.0), first, absent).separated
     least = qe.margin(PHI, [absent, cut[0], second])
