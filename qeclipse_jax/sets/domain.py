@@ -107,7 +107,7 @@ class Domain:
         """A point of the domain, close to a `u` that is close to it. It need not be the nearest."""
         return self.project(u)
 
-    def held(self, u: Array, rounding: Array | float) -> Array:
+    def held(self, u: Array, rounding: Array) -> Array:
         """A u near this one, whose point stays in any signal model if it is rounded by so much.
 
         `rounding` has an entry for each coordinate, in units of the largest entry of the axes.

@@ -122,7 +122,7 @@ class Hull(LiftedSet):
         """With the first point that counts in every masked row, or zeros if the class is absent."""
         if self.mask is None:
             return self
-        xp = library_of(self) if isinstance(self.points, np.ndarray) else jnp
+        xp = self.points.__array_namespace__()
         is_kept = self.mask != 0
         points = xp.where(is_kept[:, None], self.points, 0)
         first = points[xp.argmax(is_kept)]

@@ -111,7 +111,7 @@ class Intersection(LiftedSet):
 
     @kernel
     def support(self, direction: Numbers) -> Array:
-        """The support function, from above. A search finds it, usually to 10⁻⁹ of the size of `a`.
+        """The support function, from above. A search finds it, which is slow beside a formula.
 
         Args:
             direction: A vector of the set's dimension.

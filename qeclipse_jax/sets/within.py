@@ -136,10 +136,10 @@ class Within(Domain):
         )
         found = unfinished._search_for_anchor()
         anchored = replace(unfinished, anchor=found.anchor, anchor_gauge=found.gauge)
-        share = jnp.nan_to_num(anchored._share_inside(middle, 0))
+        share = jnp.nan_to_num(_share_inside(found.gauge, anchored._gauge(middle)))
         return replace(
             anchored,
-            origin=found.anchor + share * (middle - found.anchor),
+            origin=anchored._from_anchor(middle, share),
             keeps_center=share > 1 - _SAME_POINT,
             is_valid=is_valid & ~(found.least > 1),
         )
@@ -188,12 +188,14 @@ class Within(Domain):
 
     def repair(self, u: Array) -> Array:
         """It is NaN if there is no anchor."""
-        return self.held(u, 0)
-
-    def held(self, u: Array, rounding: Array | float) -> Array:
         w = self.base.repair(self.origin + u)
-        share = self._share_inside(w, rounding * peak(self.axes))
-        return self.anchor + share * (w - self.anchor) - self.origin
+        share = _share_inside(self.anchor_gauge, self._gauge(w))
+        return self._from_anchor(w, share) - self.origin
+
+    def held(self, u: Array, rounding: Array) -> Array:
+        w = self.base.repair(self.origin + u)
+        gauges = (self._gauge(own, rounding * peak(self.axes)) for own in (self.anchor, w))
+        return self._from_anchor(w, _share_inside(*gauges)) - self.origin
 
     def extent(self, sizes: Array) -> Array:
         return 3 * self.base.extent(sizes)  # for w and the origin, which moves the centre too
@@ -272,14 +274,8 @@ class Within(Domain):
         ]
         return jnp.stack(gauges).max() * (1 + 2 * self._theta)
 
-    def _share_inside(self, w: Array, rounding: Array | float) -> Array:
-        """How much of the way from the anchor to w is proved to lie in the cuts, or else NaN."""
-        gauge = self._gauge(w, rounding)
-        at_anchor = self.anchor_gauge
-        if isinstance(rounding, Array):
-            at_anchor = self._gauge(self.anchor, rounding)
-        share = jnp.where(gauge <= 1, 1, (1 - at_anchor) / (gauge - at_anchor))
-        return jnp.where(at_anchor < 1, share, np.nan)
+    def _from_anchor(self, w: Array, share: Array) -> Array:
+        return self.anchor + share * (w - self.anchor)
 
     def _bound(self, direction: Array, prices: Array) -> tuple[Array, Array]:
         """The bound on the support of w, in two parts: the second is the cuts' summed reaches."""
@@ -343,6 +339,12 @@ class Within(Domain):
             steps=jnp.int32(0),
         )
         return lax.while_loop(unfinished, block, varying(first, self))
+
+
+def _share_inside(at_anchor: Array, at_end: Array) -> Array:
+    """How much of a way with these gauges at its ends is proved to lie in the cuts, or else NaN."""
+    share = jnp.where(at_end <= 1, 1, (1 - at_anchor) / (at_end - at_anchor))
+    return jnp.where(at_anchor < 1, share, np.nan)
 
 
 def coordinate_extents(lift: Lift) -> Array:

@@ -278,4 +278,4 @@ def test_refusals():
     with pytest.raises(ValueError, match="at least one piece"):
         qe.Union()
     with pytest.raises(ValueError, match="a is a Union"):
-        qe.clearance([[1.0]], qe.Union(ball, ball), ball)
+        qe.prove([[1.0]], qe.Union(ball, ball), ball)

@@ -43,7 +43,7 @@ def test_masked_rows_change_nothing_and_an_absent_class_spoils_no_other():
         assert alone.converged and np.isclose(ratio, alone.value, rtol=1e-5)
 
     # The gradient in Φ and in the points, along one direction of both.
-    steps = 1e-2 * np.float32(RNG.standard_normal((20, 5)))
+    steps = 1e-3 * np.float32(RNG.standard_normal((20, 5)))
     up, down = (gradient(PHI + s[:8], POINTS + s[8:])[1].pairwise for s in (steps, -steps))
     change = (1 / up - 1 / down).sum() / 2
     assert change == pytest.approx(np.vdot(np.vstack(slopes), steps), rel=0.05)
