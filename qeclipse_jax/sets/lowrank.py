@@ -78,11 +78,10 @@ class UnitLowRank(Domain):
         """
         finite = jnp.where(jnp.isfinite(x), x, 0)  # the decomposition needs finite numbers
         matrix = self._wide(lax.stop_gradient(finite))
-        # Squaring halves the digits of small singular values, so it is done in float64.
-        with jax.enable_x64(True):
-            scaled = (matrix / binary_scale(matrix)).astype(float)
-            _, ascending = eigh(dot(scaled, scaled.T))
-            left = ascending[:, ::-1].astype(x.dtype)
+        # Squaring halves the digits of small singular values, so it is done in the widest float.
+        scaled = (matrix / binary_scale(matrix)).astype(float)
+        _, ascending = eigh(dot(scaled, scaled.T))
+        left = ascending[:, ::-1].astype(x.dtype)
         rows = dot(left.T, matrix)
         return left, jax.vmap(norm)(rows), rows
 

@@ -145,6 +145,11 @@ def _rebalanced(balance: Array, primal_distance: Array, dual_distance: Array) ->
 
 def solve(problem: Problem) -> Best:
     """Iterate from `problem.starts` and λ = 0."""
+    with jax.enable_x64(True):  # in which the projection on a low-rank ball keeps its digits
+        return _iterated(problem)
+
+
+def _iterated(problem: Problem) -> Best:
     lengths = _step_lengths(problem)
 
     def block(state: _State) -> _State:

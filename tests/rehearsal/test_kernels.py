@@ -108,6 +108,20 @@ def test_separation_ratios():
         assert test_clearance.grown_margin(*problem, upper) < upper + 1e-7
 
 
+def test_the_ratios_of_masked_hulls_and_a_margin_within_a_model_are_those_of_the_cpu():
+    def brackets(phi, points):
+        hulls = [qe.Hull(points, mask=np.arange(12) % 3 == label) for label in range(3)]
+        ratios = qe.separation_ratio(phi, hulls)
+        within = qe.margin(phi, qe.Intersection(qe.Ball(points[0], 1.0), qe.Box(2.5, np.inf)))
+        return (ratios.pairwise, within.lower), (ratios.pairwise_upper, within.upper)
+
+    phi, points = np.split(np.random.default_rng(0).random((18, 5), "f4"), [6])
+    lower, upper = map(np.hstack, rehearsed(brackets)(phi, points + 2))
+    cpu_lower, cpu_upper = map(np.hstack, jax.jit(brackets)(phi, points + 2))
+    assert (lower <= cpu_upper).all() and (cpu_lower <= upper).all()
+    assert np.allclose(lower, upper, rtol=1e-4)
+
+
 def test_a_list_of_balls():
     classes = test_many.balls(test_many.CENTERS.astype("float32"), np.float32(0.4))
     result = rehearsed(qe.margin)(test_many.PHI, classes)
