@@ -15,7 +15,6 @@ from jax.custom_batching import custom_vmap
 from .tracing import Tree
 
 LARGE = 2**13  # entries of Φ; below this, the cost of launching each operation matters more
-_MOST_TOGETHER = 256  # problems
 
 
 def batch_axes(batched: list[Any]) -> tuple[Any, ...]:
@@ -75,14 +74,13 @@ def in_turn_on_cpu(solve: Callable[..., Tree], shares_phi: bool = False) -> Call
     return solve_any
 
 
-def for_each(solve: Callable[..., Tree], phi: Any, *indices: jax.Array) -> Tree:
-    """Stack `solve(phi, *index)` over the indices, in batches that bound the memory."""
-    count = len(indices[0])
-    solve_batch = jax.vmap(in_turn_on_cpu(solve), (None, *[0] * len(indices)))
-    if count <= _MOST_TOGETHER:
-        return solve_batch(phi, *indices)
-    # The last batch is filled up with the last problem, so that all share their code.
-    batches = -(-count // _MOST_TOGETHER)
-    places = jnp.minimum(jnp.arange(batches * _MOST_TOGETHER), count - 1).reshape(batches, -1)
-    results = lax.map(lambda own: solve_batch(phi, *(index[own] for index in indices)), places)
+def in_batches(function: Callable[[jax.Array], Tree], count: int, at_once: int) -> Tree:
+    """Stack `function` of each number below `count`, so many at a time, which bounds the memory."""
+    together = jax.vmap(function)
+    if count <= at_once:
+        return together(jnp.arange(count))
+    # The last batch is filled up with the last number, so that all share their code.
+    batches = -(-count // at_once)
+    numbers = jnp.minimum(jnp.arange(batches * at_once), count - 1)
+    results = lax.map(together, numbers.reshape(batches, at_once))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], results)

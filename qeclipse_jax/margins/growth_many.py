@@ -14,7 +14,7 @@ from jax import Array
 
 from .._core.arrays import concatenate
 from .._core.exact import rounded, widened
-from .._jax.batching import for_each
+from .._jax.batching import in_batches, in_turn_on_cpu
 from .._jax.derivative import with_derivative
 from ..sets.classes import Classes, pair_labels, piece_at
 from ..solvers.builtin import choose_solver
@@ -23,6 +23,8 @@ from ..solvers.solver import Solver
 from .growth import Question, SaddlePoint, growth_and_saddle_point, growth_surrogate
 from .result import Growth, ManyGrowth
 from .screen import NO_PAIR, kernel_over_pairs, stack_pairs
+
+_PAIRS_AT_ONCE = 256
 
 
 class _Held(NamedTuple):
@@ -42,12 +44,14 @@ def _every_pair(
         stacks = classes.stacks[one], classes.stacks[other]
         solver = choose_solver(method, [stack.kind for stack in stacks])
 
-        def solve(phi: Any, index: Array, other_index: Array) -> tuple[Growth, SaddlePoint]:
-            sets = [piece_at(joined[one], index), piece_at(joined[other], other_index)]
+        indices = index, other_index = stacks[0].pairs_with(stacks[1])
+
+        @in_turn_on_cpu  # which goes by the size of its first argument
+        def solve(phi: Any, pair: Array) -> tuple[Growth, SaddlePoint]:
+            sets = [piece_at(joined[one], index[pair]), piece_at(joined[other], other_index[pair])]
             return growth_and_saddle_point(question, solver, phi, sets, delta, limits)
 
-        indices = stacks[0].pairs_with(stacks[1])
-        growths, saddle_points = for_each(solve, phi, *indices)
+        growths, saddle_points = in_batches(partial(solve, phi), len(index), _PAIRS_AT_ONCE)
         owners, _, _ = pair_labels(stacks, indices)
         return (growths, owners), (indices, saddle_points)
 

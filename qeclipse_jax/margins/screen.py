@@ -18,7 +18,7 @@ from jax import Array, lax
 
 from .._core.arrays import Tree
 from .._core.exact import widened
-from .._jax.batching import in_turn_on_cpu
+from .._jax.batching import in_batches, in_turn_on_cpu
 from .._jax.sharding import left_to_xla
 from .._jax.wide import wide
 from ..sets.base import LiftedSet
@@ -90,17 +90,12 @@ def for_each_pair(
     """
     count = len(indices[0])
     m = intervals[0].middle.shape[1]
-    at_once = min(count, max(_ENTRIES_AT_ONCE // m, 1))
-    batches = -(-count // at_once)
 
     def of_pair(pair: Array) -> Tree:
         ends = zip(intervals, indices, strict=True)
         return function(*(jax.tree.map(itemgetter(index[pair]), own) for own, index in ends))
 
-    # The last batch is filled up with the last pair.
-    pairs = jnp.minimum(jnp.arange(batches * at_once), count - 1)
-    results = lax.map(jax.vmap(of_pair), pairs.reshape(batches, at_once))
-    return jax.tree.map(lambda x: x.ravel()[:count], results)
+    return in_batches(of_pair, count, at_once=max(_ENTRIES_AT_ONCE // m, 1))
 
 
 class _Measured(NamedTuple):

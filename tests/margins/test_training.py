@@ -98,6 +98,14 @@ def test_unions_and_several_kinds_in_a_list():
 
 
 @pytest.mark.slow
+def test_more_pairs_than_one_batch_holds():
+    places = np.arange(24.0) ** 2
+    out = qe.separation_ratio([[1.0]], [qe.Ball([x], 0.25) for x in places], delta=1.0)
+    first, second = np.triu_indices(24, 1)
+    assert np.allclose(out.pairwise, (places[second] - places[first]) / 1.5, rtol=1e-5)
+
+
+@pytest.mark.slow
 def test_the_method_and_its_steps_are_heeded():
     sets = qe.Box(np.full(5, 3.0), np.full(5, 4.0)), qe.Hull(POINTS[:5])
     few, enough = (
