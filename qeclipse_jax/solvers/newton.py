@@ -46,9 +46,8 @@ class Constraints(NamedTuple):
 class Iterate(NamedTuple):
     """All the variables of the method, or a change in them."""
 
-    x: list[
-        Array
-    ]  # for each block, of shape (1, k), or (2, k) where u is a difference of two parts
+    # For each block, of shape (1, k), or (2, k) where u is a difference of two parts.
+    x: list[Array]
     t: Array
     slack: Constraints
     multiplier: Constraints

@@ -60,9 +60,8 @@ def solve_margins(
         pooled: whether a `vmap` runs over trials, of which only the least margin is wanted.
     """
     unit = binary_scale(center_image.center)
-    limits_axes = Limits._make(
-        [None, None, 0, None]
-    )  # only what is wanted differs between problems
+    # Only what is wanted differs between problems.
+    limits_axes = Limits._make([None, None, 0, None])
     pose = jax.vmap(partial(margin_problem, center_image, unit), (limits_axes, 0, 0))
     problems = pose(limits, m, center_image.capped(radii))
     weights, steps = iteration.solve(shared_terms(center_image, rows, unit), problems, pooled)
