@@ -19,6 +19,8 @@ programs are in `tests/test_latency.py`.
 | `linalg` | a batch of factorisations can hang on a CPU |
 | `fusion` | a program has several times as many kernels to compile |
 | `options`, `programs`, `exported` | the first answer is slow, and a long session crashes |
+| `disk_cache` | a damaged entry of JAX's cache is never replaced |
+| `cuda`, `triton` | a GPU runs each step of the dual method as many small kernels |
 | `fingerprints` | a program or a folder is reused after a user's code has changed |
 | `jaxprs` | a chunk has no room for a user's measure |
 | `hosts` | a job fails when a host starts late, or ignores SIGTERM |

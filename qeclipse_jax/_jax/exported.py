@@ -16,25 +16,27 @@ import jax
 import jaxlib
 from jax import export
 
+from .cuda import CALL_TARGETS
+from .disk_cache import local_folder
+
 _CHECKSUM_BYTES = 32
 
 
 def _stored_at(name: str) -> Path | None:
-    """A file in JAX's cache folder, or None if JAX has no cache.
+    """A file in JAX's cache folder, or None if JAX has no cache on this machine's disks.
 
     Its name is a hash of all that could change the trace: `name`, JAX's version and settings, and
     this package's source.
     """
-    settings = jax.config.values
-    folder = settings["jax_compilation_cache_dir"]
-    if not (settings["jax_enable_compilation_cache"] and folder):
+    folder = local_folder()
+    if folder is None:
         return None
-    key = (name, jax.__version__, jaxlib.__version__, sorted(settings.items()))
+    key = (name, jax.__version__, jaxlib.__version__, sorted(jax.config.values.items()))
     digest = hashlib.sha256(repr(key).encode())
     package = Path(__file__).parents[1]
     for source in sorted(package.rglob("*.py")):
         digest.update(source.read_bytes())
-    return Path(folder, f"qeclipse-{digest.hexdigest()[:32]}")
+    return folder / f"qeclipse-{digest.hexdigest()[:32]}"
 
 
 def _read(path: Path) -> export.Exported | None:
@@ -82,7 +84,10 @@ def traced_once(
     exported = _read(path)
     if exported is None:
         # The device need not be of JAX's default kind.
-        exporter = export.export(jax.jit(function), platforms=[_lowering_platform(device)])
+        platforms = [_lowering_platform(device)]
+        # A Triton call may not run on another version of JAX, but no other will find this file.
+        allowed = list(map(export.DisabledSafetyCheck.custom_call, CALL_TARGETS))
+        exporter = export.export(jax.jit(function), platforms=platforms, disabled_checks=allowed)
         program = exporter(*unsharded).serialize()
         _write(path, program)
         # Read back, so that JAX's cache sees the very program that the next process will have.

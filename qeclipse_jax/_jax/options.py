@@ -12,6 +12,9 @@ import jax
 FLAGS_VARIABLE = "XLA_FLAGS"
 _WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
 _MOST_COMPILING_THREADS = 32
+# On a GPU, XLA's own Triton products and its autotuning are half of the wait. The autotuner also
+# chooses by the clock, so without it a program's last bits are the same in every process.
+_FOR_A_GPU = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
 
 
 class Optimisation(Enum):
@@ -34,12 +37,22 @@ def optimiser_is_off() -> bool:
     return bool(jax.config.read("jax_disable_most_optimizations"))
 
 
+def _for_a_gpu() -> dict[str, Any]:
+    """Less any that the user has set, since `compiler_options` would override the variable."""
+    if jax.__version_info__ >= (0, 13):
+        return {}
+    flags = os.environ.get(FLAGS_VARIABLE, "")
+    return {name: value for name, value in _FOR_A_GPU.items() if name not in flags}
+
+
 def compiler_options(
     platform: str, optimisation: Optimisation = Optimisation.BRISK
 ) -> dict[str, Any]:
     """The `compiler_options` of `jax.jit` that shorten the wait for a program on this platform."""
-    if platform != "cpu" or optimisation is Optimisation.USUAL:
+    if optimisation is Optimisation.USUAL:
         return {}
+    if platform != "cpu":
+        return _for_a_gpu() if platform == "gpu" else {}
 
     # This pass would make three kernels of each long reduction.
     options: dict[str, Any] = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
@@ -55,6 +68,10 @@ def compiler_options(
     return options
 
 
+def _add_flag(flag: str) -> None:
+    os.environ[FLAGS_VARIABLE] = f"{os.environ.get(FLAGS_VARIABLE, '')} {flag}".strip()
+
+
 def compile_loops_whole() -> None:
     """Set a flag for the whole process, before its first computation. Only a command may do so.
 
@@ -63,4 +80,10 @@ def compile_loops_whole() -> None:
     """
     flags = os.environ.get(FLAGS_VARIABLE, "")
     if jax.__version_info__ < (0, 12) and "xla_backend_extra_options" not in flags:
-        os.environ[FLAGS_VARIABLE] = f"{flags} {_WHOLE_LOOPS}".strip()
+        _add_flag(_WHOLE_LOOPS)
+
+
+def compile_quickly_for_gpus() -> None:
+    """Likewise for a GPU's options, so that they reach the programs of a plain `jax.jit` too."""
+    for name, value in _for_a_gpu().items():
+        _add_flag(f"--{name}={str(value).lower()}")

@@ -1,17 +1,21 @@
 """How the m of a grid are grouped, so that many of them share one piece of a program."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import Tree
+from ..solvers.gram.rows import Rows
+from ..solvers.gram.schedule import suits_the_kernel
 
 MOST_SOLVED_TOGETHER = 64  # problems, unless one m has more than that
+_MOST_FUSED_TOGETHER = 256  # likewise, for the kernel, which keeps no state in memory
+_MOST_MERGED_ROWS = 256
 
 
 @jax.tree_util.register_dataclass
@@ -23,13 +27,38 @@ class RowGroup:
     m: Array
 
 
-def in_batches(solve: Callable[[Any], Tree], over_m: Any, problems_for_each_m: int) -> Tree:
+class Batching(NamedTuple):
+    """How the trials are run, which decides how their problems are best grouped."""
+
+    vectorize: bool = False  # whether a `vmap` runs over trials
+    pooled: bool = False  # whether only each grid point's least margin over that `vmap` is needed
+    fused: bool = False  # whether the device has the fused kernel
+
+    @property
+    def most_together(self) -> int:
+        return _MOST_FUSED_TOGETHER if self.fused else MOST_SOLVED_TOGETHER
+
+    def regrouped(self, groups: Sequence[RowGroup], rows: Rows) -> list[RowGroup]:
+        """For the kernel, the small m are merged into one group.
+
+        It reads only the rows that are in use, so padding costs it little, and each size is slow to
+        compile.
+        """
+        small = [group for group in groups if group.size <= _MOST_MERGED_ROWS]
+        if not (self.fused and small and suits_the_kernel(rows.leading(small[-1].size))):
+            return list(groups)
+        merged = RowGroup(small[-1].size, jnp.concatenate([group.m for group in small]))
+        return [merged, *groups[len(small) :]]
+
+
+def in_batches(solve: Callable[[Any], Tree], over_m: Any, width: int, most_together: int) -> Tree:
     """`solve(over_m)`, for so few m at a time that its memory is bounded.
 
-    The first axis of every leaf of its argument, and of its result, is m.
+    The first axis of every leaf of its argument, and of its result, is m. Each m has `width`
+    problems.
     """
     count = len(jax.tree.leaves(over_m)[0])
-    most_in_batch = max(1, MOST_SOLVED_TOGETHER // problems_for_each_m)
+    most_in_batch = max(1, most_together // width)
     batches = math.ceil(count / most_in_batch)
     if batches == 1:
         return solve(over_m)

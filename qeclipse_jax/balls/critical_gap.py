@@ -20,12 +20,12 @@ from ..margins.growth_proof import ball_growth
 from ..margins.proof import rounding, row_error
 from ..margins.result import voided
 from ..solvers.center import CenterImage
+from ..solvers.gram.iteration import GramIteration
 from ..solvers.gram.posing import solve_growths
 from ..solvers.gram.problems import Level
 from ..solvers.gram.rows import Rows
-from ..solvers.gram.schedule import GramIteration
 from ..solvers.limits import Limits
-from .batches import RowGroup, in_batches
+from .batches import Batching, RowGroup, in_batches
 from .line import BallsOnALine
 
 _OVERSHOOT_SHARE = 0.9  # of the tolerance. The rest is kept for rounding
@@ -42,6 +42,7 @@ class CriticalGaps(NamedTuple):
 
 def critical_gaps(
     iteration: GramIteration,
+    batching: Batching,
     phi: Array,
     line: BallsOnALine,
     groups: Sequence[RowGroup],
@@ -53,37 +54,26 @@ def critical_gaps(
     rows = Rows.of(phi)
     radius = line.radii.astype(float).sum()
 
+    width = len(thresholds)
+
     def solve_group(group: RowGroup) -> CriticalGaps:
         leading = center_image.leading(group.size)
+        leading_rows = rows.leading(group.size)
 
         def solve(m: Array) -> CriticalGaps:
-            flat_m = jnp.repeat(m, len(thresholds))
-            rates = jnp.tile(thresholds.astype(float), len(m))
-            levels = Level.rising(rates)
-            found = _solve(
-                iteration, leading, rows.leading(group.size), flat_m, radius, levels, limits
+            flat_m = jnp.repeat(m, width)
+            levels = Level.rising(jnp.tile(thresholds.astype(float), len(m)))
+            weights, steps = solve_growths(
+                iteration, leading, leading_rows, flat_m, radius, levels, aimed(limits), width
             )
+            prove = partial(proved_gap, leading, radius, limits.tol)
+            found = jax.vmap(prove)(flat_m, levels, weights, steps)
             return jax.tree.map(lambda x: x.reshape(len(m), -1), found)
 
-        return in_batches(solve, group.m, len(thresholds))
+        return in_batches(solve, group.m, width, batching.most_together)
 
-    gaps = concatenate(map(solve_group, groups))
+    gaps = concatenate(map(solve_group, batching.regrouped(groups, rows)))
     return voided(gaps, jnp.isfinite(center_image.norms).all())
-
-
-def _solve(
-    iteration: GramIteration,
-    center_image: CenterImage,
-    rows: Rows,
-    m: Array,
-    radius: Array,
-    levels: Level,
-    limits: Limits,
-) -> CriticalGaps:
-    """For a flat list of problems."""
-    weights, steps = solve_growths(iteration, center_image, rows, m, radius, levels, aimed(limits))
-    prove = partial(proved_gap, center_image, radius, limits.tol)
-    return jax.vmap(prove)(m, levels, weights, steps)
 
 
 def aimed(limits: Limits) -> Limits:

@@ -15,15 +15,15 @@ from ..margins.result import Margins, voided
 from ..matrices.products import is_finite
 from ..quantisers.converter import Converter
 from ..sets.classes import Classes, pair_labels
+from ..solvers.gram.iteration import GramIteration
 from ..solvers.gram.rows import Rows
-from ..solvers.gram.schedule import GramIteration
 from ..solvers.limits import Limits
-from .batches import RowGroup
+from .batches import Batching, RowGroup
 from .critical_gap import CriticalGaps, critical_gaps
 from .line import BallsOnALine
 from .nearest import least_margins
 from .scaled import Balls
-from .two import Batching, margins_of_two
+from .two import margins_of_two
 from .verdicts import reasons_of_two
 
 _STATIC = {"static": True}
@@ -68,7 +68,7 @@ class BallEngine:
         self, groups: Sequence[RowGroup], thresholds: Array, limits: Limits
     ) -> CriticalGaps:
         """Over (m, threshold), for `BallsOnALine`."""
-        solve = wide(partial(critical_gaps, self.iteration))
+        solve = wide(partial(critical_gaps, self.iteration, self.batching))
         return solve(self.phi, self.classes, groups, thresholds, limits)
 
     def reasons(self, rows: RowGroup, converters: Converter, apart: Array, effort: Array) -> Array:

@@ -7,15 +7,13 @@ own, and a solve that stops early has only revealed less of the same matrix. Cal
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import Tree
-from .._jax.loops import when
 from ..margins.proof import Normal, ball_evidence, prove_bounds
 from ..margins.result import Bracket
 from ..matrices.revealed import RevealedMatrix
@@ -34,17 +32,17 @@ _MOST_ROOM = 2048  # a step's cost grows with it
 _UNKNOWN = 1e100  # stands for the length of a row that is not revealed
 
 
-def rooms(size: int, n: int, dtype: Any) -> list[int]:
-    """The numbers of vectors that the stacks are given, in turn, for `size` rows."""
+def rooms(size: int, n: int, dtype: Any) -> tuple[int, int]:
+    """The vectors that the stacks hold for `size` rows: at first, and if a solve needs more."""
     fitting = STACK_BYTES // (2 * size * np.dtype(dtype).itemsize) // BLOCK * BLOCK
     ever_needed = BLOCK * (min(size, n - 1) // BLOCK + 1)
-    most = max(BLOCK, min(fitting, ever_needed, _MOST_ROOM))
-    return [_FIRST_ROOM, most] if most > _FIRST_ROOM + BLOCK else [most]
+    full = max(BLOCK, min(fitting, ever_needed, _MOST_ROOM))
+    return (_FIRST_ROOM if full > _FIRST_ROOM + BLOCK else full), full
 
 
-def working_bytes(size: int, n: int, dtype: Any) -> int:
+def working_bytes(size: int, room: int, dtype: Any) -> int:
     """Of the stacks, and of the solver's vectors in float64."""
-    return size * (2 * rooms(size, n, dtype)[-1] * np.dtype(dtype).itemsize + 32 * 8)
+    return size * (2 * room * np.dtype(dtype).itemsize + 32 * 8)
 
 
 class _Answered(NamedTuple):
@@ -61,7 +59,6 @@ class _Run(NamedTuple):
     lazy: LazyGaussian
     weights: Array
     steps: Array
-    ran_out: Array  # of room, before the solver had ended
 
     def for_proof(self) -> tuple[CenterImage, Array]:
         """The revealed columns at the centre, and weights that no hidden column meets."""
@@ -110,7 +107,7 @@ def _solve(lazy: LazyGaussian, pose: Callable[[CenterImage], BallProblem]) -> _R
     first = State(lazy, start, is_best * jnp.sign(g))
     end = lax.while_loop(lambda state: is_open(state) & has_room(state.lazy), step, first)
     answer, steps = dual.ITERATION.answer(end.solver)
-    return _Run(end.lazy, jnp.where(is_open(end), end.last_query, answer), steps, is_open(end))
+    return _Run(end.lazy, jnp.where(is_open(end), end.last_query, answer), steps)
 
 
 @dataclass(frozen=True)
@@ -119,6 +116,7 @@ class LazyBalls:
 
     words: Array
     size: int
+    room: int  # the most columns that a solve may reveal
     m: Array
     n: int
     radius: Array  # the sum of the two
@@ -127,31 +125,27 @@ class LazyBalls:
     def margin(self, sigma: Array) -> Bracket:
         distance = sigma + self.radius
         tol = self.limits.tol
-
-        def prove(run: _Run) -> Bracket:
-            center_image, weights = run.for_proof()
-            normal = Normal.of(center_image, run.lazy.used, weights)
-            evidence = ball_evidence(center_image, run.lazy.used, self.radius / distance, normal)
-            # No z is returned, so the bracket need not allow for its rounding.
-            evidence = evidence._replace(move_spread=jnp.zeros(self.size))
-            proof = prove_bounds(center_image, run.lazy.used, evidence, tol.dtype)
-            return proof.times(distance).bracket(run.steps, tol, 0)
-
-        return self._with_room_enough(self._margin_problem(sigma), prove)
+        run = _solve(self._hidden(self.room), self._margin_problem(sigma))
+        center_image, weights = run.for_proof()
+        normal = Normal.of(center_image, run.lazy.used, weights)
+        evidence = ball_evidence(center_image, run.lazy.used, self.radius / distance, normal)
+        # No z is returned, so the bracket need not allow for its rounding.
+        evidence = evidence._replace(move_spread=jnp.zeros(self.size))
+        proof = prove_bounds(center_image, run.lazy.used, evidence, tol.dtype)
+        return proof.times(distance).bracket(run.steps, tol, 0)
 
     def critical_gap(self, threshold: Array) -> CriticalGaps:
-        def prove(run: _Run) -> CriticalGaps:
-            center_image, weights = run.for_proof()
-            level = Level.rising(threshold.astype(float))
-            tol = self.limits.tol
-            return proved_gap(center_image, self.radius, tol, self.m, level, weights, run.steps)
-
-        return self._with_room_enough(self._gap_problem(threshold), prove)
+        run = _solve(self._hidden(self.room), self._gap_problem(threshold))
+        center_image, weights = run.for_proof()
+        level = Level.rising(threshold.astype(float))
+        tol = self.limits.tol
+        return proved_gap(center_image, self.radius, tol, self.m, level, weights, run.steps)
 
     def revealed(self, sigma: Array | None, threshold: Array) -> LazyGaussian:
-        """The matrix as `margin` leaves it, or as `critical_gap` does if there is no σ."""
+        """The matrix as `margin` leaves it with full room, or as `critical_gap` does with no σ."""
         pose = self._gap_problem(threshold) if sigma is None else self._margin_problem(sigma)
-        return _solve(self._hidden(self._rooms()[-1]), pose).lazy
+        _, full_room = rooms(self.size, self.n, self.limits.tol.dtype)
+        return _solve(self._hidden(full_room), pose).lazy
 
     def _margin_problem(self, sigma: Array) -> Callable[[CenterImage], BallProblem]:
         distance = sigma + self.radius
@@ -167,23 +161,6 @@ class LazyBalls:
     def _float64_limits(self) -> Limits:
         return self.limits._replace(tol=self.limits.tol.astype(float))
 
-    def _rooms(self) -> list[int]:
-        return rooms(self.size, self.n, self.limits.tol.dtype)
-
     def _hidden(self, room: int) -> LazyGaussian:
         used = jnp.arange(self.size) < self.m
         return LazyGaussian.hidden(self.words, used, self.n, room, self.limits.tol.dtype)
-
-    def _with_room_enough(self, pose: Any, prove: Callable[[_Run], Tree]) -> Tree:
-        """Prove a run. If it ran out of room, prove instead the same run again with more."""
-        first_room, *more = self._rooms()
-        first = _solve(self._hidden(first_room), pose)
-        if not more:
-            return prove(first)
-
-        def again(is_needed: Array) -> Tree:
-            # Under `vmap`, a trial that needs nothing rides along, and has no rows to work on.
-            idle = replace(self, m=jnp.where(is_needed, self.m, 0))
-            return prove(_solve(idle._hidden(*more), pose))
-
-        return when(first.ran_out, again, prove(first), self.words)

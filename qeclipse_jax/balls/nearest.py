@@ -25,9 +25,9 @@ from .._core.arrays import concatenate, dot, select
 from .._jax.loops import varying, when
 from ..margins.proof import Normal, Proof, ball_evidence, prove_bounds, with_whole_ball
 from ..solvers.center import CenterImage, length
+from ..solvers.gram.iteration import GramIteration
 from ..solvers.gram.posing import solve_margins
 from ..solvers.gram.rows import Rows
-from ..solvers.gram.schedule import GramIteration
 from ..solvers.gram.screening import multipliers_above
 from ..solvers.limits import Limits, Wanted
 from .batches import RowGroup

@@ -19,19 +19,12 @@ from .._core.arrays import concatenate, dot
 from ..margins.proof import Normal, Proof, ball_evidence, prove_bounds, rounding_under, unit_dual
 from ..matrices.products import combination, float64_products, image
 from ..solvers.center import CenterImage, length
+from ..solvers.gram.iteration import GramIteration
 from ..solvers.gram.posing import solve_margins
 from ..solvers.gram.rows import Rows
-from ..solvers.gram.schedule import GramIteration
 from ..solvers.limits import Limits, Wanted
-from .batches import MOST_SOLVED_TOGETHER, RowGroup, in_batches
+from .batches import MOST_SOLVED_TOGETHER, Batching, RowGroup, in_batches
 from .scaled import Balls
-
-
-class Batching(NamedTuple):
-    """How the trials are run, which decides the schedule that suits them."""
-
-    vectorize: bool = False  # whether a `vmap` runs over trials
-    pooled: bool = False  # whether only each grid point's least margin over that `vmap` is needed
 
 
 class GridProofs(NamedTuple):
@@ -103,11 +96,11 @@ def margins_of_two(
         has_nothing_to_save = is_one_grid_point and _repays_gram(group.size, 1)
         if solves_in_turn and not has_nothing_to_save:
             return _solve_open_grid_points(iteration, leading, group.m, limits)
-        pooled = batching.pooled and may_stop_early
         return _solve_every_grid_point(
-            iteration, leading, rows.leading(group.size), group.m, limits, pooled
+            iteration, leading, rows.leading(group.size), group.m, limits, batching
         )
 
+    groups = batching.regrouped(groups, rows)
     limits_by_group = limits.split(len(group.m) for group in groups)
     solved = concatenate(map(solve_group, groups, limits_by_group))
     return solved._replace(proof=solved.proof.times(balls.scales[None]))
@@ -127,10 +120,12 @@ def _solve_every_grid_point(
     rows: Rows,
     m: Array,
     limits: Limits,
-    pooled: bool,
+    batching: Batching,
 ) -> GridProofs:
     """Give every grid point a solve and a proof of its own. That suits a GPU, and full accuracy."""
     center_image, radii, _ = concentric
+    width = len(radii)
+    pooled = batching.pooled and limits.wanted is not None
 
     def solve(batch: tuple[Array, Wanted | None]) -> GridProofs:
         """For some of the m, with every σ."""
@@ -147,7 +142,7 @@ def _solve_every_grid_point(
         flat_m = jnp.repeat(m, len(radii))
         flat_limits = limits._replace(wanted=wanted).mapped(flattened)
         weights, steps = solve_margins(
-            iteration, center_image, rows, flat_m, radii[flat_j], flat_limits, pooled
+            iteration, center_image, rows, flat_m, radii[flat_j], flat_limits, width, pooled
         )
 
         used = jax.vmap(center_image.used)(flat_m)
@@ -160,7 +155,7 @@ def _solve_every_grid_point(
         radius_slope = -length(jax.vmap(combination, (0, None))(dual, center_image.phi))
         return jax.tree.map(as_grid, GridProofs(proof, steps, (center_slope, radius_slope)))
 
-    return in_batches(solve, (m, limits.wanted), len(radii))
+    return in_batches(solve, (m, limits.wanted), width, batching.most_together)
 
 
 class _Known(NamedTuple):

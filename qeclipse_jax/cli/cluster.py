@@ -2,16 +2,33 @@
 
 import os
 import re
+import tempfile
 import zlib
+from contextlib import ExitStack
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
+from filelock import FileLock, Timeout
 
 from .._jax.hosts import has_cuda_plugin, leave_sigterm_to_python
 from .options import parse_fraction
 
 _PORTS = range(61440, 65536)  # those from which JAX picks a coordinator's
+_NAMES_A_GPU = re.compile(r"\d+|(GPU|MIG)-\S+")
+# Together, those of these variables that are set name a job that a launcher has started.
+_JOB_NAMES = ("PMIX_NAMESPACE", "OMPI_MCA_orte_hnp_uri", "SLURM_JOB_ID", "SLURM_STEP_ID")
+# With any of these, Slurm may confine each task to its own GPUs, which it then numbers from 0.
+_SLURM_BINDINGS = (
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_NTASKS_PER_GPU",
+    "SLURM_GPU_BIND",
+    "SLURM_TRES_BIND",
+)
+
+
+_claims = ExitStack()  # the locks on this process's GPUs, which it holds until it ends
 
 
 class Membership(NamedTuple):
@@ -24,9 +41,15 @@ class Membership(NamedTuple):
     coordinator_bind_address: str | None = None
 
 
-def _visible_gpus() -> int:
-    """How many `CUDA_VISIBLE_DEVICES` names, or 0 if it is not set."""
-    return len(re.findall(r"[^,\s]+", os.environ.get("CUDA_VISIBLE_DEVICES", "")))
+def _visible_gpus() -> list[str] | None:
+    """Those that `CUDA_VISIBLE_DEVICES` names, or None if it is not set.
+
+    CUDA reads the list only as far as its first entry that is no GPU's number or UUID, such as -1.
+    """
+    if "CUDA_VISIBLE_DEVICES" not in os.environ:
+        return None
+    entries = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+    return list(takewhile(_NAMES_A_GPU.fullmatch, map(str.strip, entries)))
 
 
 def _installed_gpus() -> int:
@@ -45,15 +68,42 @@ def _check_a_gpu_each(own: list[int] | None) -> None:
     else:
         return
     visible = _visible_gpus()
-    # A process that sees one GPU may have been given its own, of those that the machine has.
-    gpus = visible if visible > 1 else max(visible, _installed_gpus())
+    if visible is None:
+        gpus = _installed_gpus()
+    elif len(visible) == 1:  # it may have been given its own, of those that the machine has
+        gpus = max(1, _installed_gpus())
+    else:
+        gpus = len(visible)
     if 0 < gpus < processes:
-        plural = "" if gpus == 1 else "s"
-        raise ValueError(
-            f"this machine has {gpus} GPU{plural} for {processes} processes or more; "
-            f"start one for each GPU (mpirun -n {gpus}, or srun --ntasks-per-node {gpus}), or add "
-            "--device cpu"
-        )
+        raise _too_few_gpus("this machine has", gpus, processes)
+
+
+def _too_few_gpus(who_has: str, gpus: int, processes: int) -> ValueError:
+    plural = "" if gpus == 1 else "s"
+    return ValueError(
+        f"{who_has} {gpus} GPU{plural} for {processes} processes or more; "
+        f"start one for each GPU (mpirun -n {gpus}, or srun --ntasks-per-node {gpus}), or add "
+        "--device cpu"
+    )
+
+
+def claim_visible_gpu() -> None:
+    """Refuse a process that sees only one GPU, if another of its job sees that same one.
+
+    No process can tell from its own variables whether the others were given other GPUs. So each
+    takes a lock that is named after its job and its GPU.
+    """
+    visible = _visible_gpus() or []
+    job = [os.environ[name] for name in _JOB_NAMES if name in os.environ]
+    is_bound = any(name in os.environ for name in (*_SLURM_BINDINGS, "JAX_LOCAL_DEVICE_IDS"))
+    if len(visible) != 1 or not job or is_bound or os.environ.get("JAX_PLATFORMS") == "cpu":
+        return
+    name = zlib.crc32(repr((job, visible)).encode())
+    lock = FileLock(Path(tempfile.gettempdir(), f"qeclipse-gpu-{name:08x}.lock"), blocking=False)
+    try:
+        _claims.enter_context(lock)
+    except Timeout:
+        raise _too_few_gpus(f"CUDA_VISIBLE_DEVICES={visible[0]} leaves", 1, 2) from None
 
 
 def _own_gpus() -> list[int] | None:
@@ -62,9 +112,9 @@ def _own_gpus() -> list[int] | None:
     JAX takes the GPU whose number is the task's rank on its machine. That is wrong if each task
     sees only its own GPUs, since those are numbered from 0.
     """
-    if "JAX_LOCAL_DEVICE_IDS" in os.environ:
+    if "JAX_LOCAL_DEVICE_IDS" in os.environ or _visible_gpus() == []:
         return None
-    visible = _visible_gpus()
+    visible = len(_visible_gpus() or [])
     # Slurm writes a count, or counts by type, such as "a100:2,v100:1".
     counts = re.findall(r"\b(\d+)(?:,|$)", os.environ.get("SLURM_GPUS_PER_TASK", ""))
     granted = sum(map(int, counts))
@@ -130,6 +180,8 @@ def join(member: Membership, device: str) -> None:
     leave_sigterm_to_python()
     if device == "cpu":  # or JAX would still start the GPU of this rank, which may not exist
         jax.config.update("jax_platforms", "cpu")
+    else:
+        claim_visible_gpu()
     try:
         jax.distributed.initialize(**member._asdict())
     except ValueError as error:

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from .._core.checks import IgnoredSetting
+from .._jax.disk_cache import replacing_damaged_entries
 from .._jax.programs import one_job_only
 from .._version import __version__
 from ..experiments.distributed.rounds import HostLost
@@ -94,7 +95,7 @@ def _status_of(arguments: list[str]) -> int:
         say("error: standard output is closed; to discard it, send it to /dev/null")
         return BAD_INPUT
     try:
-        with _plain_notes():
+        with _plain_notes(), replacing_damaged_entries():
             status = app(arguments, prog_name="qeclipse", standalone_mode=False, obj=arguments)
         flush_output()  # a status holds only once the output is written
         return status or 0

@@ -6,7 +6,7 @@ from contextlib import suppress
 import jax
 from platformdirs import user_cache_path
 
-from .._jax.options import compile_loops_whole
+from .._jax.options import compile_loops_whole, compile_quickly_for_gpus
 
 
 def prepare_jax(*, cache: bool = True) -> None:
@@ -15,6 +15,7 @@ def prepare_jax(*, cache: bool = True) -> None:
     With `cache`, compiled programs are kept on disk for the next run.
     """
     compile_loops_whole()
+    compile_quickly_for_gpus()
     if not cache:
         jax.config.update("jax_enable_compilation_cache", False)
         return

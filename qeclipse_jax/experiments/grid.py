@@ -12,6 +12,7 @@ from jax import Array, lax
 from .._core.arrays import Numbers, cast, float_dtype, is_traced
 from .._core.checks import check_count, check_flag, check_positive, check_radii, check_rank
 from .._core.memory import check_fits
+from .._jax.cuda import runs_kernels
 from .._jax.guest import kernel
 from ..balls.line import BallsOnALine, checked_direction
 from ..ensembles import EnsembleLike
@@ -104,7 +105,8 @@ def margin_grid(
 
     distinct_rows, given_order = np.unique(given_rows, return_inverse=True)
     inputs = experiment.on_grid(distinct_rows.tolist()).inputs()
-    inputs = replace(inputs, seed=draws.key_words(key), vectorize=vectorize)
+    fused = runs_kernels(jax.local_devices()[0])
+    inputs = replace(inputs, seed=draws.key_words(key), vectorize=vectorize, fused=fused)
     return _margin_grid(inputs, given_order, trials)
 
 

@@ -44,7 +44,9 @@ def check_grid_points(count: int) -> None:
 def _least_bytes(experiment: Experiment, rows: int) -> int:
     """The memory without which a trial of so many rows cannot run."""
     if experiment.sampler == "lazy" and rows > MOST_REVEALED_AT_ONCE:
-        return lazy.working_bytes(padded_rows(rows), experiment.n, experiment.dtype)
+        size = padded_rows(rows)
+        _, full_room = lazy.rooms(size, experiment.n, experiment.dtype)
+        return lazy.working_bytes(size, full_room, experiment.dtype)
     columns = experiment.law.columns(rows)
     # Φ counts three times, since the proof has a copy in float64.
     numbers = 3 * (experiment.operator_numbers(rows) or rows * columns)

@@ -9,11 +9,12 @@ long as all those before it, and waits for them to end.
 """
 
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -21,15 +22,18 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from .._jax.cuda import runs_kernels
 from .._jax.guest import on_its_own
 from .._jax.programs import one_job_only
 from ..sets.classes import Classes
 from .experiment import Experiment
+from .trials import reruns
 from .trials.devices import Placement, place
-from .trials.drawing import MOST_REVEALED_AT_ONCE, Drawing
+from .trials.drawing import Drawing
 from .trials.inputs import TrialInputs
+from .trials.memory import working_bytes
 from .trials.observables import Observable, every_grid_point
-from .trials.program import Chunk, compile_chunk, on_each_device, working_bytes
+from .trials.program import Chunk, compile_chunk, on_each_device
 from .trials.smallest import SmallestMargins
 
 Results: TypeAlias = dict[str, np.ndarray]  # of some trials, with the trial as the first axis
@@ -40,6 +44,7 @@ _CHUNK_SECONDS = 0.2  # short enough for a lively progress bar and a prompt Ctrl
 _LEAST_SECONDS = 2e-3  # of work in a chunk, or handing it to a worker would cost as much
 _FIRST_ROUND = 2  # trials
 _MEASURED_TOGETHER = 8  # trials
+_RERUN_TOGETHER = 32  # trials
 _BRIEF = 2**32  # entries of Φ and its Gram matrix, over all margins; they take about half a second
 
 
@@ -54,12 +59,14 @@ class Runner:
         smallest: how many of each grid point's smallest margins `every_grid_point` must find. Of
             the others it only tells on which side of each threshold they lie. With None, it finds
             them all.
+        schedules: those of the programs that have been compiled for it.
     """
 
     observable: Observable
     inputs: TrialInputs
     placement: Placement
     smallest: int | None
+    schedules: set[str] = field(default_factory=set)
 
     @classmethod
     def of(
@@ -82,9 +89,6 @@ class Runner:
         inputs = experiment.inputs()
         if spare_rows:
             inputs = replace(inputs, padding=inputs.padding.with_spare_rows())
-        is_lazy = experiment.sampler == "lazy" and inputs.padding.most_rows > MOST_REVEALED_AT_ONCE
-        if vectorize is None and (is_lazy or inputs.law.is_unformed):
-            vectorize = False  # one such trial is work enough for any device
         placement = place(
             device=device,
             trials=trials,
@@ -92,7 +96,7 @@ class Runner:
             chunk=chunk,
             vectorize=vectorize,
         )
-        if one_job_only.get() and not is_lazy and _is_brief(inputs, trials):
+        if one_job_only.get() and not inputs.is_lazy and _is_brief(inputs, trials):
             inputs = replace(inputs, padding=inputs.padding.in_one_size())
         if experiment.keep == "counts":
             smallest = 1
@@ -100,6 +104,7 @@ class Runner:
             inputs,
             vectorize=placement.vectorize,
             pooled=placement.vectorize and smallest == 1,
+            fused=inputs.solver.shares_gram and runs_kernels(placement.devices[0]),
             cutoff=None if smallest is None else SmallestMargins(smallest, inputs).cutoff(),
             enough_rows=np.array(0, np.int32),
         )
@@ -130,12 +135,18 @@ class Runner:
 
     def compile(self) -> Callable[..., Results]:
         """A function from the numbers of a chunk's trials, and a cutoff, to their results."""
+        run = self._compile_once()
+        return self._with_reruns(run) if self.inputs.is_lazy else run
+
+    def _compile_once(self) -> Callable[..., Results]:
         x64 = self.inputs.dtype == np.float64
         devices = self.placement.devices
         length = self.placement.chunk
         with jax.enable_x64(x64):
             inputs = jax.device_put(self.inputs, on_each_device(devices))
             program = compile_chunk(self.observable, inputs, length, devices)
+        by_xla = "together" if self.placement.vectorize else "in turn"
+        self.schedules.add("fused" if program.is_fused else by_xla)
 
         def run(trials: Sequence[int], cutoff: Any = self.inputs.cutoff) -> Results:
             chunk = Chunk.of(trials, length, len(devices))
@@ -145,6 +156,27 @@ class Runner:
             return jax.tree.map(lambda x: x[places], padded)
 
         return run
+
+    def _with_reruns(self, run: Callable[..., Results]) -> Callable[..., Results]:
+        """`run`, and then again with full room wherever a lazy solve needs it."""
+        largest = reruns.with_full_room(self.inputs, i=-1, j=0)
+        placement = self.placement.for_trials_of(working_bytes(largest), _RERUN_TOGETHER)
+        has_memory = threading.Semaphore(placement.workers)
+
+        def run_to_the_end(trials: Sequence[int], cutoff: Any = self.inputs.cutoff) -> Results:
+            results = jax.tree.map(np.array, run(trials, cutoff))  # which can be written to
+            inputs = replace(self.inputs, cutoff=cutoff)
+            for places, i, j in reruns.out_of_room(inputs, results["steps"]):
+                alone = reruns.with_full_room(inputs, i, j)
+                rerun = replace(self, inputs=alone, placement=placement)._compile_once()
+                for some in np.split(places, range(placement.room, len(places), placement.room)):
+                    with has_memory:
+                        found = rerun(np.take(trials, some).tolist())
+                    for name, values in found.items():
+                        results[name][some, i, j] = values.ravel()
+            return results
+
+        return run_to_the_end
 
     def run(
         self, spans: Iterable[Span], digest: Callable[[Span, Results], Digest]

@@ -12,8 +12,8 @@ Attributes:
 """
 
 from .builtin import DUAL, INTERIOR, SPLITTING, SUBGRADIENT
+from .gram.iteration import GramIteration
 from .gram.problems import BallProblem, Bounds, SharedTerms
-from .gram.schedule import GramIteration
 from .problem import Best, Problem, iterate
 from .solver import Solver
 

@@ -19,9 +19,9 @@ from .._jax.wide import wide
 from ..sets import Ball
 from ..sets.base import Lift, LiftedSet
 from .center import CenterImage
+from .gram.iteration import GramIteration
 from .gram.posing import solve_margins
 from .gram.rows import Rows
-from .gram.schedule import GramIteration
 from .limits import Limits, default_tol
 from .norms import checked_norm
 from .problem import Best, Problem, Proposal, checked_proposal

@@ -28,6 +28,10 @@ def no_gpus(monkeypatch):
         ({"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, None),
         ({"CUDA_VISIBLE_DEVICES": "0,1,2,3", "SLURM_GPUS_PER_TASK": "1"}, None),
         ({"CUDA_VISIBLE_DEVICES": "0", "JAX_LOCAL_DEVICE_IDS": "0"}, None),
+        ({"CUDA_VISIBLE_DEVICES": "-1"}, None),
+        ({"CUDA_VISIBLE_DEVICES": "", "SLURM_GPUS_PER_TASK": "1"}, None),
+        ({"CUDA_VISIBLE_DEVICES": "NoDevFiles"}, None),
+        ({"CUDA_VISIBLE_DEVICES": "2,-1,3"}, [0]),
         ({}, None),
     ],
 )
@@ -74,6 +78,29 @@ def test_a_rank_may_be_given_its_own_gpu(monkeypatch):
     monkeypatch.setattr("os.environ", OPEN_MPI_5 | {"CUDA_VISIBLE_DEVICES": "1"})
     monkeypatch.setattr(cluster, "_installed_gpus", lambda: 2)
     assert membership("127.0.0.1:4321", None).local_device_ids == [0]
+
+
+@pytest.mark.parametrize("hidden", ["-1", ""])
+def test_hidden_gpus_count_as_none(hidden, monkeypatch):
+    monkeypatch.setattr("os.environ", OPEN_MPI_5 | {"CUDA_VISIBLE_DEVICES": hidden})
+    monkeypatch.setattr(cluster, "_installed_gpus", lambda: 1)
+    assert membership("127.0.0.1:4321", None).num_processes == 4
+
+
+@pytest.mark.parametrize("job", [OPEN_MPI_5, {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0"}])
+def test_two_ranks_that_see_the_same_gpu_are_refused(job, monkeypatch, tmp_path):
+    def start_a_rank(gpu, **more):
+        monkeypatch.setattr("os.environ", job | {"CUDA_VISIBLE_DEVICES": gpu} | more)
+        cluster.claim_visible_gpu()
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with cluster._claims:
+        start_a_rank("0")
+        start_a_rank("1")
+        start_a_rank("0", SLURM_GPUS_PER_TASK="1")  # which has a GPU 0 of its own
+        start_a_rank("0", PMIX_NAMESPACE="another job")
+        with pytest.raises(ValueError, match=r"DEVICES=0 leaves 1 GPU for 2 .*mpirun -n 1"):
+            start_a_rank("0")
 
 
 def test_a_slurm_task_beyond_the_gpus_is_refused(monkeypatch):

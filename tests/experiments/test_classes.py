@@ -13,7 +13,8 @@ from scipy.stats import norm
 import qeclipse_jax as qe
 from qeclipse_jax.experiments.describe import describe_sweep
 from qeclipse_jax.experiments.runner import Runner
-from qeclipse_jax.experiments.trials.program import Chunk, run_chunk, working_bytes
+from qeclipse_jax.experiments.trials.memory import working_bytes
+from qeclipse_jax.experiments.trials.program import Chunk, run_chunk
 
 GRID = {"n": 12, "m": [3, 12], "sigma": [1, 4, 16], "delta": [0.5, 2], "progress": False}
 

@@ -8,7 +8,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
-from card import compiled_for_h100
+from rehearsal.card import compiled_for_h100
 from eclipses import test_eclipse, test_set_eclipse
 from exact import rational
 from margins import test_clearance, test_many, test_pairs, test_proof

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from card import h100
+from rehearsal.card import h100
 from rehearsal.translation import rehearsed
 
 import qeclipse_jax as qe

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from card import compiled_for_h100
+from rehearsal.card import compiled_for_h100
 from jaxlib import _hlo, _jax
 from rehearsal.libraries import stand_in
 

@@ -94,6 +94,10 @@ class Placement:
         """The most trials in a chunk, on all the devices together."""
         return self.chunk * len(self.devices)
 
+    def for_trials_of(self, trial_bytes: int, chunk: int) -> "Placement":
+        """On the same devices, for trials that need more memory, in chunks of at most `chunk`."""
+        return _placed(self.devices, self.room, trial_bytes, min(chunk, self.chunk), self.vectorize)
+
     def describe(self) -> str:
         first = self.devices[0]
         if first.platform == "cpu":
@@ -113,6 +117,14 @@ def place(
     devices = local_devices(device)
     on_cpu = devices[0].platform == "cpu"
     vectorize = not on_cpu if vectorize is None else check_flag("vectorize", vectorize)
+    chunk = None if chunk is None else check_count("chunk", chunk)
+    return _placed(devices, trials, trial_bytes, chunk, vectorize)
+
+
+def _placed(
+    devices: list[Any], trials: int, trial_bytes: int, chunk: int | None, vectorize: bool
+) -> Placement:
+    on_cpu = devices[0].platform == "cpu"
     trials_that_fit = max(1, _memory_budget(devices) // trial_bytes)
     if on_cpu:  # its devices share one memory
         devices = devices[:trials_that_fit]
@@ -123,12 +135,13 @@ def place(
     # Trials that run one by one share their working memory.
     longest = max(1, fit_on_each // workers) if vectorize else _LONGEST_CHUNK
     if chunk is not None:
-        chunk = min(check_count("chunk", chunk), longest)
+        chunk = min(chunk, longest)
     elif vectorize:
         fastest = max(1, _CACHE_BYTES // trial_bytes) if on_cpu else _WIDE_CHUNK
         trials_a_device = -(-trials // len(devices))
-        # Powers of two, so that sweeps of similar lengths share a program.
-        chunk = min(longest, _power_of_two_below(fastest), _power_of_two_above(trials_a_device))
+        # Powers of two, so that sweeps of similar lengths, with like memory free, share a program.
+        chunk = _power_of_two_below(min(longest, fastest))
+        chunk = min(chunk, _power_of_two_above(trials_a_device))
     else:
         chunk = _CPU_CHUNK
     return Placement(devices, workers, chunk, vectorize)
@@ -136,10 +149,11 @@ def place(
 
 def _memory_budget(devices: list[Any]) -> int:
     """The bytes that the trials may take on all the devices together."""
-    statistics = devices[0].memory_stats() or {}
-    if "bytes_limit" not in statistics:  # a CPU does not tell
+    statistics = [device.memory_stats() or {} for device in devices]
+    if "bytes_limit" not in statistics[0]:  # a CPU does not tell
         return _HOST_BYTES
-    return statistics["bytes_limit"] // 2 * len(devices)
+    least_free = min(own["bytes_limit"] - own["bytes_in_use"] for own in statistics)
+    return least_free // 2 * len(devices)  # half, since free memory need not be in one piece
 
 
 def _power_of_two_below(count: int) -> int:

@@ -14,13 +14,14 @@ from jax import Array
 from ..._core.arrays import Leaf, padded_rows
 from ..._jax.fingerprints import Fingerprint
 from ..._jax.jaxprs import TracedFunction
+from ...balls import lazy
 from ...balls.batches import RowGroup
 from ...balls.line import BallsOnALine
 from ...quantisers.converter import Converter
 from ...quantisers.partition import Partition
 from ...solvers import Solver
 from ...solvers.limits import Limits
-from .drawing import Drawing, Fair, Trial, TrialLaw
+from .drawing import MOST_REVEALED_AT_ONCE, Drawing, Fair, Trial, TrialLaw
 
 _GRAIN = 64  # rows; a padded size is a multiple of this, unless it is the last
 _STATIC = {"static": True}
@@ -122,6 +123,8 @@ class TrialInputs:
     vectorize: bool = field(default=False, metadata=_STATIC)  # whether a `vmap` runs over trials
     # Whether each grid point's smallest margin over that `vmap` is the only value that is needed.
     pooled: bool = field(default=False, metadata=_STATIC)
+    fused: bool = field(default=False, metadata=_STATIC)  # whether the device has the fused kernel
+    has_full_room: bool = field(default=False, metadata=_STATIC)  # see `trials/reruns.py`
     cutoff: Leaf = None  # over (m, σ): `every_grid_point` needs no value of a margin above this
     enough_rows: Leaf = None  # `first_rows` need not look below this many rows
     drawing: Drawing = field(default_factory=Fair)
@@ -138,6 +141,16 @@ class TrialInputs:
     def thresholds(self) -> Leaf:
         """For each δ, the margin at which a count changes, to rounding. They only steer solvers."""
         return self.deltas if self.noise is None else self.deltas + 2 * self.noise
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether some m is too large for the lazy sampler to reveal its matrix at once."""
+        return self.law.sampler == "lazy" and self.padding.most_rows > MOST_REVEALED_AT_ONCE
+
+    def lazy_room(self, size: int) -> int:
+        """How many columns a lazy solve may reveal, under this many padded rows."""
+        first, full = lazy.rooms(size, self.law.n, self.dtype)
+        return full if self.has_full_room else first
 
     def row_groups(self) -> list[RowGroup]:
         return list(map(RowGroup, self.padding.sizes, self.padding.split(self.m)))

@@ -1,7 +1,8 @@
 """The program that runs a chunk of trials: how it is built, compiled and kept."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,17 +12,13 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from ..._core.arrays import Leaf, padded_rows
+from ..._core.arrays import Leaf
+from ..._jax import cuda
 from ..._jax.exported import traced_once
 from ..._jax.options import compiler_options
 from ..._jax.programs import while_compiling
-from ...balls import lazy
-from ...balls.nearest import BLOCK, SCREENED_TOGETHER
 from ...ensembles import ENSEMBLES
-from ...ensembles.base import BuiltInEnsemble
-from ...sets.classes import Classes
 from ...solvers.builtin import built_in_name
-from .drawing import MOST_REVEALED_AT_ONCE
 from .inputs import TrialInputs
 from .observables import Observable
 from .projection import project
@@ -86,9 +83,19 @@ def _mesh(devices: Sequence[Any]) -> Mesh:
     return Mesh(np.array(devices), (_TRIALS,), axis_types=(AxisType.Auto,))
 
 
+class ChunkProgram(NamedTuple):
+    """A compiled `run_chunk`."""
+
+    compiled: Any
+    is_fused: bool  # whether it holds the fused kernel
+
+    def __call__(self, inputs: TrialInputs, chunk: Chunk) -> Any:
+        return self.compiled(*chunk, *jax.tree.leaves(inputs))
+
+
 def compile_chunk(
     observable: Observable, inputs: TrialInputs, length: int, devices: Sequence[Any]
-) -> Callable[[TrialInputs, Chunk], Any]:
+) -> ChunkProgram:
     """`run_chunk` on all the devices at once, with room for `length` trials on each.
 
     It is one program, so it is traced and compiled once however many they are. They never talk to
@@ -98,19 +105,19 @@ def compile_chunk(
     types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
     options = tuple(compiler_options(devices[0].platform).items())
     with _compiling:
-        program = _compiled(observable, tuple(devices), structure, types, length, options)
-    return lambda inputs, chunk: program(*chunk, *jax.tree.leaves(inputs))
+        return _compiled(observable, tuple(devices), structure, types, length, options)
 
 
 @lru_cache(maxsize=16)
 def _compiled(
     observable: Observable, devices: Any, structure: Any, types: Any, length: int, options: Any
-) -> Any:
-    """A function of the leaves of a chunk and of the inputs. `structure` has the static fields."""
+) -> ChunkProgram:
+    """`structure` has the static fields of the inputs."""
 
     def run(numbers: Array, is_trial: Array, *leaves: Array) -> Any:
         inputs = jax.tree.unflatten(structure, leaves)
-        return run_chunk(observable, inputs, Chunk(numbers, is_trial))
+        with cuda.traced_for_the_card() if inputs.fused else nullcontext():
+            return run_chunk(observable, inputs, Chunk(numbers, is_trial))
 
     def shapes_for(devices: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
         whole = on_each_device(devices)
@@ -122,7 +129,8 @@ def _compiled(
         ]
 
     own_shapes = shapes_for(devices[:1])
-    name = _name_on_disk(observable, jax.tree.unflatten(structure, own_shapes[2:]))
+    inputs = jax.tree.unflatten(structure, own_shapes[2:])
+    name = _name_on_disk(observable, inputs)
     with while_compiling.get()():
         function = run if name is None else traced_once(run, own_shapes, devices[0], name)
         if len(devices) > 1:
@@ -131,7 +139,9 @@ def _compiled(
             function = jax.shard_map(
                 function, mesh=_mesh(devices), in_specs=specs, out_specs=cut, check_vma=False
             )
-        return jax.jit(function).lower(*shapes_for(devices)).compile(dict(options))
+        lowered = jax.jit(function).lower(*shapes_for(devices))
+        is_fused = inputs.fused and cuda.holds_a_kernel(lowered)
+        return ChunkProgram(lowered.compile(dict(options)), is_fused)
 
 
 def _name_on_disk(observable: Observable, inputs: TrialInputs) -> str | None:
@@ -148,7 +158,8 @@ def _name_on_disk(observable: Observable, inputs: TrialInputs) -> str | None:
         and _is_defined_here(observable)
         and _holds_only_our_classes(structure)
     )
-    return repr((observable.__name__, solver_name, structure)) if is_ours else None
+    triton = cuda.triton_versions() if inputs.fused else None
+    return repr((observable.__name__, solver_name, structure, triton)) if is_ours else None
 
 
 def _is_defined_here(thing: Any) -> bool:
@@ -160,50 +171,3 @@ def _holds_only_our_classes(structure: Any) -> bool:
         return True
     kind, _ = structure.node_data()
     return _is_defined_here(kind) and all(map(_holds_only_our_classes, structure.children()))
-
-
-def working_bytes(inputs: TrialInputs) -> int:
-    """A generous count of the memory that one trial needs while it runs."""
-    rows = inputs.padding.most_rows
-    columns = inputs.law.columns(rows)
-    sigma_count = inputs.sigma_count or len(inputs.deltas)  # a transition has a solve for each δ
-    margin_count = len(inputs.m) * sigma_count
-
-    law = inputs.law
-    if law.sampler == "lazy" and rows > MOST_REVEALED_AT_ONCE:
-        return lazy.working_bytes(padded_rows(rows), law.n, inputs.dtype)
-    vectors = 32 * rows + 10 * columns  # of one solve, and of its proof
-    if law.is_unformed:
-        assert isinstance(law.ensemble, BuiltInEnsemble)
-        numbers = 4 * (law.ensemble.operator_numbers(rows, columns) or 0)
-        numbers += sigma_count * vectors
-    else:
-        numbers = 10 * rows * columns  # Φ, its random bits, and its copies in float64
-        numbers += 2 * rows**2 if rows <= 2 * columns else 0  # the Gram matrix
-        numbers += max(sigma_count, 64) * vectors
-    numbers += 8 * margin_count  # the results
-    are_many = isinstance(inputs.classes, Classes)
-    on_engine = inputs.solver.shares_gram
-    if on_engine and are_many:
-        # In float64: each ball's image and spread, a batch of pairs, and a block's lower bounds.
-        (stack,) = inputs.classes.stacks
-        numbers += 2 * (2 * len(stack.owners) + 16 * SCREENED_TOGETHER) * rows
-        numbers += 2 * (4 * SCREENED_TOGETHER * columns + 4 * BLOCK * sigma_count)
-    if not on_engine or (are_many and inputs.effort is not None):
-        # Each σ has a problem of its own, with this many unknowns.
-        leaves = jax.tree.leaves(inputs.classes)
-        unknowns = 2 * columns + sum(max(leaf.shape[1:], default=0) for leaf in leaves)
-        numbers += 8 * sum(leaf.size for leaf in leaves)
-        numbers += sigma_count * (8 * rows * (unknowns + rows) + 60 * unknowns)
-        if are_many:
-            numbers += 16 * sigma_count * inputs.classes.pair_count  # each pair's bound and order
-    if are_many:
-        numbers += 2 * margin_count * (1 + len(inputs.deltas))  # the pairs at fault
-    if inputs.effort is not None:
-        numbers += 7 * rows**2 + 2400 * rows  # the search's matrices, and its tree
-        numbers += margin_count * len(inputs.deltas)  # the verdicts
-    size = numbers * inputs.dtype.itemsize
-    if inputs.measure is not None:
-        # XLA is free to run the measures of all m side by side.
-        size += sum(trace.peak_bytes() for trace in inputs.measure.traces)
-    return size

@@ -10,11 +10,10 @@ from jax import Array, lax
 
 from ..._core.arrays import concatenate, padded_rows
 from ..._jax.wide import wide
-from ...balls.batches import RowGroup
+from ...balls.batches import Batching, RowGroup
 from ...balls.critical_gap import CriticalGaps
 from ...balls.engine import BallEngine
 from ...balls.lazy import LazyBalls
-from ...balls.two import Batching
 from ...eclipses.verdict import Verdicts
 from ...margins.result import Margins
 from ...random import draws
@@ -47,7 +46,7 @@ class Projection(Protocol):
 
 def project(inputs: TrialInputs, number: Array) -> Projection:
     """Draw the trial with this number, and put the classes under its Φ."""
-    if inputs.law.sampler == "lazy" and inputs.padding.most_rows > MOST_REVEALED_AT_ONCE:
+    if inputs.is_lazy:
         return LazyProjection(inputs, number)
     if not inputs.law.ensemble.nests:
         return RedrawnProjection(inputs, number)
@@ -64,7 +63,7 @@ def _project_rows(inputs: TrialInputs, number: Array, size: int, m: Array) -> Pr
         classes=inputs.classes_in(trial),
         share_a_pattern=inputs.share_a_pattern,
         iteration=inputs.solver.iteration,
-        batching=Batching(inputs.vectorize, inputs.pooled),
+        batching=Batching(inputs.vectorize, inputs.pooled, inputs.fused),
     )
     return _OnEngine(inputs, trial, engine)
 
@@ -101,7 +100,8 @@ def lazy_balls(inputs: TrialInputs, number: Array, size: int, m: Array) -> LazyB
     """Inside `wide`. The padding depends on m alone, so the rest of the grid changes no bit."""
     words = draws.trial_words(inputs.seed, number)
     radius = inputs.classes.radii.astype(float).sum()
-    return LazyBalls(words, padded_rows(size), m, inputs.law.n, radius, inputs.limits)
+    size = padded_rows(size)
+    return LazyBalls(words, size, inputs.lazy_room(size), m, inputs.law.n, radius, inputs.limits)
 
 
 class LazyProjection(NamedTuple):

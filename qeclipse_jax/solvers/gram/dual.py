@@ -32,8 +32,8 @@ from jax import Array
 
 from ..._core.arrays import select, soft
 from ..._jax.fusion import computed_once, packed, sums
+from .iteration import GramIteration
 from .problems import BallProblem, SharedTerms
-from .schedule import GramIteration
 
 _CONJUGATE_STEPS = 96
 _PATIENCE = 500  # a run has stalled when its gap shrinks by under 2% in 2·steps + this many more

@@ -16,9 +16,10 @@ from ..._core.arrays import binary_scale
 from ..._jax.fusion import largest
 from ..center import CenterImage, length
 from ..limits import Limits
+from . import schedule
+from .iteration import GramIteration
 from .problems import SOLVER_SHARE, GrowthProblem, Level, MarginProblem, SharedTerms
 from .rows import Rows
-from .schedule import GramIteration
 
 
 def shared_terms(center_image: CenterImage, rows: Rows, unit: Array) -> SharedTerms:
@@ -46,6 +47,7 @@ def solve_margins(
     m: Array,
     radii: Array,
     limits: Limits,
+    width: int = 1,
     pooled: bool = False,
 ) -> tuple[Array, Array]:
     """Solve a list of margin problems.
@@ -57,6 +59,7 @@ def solve_margins(
         m: the number of rows of each problem.
         radii: the radius of each problem.
         limits: when to stop. What it wants has a first axis over the problems.
+        width: the problems come in runs of so many with the same m.
         pooled: whether a `vmap` runs over trials, of which only the least margin is wanted.
     """
     unit = binary_scale(center_image.center)
@@ -64,7 +67,8 @@ def solve_margins(
     limits_axes = Limits._make([None, None, 0, None])
     pose = jax.vmap(partial(margin_problem, center_image, unit), (limits_axes, 0, 0))
     problems = pose(limits, m, center_image.capped(radii))
-    weights, steps = iteration.solve(shared_terms(center_image, rows, unit), problems, pooled)
+    shared = shared_terms(center_image, rows, unit)
+    weights, steps = schedule.solve(iteration, shared, problems, width, pooled)
     return weights * unit, steps
 
 
@@ -111,14 +115,18 @@ def solve_growths(
     radius: Array,
     levels: Level,
     limits: Limits,
+    width: int = 1,
 ) -> tuple[Array, Array]:
     """Solve a list of growth problems, of one ball. `m` and `levels` have an entry for each.
 
-    The tolerance of `limits` is the share by which each run aims past its lower bound.
+    The tolerance of `limits` is the share by which each run aims past its lower bound. The
+    problems come in runs of `width` with the same m.
     """
     unit = binary_scale(center_image.center)
     problems = jax.vmap(partial(growth_problem, center_image, unit, limits, radius))(m, levels)
-    weights, steps = iteration.solve(shared_terms(center_image, rows, unit), problems)
+    weights, steps = schedule.solve(
+        iteration, shared_terms(center_image, rows, unit), problems, width
+    )
     return weights * unit, steps
 
 
