@@ -5,7 +5,8 @@ is unrolled into scalars. So a value is a NumPy array of names, which has no axe
 *matrix* is never held: the only thing to be done with one is to multiply a vector by G.
 
 A kernel only proposes, so it may differ from XLA in two ways. Its division, square root, `exp` and
-`log` in float32 are the card's approximate ones. And a vector's maximum or minimum skips a NaN.
+`log` in float32 are the card's approximate ones. And a NaN has the sign 0, and is skipped by the
+maximum or minimum of a vector.
 """
 
 import math
@@ -77,7 +78,7 @@ _TEMPLATES = {
     "rem": {"i": "{} % {}"},
     "neg": {"fi": "-{}"},
     "abs": {"fi": "tl.abs({})"},
-    "sign": {"fi": "tl.where({0} > 0, 1, tl.where({0} < 0, -1, {0}))"},
+    "sign": {"fi": "({0} > 0).to({0}.dtype) - ({0} < 0).to({0}.dtype)"},
     "square": {"fi": "{0} * {0}"},
     "sqrt": {"f": "tl.sqrt({})"},
     "exp": {"f": "tl.exp({})"},
