@@ -194,6 +194,10 @@ def _step(shared: SharedTerms, problem: BallProblem, state: _State) -> _State:
     d_share = jnp.where(is_overdrawn, 0, d_share)
     p_share = jnp.where(is_overdrawn, -1, p_share)
     changes_phase = is_conjugate & (is_overdrawn | (old.steps >= _CONJUGATE_STEPS))
+    # A run ends at x. A long move beyond it could leave Gw far from true, for the next warm start.
+    open_gap = problem.open_gap(bounds, old.steps + 1)
+    d_share = jnp.where(open_gap > 0, d_share, 1)
+    p_share = jnp.where(open_gap > 0, p_share, 0)
     d_share, p_share, changes_phase = computed_once((d_share, p_share, changes_phase))
 
     best_lower = jnp.maximum(bounds.lower, old.best_lower)
@@ -204,7 +208,6 @@ def _step(shared: SharedTerms, problem: BallProblem, state: _State) -> _State:
     grace = jnp.where(gap < 1.2 * old.milestone, 1, 1.3)
     has_stalled = old.steps >= grace * old.deadline
     has_progressed = gap < old.milestone
-    open_gap = problem.open_gap(bounds, old.steps + 1)
     # With momentum, the step shortens at once to suit the curvature met, and lengthens slowly.
     curvature = jnp.maximum(1.2 * d_g_d / d_diag_d, 0.97 * old.curvature)
     # Raising t raises the objective at x by this much, and the steps may spend as much again.
