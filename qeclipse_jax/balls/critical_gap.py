@@ -4,12 +4,14 @@ Take the centres one unit apart, and let ρ be the separation ratio at that thre
 be more than 1/ρ apart, so σ* = 1/ρ − r, where r is the sum of the radii. Call this inside `wide`.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from .._core.arrays import concatenate
@@ -29,6 +31,7 @@ from .batches import Batching, RowGroup, in_batches
 from .line import BallsOnALine
 
 _OVERSHOOT_SHARE = 0.9  # of the tolerance. The rest is kept for rounding
+_LEAST_LEVEL = 1e-4  # as a share of the centre's image, that float32 reaches with room to spare
 
 
 class CriticalGaps(NamedTuple):
@@ -40,9 +43,18 @@ class CriticalGaps(NamedTuple):
     converged: Array  # whether upper − lower <= tol·(upper + r)
 
 
+def needs_float64(line: BallsOnALine, thresholds: np.ndarray) -> bool:
+    """Whether float32 could fail to bring a point's image within the least of these thresholds.
+
+    The lower bound on σ* needs such a point. At σ*, the centre's image is at most about r·√n.
+    """
+    return bool(thresholds.min() < _LEAST_LEVEL * line.radii.sum() * math.sqrt(line.n))
+
+
 def critical_gaps(
     iteration: GramIteration,
     batching: Batching,
+    in_float64: bool,
     phi: Array,
     line: BallsOnALine,
     groups: Sequence[RowGroup],
@@ -51,7 +63,9 @@ def critical_gaps(
 ) -> CriticalGaps:
     """The `thresholds` are positive, and were rounded to the dtype, as the radii were."""
     center_image = CenterImage.of(phi, line.direction.astype(float))
-    rows = Rows.of(phi)
+    working_dtype = float if in_float64 else limits.tol.dtype
+    rows = Rows.of(phi.astype(working_dtype))
+    aim = aimed(limits._replace(tol=limits.tol.astype(working_dtype)))
     radius = line.radii.astype(float).sum()
 
     width = len(thresholds)
@@ -64,7 +78,7 @@ def critical_gaps(
             flat_m = jnp.repeat(m, width)
             levels = Level.rising(jnp.tile(thresholds.astype(float), len(m)))
             weights, steps = solve_growths(
-                iteration, leading, leading_rows, flat_m, radius, levels, aimed(limits), width
+                iteration, leading, leading_rows, flat_m, radius, levels, aim, width
             )
             prove = partial(proved_gap, leading, radius, limits.tol)
             found = jax.vmap(prove)(flat_m, levels, weights, steps)

@@ -65,10 +65,10 @@ class BallEngine:
         return Margins(bracket.varying_as(linear_tau))
 
     def critical_gaps(
-        self, groups: Sequence[RowGroup], thresholds: Array, limits: Limits
+        self, groups: Sequence[RowGroup], thresholds: Array, limits: Limits, in_float64: bool
     ) -> CriticalGaps:
-        """Over (m, threshold), for `BallsOnALine`."""
-        solve = wide(partial(critical_gaps, self.iteration, self.batching))
+        """Over (m, threshold), for `BallsOnALine`. `in_float64` is for the solver alone."""
+        solve = wide(partial(critical_gaps, self.iteration, self.batching, in_float64))
         return solve(self.phi, self.classes, groups, thresholds, limits)
 
     def reasons(self, rows: RowGroup, converters: Converter, apart: Array, effort: Array) -> Array:

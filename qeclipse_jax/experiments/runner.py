@@ -25,6 +25,7 @@ from threadpoolctl import ThreadpoolController
 from .._jax.cuda import runs_kernels
 from .._jax.guest import on_its_own
 from .._jax.programs import one_job_only
+from ..balls.critical_gap import needs_float64
 from ..sets.classes import Classes
 from .experiment import Experiment
 from .trials import reruns
@@ -89,6 +90,8 @@ class Runner:
         inputs = experiment.inputs()
         if spare_rows:
             inputs = replace(inputs, padding=inputs.padding.with_spare_rows())
+        if experiment.kind == "transition" and needs_float64(inputs.classes, inputs.thresholds):
+            inputs = replace(inputs, has_tiny_threshold=True)
         placement = place(
             device=device,
             trials=trials,

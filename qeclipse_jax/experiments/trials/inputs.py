@@ -124,6 +124,7 @@ class TrialInputs:
     # Whether each grid point's smallest margin over that `vmap` is the only value that is needed.
     pooled: bool = field(default=False, metadata=_STATIC)
     fused: bool = field(default=False, metadata=_STATIC)  # whether the device has the fused kernel
+    has_tiny_threshold: bool = field(default=False, metadata=_STATIC)  # in a transition
     has_full_room: bool = field(default=False, metadata=_STATIC)  # see `trials/reruns.py`
     cutoff: Leaf = None  # over (m, σ): `every_grid_point` needs no value of a margin above this
     enough_rows: Leaf = None  # `first_rows` need not look below this many rows

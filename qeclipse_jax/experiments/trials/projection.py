@@ -86,7 +86,9 @@ class _OnEngine(NamedTuple):
         return self.engine.margins(groups, limits)
 
     def critical_gaps(self, groups: Sequence[RowGroup]) -> CriticalGaps:
-        return self.engine.critical_gaps(groups, self.inputs.thresholds, self.inputs.limits)
+        inputs = self.inputs
+        in_float64 = inputs.has_tiny_threshold
+        return self.engine.critical_gaps(groups, inputs.thresholds, inputs.limits, in_float64)
 
     def verdicts(self, size: int, m: Array, apart: Array) -> Verdicts:
         inputs = self.inputs

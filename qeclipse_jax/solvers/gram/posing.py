@@ -21,6 +21,8 @@ from .iteration import GramIteration
 from .problems import SOLVER_SHARE, GrowthProblem, Level, MarginProblem, SharedTerms
 from .rows import Rows
 
+_LEAST_SHARE = 2.0**-46  # of the centre's image: the least gap that float64 reliably reaches
+
 
 def shared_terms(center_image: CenterImage, rows: Rows, unit: Array) -> SharedTerms:
     return SharedTerms(
@@ -140,6 +142,8 @@ def growth_problem(
 
     # Scaling the radius and the rate together changes the answer, but not its multipliers.
     size = radius + level.rate
+    # A level that rises is positive, and a point must come within it however small it is.
+    floor_share = jnp.where(level.rate > 0, _LEAST_SHARE, limits.tol / 2048).astype(dtype)
     return GrowthProblem(
         m=m,
         radius=(radius / size).astype(dtype),
@@ -147,5 +151,5 @@ def growth_problem(
         level=Level(in_unit(level.fixed), (level.rate / size).astype(dtype)),
         center_length=in_unit(length(center_image.center)),
         norm_at_center=in_unit(_norm_at_center(center_image, m)),
-        floor=in_unit(_target(center_image, m, limits.tol / 2048)),
+        floor=in_unit(_target(center_image, m, floor_share)),
     )
