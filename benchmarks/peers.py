@@ -98,19 +98,19 @@ def lars(problems, tol):
 @peer
 def moreau(problems, tol):
     """Moreau's compiled solver: all σ of one m are one batch, spread over the cores."""
-    solves = [_moreau_batch(run, SAFETY * tol) for run in by_rows(problems)]
+    solves = [moreau_batch(run, SAFETY * tol) for run in by_rows(problems)]
     return lambda: [answer for solve in solves for answer in solve()]
 
 
-def _moreau_batch(run, tol):
+def moreau_batch(run, tol, device="cpu"):
+    """For problems of two balls whose matrices have one shape."""
     import moreau
 
-    phi = run[0].phi
-    (m, n), batch = phi.shape, len(run)
+    (m, n), batch = run[0].phi.shape, len(run)
     # The variables are (move, image, t).
     one, eye = np.ones((m, 1)), sparse.eye(m)
     blocks = [
-        [-phi, eye, None],
+        [np.ones((m, n)), eye, None],
         [None, eye, -one],
         [None, -eye, -one],
         [sparse.csr_array((1, n)), None, None],
@@ -127,12 +127,15 @@ def _moreau_batch(run, tol):
         A_row_offsets=matrix.indptr,
         A_col_indices=matrix.indices,
         cones=moreau.Cones(num_zero_cones=m, num_nonneg_cones=2 * m, so_cone_dims=[n + 1]),
-        settings=moreau.Settings(device="cpu", batch_size=batch, ipm_settings=accuracy),
+        settings=moreau.Settings(device=device, batch_size=batch, ipm_settings=accuracy),
     )
     values = np.tile(matrix.data, (batch, 1))
+    # Each of the first m rows holds a row of −Φ, and then a 1.
+    is_of_phi = np.flatnonzero(matrix.indices[: m * (n + 1)] < n)
+    values[:, is_of_phi] = [-problem.phi.ravel() for problem in run]
     cost, bound = np.zeros((batch, width)), np.zeros((batch, height))
     cost[:, -1] = 1
-    bound[:, :m] = [phi @ (a.center - b.center) for _, a, b in run]
+    bound[:, :m] = [phi @ (a.center - b.center) for phi, a, b in run]
     bound[:, 3 * m] = [a.radius + b.radius for _, a, b in run]
 
     def solve():
@@ -213,10 +216,12 @@ def highs(problems, tol):
 
 
 @cache
-def _mpax_program(tol):
+def mpax_program(tol, most_steps=10**5):
     from mpax import create_lp, r2HPDHG
 
-    solver = r2HPDHG(eps_abs=tol, eps_rel=tol, infeasibility_detection=False, iteration_limit=10**5)
+    solver = r2HPDHG(
+        eps_abs=tol, eps_rel=tol, infeasibility_detection=False, iteration_limit=most_steps
+    )
 
     @jax.jit
     def solve(cost, sums, rows, least, lower, upper):
@@ -236,7 +241,7 @@ def mpax(problems, tol):
     if program[1].shape[1] > 4096:  # it forms a square matrix of that size
         raise NotImplementedError
     with jax.enable_x64(True):
-        run = partial(_mpax_program(SAFETY * tol), *jax.device_put(with_bound(*program)))
+        run = partial(mpax_program(SAFETY * tol), *jax.device_put(with_bound(*program)))
 
     def solve():
         with jax.enable_x64(True):

@@ -1,8 +1,11 @@
 import os
+from pathlib import Path
 
 import jax
 import matplotlib
 import pytest
+
+from qeclipse_jax._jax.hosts import has_cuda_plugin
 
 # Compiling is most of the tests' time. JAX 0.10's older code generator does it twice as fast.
 # The second flag is the command's, with which loops run faster.
@@ -16,6 +19,15 @@ if jax.__version_info__ < (0, 11):
 # The workers that inherit this already use every core, and BLAS's idle threads would spin on them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+# The CPU comes first, so it is JAX's default. `device` below moves some tests to a card.
+has_card = has_cuda_plugin() and any(Path("/dev").glob("nvidia[0-9]*"))
+is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+USES_CARD = has_card and not is_hidden and os.environ.get("JAX_PLATFORMS") != "cpu"
+jax.config.update("jax_platforms", "cpu,cuda" if USES_CARD else "cpu")
+# Each worker would otherwise ask for three quarters of the card.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+ON_THE_CARD = ("gpu", "margins", "eclipses", "solvers")  # the folders of the kernels' tests
+
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 matplotlib.use("agg")
@@ -25,6 +37,23 @@ matplotlib.use("agg")
 def private_cache(tmp_path_factory):
     """Keep the command's compilation cache out of the user's folders."""
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def commands_on_the_cpu():
+    """The processes that tests start count cores and devices, and may be several at once."""
+    os.environ["JAX_PLATFORMS"] = "cpu"
+
+
+@pytest.fixture(autouse=True)
+def device(request):
+    """A card for the kernels' tests, if there is one, unless a test is marked `cpu`."""
+    is_kernel_test = request.path.parent.name in ON_THE_CARD
+    if USES_CARD and is_kernel_test and not request.node.get_closest_marker("cpu"):
+        with jax.default_device(jax.devices("gpu")[0]):
+            yield "gpu"
+    else:
+        yield "cpu"
 
 
 @pytest.fixture(scope="module", autouse=True)

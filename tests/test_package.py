@@ -18,6 +18,7 @@ Box ConvexSet Ellipsoid Hull SparseBall certify max_resolution min_measurements 
 LowRankBall clearance ensembles failure_probability min_bits quantisers solvers Union
 separation_ratio transition bench prove Intersection code_distance
 """
+OPTIONAL = re.compile(r"__main__|triton\.|gram\.(fused|kernel)")  # the last three need Triton
 
 
 def test_public_names():
@@ -32,7 +33,7 @@ before = dict(jax.config.values), dict(os.environ)
 import qeclipse_jax as qe
 assert before == (dict(jax.config.values), dict(os.environ))
 qe.margin([[1, 0]], qe.Ball([2, 0], 1))
-assert not {"xarray", "pandas", "matplotlib", "typer"} & set(sys.modules)
+assert not {"xarray", "pandas", "matplotlib", "typer", "triton"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 
@@ -66,7 +67,7 @@ def test_an_import_from_above_is_caught_in_any_spelling(tmp_path):
 @pytest.mark.slow
 def test_docstring_examples():
     names = [found.name for found in pkgutil.walk_packages(qe.__path__, "qeclipse_jax.")]
-    modules = [importlib.import_module(name) for name in names if "__main__" not in name]
+    modules = [importlib.import_module(name) for name in names if not OPTIONAL.search(name)]
     results = [doctest.testmod(module) for module in modules]
     assert sum(r.attempted for r in results) > 0 and not any(r.failed for r in results)
 

@@ -9,7 +9,7 @@ lowered. A program that we compile ourselves knows its device, and traces only t
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -116,23 +116,23 @@ mlir.register_lowering(_either, _lower_for_cuda, platform="cuda")
 
 def _chosen_when_lowered(by_kernel: Callable, by_xla: Callable, *arguments: Any) -> Any:
     jaxpr, shapes = jax.make_jaxpr(by_xla, return_shape=True)(*arguments)
-    given = jax.tree.structure(arguments)
-    returned = jax.tree.structure(shapes)
+    as_given = partial(jax.tree.unflatten, jax.tree.structure(arguments))
+    as_returned = partial(jax.tree.unflatten, jax.tree.structure(shapes))
 
     def as_traced(*arguments: Any) -> Any:
-        return returned.unflatten(jaxpr_as_fun(jaxpr)(*jax.tree.leaves(arguments)))
+        return as_returned(jaxpr_as_fun(jaxpr)(*jax.tree.leaves(arguments)))
 
     # A user's method may close over tracers, or print. No kernel can do either.
     if is_traced(jaxpr.consts) or jaxpr.effects:
         return as_traced(*arguments)
 
     def flat_kernel(*leaves: Array) -> list[Array]:
-        return jax.tree.leaves(by_kernel(*given.unflatten(leaves)))
+        return jax.tree.leaves(by_kernel(*as_given(leaves)))
 
     @custom_vmap
     def run(*arguments: Any) -> Any:
         leaves = jax.tree.leaves(arguments)
-        return returned.unflatten(_either.bind(*leaves, by_xla=jaxpr, by_kernel=flat_kernel))
+        return as_returned(_either.bind(*leaves, by_xla=jaxpr, by_kernel=flat_kernel))
 
     @run.def_vmap
     def run_batch(size: int, batched: list[Any], *arguments: Any) -> tuple[Any, Any]:

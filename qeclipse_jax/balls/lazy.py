@@ -41,8 +41,8 @@ def rooms(size: int, n: int, dtype: Any) -> tuple[int, int]:
 
 
 def working_bytes(size: int, room: int, dtype: Any) -> int:
-    """Of the stacks, and of the solver's vectors in float64."""
-    return size * (2 * room * np.dtype(dtype).itemsize + 32 * 8)
+    """Of the stacks, and of the vectors in float64 of the solver and the proof."""
+    return size * (2 * room * np.dtype(dtype).itemsize + 128 * 8)
 
 
 class _Answered(NamedTuple):

@@ -29,7 +29,7 @@ from ..balls.critical_gap import needs_float64
 from ..sets.classes import Classes
 from .experiment import Experiment
 from .trials import reruns
-from .trials.devices import Placement, place
+from .trials.devices import Placement, place, runs_together
 from .trials.drawing import Drawing
 from .trials.inputs import TrialInputs
 from .trials.memory import working_bytes
@@ -87,7 +87,7 @@ class Runner:
         With `spare_rows`, the program has room for more rows than the experiment's largest m, so
         that it serves other m too. `sweep` describes `device`, `chunk` and `vectorize`.
         """
-        inputs = experiment.inputs()
+        inputs = replace(experiment.inputs(), vectorize=runs_together(device, vectorize))
         if spare_rows:
             inputs = replace(inputs, padding=inputs.padding.with_spare_rows())
         if experiment.kind == "transition" and needs_float64(inputs.classes, inputs.thresholds):
@@ -97,7 +97,7 @@ class Runner:
             trials=trials,
             trial_bytes=working_bytes(inputs),
             chunk=chunk,
-            vectorize=vectorize,
+            vectorize=inputs.vectorize,
         )
         if one_job_only.get() and not inputs.is_lazy and _is_brief(inputs, trials):
             inputs = replace(inputs, padding=inputs.padding.in_one_size())
@@ -105,13 +105,17 @@ class Runner:
             smallest = 1
         inputs = replace(
             inputs,
-            vectorize=placement.vectorize,
             pooled=placement.vectorize and smallest == 1,
             fused=inputs.solver.shares_gram and runs_kernels(placement.devices[0]),
             cutoff=None if smallest is None else SmallestMargins(smallest, inputs).cutoff(),
             enough_rows=np.array(0, np.int32),
         )
         return cls(observable, inputs, placement, smallest)
+
+    @property
+    def schedule(self) -> str:
+        """How the trials have been solved: "fused", "together" or "in turn", or else "none"."""
+        return "fused" if "fused" in self.schedules else min(self.schedules, default="none")
 
     def with_inputs(
         self,

@@ -60,7 +60,7 @@ def test_shards_then_assembly(command):
         pytest.param(
             "sweep --device gpu",
             "there is no GPU",
-            marks=pytest.mark.skipif("jax.default_backend() == 'gpu'"),
+            marks=pytest.mark.skipif("jax.config.jax_platforms != 'cpu'", reason="there is a GPU"),
         ),
     ],
 )

@@ -12,17 +12,29 @@ from scipy.stats import binomtest, ks_2samp
 
 import qeclipse_jax as qe
 from qeclipse_jax.balls import lazy
+from qeclipse_jax.experiments.describe import describe_sweep
+from qeclipse_jax.experiments.runner import Runner
+from qeclipse_jax.experiments.trials import program, reruns
+from qeclipse_jax.experiments.trials.inputs import TrialInputs
 from qeclipse_jax.solvers.limits import Limits
 
 OPTIMISED = True
 LARGE = {"n": 400, "m": 300, "sigma": [1, 4], "sampler": "lazy"}  # too many rows to reveal at once
 
 
-def lazy_balls(number, n, m, tol=1e-5, max_steps=20_000):
+def lazy_balls(number, n, m, tol=1e-5, max_steps=20_000, room=72):
     """At any m, though a sweep reveals a matrix of few rows at once."""
     limits = Limits(jnp.float32(tol), jnp.int32(max_steps))
     words = jnp.stack([jnp.uint32(7), jnp.uint32(number)])
-    return lazy.LazyBalls(words, 64, jnp.int32(m), n, jnp.float64(2), limits)
+    return lazy.LazyBalls(
+        words,
+        64,
+        min(room, lazy.rooms(64, n, "float32")[1]),
+        jnp.int32(m),
+        n,
+        jnp.float64(2),
+        limits,
+    )
 
 
 @pytest.mark.slow
@@ -127,16 +139,42 @@ def test_a_transition_replays():
 
 
 @pytest.mark.slow
-def test_more_room_continues_the_same_run_and_too_little_leaves_a_true_bracket(monkeypatch, x64):
-    def solve(first_room, most_room):
-        monkeypatch.setattr(lazy, "_FIRST_ROOM", first_room)
-        monkeypatch.setattr(lazy, "_MOST_ROOM", most_room)
-        return jax.jit(lambda: lazy_balls(0, 64, 64).margin(0.3))()
-
-    roomy, in_stages, cramped = solve(64, 64), solve(8, 64), solve(8, 8)
+def test_too_little_room_leaves_a_true_bracket(x64):
+    roomy, cramped = (jax.jit(lazy_balls(0, 64, 64, room=room).margin)(0.3) for room in (64, 8))
     assert roomy.converged and roomy.steps > 8 and not cramped.converged
-    assert in_stages.tau == pytest.approx(float(roomy.tau), rel=1e-6)
     assert 0 <= cramped.lower <= roomy.upper and roomy.lower <= cramped.upper < np.inf
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("run", "options"),
+    [
+        (qe.sweep, {"sigma": [0.02, 0.05, 4], "chunk": 2}),
+        (qe.transition, {"delta": [8, 0.05]}),
+    ],
+)
+def test_a_solve_that_runs_out_of_room_goes_on_with_more(run, options, monkeypatch):
+    options = options | {"n": 400, "m": [300, 390], "sampler": "lazy", "trials": 3}
+    rerun = run(**options)
+    assert rerun.converged.all() and rerun.steps.max() > 64 > rerun.steps.sel(m=390).min()
+
+    monkeypatch.setattr(TrialInputs, "lazy_room", lambda *_: 400)
+    monkeypatch.setattr(reruns, "out_of_room", lambda *_: [])
+    program._compiled.cache_clear()
+    roomy = run(**options)
+    program._compiled.cache_clear()
+    name = "tau" if run is qe.sweep else "sigma_star"
+    np.testing.assert_allclose(rerun[name], roomy[name], atol=1e-4)
+
+
+def test_a_program_asks_for_memory_in_step_with_its_rows():
+    def temporary_bytes(rows):
+        experiment = describe_sweep(n=rows, m=rows, sigma=[1, 4], sampler="lazy")
+        runner = Runner.of(experiment, trials=1)
+        chunk = program.compile_chunk(runner.observable, runner.inputs, 1, jax.devices()[:1])
+        return chunk.compiled.memory_analysis().temp_size_in_bytes
+
+    assert temporary_bytes(10**5) < 2**28  # a fifth of the stacks at their full room
 
 
 @pytest.mark.parametrize(

@@ -103,14 +103,23 @@ def test_fine_grids_and_more_trials_compile_no_more(small, compilations):
 def test_chunks_fit_an_accelerator(monkeypatch):
     class Card:
         platform = "gpu"
+        in_use = 0
 
         def memory_stats(self):
-            return {"bytes_limit": 8 * 2**30}
+            return {"bytes_limit": 8 * 2**30, "bytes_in_use": self.in_use}
 
-    monkeypatch.setattr(devices, "local_devices", lambda _: [Card(), Card()])
+    cards = [Card(), Card()]
+    monkeypatch.setattr(devices, "local_devices", lambda _: cards)
     plan = devices.place(device="gpu", trials=10**6, trial_bytes=2**21)
     assert (plan.vectorize, plan.lanes, plan.chunk) == (True, 4, 1024)
     assert devices.place(device="gpu", trials=100, trial_bytes=2**21).chunk == 64
+    cards[1].in_use = 5 * 2**30
+    assert devices.place(device="gpu", trials=10**6, trial_bytes=2**21).chunk == 256
+
+    for unformed in ({"sampler": "lazy"}, {"ensemble": "hadamard"}):
+        experiment = describe_sweep(n=16384, m=4096, sigma=[1, 4], **unformed)
+        plan = Runner.of(experiment, trials=10**4).placement
+        assert plan.vectorize and 64 <= plan.chunk <= 512
 
 
 def test_chunks_leave_room_for_a_measure():
@@ -155,3 +164,10 @@ def test_bad_settings_are_refused_before_any_work(change, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         qe.sweep(**SMALL | change, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_a_warm_start_never_ends_a_solve_unconverged():
+    """The last move of a solve could leave Gw far from true, about once in 10⁵ at so few rows."""
+    ds = qe.sweep(m=[2, 3, 4], trials=25_000, sampler="reduced", progress=False)
+    assert ds.converged.sel(m=[2, 3]).all()

@@ -167,3 +167,11 @@ def test_noise_alone_is_a_threshold():
 def test_refusals(options, cause):
     with pytest.raises(ValueError, match=cause):
         qe.transition(**options)
+
+
+def test_a_threshold_too_small_for_float32_still_converges():
+    ds = qe.transition(n=64, m=[4, 32], delta=1e-6)
+    exact = qe.transition(n=64, m=[4, 32], delta=1e-6, dtype="float64")
+    assert ds.converged.all() and ds.sigma_star.dtype == "float32"
+    assert (ds.sigma_star_lower <= exact.sigma_star).all()
+    np.testing.assert_allclose(ds.contour_low, exact.contour_low, rtol=1e-3)

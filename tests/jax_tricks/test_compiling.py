@@ -7,14 +7,16 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from qeclipse_jax._jax import fusion
-from qeclipse_jax._jax.options import Optimisation, compiler_options
+from qeclipse_jax._jax import disk_cache, fusion
+from qeclipse_jax._jax.exported import traced_once
+from qeclipse_jax._jax.options import Optimisation, compile_quickly_for_gpus, compiler_options
 
 OPTIMISED = True
 FREE = re.compile(r" (parameter|constant|bitcast|tuple|get-tuple-element)\(")
@@ -103,3 +105,40 @@ print("xla_cpu_small_call" in loop.lower(np.ones(1000, "f4")).compile().as_text(
 
     assert is_one_task("with").strip() == b"True"
     assert is_one_task("without").strip() == b"False"
+
+
+def test_a_gpus_options_give_way_to_the_users(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_autotune_level=4")
+    assert compiler_options("gpu") == {"xla_gpu_enable_triton_gemm": False}
+    assert compiler_options("gpu", Optimisation.USUAL) == {}
+    compile_quickly_for_gpus()
+    expected = ["--xla_gpu_autotune_level=4", "--xla_gpu_enable_triton_gemm=false"]
+    assert os.environ["XLA_FLAGS"].split() == expected
+
+
+@pytest.mark.slow
+def test_the_command_replaces_an_entry_of_the_cache_that_was_cut_short(tmp_path):
+    def run(out):
+        line = [sys.executable, "-m", "qeclipse_jax", "transition", "--n", "8", "--m", "4"]
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
+        options = {"env": environment, "capture_output": True, "text": True, "check": True}
+        return subprocess.run([*line, "--out", tmp_path / out], **options).stderr
+
+    run("first")
+    entry = max(tmp_path.glob("cache/*-cache"), key=lambda path: path.stat().st_size)
+    entry.write_bytes(entry.read_bytes()[:1000])
+    assert "Error reading" not in run("second")
+    assert entry.stat().st_size > 1000
+
+
+def test_a_cache_in_a_bucket_makes_no_local_folder(tmp_path, monkeypatch):
+    def stored_in(folder):
+        values = {"jax_compilation_cache_dir": folder, "jax_enable_compilation_cache": True}
+        with monkeypatch.context() as patch:  # JAX itself is not told, and so opens nothing
+            patch.setattr(disk_cache, "jax", SimpleNamespace(config=SimpleNamespace(values=values)))
+            traced_once(jnp.sin, [X], jax.devices()[0], "sine")
+        return [path.name for path in tmp_path.iterdir()]
+
+    monkeypatch.chdir(tmp_path)
+    assert stored_in("gs://bucket/cache") == []
+    assert stored_in("local") == ["local"]

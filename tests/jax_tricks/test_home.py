@@ -16,4 +16,4 @@ def test_the_tricks_live_in_one_folder():
     package = Path(qeclipse_jax.__file__).parent
     sources = package.rglob("*.py")
     with_tricks = [file for file in sources if INNER_WORKINGS.search(file.read_text("utf-8"))]
-    assert {file.parent for file in with_tricks} == {package / "_jax"}, with_tricks
+    assert {file.relative_to(package).parts[0] for file in with_tricks} == {"_jax"}, with_tricks

@@ -88,6 +88,7 @@ def test_slow_lanes_in_a_narrowing_batch_spoil_no_other():
     np.testing.assert_allclose(mixed.tau[~slow], clean.tau[~slow], atol=1e-5)
 
 
+@pytest.mark.cpu
 def test_new_values_compile_nothing(compilations, monkeypatch):
     monkeypatch.setattr(calls, "SOLVER_PROGRAMS", Programs(1))
     rng = np.random.default_rng(0)

@@ -1,6 +1,6 @@
 """Compile for an H100 on a machine with no GPU. The result can be read, but not run.
 
-It needs the `rehearsal` extra, and `JAX_PLATFORMS=cpu` in the environment.
+It needs the `rehearsal` extra.
 """
 
 import jax
@@ -29,16 +29,22 @@ CARD = {
 }
 
 
-def h100():
-    """A device that can be compiled for."""
+def h100s(count):
+    """Devices that can be compiled for."""
     fields = " ".join(f"{name}: {value}" for name, value in CARD.items())
     target = (
         'platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3" '
         "runtime_version { major: 13 } dnn_version_info { major: 9 } "
         f"gpu_device_info {{ {fields} }}"
     )
-    card = topologies.get_topology_desc("h100", "cuda", target_config=target, topology="1x1x1")
-    return card.devices[0]
+    layout = f"1x1x{count}"
+    return topologies.get_topology_desc(
+        "h100", "cuda", target_config=target, topology=layout
+    ).devices
+
+
+def h100():
+    return h100s(1)[0]
 
 
 def compiled_for_h100(function, arguments):

@@ -8,11 +8,11 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
-from rehearsal.card import compiled_for_h100
 from eclipses import test_eclipse, test_set_eclipse
 from exact import rational
 from margins import test_clearance, test_many, test_pairs, test_proof
 from oracles import wide
+from rehearsal.card import compiled_for_h100
 from rehearsal.translation import rehearsed
 from shapes import pair_problem, stack
 

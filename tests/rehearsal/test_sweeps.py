@@ -14,16 +14,8 @@ from qeclipse_jax.experiments.trials import devices
 from qeclipse_jax.experiments.trials.program import run_chunk
 
 OPTIMISED = True
+pytestmark = pytest.mark.usefixtures("cache_folder")
 GRID = {"n": 16, "m": [4, 12], "sigma": [1, 8], "delta": [1, 8], "trials": 32, "seed": 2}
-
-
-@pytest.fixture(autouse=True)
-def cache_folder(tmp_path):
-    """As under the command, a program goes through the disk on its way to the card."""
-    before = jax.config.jax_compilation_cache_dir
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path))
-    yield tmp_path
-    jax.config.update("jax_compilation_cache_dir", before)
 
 
 def on_the_card(monkeypatch, run=qe.sweep, **options):
@@ -38,6 +30,7 @@ def on_the_card(monkeypatch, run=qe.sweep, **options):
             assert stored is not flat
             return rehearsed(stored)(*leaves)
 
+        call.is_fused = False
         compiled_for.append(inputs)
         return call
 

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from rehearsal.card import compiled_for_h100
 from jaxlib import _hlo, _jax
+from rehearsal.card import compiled_for_h100
 from rehearsal.libraries import stand_in
 
 _INSTRUCTION = re.compile(r"\s+(ROOT )?%(\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)((?:, .*)?)$")

@@ -73,6 +73,7 @@ def test_it_runs_a_transition():
     np.testing.assert_allclose(mine.sigma_star, qe.transition(**GRID).sigma_star, rtol=1e-3)
 
 
+@pytest.mark.cpu  # a kernel would trace the step once more, with padded rows
 def test_balls_reach_it_however_they_arrive():
     """Every way traces its step, and forms the Gram matrix outside the loops over σ and pairs."""
     sizes = []

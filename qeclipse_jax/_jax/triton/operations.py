@@ -328,6 +328,7 @@ RULES: dict[str, Callable[[Operation], Any]] = {
     "optimization_barrier": _unchanged,
     "stop_gradient": _unchanged,
     "copy": _unchanged,
+    "reshard": _unchanged,  # which JAX inserts under `shard_map`
     "reduce_sum": partial(_reduced, "add"),
     "reduce_max": partial(_reduced, "max"),
     "reduce_min": partial(_reduced, "min"),

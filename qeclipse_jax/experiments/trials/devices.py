@@ -105,6 +105,13 @@ class Placement:
         return f"{len(self.devices)} x {first.device_kind}"
 
 
+def runs_together(device: str, vectorize: bool | None) -> bool:
+    """Whether a chunk's trials run together. By default they do on anything but a CPU."""
+    if vectorize is None:
+        return local_devices(device)[0].platform != "cpu"
+    return check_flag("vectorize", vectorize)
+
+
 def place(
     *,
     device: str,
@@ -115,8 +122,7 @@ def place(
 ) -> Placement:
     """Plan for trials that each need `trial_bytes` of working memory."""
     devices = local_devices(device)
-    on_cpu = devices[0].platform == "cpu"
-    vectorize = not on_cpu if vectorize is None else check_flag("vectorize", vectorize)
+    vectorize = runs_together(device, vectorize)
     chunk = None if chunk is None else check_count("chunk", chunk)
     return _placed(devices, trials, trial_bytes, chunk, vectorize)
 

@@ -4,32 +4,43 @@ import jax
 
 from ..._core.arrays import padded_rows
 from ...balls import lazy
+from ...balls.batches import MOST_SOLVED_TOGETHER
 from ...balls.nearest import BLOCK, SCREENED_TOGETHER
 from ...ensembles.base import BuiltInEnsemble
 from ...sets.classes import Classes
+from .drawing import MOST_REVEALED_AT_ONCE
 from .inputs import TrialInputs
 
 
 def working_bytes(inputs: TrialInputs) -> int:
     """A generous count of the memory that one trial needs while it runs."""
-    rows = inputs.padding.most_rows
-    columns = inputs.law.columns(rows)
+    if not inputs.is_lazy:
+        return _bytes_with(inputs.padding.most_rows, inputs)
+    size = padded_rows(inputs.padding.most_rows)
+    # Under `vmap` a loop keeps its state twice, for the trials that have ended.
+    room = (2 if inputs.vectorize else 1) * inputs.lazy_room(size)
+    revealed_at_once = [rows for rows in inputs.padding.sizes if rows <= MOST_REVEALED_AT_ONCE]
+    at_once_bytes = _bytes_with(revealed_at_once[-1], inputs) if revealed_at_once else 0
+    return lazy.working_bytes(size, room, inputs.dtype) + at_once_bytes
+
+
+def _bytes_with(rows: int, inputs: TrialInputs) -> int:
+    """Under a matrix of so many rows, which is drawn whole."""
+    law = inputs.law
+    columns = law.columns(rows)
     sigma_count = inputs.sigma_count or len(inputs.deltas)  # a transition has a solve for each δ
     margin_count = len(inputs.m) * sigma_count
+    most_together = max(sigma_count, MOST_SOLVED_TOGETHER)
 
-    law = inputs.law
-    if inputs.is_lazy:
-        size = padded_rows(rows)
-        return lazy.working_bytes(size, inputs.lazy_room(size), inputs.dtype)
     vectors = 32 * rows + 10 * columns  # of one solve, and of its proof
     if law.is_unformed:
         assert isinstance(law.ensemble, BuiltInEnsemble)
         numbers = 4 * (law.ensemble.operator_numbers(rows, columns) or 0)
-        numbers += sigma_count * vectors
+        numbers += min(max(inputs.padding.counts) * sigma_count, most_together) * vectors
     else:
         numbers = 10 * rows * columns  # Φ, its random bits, and its copies in float64
         numbers += 2 * rows**2 if rows <= 2 * columns else 0  # the Gram matrix
-        numbers += max(sigma_count, 64) * vectors
+        numbers += most_together * vectors
     numbers += 8 * margin_count  # the results
     are_many = isinstance(inputs.classes, Classes)
     on_engine = inputs.solver.shares_gram

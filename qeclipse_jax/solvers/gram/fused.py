@@ -48,7 +48,7 @@ def _translated(
         norms, image, inverse_diagonal = vectors
         own = [field.astype(leaf.dtype) for field, leaf in zip(fields, leaves, strict=True)]
         terms = SharedTerms(Rows(phi, gram, norms), image, inverse_diagonal)
-        return terms, structure.unflatten(own)
+        return terms, jax.tree.unflatten(structure, own)
 
     matrices = (
         ShapeDtypeStruct((size, size), dtype),
@@ -121,7 +121,7 @@ def _with_batches_as_trials(solve_trials: Callable[[_Trials], Any]) -> Callable[
     solve = custom_vmap(solve_trials)
 
     @solve.def_vmap
-    def solve_batch(size: int, batched: list[_Trials], arrays: _Trials) -> tuple[Any, Any]:
+    def solve_batch(size: int, batched: list[Any], arrays: _Trials) -> tuple[Any, Any]:
         def folded(x: Array, is_batched: bool) -> Array:
             whole = x if is_batched else lax.broadcast(x, [size])
             return whole.reshape(-1, *whole.shape[2:])

@@ -54,7 +54,7 @@ def product(x, gram):
 def _read(line, FIELDS: tl.constexpr):
     fields = ()
     for field in tl.static_range(FIELDS):
-        fields += (tl.load(line + field),)
+        fields += (tl.load(line + field),)  # type: ignore[assignment]
     return fields
 
 
