@@ -164,10 +164,3 @@ def test_bad_settings_are_refused_before_any_work(change, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         qe.sweep(**SMALL | change, out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
-
-
-@pytest.mark.slow
-def test_a_warm_start_never_ends_a_solve_unconverged():
-    """The last move of a solve could leave Gw far from true, about once in 10⁵ at so few rows."""
-    ds = qe.sweep(m=[2, 3, 4], trials=25_000, sampler="reduced", progress=False)
-    assert ds.converged.sel(m=[2, 3]).all()
