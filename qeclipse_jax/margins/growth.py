@@ -39,6 +39,7 @@ from .scaling import ScaledInputs, rounded_matrix
 
 _ROUNDS = 24  # margins, at most
 _FARTHEST = 2.0**30  # under a level that does not rise, a larger growth counts as endless
+_WIDEST = 2.0**500  # δ, in the unit of the scaled images
 _FLOAT64 = np.dtype("float64")
 
 
@@ -222,7 +223,10 @@ def growth_and_saddle_point(
     given_delta = widened(delta)
     valid = scaled.valid & (given_delta >= 0) & (given_delta < np.inf)
 
-    level = question.level(scaled.in_image_units(delta))
+    # δ overflows beside images that are tiny or zero. A smaller one still gives an upper bound.
+    scaled_delta = scaled.in_image_units(delta)
+    is_capped = scaled_delta > _WIDEST
+    level = question.level(jnp.minimum(scaled_delta, _WIDEST))
     if solver.shares_gram:
         (ball,) = lifts
         proof = GrowthProof.of_ball(center_image, True, ball.axes[0], level)
@@ -239,7 +243,8 @@ def growth_and_saddle_point(
         end = _by_linear_program(problem, is_needed)
     else:
         end = _by_margins(solver, problem, is_needed, question.level(given_delta).rate == 0)
-    lower, upper = (jnp.where(scaled.is_absent, np.inf, bound) for bound in (end.lower, end.upper))
+    bounds = jnp.where(is_capped, 0, end.lower), end.upper
+    lower, upper = (jnp.where(scaled.is_absent, np.inf, bound) for bound in bounds)
     end = end._replace(lower=lower, upper=upper)
     result = _rounded_outward(end, rounding_under(center_image.phi), tol, dtype)
 

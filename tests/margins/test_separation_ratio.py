@@ -123,3 +123,13 @@ def test_two_balls_take_one_run_of_their_solver():
 
     program = jax.make_jaxpr(qe.separation_ratio)(np.eye(3), qe.Ball(np.ones(3), 0.5))
     assert loops(program.jaxpr) == [[]]
+
+
+@pytest.mark.parametrize("kernel", [qe.separation_ratio, qe.clearance])
+@pytest.mark.parametrize(("gain", "size"), [(0, 1), (1, 0), (1e-200, 1e-200)])
+def test_images_that_vanish_beside_delta_converge_to_zero(kernel, gain, size):
+    balls = qe.Ball([3 * size, size], size), qe.Ball([0, 0], size)
+    out = kernel(gain * np.eye(2), *balls, delta=1.0)
+    assert out.converged and out.lower == 0
+    is_positive = gain > 0 and size > 0 and kernel is qe.separation_ratio
+    assert out.upper == (np.finfo("float32").tiny if is_positive else 0)
