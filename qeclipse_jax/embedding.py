@@ -14,6 +14,7 @@ from ._core.arrays import (
     Numbers,
     cast,
     float_dtype,
+    in_native_order,
     is_traced,
     padded_rows,
     pairwise_sum,
@@ -31,7 +32,7 @@ from ._jax.tracing import eager_device, outside_trace
 from ._jax.wide import wide
 from .ensembles import ENSEMBLES, Ensemble, EnsembleLike, Hadamard, as_ensemble
 from .ensembles.own import ensemble_fingerprint
-from .matrices import Dense, HadamardMatrix, Matrix, dense
+from .matrices import Dense, HadamardMatrix, Matrix, dense, formed
 from .quantisers import Quantiser, Uniform
 from .quantisers.converter import Converter
 from .quantisers.naming import checked_quantiser
@@ -170,6 +171,10 @@ class Embedding:
     def _converter(self) -> Converter:
         return Converter.of(self.dither, self.delta, checked_quantiser(self.bits, self.quantiser))
 
+    @property
+    def _matrix(self) -> Matrix:
+        return self.phi if isinstance(self.phi, Matrix) else Dense(formed(self.phi))
+
     def _check_encoding(self, caller: str) -> None:
         """For a `caller` that reasons from the fields, and never asks the embedding for a code."""
         name = first_override(
@@ -181,6 +186,15 @@ class Embedding:
                 f"the embedding is a {type(self).__name__}, which overrides {name}; "
                 "pass a quantiser= instead"
             )
+
+    def _check_matrix(self) -> None:
+        """Refuse a concrete Φ under which not even the origin has an image."""
+        m, n = shape_of(self.phi)
+        origin = as_given(np.zeros(n, np.float32))
+        unit_cells = as_given(Converter(np.zeros(m, np.float32), 1.0))
+        arguments = as_given(self._matrix), unit_cells, origin, None
+        if jnp.isnan(SMALL_PROGRAMS.run(_encode, (np.dtype("float32"),), arguments)).any():
+            raise ValueError("an entry of phi is not finite, or a row number names no row")
 
     def _check_codes_keep_distances(self, caller: str) -> None:
         partition = self._converter.partition
@@ -216,10 +230,10 @@ class Embedding:
                 "give the number to add on each row, not a bound"
             )
         dtype = float_dtype(self, x, noise)
-        phi = self.phi if isinstance(self.phi, Matrix) else Dense(dense(self.phi))
-        arguments = as_given(phi), as_given(self._converter), as_given(x), as_given(noise)
+        arguments = as_given(self._matrix), as_given(self._converter), as_given(x), as_given(noise)
         codes = SMALL_PROGRAMS.run(_encode, (dtype,), arguments)
         if not is_traced(codes) and jnp.isnan(codes).any():
+            self._check_matrix()
             culprit = "x" if noise is None else "x with its noise"
             raise ValueError(
                 f"{culprit} is not finite, or lies more than 2^{jnp.finfo(dtype).nmant} cells of "
@@ -340,7 +354,7 @@ def _encode(dtype: np.dtype, phi: Matrix, converter: Converter, x: Any, noise: A
         partition = converter.partition
         cells = converter.cells(with_noise(images))
         most_cells = np.inf if partition.has_ends else 2.0 ** jnp.finfo(dtype).nmant
-        is_resolved = (jnp.abs(cells) < most_cells) & (converter.delta > 0)
+        is_resolved = (jnp.abs(cells) < most_cells) & _is_width(converter.delta)
         codes = jnp.where(is_resolved, partition.code(cells), math.nan)
         return codes.astype(dtype).reshape(*x.shape[:-1], m)
 
@@ -351,9 +365,14 @@ def _encode(dtype: np.dtype, phi: Matrix, converter: Converter, x: Any, noise: A
     return left_to_xla(encode, *point_axes, row_axis)(phi, converter, x, noise)
 
 
+def _is_width(delta: Any) -> Any:
+    """Whether δ is such as `check` asks for. This serves where it is traced."""
+    return (delta > 0) & (delta < np.inf)
+
+
 def _checked_codes(name: str, given: Numbers, m: int, dtype: np.dtype) -> Array:
     """Integer codes as floats, with NaN for the sentinel."""
-    codes = jnp.asarray(given)
+    codes = jnp.asarray(in_native_order(given))
     if codes.shape[-1:] != (m,) or not jnp.issubdtype(codes.dtype, jnp.integer):
         raise ValueError(
             f"{name} must be {m} integers for each point, as `codes` returns them; "
@@ -379,15 +398,18 @@ def _mean_projection(phi: Any, ensemble: str, m: int, n: int) -> float:
             f"distance cannot go with the {ensemble} ensemble, under which the codes' "
             "mean difference may depend on the direction between the points"
         )
-    if isinstance(phi, Matrix) or not _is_readable(phi):
+    if not all(map(_is_readable, jax.tree.leaves(phi))):
         return mean
     # An entry is φ·u for an axis u. One line is tested, since a circulant's others repeat it.
     with outside_trace():  # even inside the caller's jit
-        entries = np.asarray(dense(phi))
-    line = entries[0] if n >= m else entries[:, 0]
+        if isinstance(phi, Matrix):
+            line = np.asarray(phi.row(jnp.int32(0)))
+        else:
+            entries = np.asarray(formed(phi))
+            line = entries[0] if n >= m else entries[:, 0]
     found = np.abs(line.astype(float)).mean()
     allowed = math.sqrt(2 * math.log(2 / _FALSE_ALARM) / len(line))  # Gaussian concentration
-    if abs(found - mean) > allowed:
+    if not abs(found - mean) <= allowed:
         raise ValueError(
             f"distance needs a phi of the {ensemble} ensemble, whose entries have variance 1 and "
             f"a mean magnitude of {mean:.3g}; this one's is {found:.3g}"
@@ -409,4 +431,4 @@ def _is_uniform(dither: Leaf, delta: Leaf, dtype: np.dtype) -> Array | np.bool_:
     is_spread = 2 * rows * gap**2 <= math.log(2 / _FALSE_ALARM)
     # That test passes any dither of a few rows, but chance hardly ever gives zeros or equals.
     varies = (shares.min() < shares.max()) | (rows == 1)
-    return is_spread & varies & (shares.max() > 0)
+    return is_spread & varies & (shares.max() > 0) & _is_width(convert(delta, dtype))

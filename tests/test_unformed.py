@@ -12,7 +12,7 @@ from scipy import sparse
 import qeclipse_jax as qe
 from qeclipse_jax.experiments import experiment
 from qeclipse_jax.kernels import arguments
-from qeclipse_jax.matrices import Matrix, SparseMatrix
+from qeclipse_jax.matrices import Matrix, as_operator
 
 LAWS = [qe.ensembles.Hadamard(), qe.ensembles.Circulant(), qe.ensembles.Sparse(0.05)]
 WORDS = np.array([1, 2], np.uint32)
@@ -96,7 +96,7 @@ def test_kernels_agree_with_the_formed_matrix(index, never_formed):
 
 
 def test_a_sparse_matrix_of_zeros():
-    assert SparseMatrix.of(sparse.csr_array((3, 4))).image(jnp.ones(4)).tolist() == [0, 0, 0]
+    assert as_operator(sparse.csr_array((3, 4))).image(jnp.ones(4)).tolist() == [0, 0, 0]
 
 
 @pytest.mark.slow

@@ -47,6 +47,12 @@ def doubles(x: Any) -> np.ndarray:
     return result
 
 
+def in_native_order(x: Any) -> Any:
+    """The same numbers in this machine's byte order. JAX refuses the other, as FITS files have."""
+    is_swapped = not getattr(getattr(x, "dtype", None), "isnative", True)
+    return np.asarray(x, x.dtype.newbyteorder("=")) if is_swapped else x
+
+
 def _is_complex(leaf: Any) -> bool:
     return isinstance(leaf, complex) or np.dtype(getattr(leaf, "dtype", float)).kind == "c"
 
@@ -59,13 +65,14 @@ def float_dtype(*trees: Any) -> np.dtype:
         raise ValueError("inputs must be real, got complex numbers")
     if any(map(np.ma.is_masked, leaves)):
         raise ValueError("an input has masked entries, which would be used; fill or drop them")
-    floats = [x for x in leaves if hasattr(x, "dtype") and jnp.issubdtype(x.dtype, jnp.floating)]
+    arrays = [in_native_order(x) for x in leaves if hasattr(x, "dtype")]
+    floats = [x for x in arrays if jnp.issubdtype(x.dtype, jnp.floating)]
     return jnp.promote_types(jnp.result_type(float, *floats), jnp.float32)
 
 
 def cast(tree: Any, dtype: np.dtype) -> Any:
     """Turn every array, number and nested list in a pytree into an array of `dtype`."""
-    return jax.tree.map(lambda x: jnp.asarray(x, dtype), tree, is_leaf=is_sequence)
+    return jax.tree.map(lambda x: jnp.asarray(in_native_order(x), dtype), tree, is_leaf=is_sequence)
 
 
 def as_array(x: Any, dtype: np.dtype) -> Any:
@@ -92,13 +99,17 @@ def peak(x: Array) -> Array:
 
 def binary_scale(x: Array) -> Array:
     """A power of two near the largest magnitude in `x`. Dividing by it rounds nothing."""
-    info = jnp.finfo(x.dtype)
-    top = peak(lax.stop_gradient(x))
-    # Both the scale and its reciprocal must be normal numbers, which no device flushes to zero.
-    top = jnp.where(top > 0, jnp.clip(top, info.tiny, 0.5 / info.tiny), 1)
-    bits = lax.bitcast_convert_type(top, jnp.dtype(f"int{info.bits}"))
+    return binary_floor(peak(lax.stop_gradient(x)))
+
+
+def binary_floor(sizes: Array) -> Array:
+    """For each size, the greatest power of two up to it that is safe to divide by, or 1 for 0."""
+    info = jnp.finfo(sizes.dtype)
+    # Both the power and its reciprocal must be normal numbers, which no device flushes to zero.
+    sizes = jnp.where(sizes > 0, jnp.clip(sizes, info.tiny, 0.5 / info.tiny), 1)
+    bits = lax.bitcast_convert_type(sizes, jnp.dtype(f"int{info.bits}"))
     without_fraction = (bits >> info.nmant) << info.nmant
-    return lax.bitcast_convert_type(without_fraction, x.dtype)
+    return lax.bitcast_convert_type(without_fraction, sizes.dtype)
 
 
 def norm(x: Array) -> Array:

@@ -11,6 +11,7 @@ in any floating-point operation, a conversion included.
 """
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Generic, NamedTuple
@@ -20,7 +21,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .._jax.derivative import with_tangent_of
 from .._jax.fusion import computed_once, largest, some
+from .._jax.programs import SMALL_PROGRAMS
+from .._jax.sharding import left_to_xla
 from .._jax.wide import wide
 from .arrays import Tree, doubles, is_sequence, is_traced
 
@@ -50,6 +54,40 @@ class Double:
     """Float64 numbers as pairs of 32-bit words, which enter a program whole with x64 off."""
 
     words: Array | np.ndarray  # the numbers' shape, and then an axis of length 2
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Computed(Double):
+    """Numbers that were computed from the caller's in float64, and stand for an array of theirs.
+
+    Attributes:
+        like: It gives them their dtype and their derivative. Its values are never read.
+    """
+
+    like: Any
+
+    @classmethod
+    def by(
+        cls, function: Callable[..., Array], static: tuple, arguments: tuple, like: Any
+    ) -> "Computed":
+        """`function(*static, *arguments)`, which runs inside `wide`."""
+        return cls(SMALL_PROGRAMS.run(_words_of, (function, static), arguments), like)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.words.shape[:-1]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        numbers = np.ascontiguousarray(self.words).view(np.float64)
+        return np.array(numbers[..., 0], dtype, copy=copy)
+
+
+def _words_of(function: Callable[..., Array], static: tuple, *arguments: Any) -> Array:
+    def in_words(*arguments: Any) -> Array:
+        return lax.bitcast_convert_type(function(*static, *arguments), jnp.uint32)
+
+    return left_to_xla(wide(in_words))(*arguments)
 
 
 def _is_double(node: Any) -> bool:
@@ -108,9 +146,18 @@ def rounded(tree: Any, dtype: np.dtype) -> Any:
     round_double = wide(lambda x: _as_float(x).astype(dtype))
 
     def round_leaf(x: Any) -> Array:
+        if isinstance(x, Computed):
+            like = jnp.broadcast_to(jnp.asarray(x.like, dtype), x.shape)
+            return with_tangent_of(round_double(Double(x.words)), like)
         return round_double(x) if _is_double(x) else jnp.asarray(x, dtype)
 
     return jax.tree.map(round_leaf, tree, is_leaf=_is_double)
+
+
+def is_nonzero(x: Array) -> Array:
+    """For a float64 x. A comparison could take a subnormal for zero."""
+    without_sign = lax.bitcast_convert_type(x, jnp.int64) << 1
+    return without_sign != 0
 
 
 def _exponent_field(bits: Array) -> Array:
@@ -175,7 +222,7 @@ def _scaled(x: Array, exponent: Array) -> tuple[Array, Array]:
     value = jnp.where(is_finite, value, 0)
     if isinstance(x.size, int) and x.size <= _MOST_COPIED:  # or every reader would repeat all that
         value = computed_once(value)
-    return value, some((jnp.abs(value) < _FAINT) & ((bits << 1) != 0))
+    return value, some((jnp.abs(value) < _FAINT) & is_nonzero(x))
 
 
 class Normalised(NamedTuple, Generic[Tree]):

@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax.export import is_symbolic_dim
 
 from .._core.arrays import shape_of
 from ..embedding import Embedding
-from ..matrices import CirculantMatrix, HadamardMatrix, SparseMatrix, dense
+from ..matrices import as_operator, formed
 from ..matrices.products import MOST_FORMED
 from ..sets import Ball, Union
 from ..sets.base import ConvexSet
@@ -38,14 +36,12 @@ def check_sets(n: int, sets: Sequence[ConvexSet]) -> None:
 
 
 def matrix_for(solver: Solver, phi: Any) -> Any:
-    """Φ as an array, unless it is large and structured, and the solver needs only its products."""
+    """Φ's entries, unless it is large and structured, and the solver needs only its products."""
     size = math.prod(shape_of(phi))
     if not solver.shares_gram or is_symbolic_dim(size) or size <= MOST_FORMED:
-        return dense(phi)
-    if isinstance(phi, HadamardMatrix | CirculantMatrix):
-        return replace(phi, rows=jnp.asarray(phi.rows, jnp.int32))
-    sparse = SparseMatrix.of(phi)
-    return dense(phi) if sparse is None else sparse
+        return formed(phi)
+    operator = as_operator(phi)
+    return formed(phi) if operator is None else operator
 
 
 def is_list_of_classes(a: Any) -> bool:

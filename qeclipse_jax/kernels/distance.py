@@ -7,7 +7,7 @@ from .._jax.programs import SMALL_PROGRAMS
 from ..eclipses.distance import CodeDistance, distance_bounds
 from ..embedding import Embedding
 from ..margins.calls import plan_call
-from ..matrices import dense
+from ..matrices import formed
 from ..sets.base import ConvexSet
 from ..solvers.builtin import solver_for
 from .arguments import check_embedding, check_sets
@@ -45,7 +45,7 @@ def code_distance(
     check_sets(n, [a, b])
     verdict = eclipse(embedding, a, b, effort=effort)
 
-    phi = dense(embedding.phi)
+    phi = formed(embedding.phi)
     converter = embedding._converter
     dtype = float_dtype(phi, converter, [a, b])
     solver = solver_for("auto", [a, b], norm=1)

@@ -17,7 +17,7 @@ from ..eclipses.pair import any_eclipse, screen_pair, search_pair
 from ..eclipses.verdict import Eclipse, ManyEclipse, Reason
 from ..embedding import Embedding
 from ..margins.calls import plan_call, run_unpadded
-from ..matrices import dense
+from ..matrices import formed
 from ..quantisers.converter import Converter
 from ..sets.base import ConvexSet
 from ..sets.classes import Classes
@@ -103,7 +103,7 @@ def eclipse(
     # A bound that is known to be zero runs the program that has no noise in it.
     is_noise_zero = noise is not None and not is_traced(noise) and float(np.asarray(noise)) == 0
     converter = replace(embedding._converter, noise=None if is_noise_zero else noise)
-    phi = dense(embedding.phi)
+    phi = formed(embedding.phi)
     if classes is None:
         verdict = _decide_pair(phi, [a, b], converter, effort)
     else:

@@ -15,7 +15,7 @@ from ..margins.calls import plan_call, run_unpadded
 from ..margins.growth import Question, any_growth, growth_without_derivative
 from ..margins.growth_many import many_growth
 from ..margins.result import Growth, ManyGrowth
-from ..matrices import Operator, dense
+from ..matrices import Operator, formed
 from ..sets.base import ConvexSet
 from ..sets.classes import Classes
 from ..sets.union import AnyClass
@@ -178,7 +178,7 @@ def _growth(
 
     listed = listed_classes(n, a, b)
     if listed is not None:
-        phi = dense(phi)
+        phi = formed(phi)
         classes = Classes.of(listed)
         limits = limits_of(choose_solver(method, classes.kinds), phi, listed)
         if isinstance(method, Solver):
@@ -190,7 +190,7 @@ def _growth(
     check_sets(n, sets)
     solver = solver_for(method, sets)
     # At a level that does not rise, the upper bound needs the entries of Φ.
-    phi = matrix_for(solver, phi) if may_rise else dense(phi)
+    phi = matrix_for(solver, phi) if may_rise else formed(phi)
     limits = limits_of(solver, phi, sets)
     return _of_pair(solver, question_under(phi), phi, sets, as_given(delta), limits)
 

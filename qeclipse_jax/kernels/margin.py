@@ -16,7 +16,7 @@ from ..margins.calls import plan_call, run_unpadded
 from ..margins.many import many_margin
 from ..margins.pair import margin_with_derivative, margin_without_derivative
 from ..margins.result import ManyMargin, Margin
-from ..matrices import dense
+from ..matrices import formed
 from ..sets.base import ConvexSet
 from ..sets.classes import Classes
 from ..sets.union import AnyClass
@@ -94,7 +94,7 @@ def margin(
     measure = checked_norm(norm)
     classes = listed_classes(n, a, b)
     if classes is not None:
-        return _margin_of_many(dense(phi), classes, measure, method, tol, max_steps)
+        return _margin_of_many(formed(phi), classes, measure, method, tol, max_steps)
 
     sets = [a] if b is None else [a, b]
     check_sets(n, sets)

@@ -16,7 +16,7 @@ from ..margins.calls import run_unpadded
 from ..margins.outside import outside_margin
 from ..margins.pair import differentiable
 from ..margins.result import Margin
-from ..matrices import dense
+from ..matrices import formed
 from ..sets.base import ConvexSet
 from ..sets.custom import lifted
 from ..solvers.builtin import INTERIOR
@@ -71,7 +71,7 @@ def prove(
         if shapes != [(n,)] * len(sets):
             raise ValueError(f"points must hold one of shape {(n,)} for each set, got {shapes}")
         given_points = [as_given(point) for point in points]
-    phi = dense(phi)
+    phi = formed(phi)
     limits = INTERIOR.limits(float_dtype(phi, sets, dual, points), tol)
     answer = as_given(dual), given_points, limits._replace(norm=checked_norm(norm))
     return run_unpadded(_kernel, (), (as_given(phi), [lifted(one) for one in sets], *answer))

@@ -30,7 +30,7 @@ def _normalised_matrix(phi: Any) -> Normalised:
     return Normalised(
         value=replace(phi, **values),  # type: ignore[type-var]
         exponent=reduce(operator.add, [factor.exponent for factor in factors.values()]),
-        finite=reduce(operator.and_, [factor.finite for factor in factors.values()]),
+        finite=reduce(operator.and_, [one.finite for one in factors.values()], phi.is_valid()),
         # A product of two factors can be faint though neither is.
         faint=reduce(
             operator.or_, [one.faint for one in factors.values()], jnp.array(len(factors) > 1)

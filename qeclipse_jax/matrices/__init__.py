@@ -2,6 +2,7 @@
 
 from .base import Dense, Matrix, dense
 from .circulant import CirculantMatrix
+from .forming import as_operator, formed
 from .hadamard import HadamardMatrix
 from .products import Operator
 from .sparse import SparseMatrix
@@ -13,5 +14,7 @@ __all__ = [
     "Matrix",
     "Operator",
     "SparseMatrix",
+    "as_operator",
     "dense",
+    "formed",
 ]

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.export import is_symbolic_dim
 
-from .._core.arrays import Leaf, dot, is_traced
+from .._core.arrays import Leaf, dot, in_native_order, is_traced
 from .._core.memory import check_fits
 
 _BATCH = 2**16  # numbers that are transformed together, few enough to stay in a cache
@@ -55,14 +55,11 @@ class Matrix:
 
     def todense(self) -> Array:
         """The (m, n) array. It is refused if it would not fit in memory."""
-        _check_formable(self)
+        check_formable(self)
         return jax.vmap(self.row)(jnp.arange(self.shape[0]))
 
     def __jax_array__(self) -> Array:
         return self.todense()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.todense(), dtype)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -72,7 +69,7 @@ class Matrix:
 
     def __matmul__(self, x: Any) -> Array:
         """For a vector (n,) or a matrix (n, k)."""
-        x = jnp.asarray(x)
+        x = jnp.asarray(in_native_order(x))
         m, n = self.shape
         if x.ndim not in (1, 2) or len(x) != n:
             raise ValueError(f"x has shape {x.shape}, but phi has {n} columns")
@@ -105,17 +102,21 @@ class Dense(Matrix):
         return jnp.outer(point_sizes, row_sizes), n
 
 
-def _check_formable(phi: Any) -> None:
+def check_formable(phi: Any) -> None:
+    """Refuse a structured or sparse Φ whose entries would not fit in memory."""
     itemsize = np.dtype(getattr(phi, "dtype", np.float32)).itemsize
     remedy = "this call has to form it in full, so use fewer rows or columns"
     check_fits(phi.shape, math.prod(phi.shape) * itemsize, remedy, traced=is_traced(phi))
 
 
 def dense(phi: Any) -> Any:
-    """A structured or sparse Φ, JAX's or SciPy's, as an array. Anything else stays as it is."""
+    """A structured or sparse Φ, JAX's or SciPy's, as an array. Anything else stays as it is.
+
+    The entries are rounded to Φ's own dtype, so a proof about Φ takes `formed` instead.
+    """
     for method in ("toarray", "todense"):  # SciPy's `todense` may give an `np.matrix`
         if hasattr(phi, method):
-            _check_formable(phi)
+            check_formable(phi)
             return getattr(phi, method)()
     if hasattr(phi, "matvec"):
         raise ValueError(

@@ -1,21 +1,21 @@
 """Chosen rows of circulant matrices, after a change of signs."""
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import Leaf, next_power_of_two
-from .base import Matrix
-from .products import Operator
+from .chosen import ChosenRows
+
+_FAINT = 2.0**-900  # a transform loses less to underflow than to the rounding of such a number
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class CirculantMatrix(Matrix, Operator):
+class CirculantMatrix(ChosenRows):
     """Chosen rows of a stack of circulant blocks, applied by the fast Fourier transform.
 
     Row r of block b has the number bn + r. It is the block's `taps`, rolled by r places, times the
@@ -35,14 +35,13 @@ class CirculantMatrix(Matrix, Operator):
     FACTORS = ("taps", "signs")
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self.rows.shape[-1], self.n
+    def block_size(self) -> int:
+        return self.n
 
-    def row(self, index: Array) -> Array:
-        block, shift = divmod(jnp.asarray(self.rows, jnp.int32)[index], self.n)
+    def _block_row(self, block: Array, row_in_block: Array) -> Array:
         # A rolled copy is a window on the taps written twice over.
         twice = jnp.tile(self.taps, 2)
-        rolled = lax.dynamic_slice(twice, (block, self.n - shift), (1, self.n))
+        rolled = lax.dynamic_slice(twice, (block, self.n - row_in_block), (1, self.n))
         return rolled[0] * jnp.asarray(self.signs)[block]
 
     @property
@@ -65,14 +64,13 @@ class CirculantMatrix(Matrix, Operator):
     def image(self, x: Array) -> Array:
         return self._correlated(x, jnp.fft.rfft(self.taps.astype(x.dtype), self._length))
 
-    def images(self, points: Array) -> Array:
+    def _images(self, points: Array) -> Array:
         taps_spectrum = jnp.fft.rfft(self.taps, self._length)
         return self._in_batches(lambda x: self._correlated(x, taps_spectrum), points)
 
     def combination(self, weights: Array) -> Array:
         blocks, n = self.taps.shape
-        every_row = jnp.zeros(blocks * n, weights.dtype).at[self.rows].add(weights)
-        spectrum = jnp.fft.rfft(every_row.reshape(blocks, n), self._length)
+        spectrum = jnp.fft.rfft(self._on_every_row(weights), self._length)
         spectrum *= jnp.fft.rfft(self.taps.astype(weights.dtype), self._length)
         convolution = jnp.fft.irfft(spectrum, self._length)[:, : self._copies * n]
         cyclic = convolution.reshape(blocks, self._copies, n).sum(axis=1)
@@ -92,12 +90,16 @@ class CirculantMatrix(Matrix, Operator):
         """
         return 20 * self._length.bit_length() * math.ceil(math.sqrt(self._length))
 
-    def leading(self, size: int) -> Self:
-        return replace(self, rows=self.rows[:size])
-
     def error(self, points: Array) -> tuple[Array, int]:
-        """A fast convolution errs by about 15·log₂ n roundings of |taps|₂|x|₂ (Percival, 2003)."""
-        # Each 2-norm is at most √n times the largest entry.
-        size = jnp.abs(points).max(axis=1, keepdims=True) * self.n * jnp.abs(self.taps).max()
+        """A fast convolution errs by about 15·log₂ n roundings of |taps|₂|x|₂ (Percival, 2003).
+
+        Here x is the point times the signs. Each 2-norm is at most √n times the largest entry.
+        """
+        point_sizes = jnp.abs(points).max(axis=1, keepdims=True)
+        signal_sizes = point_sizes * jnp.abs(self.signs).max(axis=1)[None]
+        tap_sizes = jnp.abs(self.taps).max(axis=1)[None]
+        # What underflows in one of the two can still count, once it is multiplied by the other.
+        sizes = self.n * jnp.maximum(signal_sizes, _FAINT) * jnp.maximum(tap_sizes, _FAINT)
+        sizes = jnp.where(point_sizes > 0, sizes, 0)
         roundings = 32 * (self.n.bit_length() + 2)
-        return size, roundings
+        return sizes[:, self._blocks()], roundings

@@ -1,7 +1,6 @@
 """Chosen rows of Hadamard matrices, after a change of signs."""
 
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._core.arrays import Leaf, dot, next_power_of_two
-from .base import Matrix
-from .products import Operator
+from .chosen import ChosenRows
 
 _RADIX = 16  # the size of the small Hadamard matrix that each stage of the transform applies
 
@@ -42,7 +40,7 @@ def _transform(x: Array) -> Array:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class HadamardMatrix(Matrix, Operator):
+class HadamardMatrix(ChosenRows):
     """Chosen rows of a stack of Hadamard blocks, applied by the fast Walsh-Hadamard transform.
 
     Each block has N rows, for the least power of two N that is at least n. It is the first n
@@ -61,47 +59,39 @@ class HadamardMatrix(Matrix, Operator):
     FACTORS = ("signs",)
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self.rows.shape[-1], self.n
-
-    @property
-    def _block_size(self) -> int:
+    def block_size(self) -> int:
         return next_power_of_two(self.n)
 
-    def row(self, index: Array) -> Array:
-        block, row_in_block = divmod(jnp.asarray(self.rows, jnp.int32)[index], self._block_size)
+    def _block_row(self, block: Array, row_in_block: Array) -> Array:
         entries = _entry(row_in_block, jnp.arange(self.n, dtype=jnp.int32))
-        return jnp.asarray(self.signs)[block] * entries.astype(self.signs.dtype)
+        signs = jnp.asarray(self.signs)[block]
+        return signs * entries.astype(signs.dtype)
 
     def image(self, x: Array) -> Array:
-        padded = jnp.pad(self.signs * x[None], ((0, 0), (0, self._block_size - self.n)))
+        padded = jnp.pad(self.signs * x[None], ((0, 0), (0, self.block_size - self.n)))
         every_row = _transform(padded).ravel()
         return every_row[self.rows.astype(jnp.int32)]
 
-    def images(self, points: Array) -> Array:
+    def _images(self, points: Array) -> Array:
         return self._in_batches(self.image, points)
 
     def combination(self, weights: Array) -> Array:
         """Sylvester's matrix is symmetric. Like `image`, this is a tree of sums of signed terms."""
-        blocks = len(self.signs)
-        every_row = jnp.zeros(blocks * self._block_size, weights.dtype).at[self.rows].add(weights)
-        by_block = _transform(every_row.reshape(blocks, -1))[:, : self.n]
+        by_block = _transform(self._on_every_row(weights))[:, : self.n]
         return (self.signs * by_block).sum(axis=0)
 
     def row_norms(self) -> Array:
-        return jnp.sqrt((self.signs * self.signs).sum(axis=1))[self.rows // self._block_size]
+        return jnp.sqrt((self.signs * self.signs).sum(axis=1))[self.rows // self.block_size]
 
     def spread(self, x: Array) -> Array:
-        return dot(jnp.abs(self.signs), jnp.abs(x))[self.rows // self._block_size]
+        return dot(jnp.abs(self.signs), jnp.abs(x))[self.rows // self.block_size]
 
     def extra_roundings(self) -> int:
         """Each stage of the transform sums 16 terms, and covers 4 bits of N."""
-        return 4 * self._block_size.bit_length() + _RADIX
-
-    def leading(self, size: int) -> Self:
-        return replace(self, rows=self.rows[:size])
+        return 4 * self.block_size.bit_length() + _RADIX
 
     def error(self, points: Array) -> tuple[Array, int]:
-        # Entries are ±1, so |Φ||x| is |x|₁.
-        size = jnp.abs(points).sum(axis=1, keepdims=True)
-        return size, self.extra_roundings()
+        # Hölder's inequality gives |φ||x| <= |x|₁·|φ|∞, and a row's entries are ± its signs.
+        point_sizes = jnp.abs(points).sum(axis=1)
+        row_sizes = jnp.abs(self.signs).max(axis=1)[self._blocks()]
+        return jnp.outer(point_sizes, row_sizes), self.extra_roundings()

@@ -9,8 +9,11 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from .._core.arrays import float_dtype, is_traced
+from .._core.exact import Computed, as_given, rounded, widened
 from .._jax import products
 from .._jax.products import dot
 
@@ -56,12 +59,37 @@ class Operator:
         """Its first `size` rows."""
         raise NotImplementedError
 
+    def is_valid(self) -> Array:
+        """Whether its indices name a matrix. If not, its products mean nothing."""
+        return jnp.array(True)
+
+    def todense(self) -> Array:
+        """The (m, n) array, in the dtype of the factors."""
+        raise NotImplementedError
+
+    def float64_entries(self) -> Array:
+        """`todense` for float64 factors. Each entry is right to one rounding, or else is NaN."""
+        raise NotImplementedError
+
+    def formed(self) -> Computed:
+        """Its entries for a proof, which the dtype of the factors may not hold."""
+        dtype = float_dtype(self)
+        given = self.with_factors(as_given)
+        like: Any = np.zeros((), dtype)
+        if is_traced(self):
+            like = given.with_factors(partial(rounded, dtype=dtype)).todense()
+        return Computed.by(_float64_entries, (), (given,), like)
+
     def with_factors(self, change: Callable[[Any], Any]) -> Self:
         changed = {name: change(getattr(self, name)) for name in self.FACTORS}
         return replace(self, **changed)  # type: ignore[type-var]
 
     def astype(self, dtype: Any) -> Self:
         return self.with_factors(lambda factor: factor.astype(dtype))
+
+
+def _float64_entries(given: Operator) -> Array:
+    return given.with_factors(widened).float64_entries()
 
 
 def image(phi: Any, x: Array) -> Array:

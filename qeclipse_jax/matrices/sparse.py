@@ -1,15 +1,17 @@
 """A matrix that lists its entries that are not zero."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from .._core.arrays import Leaf
+from .._core.exact import is_nonzero
+from .listed import Listed
 from .products import Operator
+from .scatter import sums_at
 
 
 @jax.tree_util.register_dataclass
@@ -31,33 +33,18 @@ class SparseMatrix(Operator):
     FACTORS = ("values",)
 
     @classmethod
-    def of(cls, phi: Any) -> Self | None:
-        """From a sparse matrix of SciPy or of JAX. It is None for anything else."""
-        if hasattr(phi, "tocoo"):
-            entries = phi.tocoo(copy=True)
-            entries.sum_duplicates()
-            values, rows, columns = entries.data, entries.row, entries.col
-        elif getattr(phi, "n_sparse", None) == 2:
-            entries = phi.to_bcoo() if hasattr(phi, "to_bcoo") else phi
-            if not entries.unique_indices:
-                entries = entries.sum_duplicates(nse=entries.nse)
-            rows, columns = entries.indices.T
-            # JAX pads the list with places that lie outside the matrix.
-            values = jnp.where(columns < phi.shape[1], entries.data, 0)
-            columns = jnp.minimum(columns, phi.shape[1] - 1)
-        else:
-            return None
-        if not len(values):
-            values, rows, columns = np.zeros((3, 1), np.float32)
-        indices = jnp.asarray(columns[:, None], jnp.int32), jnp.asarray(rows, jnp.int32)
-        return cls(values[:, None], *indices, tuple(phi.shape))
+    def of(cls, listed: Listed) -> Self:
+        """With a run for each listed entry."""
+        columns = jnp.asarray(listed.columns[:, None])
+        return cls(listed.summed(), columns, jnp.asarray(listed.rows), listed.shape)
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.size
 
     def _row_sums(self, terms: Array) -> Array:
-        return jax.ops.segment_sum(terms.sum(axis=1), self.rows, self.size[0])
+        m, n = self.size
+        return sums_at(terms.sum(axis=1), self.rows, length=m, most_terms=n)
 
     def image(self, x: Array) -> Array:
         return self._row_sums(self.values.astype(x.dtype) * x.at[self.columns].get(mode="clip"))
@@ -65,7 +52,8 @@ class SparseMatrix(Operator):
     def combination(self, weights: Array) -> Array:
         of_runs = weights.at[self.rows].get(mode="fill", fill_value=0)
         terms = self.values.astype(weights.dtype) * of_runs[:, None]
-        return jnp.zeros(self.size[1], weights.dtype).at[self.columns].add(terms)
+        m, n = self.size
+        return sums_at(terms, self.columns, length=n, most_terms=m)
 
     def row_norms(self) -> Array:
         return jnp.sqrt(self._row_sums(self.values * self.values))
@@ -77,5 +65,12 @@ class SparseMatrix(Operator):
         return replace(self, size=(size, self.size[1]))
 
     def todense(self) -> Array:
+        # Only zeros are added to an entry, so their order does not matter.
         empty = jnp.zeros(self.size, self.values.dtype)
         return empty.at[self.rows[:, None], self.columns].add(self.values, mode="drop")
+
+    def float64_entries(self) -> Array:
+        # Adding could flush a subnormal. So the zeros are dropped, and the others are copied.
+        m, _ = self.size
+        rows = jnp.where(is_nonzero(self.values), self.rows[:, None], m)
+        return jnp.zeros(self.size).at[rows, self.columns].set(self.values, mode="drop")

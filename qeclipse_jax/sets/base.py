@@ -229,4 +229,5 @@ class LiftedSet:
         vector = cast(direction, dtype)
         if shape_of(vector) != lift.center.shape:
             raise ValueError(f"direction must have shape {lift.center.shape}, got {vector.shape}")
-        return jnp.where(one.is_absent(), -jnp.inf, dot(vector, lift.center) + lift.reach(vector))
+        value = jnp.where(one.is_absent(), -jnp.inf, dot(vector, lift.center) + lift.reach(vector))
+        return jnp.where(one.valid(), value, jnp.nan)
