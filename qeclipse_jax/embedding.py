@@ -21,7 +21,7 @@ from ._core.arrays import (
     shape_of,
 )
 from ._core.checks import check_count, check_flag, check_positive, check_rank
-from ._core.exact import as_given, widened
+from ._core.exact import as_given, unflushed_product, widened
 from ._core.memory import check_fits
 from ._core.subclasses import first_override
 from ._jax.derivative import with_tangent_of
@@ -344,7 +344,7 @@ def _encode(dtype: np.dtype, phi: Matrix, converter: Converter, x: Any, noise: A
 
         def sum_again(state: _Images) -> _Images:
             row = jnp.argmax(state.is_doubtful)
-            column = pairwise_sum(points * phi.row(row)[None])
+            column = pairwise_sum(unflushed_product(points, phi.row(row)[None]))
             values = state.values.at[:, row].set(column)
             return _Images(values, state.is_doubtful.at[row].set(False))
 

@@ -11,6 +11,7 @@ import optax
 import pytest
 from exact import holds, rational, root
 from jax.experimental.sparse import BCOO
+from scipy.linalg import null_space
 from shapes import ROUNDS, stack
 
 import qeclipse_jax as qe
@@ -195,9 +196,25 @@ def test_codes_under_large_signs_are_those_of_the_formed_matrix(kind, x64):
     rng = np.random.default_rng(3)
     phi = qe.draw_embedding(KEY, 32, 64, 1.0, kind).phi
     phi = replace(phi, signs=1e9 * rng.standard_normal(phi.signs.shape))
-    x = rng.standard_normal(64)
-    emb = qe.Embedding(phi, -np.asarray(phi) @ x, 1.0)
+    x = null_space(np.asarray(phi)) @ rng.standard_normal(32)
+    emb = qe.Embedding(phi, np.zeros(32), 1.0)
     np.testing.assert_array_equal(emb.codes(x), replace(emb, phi=np.asarray(phi)).codes(x))
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "hadamard", "circulant"])
+def test_codes_count_a_subnormal_beside_a_huge_factor(kind, x64):
+    rng = np.random.default_rng(7)
+    phi = drawn(kind, rng)
+    scales = [(1e300, 1e-310), (1e-310, 1e300)] if kind == "gaussian" else [(1e300, 1e-310)]
+    for gain, size in scales:
+        if kind == "gaussian":
+            scaled = gain * np.asarray(phi)
+        else:
+            scaled = replace(phi, signs=gain * np.asarray(phi.signs))
+        emb = qe.Embedding(scaled, np.zeros(M), 1e-12)
+        x = size * rng.standard_normal(N)
+        entries = exact_matrix(jax.device_get(scaled))
+        assert emb.codes(x).tolist() == exact_codes(emb, entries @ rational(x))
 
 
 def test_an_entry_that_underflows_proves_nothing():

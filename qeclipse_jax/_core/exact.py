@@ -26,7 +26,7 @@ from .._jax.fusion import computed_once, largest, some
 from .._jax.programs import SMALL_PROGRAMS
 from .._jax.sharding import left_to_xla
 from .._jax.wide import wide
-from .arrays import Tree, doubles, is_sequence, is_traced
+from .arrays import Tree, doubles, is_sequence, is_traced, select
 
 # A float64 is a sign bit, an exponent field of 11 bits, and a fraction of 52 bits. The field is 0
 # for zero and the subnormals, all ones for infinity and NaN, and otherwise the exponent plus 1023.
@@ -41,6 +41,7 @@ _FRACTION_MASK_32 = 0x007FFFFF
 _FIELD_MASK_32 = 0x7F800000
 _LEAST_EXPONENT_32 = -149
 
+LEAST_MAGNITUDE = 2.0**-900  # one rounding of it is far above every subnormal
 _FAINT = 2.0**-400  # above this, no product of two differences of entries underflows
 _FAINTING_SHIFT_32 = -250  # no float32 becomes faint unless it is scaled by a lower power of two
 _MOST_COPIED = 2**18  # entries of a float64 matrix that is scaled once, into a copy
@@ -155,9 +156,38 @@ def rounded(tree: Any, dtype: np.dtype) -> Any:
 
 
 def is_nonzero(x: Array) -> Array:
-    """For a float64 x. A comparison could take a subnormal for zero."""
-    without_sign = lax.bitcast_convert_type(x, jnp.int64) << 1
-    return without_sign != 0
+    """For a float64 x. A comparison alone could take a subnormal for zero.
+
+    So could a test of all the bits but the sign, which the compiler turns into that comparison.
+    """
+    fraction = lax.bitcast_convert_type(x, jnp.int64) & _FRACTION_MASK
+    return (x != 0) | (fraction != 0)
+
+
+def row_sizes(x: Array, reduction: Callable[..., Array]) -> Array:
+    """The sum or the maximum of the magnitudes in each row of a float64 x.
+
+    It is raised until one rounding of it exceeds all that a flush can take from the row. It is 0
+    only for a row of zeros.
+    """
+    sizes = reduction(jnp.abs(x), axis=1)
+    return jnp.where(is_nonzero(x).any(axis=1), jnp.maximum(sizes, LEAST_MAGNITUDE), 0)
+
+
+def unflushed_product(x: Array, y: Array) -> Array:
+    """x·y in float64, even if one of them is subnormal and the other is large enough to show it."""
+    tiny = np.finfo(np.float64).tiny
+    # Every step depends on y, or a loop over y would have XLA copy x several times beforehand.
+    first, second = select(jnp.abs(y) < tiny, (y, x), (x, y))
+    fraction = _signed_fraction(lax.bitcast_convert_type(first, jnp.int64))
+    half = _LEAST_EXPONENT // 2
+    if_subnormal = shifted(fraction, half) * shifted(second, half)
+    return jnp.where(jnp.abs(first) < tiny, if_subnormal, x * y)
+
+
+def _signed_fraction(bits: Array) -> Array:
+    """As a float64. A subnormal is this times 2^`_LEAST_EXPONENT`."""
+    return (jnp.sign(bits) * (bits & _FRACTION_MASK)).astype(jnp.float64)
 
 
 def _exponent_field(bits: Array) -> Array:
@@ -216,8 +246,7 @@ def _scaled(x: Array, exponent: Array) -> tuple[Array, Array]:
     # `shifted` takes only normal numbers, so a subnormal enters as its fraction, an integer.
     bits = lax.bitcast_convert_type(x, jnp.int64)
     is_subnormal = _exponent_field(bits) == 0
-    signed_fraction = jnp.sign(bits) * (bits & _FRACTION_MASK)
-    normal = jnp.where(is_subnormal, signed_fraction.astype(jnp.float64), x)
+    normal = jnp.where(is_subnormal, _signed_fraction(bits), x)
     value = shifted(normal, jnp.where(is_subnormal, exponent + _LEAST_EXPONENT, exponent))
     value = jnp.where(is_finite, value, 0)
     if isinstance(x.size, int) and x.size <= _MOST_COPIED:  # or every reader would repeat all that

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.export import is_symbolic_dim
 
 from .._core.arrays import Leaf, dot, in_native_order, is_traced
+from .._core.exact import row_sizes
 from .._core.memory import check_fits
 
 _BATCH = 2**16  # numbers that are transformed together, few enough to stay in a cache
@@ -37,7 +38,7 @@ class Matrix:
         raise NotImplementedError
 
     def error(self, points: Array) -> tuple[Array, int]:
-        """A bound on the rounding error of `images`.
+        """A bound on the error of `images` in float64, with what it loses of subnormal factors.
 
         Returns:
             A size that is at least |Φ||x| for each point and row, and the number of roundings of
@@ -96,10 +97,10 @@ class Dense(Matrix):
 
     def error(self, points: Array) -> tuple[Array, int]:
         # Hölder's inequality gives |φ||x| <= |x|₁·|φ|∞, and each image is a sum of n terms.
-        point_sizes = jnp.abs(points).sum(axis=1)
-        row_sizes = jnp.abs(self.entries).max(axis=1)
+        point_sizes = row_sizes(points, jnp.sum)
+        entry_sizes = row_sizes(self.entries, jnp.max)
         _, n = self.shape
-        return jnp.outer(point_sizes, row_sizes), n
+        return jnp.outer(point_sizes, entry_sizes), n
 
 
 def check_formable(phi: Any) -> None:

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.arrays import Leaf, next_power_of_two
+from .._core.exact import LEAST_MAGNITUDE, row_sizes
 from .chosen import ChosenRows
-
-_FAINT = 2.0**-900  # a transform loses less to underflow than to the rounding of such a number
 
 
 @jax.tree_util.register_dataclass
@@ -95,11 +94,11 @@ class CirculantMatrix(ChosenRows):
 
         Here x is the point times the signs. Each 2-norm is at most √n times the largest entry.
         """
-        point_sizes = jnp.abs(points).max(axis=1, keepdims=True)
-        signal_sizes = point_sizes * jnp.abs(self.signs).max(axis=1)[None]
-        tap_sizes = jnp.abs(self.taps).max(axis=1)[None]
-        # What underflows in one of the two can still count, once it is multiplied by the other.
-        sizes = self.n * jnp.maximum(signal_sizes, _FAINT) * jnp.maximum(tap_sizes, _FAINT)
+        point_sizes = row_sizes(points, jnp.max)[:, None]
+        signal_sizes = point_sizes * row_sizes(self.signs, jnp.max)[None]
+        tap_sizes = row_sizes(self.taps, jnp.max)[None]
+        # A signal that underflows can still count, once it is multiplied by the taps.
+        sizes = self.n * jnp.maximum(signal_sizes, LEAST_MAGNITUDE) * tap_sizes
         sizes = jnp.where(point_sizes > 0, sizes, 0)
         roundings = 32 * (self.n.bit_length() + 2)
         return sizes[:, self._blocks()], roundings

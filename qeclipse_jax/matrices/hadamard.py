@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._core.arrays import Leaf, dot, next_power_of_two
+from .._core.exact import row_sizes
 from .chosen import ChosenRows
 
 _RADIX = 16  # the size of the small Hadamard matrix that each stage of the transform applies
@@ -92,6 +93,6 @@ class HadamardMatrix(ChosenRows):
 
     def error(self, points: Array) -> tuple[Array, int]:
         # Hölder's inequality gives |φ||x| <= |x|₁·|φ|∞, and a row's entries are ± its signs.
-        point_sizes = jnp.abs(points).sum(axis=1)
-        row_sizes = jnp.abs(self.signs).max(axis=1)[self._blocks()]
-        return jnp.outer(point_sizes, row_sizes), self.extra_roundings()
+        point_sizes = row_sizes(points, jnp.sum)
+        entry_sizes = row_sizes(self.signs, jnp.max)[self._blocks()]
+        return jnp.outer(point_sizes, entry_sizes), self.extra_roundings()

@@ -12,11 +12,10 @@ import numpy as np
 from jax import Array, lax
 
 from .._core.arrays import Leaf, float_dtype, is_traced, library_of, select
-from .._core.exact import Computed, as_given, is_nonzero, widened
+from .._core.exact import LEAST_MAGNITUDE, Computed, as_given, is_nonzero, widened
 from .._jax.loops import varying
 
 _ROUNDOFF = 2.0**-53
-_FAINT = 2.0**-900  # no sum of larger terms is subnormal, and nor is its rounding error
 _BEYOND = 2**62  # every place in a matrix has a lower number
 
 
@@ -159,8 +158,10 @@ def _run_sums(values: Array, places: Array) -> Array:
         _, span = state
         return (ahead(places, span) == places).any()
 
-    may_be_flushed = is_nonzero(values) & (jnp.abs(values) < _FAINT)
-    single = _Sum(values, jnp.zeros_like(values), jnp.where(may_be_flushed, 2 * _FAINT, 0))
+    # No sum of larger terms is subnormal, and nor is its rounding error.
+    may_be_flushed = is_nonzero(values) & (jnp.abs(values) < LEAST_MAGNITUDE)
+    doubt = jnp.where(may_be_flushed, 2 * LEAST_MAGNITUDE, 0)
+    single = _Sum(values, jnp.zeros_like(values), doubt)
     start = varying((single, jnp.int64(1)), (values, places))
     sums, _ = lax.while_loop(unfinished, doubled, start)
 
