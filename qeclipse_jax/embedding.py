@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.export import is_symbolic_dim
 
 from ._core.arrays import (
     Leaf,
@@ -137,8 +138,7 @@ class Embedding:
 
         With a uniform dither the estimate is unbiased, whatever δ. That needs the unbounded uniform
         quantiser, and Gaussian, orthogonal or circulant rows of unit variance. Other embeddings are
-        refused. A traced dither that is not uniform gives NaN, and a traced `phi` is taken on
-        trust.
+        refused. If the dither or `phi` that is at fault is traced, the estimate is NaN.
 
         Args:
             codes1: What `codes` returned for x₁, of shape (..., m).
@@ -388,7 +388,7 @@ def _is_readable(x: Any) -> bool:
     return not is_traced(x) and getattr(x, "is_fully_addressable", True)
 
 
-def _mean_projection(phi: Any, ensemble: str, m: int, n: int) -> float:
+def _mean_projection(phi: Any, ensemble: str, m: int, n: int) -> float | Array:
     """E|φ·u| for a row φ and any unit vector u, unless `phi` is plainly not of such a law."""
     if isinstance(phi, HadamardMatrix):  # an embedding built by hand is "gaussian" unless told
         ensemble = Hadamard.name
@@ -398,23 +398,33 @@ def _mean_projection(phi: Any, ensemble: str, m: int, n: int) -> float:
             f"distance cannot go with the {ensemble} ensemble, under which the codes' "
             "mean difference may depend on the direction between the points"
         )
+
+    def has_that_mean(line: Any) -> Any:
+        """By Gaussian concentration, since an entry is φ·u for an axis u."""
+        return abs(abs(line).mean() - mean) ** 2 * line.size <= 2 * math.log(2 / _FALSE_ALARM)
+
     if not all(map(_is_readable, jax.tree.leaves(phi))):
-        return mean
-    # An entry is φ·u for an axis u. One line is tested, since a circulant's others repeat it.
+        entries = phi if isinstance(phi, Matrix) else cast(dense(phi), float_dtype(phi))
+        is_fair = left_to_xla(lambda entries: has_that_mean(_one_line(entries)))(entries)
+        return jnp.where(is_fair, mean, math.nan)
     with outside_trace():  # even inside the caller's jit
-        if isinstance(phi, Matrix):
-            line = np.asarray(phi.row(jnp.int32(0)))
-        else:
-            entries = np.asarray(formed(phi))
-            line = entries[0] if n >= m else entries[:, 0]
-    found = np.abs(line.astype(float)).mean()
-    allowed = math.sqrt(2 * math.log(2 / _FALSE_ALARM) / len(line))  # Gaussian concentration
-    if not abs(found - mean) <= allowed:
+        entries = phi if isinstance(phi, Matrix) else np.asarray(formed(phi))
+        line = np.asarray(_one_line(entries), float)
+    if not has_that_mean(line):
         raise ValueError(
             f"distance needs a phi of the {ensemble} ensemble, whose entries have variance 1 and "
-            f"a mean magnitude of {mean:.3g}; this one's is {found:.3g}"
+            f"a mean magnitude of {mean:.3g}; this one's is {abs(line).mean():.3g}"
         )
     return mean
+
+
+def _one_line(phi: Any) -> Any:
+    """Φ's first row, or its first column if that is longer. A circulant's others repeat it."""
+    if isinstance(phi, Matrix):
+        return phi.row(jnp.int32(0))
+    m, n = phi.shape
+    is_tall = not is_symbolic_dim(m - n) and m > n
+    return phi[:, 0] if is_tall else phi[0]
 
 
 def _is_uniform(dither: Leaf, delta: Leaf, dtype: np.dtype) -> Array | np.bool_:

@@ -243,12 +243,16 @@ def test_a_traced_delta_that_is_no_width_gives_no_code_and_no_distance(delta):
     assert np.isnan(jax.jit(qe.Embedding.distance)(emb, np.ones(M, int), np.zeros(M, int)))
 
 
-def test_distance_tests_the_entries_of_a_circulant_matrix():
-    emb = qe.draw_embedding(KEY, M, 256, 1.0, "circulant")
+@pytest.mark.parametrize("kind", ["gaussian", "circulant"])
+def test_distance_tests_the_entries_of_any_matrix(kind):
+    emb = qe.draw_embedding(KEY, M, 256, 1.0, kind)
+    phi = 3 * emb.phi if kind == "gaussian" else replace(emb.phi, signs=3 * emb.phi.signs)
     codes = np.ones(M, int), np.zeros(M, int)
-    assert emb.distance(*codes) > 0
+    traced = jax.jit(qe.Embedding.distance)
+    assert traced(emb, *codes) == pytest.approx(emb.distance(*codes))
+    assert np.isnan(traced(replace(emb, phi=phi), *codes))
     with pytest.raises(ValueError, match="mean magnitude"):
-        replace(emb, phi=replace(emb.phi, signs=3 * emb.phi.signs)).distance(*codes)
+        replace(emb, phi=phi).distance(*codes)
 
 
 # Under one row, a convex set is an interval, and this row gives every kind a closed form.
