@@ -49,8 +49,8 @@ class Listed(NamedTuple):
     def may_have_duplicates(self) -> bool:
         if is_traced((self.rows, self.columns)):
             return True
-        places = np.sort(_places(self.rows, self.columns, self.shape[0]))
-        return bool((places[1:] == places[:-1]).any())
+        places = _places(self.rows, self.columns, self.shape[0])
+        return not (_ascends(places) or _ascends(np.sort(places)))
 
     def summed(self) -> Any:
         """The values as a column. Of those in one place, one is now their sum and the others 0."""
@@ -92,7 +92,8 @@ def _positions(given: Any, length: int) -> tuple[Any, Any]:
     indices = given.astype(np.int32)
     fits = (indices.astype(given.dtype) == given) & ((indices < 0) == (given < 0))
     is_in_range = (indices >= -length) & (indices < length)
-    return indices % length, fits & is_in_range
+    from_start = library_of(given).where(indices < 0, indices + length, indices)
+    return from_start, fits & is_in_range
 
 
 def _places(rows: Any, columns: Any, m: int) -> Any:
@@ -100,6 +101,10 @@ def _places(rows: Any, columns: Any, m: int) -> Any:
     xp = library_of((rows, columns))
     inside = (rows.astype(np.int64) << 31) + columns
     return xp.where(rows < m, inside, _BEYOND + xp.arange(len(rows), dtype=np.int64))
+
+
+def _ascends(places: Any) -> Any:
+    return (places[1:] > places[:-1]).all()
 
 
 class _Sum(NamedTuple):
@@ -134,8 +139,7 @@ def _summed(m: int, given: Any, rows: Array, columns: Array) -> Array:
         return values.at[order].set(_run_sums(values[order], places[order]), unique_indices=True)
 
     # Most lists are in order, and a sort would take longer than the whole solve.
-    is_ascending = (places[1:] > places[:-1]).all()
-    return lax.cond(is_ascending, lambda: varying(values, places), by_sorting)[:, None]
+    return lax.cond(_ascends(places), lambda: varying(values, places), by_sorting)[:, None]
 
 
 def _run_sums(values: Array, places: Array) -> Array:
