@@ -9,14 +9,16 @@ import pytest
 import xarray as xr
 from stored.cases import (
     CERTIFICATES,
+    FINISHED_4,
     LABELS,
     MIXED_LABELS,
     MIXED_POINTS,
     POINTS,
     SWEEP_3,
     SWEEPS,
-    TRANSITION_1,
+    TRANSITIONS,
     UNFINISHED,
+    in_a_box,
 )
 
 import qeclipse_jax as qe
@@ -28,7 +30,7 @@ STORED = Path(__file__).parent / "stored"
 def assert_holds_all_of(ds, name):
     stored = xr.load_dataset(STORED / f"{name}.nc")
     assert all(ds.variables[key].identical(value) for key, value in stored.variables.items())
-    assert ds.format_version == 4
+    assert ds.format_version == 5
     for key in stored.attrs.keys() - {"format_version", "settings", "sets", "measure", "method"}:
         np.testing.assert_equal(ds.attrs[key], stored.attrs[key])
 
@@ -84,6 +86,18 @@ def test_an_unfinished_folder_resumes(name, tmp_path):
     np.testing.assert_allclose(resumed.tau, qe.sweep(**UNFINISHED[name], trials=6).tau, atol=1e-3)
 
 
+@pytest.mark.slow
+def test_a_released_folder_is_refused_after_an_edit_that_its_sums_miss(tmp_path, monkeypatch):
+    options = FINISHED_4 | {"out": shutil.copytree(STORED / "finished-4", tmp_path / "out")}
+    with pytest.raises(ValueError, match=r"run again.*so sets has changed"):
+        qe.sweep(**options, sets=in_a_box(0), trials=4)
+    assert qe.sweep(**options, sets=in_a_box(3), trials=4).identical(qe.load(STORED / "finished-4"))
+    monkeypatch.delattr("qeclipse_jax.experiments.repeating.progress_bar")  # once is enough
+    assert qe.sweep(**options, sets=in_a_box(3), trials=6).p_bar == 1
+    with pytest.raises(ValueError, match="computes something else"):
+        qe.sweep(**options, sets=in_a_box(0), trials=6)
+
+
 @pytest.mark.parametrize("name", CERTIFICATES)
 def test_a_certificate_is_written_as_it_was_read(name, tmp_path):
     cert = qe.load(STORED / f"{name}.npz")
@@ -129,12 +143,13 @@ def test_a_bench_report_opens_whole(name):
     assert (stored | {"format_version": 2}).items() <= table.attrs.items()
 
 
-def test_a_transition_opens_replays_and_grows(tmp_path):
-    ds = qe.load(shutil.copy(STORED / "transition-1.nc", tmp_path / "transition.nc"))
-    assert ds.identical(xr.load_dataset(STORED / "transition-1.nc"))
+@pytest.mark.parametrize("name", TRANSITIONS)
+def test_a_transition_opens_replays_and_grows(name, tmp_path):
+    ds = qe.load(shutil.copy(STORED / f"{name}.nc", tmp_path / "transition.nc"))
+    assert ds.identical(xr.load_dataset(STORED / f"{name}.nc").assign_attrs(format_version=2))
     emb, a, b = qe.replay(ds, m=8, delta=16, trial=3)
     assert qe.margin(emb.phi, a, b).tau == pytest.approx(16.5, rel=1e-3)
-    grown = qe.transition(**TRANSITION_1, trials=6, out=tmp_path)
+    grown = qe.transition(**TRANSITIONS[name], trials=6, out=tmp_path)
     np.testing.assert_array_equal(grown.sigma_star[..., :4], ds.sigma_star)
 
 

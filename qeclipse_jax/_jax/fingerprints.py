@@ -5,16 +5,17 @@ that it reads and the functions that it calls. Its jaxpr holds all of that, so t
 afresh at every call, and the trace is hashed. JAX prints a jaxpr with addresses and without the
 constants' values, so it is walked here instead.
 
-A process reuses a program only for the very same trace. A file must be less strict, since a
-constant that the user has computed, such as a random matrix, differs between machines in its last
-bits. So a file holds the operations exactly, and two sums that stand for the floats.
+A callback is the one thing that a trace does not show. A process can hold on to the callback
+itself, but a file cannot; `experiments/storage/code.py` says what a file holds.
 """
 
 import hashlib
 import re
 import uuid
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import partial
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import jax
@@ -22,71 +23,34 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from .._version import __version__
-
-# The relative change in a float that a file takes for rounding. A step of the sums is 1/4 of it.
-_ROUNDING = {"float32": 4e-6, "float64": 1e-11}
-_STEPS_IN_ROUNDING = 4
-_TEXT = re.compile(r"([0-9a-f]{16})([-+]\d+)([-+]\d+) (.*)")
-
 
 @dataclass(frozen=True)
 class Fingerprint:
     """Of some traces and arrays. Two are equal only if those are, to the last bit.
 
-    It is the same in every process, but may change with the version of JAX, or of any library that
-    the traced code calls.
+    Its hashes are the same in every process, but may change with the version of JAX, or of any
+    library that the traced code calls.
+
+    Attributes:
+        exact: a hash of all that can be read.
+        unread: what stands, within this process, for each call of code that cannot be read.
+        operations: a hash that leaves out the values of the floats.
+        floats: those values.
     """
 
     exact: str
-    _operations: str = field(compare=False, repr=False)
-    _floats: list[np.ndarray] = field(compare=False, repr=False)
+    unread: tuple[Hashable, ...] = field(repr=False)
+    operations: str = field(compare=False, repr=False)
+    floats: list[np.ndarray] = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, *things: Any) -> "Fingerprint":
         """Of jaxprs, arrays and plain values, or of lists of them."""
         listing = _Listing()
         operations = _hash(listing.describe(things).encode())
-        bits = [_hash(array.tobytes()) for array in listing.floats]
-        return cls(_hash("".join([operations, *bits]).encode()), operations, listing.floats)
-
-    def text(self, dtype: str) -> str:
-        """For a file, whose code runs in this dtype. Compare two with `same_code`."""
-        generator = np.random.RandomState(0)  # NumPy has promised never to change this stream
-        sizes = 0.0
-        shapes = 0.0
-        # Each array counts by its relative changes, so that a large one cannot hide a small one.
-        for array in self._floats:
-            values = np.where(np.isfinite(array), array, 0).astype(float).ravel()
-            weights = generator.uniform(1, 2, len(values) + 1)
-            signs = generator.choice([-1, 1], len(values))
-            length = np.hypot.reduce(values, initial=0)
-            if length > 0:
-                sizes += weights[-1] * np.log(length)
-                shapes += (signs * weights[:-1]) @ (values / length)
-        step = _ROUNDING[dtype] / _STEPS_IN_ROUNDING
-        sums = f"{round(sizes / step):+d}{round(shapes / step):+d}"
-        return f"{self._operations[:16]}{sums} {_tracer()}"
-
-
-def _tracer() -> str:
-    """What made a trace. Other versions may trace the same code differently."""
-    return f"jax-{jax.__version__} qeclipse_jax-{__version__}"
-
-
-def same_code(first: str, second: str) -> bool | None:
-    """Whether two texts stand for the same operations, and for floats that agree to rounding.
-
-    It is None if they cannot be compared, as when they differ and so do the versions behind them.
-    """
-    one = _TEXT.fullmatch(first)
-    other = _TEXT.fullmatch(second)
-    if one is None or other is None:
-        return None
-    steps = [abs(int(one[part]) - int(other[part])) for part in (2, 3)]
-    if one[1] == other[1] and max(steps) <= _STEPS_IN_ROUNDING:
-        return True
-    return False if one[4] == other[4] else None
+        bits = [f"{array.dtype}{_hash(array.tobytes())}" for array in listing.floats]
+        exact = _hash("".join([operations, *bits]).encode())
+        return cls(exact, tuple(listing.unread), operations, listing.floats)
 
 
 def traced_afresh(function: Callable[..., Any], *arguments: Any) -> tuple[ClosedJaxpr, Any]:
@@ -108,14 +72,68 @@ def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def _is_array(thing: Any) -> bool:
+    return hasattr(thing, "shape") and hasattr(thing, "__array__") and not isinstance(thing, type)
+
+
+def _cannot_be_read(equation: Any) -> bool:
+    """Whether its values come from Python or from a foreign function. A debug print gives none."""
+    name = equation.primitive.name
+    return bool(equation.outvars) and ("callback" in name or name == "ffi_call")
+
+
+@dataclass(frozen=True)
+class _Itself:
+    """Equal only for the very same object, which it keeps alive so that no other gets its id."""
+
+    address: int
+    thing: Any = field(compare=False)
+
+
+def _stand_in(thing: Any, outer: tuple[int, ...] = ()) -> Hashable:
+    """Equal for two callbacks only if a program that holds one may serve for the other.
+
+    Each trace makes its lambdas anew, so a function counts by its code and by what it has captured.
+    Its globals need not count, since it reads them whenever it is called.
+    """
+    if id(thing) in outer or isinstance(thing, jax.core.Tracer):
+        return None
+    if _is_array(thing) and thing.dtype != object:
+        return Fingerprint.of(thing)
+
+    parts: Any
+    if isinstance(thing, FunctionType):
+        captured = [cell.cell_contents for cell in thing.__closure__ or () if cell != CellType()]
+        module = id(thing.__globals__)
+        parts = thing.__code__, module, captured, thing.__defaults__, thing.__kwdefaults__
+    elif isinstance(thing, MethodType):
+        parts = thing.__func__, thing.__self__
+    elif isinstance(thing, partial):
+        parts = thing.func, thing.args, thing.keywords
+    elif isinstance(thing, dict):
+        parts = [*thing.keys(), *thing.values()]
+    elif isinstance(thing, tuple | list):
+        parts = thing
+    elif is_dataclass(thing) and not isinstance(thing, type):
+        parts = [getattr(thing, one.name, None) for one in fields(thing)]
+    elif not jax.tree_util.all_leaves([thing]):
+        parts = jax.tree.flatten(thing)
+    elif isinstance(thing, Hashable):
+        return type(thing), thing
+    else:
+        return _Itself(id(thing), thing)
+    return type(thing), *(_stand_in(part, (*outer, id(thing))) for part in parts)
+
+
 class _Listing:
-    """Describes traces as text, and sets the values of their floats aside."""
+    """Describes traces as text, and sets aside their floats and the code that cannot be read."""
 
     def __init__(self) -> None:
         self.floats: list[np.ndarray] = []
-        # For each jaxpr so far, its text and its floats. How often JAX shares one between two
-        # places depends on its caches, so a shared one must count as two equal ones do.
-        self._known: dict[int, tuple[str, list[np.ndarray]]] = {}
+        self.unread: list[Hashable] = []
+        # For each jaxpr so far, its text and what it set aside. How often JAX shares one between
+        # two places depends on its caches, so a shared one must count as two equal ones do.
+        self._known: dict[int, tuple[str, list[np.ndarray], list[Hashable]]] = {}
 
     def describe(self, thing: Any) -> str:
         if isinstance(thing, ClosedJaxpr | Jaxpr):
@@ -126,7 +144,7 @@ class _Listing:
             return self.describe(sorted(map(self.describe, thing)))
         if isinstance(thing, jax.core.Tracer):  # it belongs to one trace, and so must the program
             return uuid.uuid4().hex
-        if hasattr(thing, "shape") and hasattr(thing, "__array__") and not isinstance(thing, type):
+        if _is_array(thing):
             return self._describe_array(thing)
         if callable(thing) and not isinstance(thing, type):
             return "rule"  # for a derivative or a batch; the values are those of a jaxpr beside it
@@ -140,17 +158,19 @@ class _Listing:
             array = np.stack([array.real, array.imag])
         if jnp.issubdtype(array.dtype, jnp.floating):
             self.floats.append(array)
-            array = array[~np.isfinite(array)].astype(str)  # which no sum can hold
+            return f"floats{given.shape}"
         return f"{given.dtype}{given.shape}{_hash(array.tobytes())}"
 
     def _describe_jaxpr(self, jaxpr: Any) -> str:
         if id(jaxpr) in self._known:
-            text, floats = self._known[id(jaxpr)]
+            text, floats, unread = self._known[id(jaxpr)]
             self.floats += floats
+            self.unread += unread
             return text
-        first = len(self.floats)
+        first_float = len(self.floats)
+        first_unread = len(self.unread)
         text = _hash("\n".join(self._lines(jaxpr)).encode())
-        self._known[id(jaxpr)] = text, self.floats[first:]
+        self._known[id(jaxpr)] = text, self.floats[first_float:], self.unread[first_unread:]
         return text
 
     def _lines(self, jaxpr: Any) -> Iterator[str]:
@@ -174,6 +194,8 @@ class _Listing:
         for equation in jaxpr.eqns:
             operands = ",".join(map(use, equation.invars))
             given = dict(equation.params)
+            if _cannot_be_read(equation):
+                self.unread.append(_stand_in(list(filter(callable, given.values()))))
             if list(inner_jaxprs(equation)):
                 given.pop("name", None)  # a called function counts by its body
             parameters = self.describe(sorted(given.items()))

@@ -20,6 +20,7 @@ from ..ensembles import EnsembleLike
 from ..experiments.describe import REFERENCE_N, REFERENCE_SIGMA
 from ..experiments.experiment import checked_dtype
 from ..experiments.trials.devices import local_devices, on_the_host
+from ..solvers import Solver
 from ..solvers.limits import default_tol
 from . import report
 from .entrants import Entrant, Judged, OnGrid, OnProblems, Outside
@@ -209,9 +210,7 @@ class _Plan:
             if solver is None:
                 continue
             name = method.name if method.name.startswith("own:") else solver.name
-            code = Fingerprint.of(
-                getattr(solver.fingerprint, "exact", None), solver.max_steps, solver.float64
-            ).exact[:16]
+            code = _code_digest(solver)
             for dtype, batch, tol in product(self.dtypes, self.batches, self.tols):
                 tol = tol or default_tol(dtype)
                 arguments = solver, case, tol, dtype, batch
@@ -221,6 +220,15 @@ class _Plan:
                 else:
                     entrant = OnGrid(*arguments, device=self.device, vectorize=self.vectorize)
                 yield _Entry(_label(case, method, name, tol, dtype, code), entrant)
+
+
+def _code_digest(solver: Solver) -> str:
+    """It is empty for a solver with a callback, for which nothing vouches on another run."""
+    traced = solver.fingerprint
+    if traced is not None and traced.unread:
+        return ""
+    exact = None if traced is None else traced.exact
+    return Fingerprint.of(exact, solver.max_steps, solver.float64).exact[:16]
 
 
 def _label(case: Case, method: Method, solver: str, tol: float, dtype: str, code: str) -> Row:

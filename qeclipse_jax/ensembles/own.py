@@ -11,7 +11,7 @@ from jax import Array
 
 from .._jax.fingerprints import Fingerprint, traced_afresh
 from .._jax.rounding import as_stored
-from .._jax.tracing import has_callback, outside_trace
+from .._jax.tracing import outside_trace
 from ..matrices import dense
 from .base import BuiltInEnsemble, Ensemble
 
@@ -101,8 +101,5 @@ def ensemble_fingerprint(ensemble: Ensemble, rows: Sequence[int], n: int) -> Fin
 
         with jax.enable_x64(False):
             trace, _ = traced_afresh(draw, words)
-            known_by.append(trace)
-            if has_callback(trace):  # a trace does not show that code, but a draw shows something
-                with outside_trace():
-                    known_by.append(draw(jnp.asarray(words)))
+        known_by.append(trace)
     return Fingerprint.of(known_by)

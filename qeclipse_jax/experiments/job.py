@@ -1,5 +1,6 @@
 """Run the trials of a sweep or of a transition: resume them, share them out, and save them."""
 
+import json
 import os
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing, nullcontext
@@ -20,6 +21,7 @@ from .experiment import Experiment
 from .limits import MAX_TRIALS, check_kept_results
 from .repeating import can_repeat
 from .runner import Runner
+from .storage.code import OwnCode, Stamp
 from .storage.folder import Folder
 from .storage.kinds import KINDS
 from .storage.settings import settings_for
@@ -60,11 +62,15 @@ def run_job(
     own_shard = hosts.Shard(0, 1) if shard is None else hosts.Shard.checked(shard, trials)
     trials_here = -(-trials // (own_shard.total * jax.process_count()))
 
-    settings = settings_for(experiment)
+    code = OwnCode.of(experiment)
+    if shard is not None and code.unversioned:
+        raise ValueError(f"these shards could never be assembled, since {code.doubt}")
+    settings = settings_for(experiment, code)
 
     # The hosts meet first, so that all hear of it if one has no GPU or is refused its folder.
     with Rounds(Collective()) if is_distributed else nullcontext() as rounds:
         if rounds is not None:
+            settings = _as_on_first_host(rounds, settings, code)
             hosts.agree(rounds, settings, trials)
         runner = Runner.of(
             experiment,
@@ -76,14 +82,22 @@ def run_job(
         )
         folder = None
         if out is not None:
-            repeats = partial(can_repeat, experiment, runner)
-            folder = Folder(Path(out).expanduser(), settings, trials, overwrite, repeats)
-        work = _Job(experiment, settings, trials, runner, folder, progress)
+            repeats = partial(can_repeat, experiment, runner, progress)
+            folder = Folder(Path(out).expanduser(), settings, code, trials, overwrite, repeats)
+        work = _Job(experiment, settings, code, trials, runner, folder, progress)
         ds = work.run_alone(own_shard) if rounds is None else work.run_together(rounds)
         ds = completed(ds)
         if folder is not None and shard is None and jax.process_index() == 0:
             folder.publish(ds)
     return ds
+
+
+def _as_on_first_host(rounds: Rounds, settings: Settings, code: OwnCode) -> Settings:
+    """With the first host's fingerprints, if only another machine's rounding sets them apart."""
+    first = Stamp(*json.loads(rounds.exchange(json.dumps(code.stamp).encode())[0]))
+    if all(code.compared(first).values()):
+        return settings | {"fingerprints": first.fingerprints}
+    return settings
 
 
 @dataclass(frozen=True)
@@ -92,6 +106,7 @@ class _Job:
 
     experiment: Experiment
     settings: Settings
+    code: OwnCode
     trials: int
     runner: Runner
     folder: Folder | None
@@ -140,4 +155,6 @@ class _Job:
         if published is not None and published.attrs["trials"] == self.trials:
             return published  # whose attributes say where and by what release it was run
         to_dataset = KINDS[self.experiment.kind].to_dataset
-        return to_dataset(self.settings, tally, self.runner.placement.describe())
+        stamp = self.code.stamp if self.folder is None else self.folder.stamp
+        ds = to_dataset(stamp.on(self.settings), tally, self.runner.placement.describe())
+        return ds.assign_attrs(stamp.attributes)

@@ -1,42 +1,52 @@
-"""Whether saved trials come out the same: a test for code with no fingerprint to compare."""
+"""Whether saved trials come out the same: the test for code with no fingerprint to compare.
 
+Every one of them is run again, since a sample would miss a change that few trials meet.
+"""
+
+from contextlib import closing
 from functools import partial
 
 import numpy as np
 
+from .._core.progress import progress_bar
 from .experiment import Experiment
 from .runner import Runner
 from .storage.kinds import KINDS
-from .tally import Tally, join
+from .tally import FinishedTrials, Tally
 
-_MOST_REPEATED = 128  # trials, where each one's results were kept
-_BOUNDS = ("lower", "tau_min", "sigma_star")
-_COUNTS = ("count_above", "count_separated", "count_collided")
-_DOUBTFUL_SHARE = 0.01  # of the trials: these may be too near a threshold to come out the same
+_BRACKETS = (("lower", "upper"), ("sigma_star_lower", "sigma_star"))
+_COUNTS = ("count_positive", "count_above", "count_separated", "count_collided")
+_ROUNDING = 1e-5  # the relative change that another machine's draws may make
+_SOLVING = 1e-3  # that which another version's solver may make, where no bracket was kept
 
 
-def can_repeat(experiment: Experiment, runner: Runner, saved: Tally) -> bool:
-    """Run the first of the saved trials again, or all of them if only their counts were kept."""
+def can_repeat(experiment: Experiment, runner: Runner, progress: bool, saved: Tally) -> bool:
+    """Whether the counts are the same, each new bracket meets the old, and the measures agree."""
     digest = partial(KINDS[experiment.kind].tally, experiment)
-    if saved.entries:
-        first = {name: values[:_MOST_REPEATED] for name, values in saved.entries.items()}
-        saved = digest(saved.trials[:_MOST_REPEATED], first)
-    again = join(list(runner.run([saved.trials], digest)))
-
+    finished = FinishedTrials()
+    bar = progress_bar("checking saved trials", len(saved.trials), progress, announce="trials")
+    with bar as advance, closing(runner.run([saved.trials], digest)) as tallies:
+        for tally in tallies:
+            finished.add(tally)
+            advance(len(tally.trials))
+    again = finished.total()
     before = saved.totals | saved.entries
     after = again.totals | again.entries
-    measured = [name + end for name in experiment.measure_names for end in ("", "_sum")]
-    most_moved = 1 + _DOUBTFUL_SHARE * len(saved.trials)
-    for name in before:
-        if name in (*_BOUNDS, *measured) and not _are_close(before[name], after[name]):
-            return False
-        if name in _COUNTS and np.abs(before[name] - after[name]).max() > most_moved:
-            return False
-    return True
 
+    for lower, upper in _BRACKETS:
+        if lower in before:
+            highest_lower = np.maximum(before[lower], after[lower])
+            lowest_upper = np.minimum(before[upper], after[upper])
+            if (highest_lower > (1 + _ROUNDING) * lowest_upper).any():
+                return False
 
-def _are_close(before: np.ndarray, after: np.ndarray) -> bool:
-    """Loosely enough for another machine's rounding and another version's solver."""
-    before = before.astype(float)
-    size = np.abs(before).max(where=np.isfinite(before), initial=0)
-    return np.allclose(before, after.astype(float), rtol=1e-3, atol=1e-4 * size, equal_nan=True)
+    tolerances = dict.fromkeys(_COUNTS, 0.0)
+    for name in experiment.measure_names:
+        tolerances |= {name + end: _ROUNDING for end in ("", "_sum", "_min", "_max")}
+    if not saved.entries:
+        tolerances["tau_min"] = _SOLVING
+    return all(
+        np.allclose(before[name], after[name], rtol=tolerance, atol=0, equal_nan=True)
+        for name, tolerance in tolerances.items()
+        if name in before
+    )

@@ -30,7 +30,8 @@ from .describe import on_simplex
 from .entry import entry_of
 from .experiment import Experiment
 from .limits import MAX_TRIALS
-from .storage.settings import compared_code, settings_for
+from .storage.code import OwnCode, Stamp
+from .storage.settings import settings_for
 from .trials.drawing import MOST_REVEALED_AT_ONCE, Fair, Trial, TrialLaw
 from .trials.families import Family, SetsFunction
 from .trials.inputs import TrialInputs
@@ -95,7 +96,7 @@ def replay(
         delta = entry.delta.min().item()
     check_positive("delta", delta, or_zero=delta in settings["delta"])
 
-    experiment = _experiment(settings, sets, ensemble, quantiser)
+    experiment = _experiment(settings, Stamp.of_dataset(entry), sets, ensemble, quantiser)
     inputs = experiment.inputs()
     drawn = _drawn(experiment, inputs, entry, trial, delta)
 
@@ -200,7 +201,8 @@ def _entry(ds: xr.Dataset, m: int, sigma: Any, trial: int, delta: Any) -> xr.Dat
 
     # Joined sweeps may hold a value twice, which will do if both have the same settings.
     places = {name: np.flatnonzero(ds[name] == x) for name, x in wanted.items() if name in ds.dims}
-    entry = one_experiment(ds.isel(places)).isel(dict.fromkeys(places, 0))
+    # Only the entry is loaded, of a dataset that is on disk or in Dask's chunks.
+    entry = one_experiment(ds.isel(places).compute()).isel(dict.fromkeys(places, 0))
     if "trial" not in ds.coords and number >= entry.attrs["trials"]:
         raise ValueError(f"trial {number} is not in this sweep")
     if any(entry[name].isnull().all() for name in ("steps", "count_unconverged") if name in entry):
@@ -267,7 +269,9 @@ def _check_critical_gap(entry: xr.Dataset, at_gap: Callable[[float], Any]) -> No
         raise ValueError(_CONTRADICTION)
 
 
-def _experiment(settings: Settings, sets: Any, ensemble: Any, quantiser: Any) -> Experiment:
+def _experiment(
+    settings: Settings, stamp: Stamp, sets: Any, ensemble: Any, quantiser: Any
+) -> Experiment:
     """As much of the sweep's experiment as its draws depend on."""
     stored_ensemble = settings["ensemble"]
     is_built_in = stored_ensemble.partition(":")[0] in ENSEMBLES
@@ -287,13 +291,17 @@ def _experiment(settings: Settings, sets: Any, ensemble: Any, quantiser: Any) ->
         max_steps=settings["max_steps"],
     ).on_grid(settings["m"], settings["delta"])
 
-    given = settings_for(experiment)
-    same_code = compared_code(settings, given)
+    code = OwnCode.of(experiment)
+    given = settings_for(experiment, code)
     for name in ("ensemble", "sets"):
         if given[name] != settings[name]:
             raise ValueError(f"{name} must be the sweep's, {settings[name]}; got {given[name]}")
-        if same_code.get(name) is False:
+    for name, is_same in code.compared(stamp).items():
+        if is_same is False:
             raise ValueError(f"{name} must be the sweep's, and this one computes something else")
+    # Otherwise the entry's own bracket checks the problem, whatever code has drawn it.
+    if code.unversioned and settings["keep"] == "counts":
+        raise ValueError(f"this sweep kept no bracket to check a problem by, and {code.doubt}")
     # Set apart from the checks, which would repeat the sweep's warning of an ignored direction.
     return replace(experiment, sampler=settings["sampler"])
 

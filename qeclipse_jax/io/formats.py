@@ -22,10 +22,10 @@ class Format(NamedTuple):
             )
 
 
-SWEEP = Format("qeclipse_jax.sweep", 4)
-TRANSITION = Format("qeclipse_jax.transition", 1)
-CLAIM = Format("qeclipse_jax.settings", 4)
-PART = Format("qeclipse_jax.part", 4)
+SWEEP = Format("qeclipse_jax.sweep", 5)
+TRANSITION = Format("qeclipse_jax.transition", 2)
+CLAIM = Format("qeclipse_jax.settings", 5)
+PART = Format("qeclipse_jax.part", 5)
 CERTIFICATE = Format("qeclipse_jax.certificate", 3)
 SIGNATURES = Format("qeclipse_jax.signatures", 1)
 BENCH = Format("qeclipse_jax.bench", 2)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, Any
 
-from .formats import BENCH, SWEEP
+from .formats import BENCH, SWEEP, TRANSITION
 from .settings import OTHERS, Settings, attributes, checked, coordinates
 
 if TYPE_CHECKING:
@@ -27,12 +27,15 @@ _INTERIOR_KINDS = {"Ball", "Box", "Ellipsoid", "Hull", "SparseBall"}
 
 
 def upgraded_settings(stored: dict[str, Any]) -> Settings:
-    """From the parsed JSON of any version."""
+    """From the parsed JSON of any version.
+
+    Fingerprints from before version 5 are kept, though no new one compares with them.
+    """
     if "fingerprints" in stored:
         return checked(stored)
     settings = checked(_UNSAID | stored | {"fingerprints": {}})
 
-    # A name used to end in its hashes. They are kept, though no new fingerprint compares with them.
+    # A name used to end in its hashes.
     for name in ("sets", "measure"):
         if settings[name] is not None:
             settings[name], settings["fingerprints"][name] = settings[name].split(":", 1)
@@ -50,16 +53,36 @@ def upgraded_settings(stored: dict[str, Any]) -> Settings:
 
 
 def upgraded_dataset(ds: xr.Dataset) -> xr.Dataset:
-    """A sweep of any version as one of the newest. Any other dataset is left as it is."""
-    is_old = ds.attrs.get("format") == SWEEP.name and ds.attrs["format_version"] < SWEEP.version
-    if not is_old or OTHERS in ds.coords:
+    """A sweep or a transition of any version as one of the newest. Any other is left as it is."""
+    newest = {one.name: one for one in (SWEEP, TRANSITION)}.get(str(ds.attrs.get("format")))
+    if newest is None or ds.attrs["format_version"] >= newest.version:
         return ds
+    if OTHERS in ds.coords:
+        return ds.assign_attrs(newest.header())
     settings = upgraded_settings(json.loads(ds.attrs["settings"]))
     trials = int(ds.attrs["trials"])
     scalars = {
         name: x for name, x in coordinates(settings, trials).items() if name not in ds.coords
     }
-    return ds.assign_coords(scalars).assign_attrs(SWEEP.header() | attributes(settings, trials))
+    return ds.assign_coords(scalars).assign_attrs(newest.header() | attributes(settings, trials))
+
+
+def upgraded_claim(claim: dict[str, Any]) -> dict[str, Any]:
+    """A folder's `settings.json`. Before version 5 it held the settings alone."""
+    return (
+        {"last_bits": {}, "repeated": []}
+        | claim
+        | {"settings": upgraded_settings(claim["settings"])}
+    )
+
+
+def is_unmarked_figure(content: bytes) -> bool:
+    """Whether it is a PNG as they were drawn up to release 0.4.0: by matplotlib, at 160 dpi.
+
+    Nothing tells a PDF or an SVG of that time from a user's own.
+    """
+    dots_a_metre = round(160 / 0.0254).to_bytes(4)
+    return b"Software\0Matplotlib" in content and b"pHYs" + 2 * dots_a_metre in content
 
 
 def upgraded_report(report: dict[str, Any]) -> dict[str, Any]:

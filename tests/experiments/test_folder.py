@@ -42,7 +42,7 @@ def contents(folder):
 
 def test_round_trip(options, tmp_path):
     ds = qe.sweep(**options, out=tmp_path)
-    assert qe.load(tmp_path).equals(ds) and qe.load(tmp_path / "sweep.nc").format_version == 4
+    assert qe.load(tmp_path).equals(ds) and qe.load(tmp_path / "sweep.nc").format_version == 5
     assert qe.replay(qe.load(tmp_path), m=2, sigma=1, trial=29)[0].phi.shape == (2, 16)
     table = pd.read_csv(tmp_path / "summary.csv").set_index(["m", "sigma", "delta"])
     assert table.p_bar.values == pytest.approx(ds.p_bar.values.ravel())

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from types import SimpleNamespace
 
 import jax
@@ -13,8 +14,9 @@ import numpy as np
 import pytest
 
 import qeclipse_jax as qe
-from qeclipse_jax._jax import fingerprints
-from qeclipse_jax._jax.fingerprints import Fingerprint, same_code
+from qeclipse_jax.experiments.describe import describe_sweep
+from qeclipse_jax.experiments.storage import code
+from qeclipse_jax.experiments.storage.last_bits import differ_by_rounding, digest, last_bits
 
 GRID = {"n": 4, "m": 4, "sigma": 50, "progress": False}
 NOTEBOOK = SimpleNamespace()  # the globals that the code below reads
@@ -156,7 +158,7 @@ def test_after_an_upgrade_the_saved_trials_vouch_for_the_code(keep, tmp_path, mo
     rewritten.__name__ = flaky.__name__
     options = GRID | {"out": tmp_path, "keep": keep}
     qe.sweep(**options, ensemble=flaky, trials=100)
-    monkeypatch.setattr(fingerprints, "__version__", "99")
+    monkeypatch.setattr(code, "__version__", "99")
     NOTEBOOK.chance = 0.1
     with pytest.raises(ValueError, match="come out otherwise now, so ensemble has changed"):
         qe.sweep(**options, ensemble=rewritten, trials=101)
@@ -166,21 +168,175 @@ def test_after_an_upgrade_the_saved_trials_vouch_for_the_code(keep, tmp_path, mo
     assert claim["settings"]["fingerprints"]["ensemble"].endswith("-99")
 
 
-def test_a_file_ignores_the_last_bits_and_nothing_more():
+@pytest.mark.slow
+def test_after_an_upgrade_every_saved_trial_is_checked(tmp_path, monkeypatch):
+    options = GRID | {"out": tmp_path, "ensemble": flaky}
+    NOTEBOOK.chance = 0.002
+    faulty = np.flatnonzero(qe.sweep(**GRID, ensemble=flaky, trials=900).tau == 0)
+    assert 128 < faulty[0] < 900  # so that the first trials show no change
+    NOTEBOOK.chance = 0.0
+    qe.sweep(**options, trials=900)
+    monkeypatch.setattr(code, "__version__", "99")
+    NOTEBOOK.chance = 0.002
+    with pytest.raises(ValueError, match="come out otherwise now"):
+        qe.sweep(**options, trials=900)
+
+
+def nudged(array, ulps):
+    return (array.view(f"i{array.itemsize}") + ulps).astype(f"i{array.itemsize}").view(array.dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_file_ignores_the_last_bits_of_each_entry_and_nothing_more(dtype):
     rng = np.random.default_rng(0)
+    stored = (rng.standard_normal(300) * 10.0 ** rng.integers(-30, 30, 300)).astype(dtype)
+    special = np.array([0, np.inf, -np.inf, np.nan, 3], dtype)
+    there = digest([stored, special]), last_bits([stored, special], dtype)
 
-    def text(matrix, chance):
-        return Fingerprint.of(matrix, np.float32(chance)).text("float32")
+    def is_same(*arrays):
+        return differ_by_rounding(arrays, dtype, *there, most=np.inf)
 
-    for _ in range(50):
-        matrix = rng.standard_normal((100, 100), "f4")
-        moved = matrix + rng.integers(-2, 3, matrix.shape).astype("f4") * np.spacing(matrix)
-        assert Fingerprint.of(matrix) != Fingerprint.of(moved)
-        assert same_code(text(matrix, 1e-9), text(moved, 1e-9))
-        assert not same_code(text(matrix, 1e-9), text(matrix, 1.001e-9))
-        assert not same_code(text(matrix, 1), text(matrix.T, 1))
-        moved[3, 4] += 0.01
-        assert not same_code(text(matrix, 1), text(moved, 1))
+    moved = nudged(stored, rng.integers(-7, 8, 300))
+    assert is_same(moved, special)
+    for entry in range(300):
+        for ulps in (-16, 16, 32, 2**20):
+            edited = moved.copy()
+            edited[entry] = nudged(stored, ulps)[entry]
+            assert not is_same(edited, special)
+    assert not is_same(stored[::-1], special)
+    assert not is_same(stored, np.nan_to_num(special, nan=np.nan))
+    assert not is_same(stored, np.array([0, np.inf, -np.inf, np.nan, 3 + 1e-9]))
+
+
+def in_a_box(low):
+    model = qe.Box([low, -1e9], np.inf)
+    return qe.Intersection(qe.Ball([3.0, 0], 2), model), qe.Ball([0.0, 0], 1)
+
+
+def far_pair(distance, dtype=float):
+    return [qe.Ball(np.array([x, 0], dtype), 1) for x in (0, 1e6, 1e6 + distance)]
+
+
+def huge_pair(radius):
+    return qe.Ball([0.0, 0], radius), qe.Ball([2e6 + 1, 0], 1e6)
+
+
+def with_a_far_point(height):
+    return qe.Hull([[3.0, height], [1e12, 0]]), qe.Ball([0.0, 0], 1)
+
+
+def is_same_sweep(before, after):
+    stored, given = (
+        code.OwnCode.of(describe_sweep(sets=lambda _, sets=sets: sets, m=4, sigma=1))
+        for sets in (before, after)
+    )
+    return given.compared(stored.stamp)["sets"]
+
+
+@pytest.mark.parametrize(
+    ("sets", "before", "after"),
+    [
+        (in_a_box, 3, 0),
+        (far_pair, 3, 2),
+        (partial(far_pair, dtype="float32"), 2.0625, 2),  # which are neighbours in float32
+        (huge_pair, 1e6 + 0.5, 1e6 + 1),
+        (with_a_far_point, 1e-9, 2e-9),
+        (with_a_far_point, 1, 1 + 1e-9),
+    ],
+)
+def test_no_large_number_hides_an_edit_of_a_set(sets, before, after):
+    assert is_same_sweep(sets(before), sets(after)) is False
+    assert is_same_sweep(sets(before), sets(before))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_shards_whose_last_bits_differ_are_assembled(dtype, tmp_path):
+    def sets(ulps):
+        center = nudged(np.array([3, 0.1, -2, 1e-9], dtype), ulps)
+        return lambda _: (qe.Ball(center, 1.0), qe.Ball(np.zeros(4), 1.0))
+
+    options = GRID | {"out": tmp_path, "trials": 4}
+    first = qe.sweep(**options, sets=sets(0), shard=(0, 2))
+    qe.sweep(**options, sets=sets(3), shard=(1, 2))
+    parts = {file: file.stat().st_mtime_ns for file in (tmp_path / "parts").iterdir()}
+    qe.sweep(**options, sets=sets(-2), shard=(1, 2))  # it finds its trials, and saves none
+    assert parts == {file: file.stat().st_mtime_ns for file in (tmp_path / "parts").iterdir()}
+    assert qe.sweep(**options, sets=sets(-2)).settings == first.settings
+
+    entry = {"m": 4, "sigma": 50, "trial": 3}
+    assert qe.replay(qe.load(tmp_path), **entry, sets=sets(1))[1].radius == 1
+    with pytest.raises(ValueError, match="computes something else"):
+        qe.replay(qe.load(tmp_path), **entry, sets=sets(32))
+    with pytest.raises(ValueError, match="computes something else"):
+        qe.sweep(**options, sets=sets(32))
+
+
+def on_the_host(key, m, n):
+    chance = NOTEBOOK.chance  # the callback captures it, so a program that is reused has the old
+
+    def draw(matrix, fault):
+        return np.where(fault >= chance, matrix, 0).astype("float32")
+
+    matrix_key, fault_key = jax.random.split(key)
+    matrix = jax.random.normal(matrix_key, (m, n))
+    fault = jax.random.uniform(fault_key)
+    return jax.pure_callback(draw, matrix, matrix, fault, vmap_method="sequential")
+
+
+def test_a_callback_is_reused_only_under_a_version(tmp_path, monkeypatch):
+    options = GRID | {"out": tmp_path, "ensemble": on_the_host}
+    with pytest.raises(ValueError, match="could never be assembled"):
+        qe.sweep(**options, trials=40, shard=(0, 2))
+    assert qe.sweep(**options, trials=40).p_bar == 1
+    NOTEBOOK.chance = 0.1
+    with pytest.raises(ValueError, match=r"cannot be read.*`version`"):
+        qe.sweep(**options, trials=41)
+
+    monkeypatch.setattr(on_the_host, "version", 1, raising=False)
+    written_in_jax = qe.sweep(**GRID, ensemble=flaky, trials=41).p_bar
+    assert written_in_jax < 1
+    qe.sweep(**options, trials=40, overwrite=True)
+    assert qe.sweep(**options, trials=41).p_bar == written_in_jax
+    on_the_host.version = 2
+    with pytest.raises(ValueError, match="another version"):
+        qe.sweep(**options, trials=42)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class RoundOnTheHost(Round):
+    def support(self, direction):
+        radius = NOTEBOOK.radius
+        length = jnp.linalg.norm(direction)
+        reach = jax.pure_callback(lambda x: radius * x, length, length, vmap_method="expand_dims")
+        return direction @ self.center + reach
+
+
+def calling_back(problem):
+    steps = jax.pure_callback(partial(np.int32, NOTEBOOK.steps), jnp.int32(0))
+    return qe.solvers.Best.first(problem)._replace(steps=steps)
+
+
+def test_a_set_or_a_solver_with_a_callback_needs_a_version(monkeypatch):
+    def sets(sigma):
+        return [RoundOnTheHost(np.array([k * sigma, 0.0])) for k in range(3)]
+
+    def unversioned(**own):
+        experiment = describe_sweep(m=2, sigma=[2, 3], **own)
+        experiment.inputs()  # which stacks the sets of both σ, and so needs them to be alike
+        return code.OwnCode.of(experiment).unversioned
+
+    solver = qe.solvers.Solver("mine", calling_back)
+    assert unversioned(sets=sets) == ["sets"] and unversioned(method=solver) == ["method"]
+    monkeypatch.setattr(RoundOnTheHost, "version", "a", raising=False)
+    monkeypatch.setattr(calling_back, "version", 0, raising=False)
+    assert unversioned(sets=sets) == unversioned(method=solver) == []
+
+
+def test_a_program_is_not_reused_after_its_callback_has_changed():
+    solver = qe.solvers.Solver("mine", calling_back)
+    for NOTEBOOK.steps in (3, 5):
+        assert qe.margin(np.eye(2), qe.Ball([3.0, 1], 1), method=solver).steps == NOTEBOOK.steps
 
 
 ON_ANOTHER_MACHINE = """

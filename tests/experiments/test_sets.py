@@ -5,7 +5,8 @@ import pytest
 from shapes import conic_pair
 
 import qeclipse_jax as qe
-from qeclipse_jax.experiments.trials.families import Family
+from qeclipse_jax.experiments.describe import describe_sweep
+from qeclipse_jax.experiments.storage.code import OwnCode
 
 GRID = {"m": [2, 6], "sigma": [1, 8], "trials": 12}
 AXIS = np.eye(8)[0]
@@ -81,8 +82,8 @@ def low_rank(rank, shape=(2, 4), count=2):
 @pytest.mark.parametrize("count", [2, 3])
 def test_a_fingerprint_sees_the_rank_and_the_shape(count):
     kinds = [(1, (2, 4)), (2, (2, 4)), (1, (4, 2))]
-    families = [Family.of(low_rank(*kind, count), [1], "float32") for kind in kinds]
-    assert len({family.fingerprint for family in families}) == 3
+    experiments = [describe_sweep(sets=low_rank(*kind, count), m=4, sigma=1) for kind in kinds]
+    assert len({OwnCode.of(one).fingerprints["sets"] for one in experiments}) == 3
 
 
 @pytest.mark.slow

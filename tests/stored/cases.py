@@ -23,6 +23,7 @@ SWEEPS = {
     "sweep-1-counts": GRID | {"keep": "counts"},
     "sweep-2": GRID | {"ensemble": "sparse:0.5", "direction": "flat", "bits": 2, "dither": False},
     "sweep-4": GRID | {"sets": boxes, "noise": 0.25, "seed": 3},
+    "sweep-5": GRID | {"sets": boxes, "seed": 5},
     "sweep-1-sets": GRID | {"sets": boxes},
 }
 
@@ -43,7 +44,23 @@ SWEEP_3 = GRID | {
     "measure": differing_codes,
 }
 TRANSITION_1 = {"n": 16, "m": [2, 8], "delta": [1, 16], "noise": 0.25}
-UNFINISHED = {"unfinished-1": GRID, "unfinished-1-sets": GRID | {"sets": boxes}}
+TRANSITIONS = {"transition-1": TRANSITION_1, "transition-2": TRANSITION_1 | {"seed": 2}}
+
+
+def in_a_box(low):
+    """The sums that stood for floats up to version 4 are the same for any `low`."""
+    model = qe.Box([low, -1e9], np.inf)
+    return lambda _: (qe.Intersection(qe.Ball([3.0, 0], 2), model), qe.Ball([0.0, 0], 1))
+
+
+# The folder "finished-4" is from this with `sets=in_a_box(3)`.
+FINISHED_4 = {"m": 4, "sigma": 1, "delta": 0.25}
+UNFINISHED = {
+    "unfinished-1": GRID,
+    "unfinished-1-sets": GRID | {"sets": boxes},
+    "unfinished-4-sets": GRID | {"sets": boxes},
+    "unfinished-5-sets": GRID | {"sets": boxes},
+}
 CERTIFICATES = {
     "certificate-1-learned": {"m": 2, "learn": True, "model": "ball"},
     "certificate-1-ellipsoid": {"m": 3, "model": "ellipsoid"},

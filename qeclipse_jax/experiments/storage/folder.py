@@ -5,6 +5,7 @@ lock is held only to claim the folder and to publish the result.
 """
 
 import errno
+import hashlib
 import json
 import re
 import sys
@@ -21,11 +22,12 @@ from filelock import FileLock
 from ...io.files import discard, write_atomically
 from ...io.formats import CLAIM
 from ...io.settings import Settings, settings_of, to_json
-from ...io.upgrade import upgraded_settings
+from ...io.upgrade import upgraded_claim
 from ..tally import Tally, join
 from . import parts
+from .code import OwnCode, Stamp
 from .kinds import KINDS, read_dataset, to_tally, write_dataset
-from .settings import compared_code, differences
+from .settings import differences
 
 SAVE_SECONDS = 2.0
 _SUMMARY = "summary.csv"
@@ -42,6 +44,14 @@ class _Part(NamedTuple):
     file: Path
 
 
+class _Claim(NamedTuple):
+    """What `settings.json` says beside the settings."""
+
+    stamp: Stamp
+    # Hashes of files with another stamp, all of whose trials have come out the same under this one.
+    repeated: list[str]
+
+
 class Folder:
     """A folder that is known to belong to one experiment.
 
@@ -54,6 +64,7 @@ class Folder:
         self,
         path: Path,
         settings: Settings,
+        code: OwnCode,
         trials: int,
         overwrite: bool,
         can_repeat: Callable[[Tally], bool],
@@ -65,28 +76,34 @@ class Folder:
         """
         self.path = path
         self._settings = settings
+        self._code = code
         self._trials = trials
         self._parts_folder = path / "parts"
-        self._claim = path / _CLAIM
+        self._claim_file = path / _CLAIM
         path.mkdir(parents=True, exist_ok=True)
 
         with self._locked():
             try:
-                claimed = self._read_claim()
+                stored = self._read_claim()
                 self.published = self._read_published()
                 held = self.published_trials
                 if held > trials:
                     raise ValueError(f"{path} already holds {held:,} trials, not {trials:,}")
-                self._check_code(claimed, can_repeat)
+                self._claim = self._checked_code(stored, can_repeat)
             except ValueError as conflict:
                 if not overwrite:
                     raise ValueError(f"{conflict}; {_REMEDY}") from None
-                claimed = None
+                stored = None
                 self.published = None
+                self._claim = _Claim(code.stamp, [])
                 self._discard()
-            if claimed is None or not all(compared_code(claimed, settings).values()):
-                claim = CLAIM.header() | {"settings": json.loads(to_json(settings))}
-                write_atomically(self._claim, json.dumps(claim).encode())
+            if self._claim != stored:
+                self._write_claim()
+
+    @property
+    def stamp(self) -> Stamp:
+        """What its files hold of the user's code, as the machine that claimed it saw that."""
+        return self._claim.stamp
 
     @property
     def published_trials(self) -> int:
@@ -94,19 +111,27 @@ class Folder:
 
     def saved(self, wanted: range) -> Iterator[Tally]:
         """Saved tallies inside `wanted`, in order and without overlap."""
+        if not self._code.unversioned:  # or they are from a run that has started meanwhile
+            for _, tally in self._saved(wanted, self._claim):
+                yield tally
+
+    def _saved(self, wanted: range, claim: _Claim | None) -> Iterator[tuple[Path, Tally]]:
+        """With their files. Without a claim, the parts may be of any code."""
         reached = wanted.start
         if self.published is not None and reached == 0:
-            yield to_tally(self.published)
+            yield self._result_file, to_tally(self.published)
             reached = self.published_trials
+        settings = self._settings if claim is None else claim.stamp.on(self._settings)
         for part in self._parts():
             if part.trials.start < reached or part.trials.stop > wanted.stop:
                 continue
             try:
-                tally = parts.from_bytes(part.file.read_bytes(), self._settings)
+                any_code = claim is None or _was_repeated(part.file, claim)
+                tally = parts.from_bytes(part.file.read_bytes(), settings, any_code=any_code)
             except _DAMAGE:
                 continue  # so its trials are run again
             if tally.trials == part.trials:
-                yield tally
+                yield part.file, tally
                 reached = part.trials.stop
 
     def saving(self, tallies: Iterable[Tally]) -> Generator[Tally, None, None]:
@@ -135,18 +160,25 @@ class Folder:
     def publish(self, ds: xr.Dataset) -> None:
         """Write the result, unless another run has meanwhile published more trials."""
         with self._locked():
-            self._read_claim()  # another run may have taken the folder over
+            claim = self._read_claim()
             published = self._read_published()
+            is_taken_over = claim is not None and claim.stamp != self.stamp
+            if is_taken_over or (self._code.unversioned and published is not None):
+                raise ValueError(f"another run has taken {self.path} over, perhaps with other code")
             if _trials_in(published) > self._trials:
                 return
             kind = self._settings["kind"]
             if published is None or not published.identical(ds):
-                write_dataset(ds, self.path / f"{kind}.nc")
+                write_dataset(ds, self._result_file)
             table = KINDS[kind].summary(ds).to_csv(index=False)
             write_atomically(self.path / _SUMMARY, table.encode())
             for part in self._parts():
                 if part.trials.stop <= self._trials:
                     part.file.unlink(missing_ok=True)
+
+    @property
+    def _result_file(self) -> Path:
+        return self.path / f"{self._settings['kind']}.nc"
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -166,38 +198,67 @@ class Folder:
         with held:
             yield
 
-    def _check(self, stored: Settings) -> Settings:
+    def _check(self, stored: Settings) -> None:
         if stored["kind"] != self._settings["kind"]:
             raise ValueError(f"{self.path} holds a {stored['kind']}")
         listed = ", ".join(differences(there=stored, here=self._settings))
         if listed:
             raise ValueError(f"{self.path} holds another {stored['kind']}: {listed}")
-        return stored
 
-    def _check_code(self, claimed: Settings | None, can_repeat: Callable[[Tally], bool]) -> None:
-        """Refuse a user's code that no fingerprint vouches for, unless it repeats saved trials."""
-        if claimed is None and self.published is not None:
-            claimed = settings_of(self.published)
-        if claimed is None:
-            return
-        unsure = [name for name, same in compared_code(claimed, self._settings).items() if not same]
-        saved = next(self.saved(range(sys.maxsize)), None) if unsure else None
-        if saved is not None and not can_repeat(saved):
-            raise ValueError(
-                f"{self.path} holds another {claimed['kind']}: its trials come out otherwise now, "
-                f"so {' or '.join(unsure)} has changed"
-            )
+    def _checked_code(self, claim: _Claim | None, can_repeat: Callable[[Tally], bool]) -> _Claim:
+        """The claim under which the saved trials are reused. Code that may differ is refused."""
+        kind = self._settings["kind"]
+        if self._code.unversioned and (self.published is not None or self._parts()):
+            raise ValueError(f"{self.path} holds trials, but {self._code.doubt}")
 
-    def _read_claim(self) -> Settings | None:
-        """The settings that the folder was claimed for, if any. Other settings are refused."""
-        if not self._claim.exists():
+        stamps = [] if claim is None else [claim.stamp]
+        if self.published is not None and not _was_repeated(self._result_file, claim):
+            stamps.append(Stamp.of_dataset(self.published))
+        unsure = []
+        for stamp in stamps:
+            for name, is_same in self._code.compared(stamp).items():
+                if is_same is False:
+                    raise ValueError(
+                        f"{self.path} holds another {kind}: {name} ({self._settings[name]}) "
+                        "computes something else now, or has another version"
+                    )
+                if is_same is None and name not in unsure:
+                    unsure.append(name)
+        if not unsure:
+            return claim or _Claim(stamps[0] if stamps else self._code.stamp, [])
+
+        repeated = []
+        for file, tally in self._saved(range(sys.maxsize), claim=None):
+            if not can_repeat(tally):
+                raise ValueError(
+                    f"{self.path} holds another {kind}: other versions of JAX or of this package "
+                    "wrote it, so its trials were run again, and they come out otherwise now, so "
+                    f"{' or '.join(unsure)} has changed, or rounds otherwise"
+                )
+            repeated.append(_hash(file))
+        return _Claim(self._code.stamp, repeated)
+
+    def _read_claim(self) -> _Claim | None:
+        """The folder's claim, if it has one. Other settings are refused."""
+        if not self._claim_file.exists():
             return None
         try:
-            claim = dict(json.loads(self._claim.read_bytes()))
+            stored = dict(json.loads(self._claim_file.read_bytes()))
         except (ValueError, TypeError):
-            raise ValueError(f"{self._claim} is damaged, or is not a sweep's") from None
-        CLAIM.check(self._claim, claim)
-        return self._check(upgraded_settings(claim["settings"]))
+            raise ValueError(f"{self._claim_file} is damaged, or is not a sweep's") from None
+        CLAIM.check(self._claim_file, stored)
+        stored = upgraded_claim(stored)
+        self._check(stored["settings"])
+        stamp = Stamp(stored["settings"]["fingerprints"], stored["last_bits"])
+        return _Claim(stamp, stored["repeated"])
+
+    def _write_claim(self) -> None:
+        stored = CLAIM.header() | {
+            "settings": json.loads(to_json(self.stamp.on(self._settings))),
+            "last_bits": self.stamp.last_bits,
+            "repeated": self._claim.repeated,
+        }
+        write_atomically(self._claim_file, json.dumps(stored).encode())
 
     def _read_published(self) -> xr.Dataset | None:
         """The finished result, if there is one. Other settings are refused."""
@@ -227,7 +288,17 @@ class Folder:
     def _write_part(self, tally: Tally) -> None:
         self._parts_folder.mkdir(exist_ok=True)
         name = f"{tally.trials.start:010d}-{tally.trials.stop:010d}.npz"
-        write_atomically(self._parts_folder / name, parts.to_bytes(tally, self._settings))
+        content = parts.to_bytes(tally, self.stamp.on(self._settings))
+        write_atomically(self._parts_folder / name, content)
+
+
+def _hash(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+def _was_repeated(file: Path, claim: _Claim | None) -> bool:
+    return claim is not None and bool(claim.repeated) and _hash(file) in claim.repeated
 
 
 def _trials_in(ds: xr.Dataset | None) -> int:

@@ -27,13 +27,18 @@ def to_bytes(tally: Tally, settings: Settings) -> bytes:
     return buffer.getvalue()
 
 
-def from_bytes(data: bytes, settings: Settings) -> Tally:
-    """Read a part, which must have been run with these settings."""
+def from_bytes(data: bytes, settings: Settings, *, any_code: bool = False) -> Tally:
+    """Read a part, which must have been run with these settings, and with their fingerprints.
+
+    Where the caller vouches for the code in another way, `any_code` lets the fingerprints differ.
+    """
     with np.load(io.BytesIO(data)) as archive:
         arrays = dict(archive)
     if arrays["format_version"] > PART.version:
         raise ValueError("these trials were run by a later release")
-    if differences(upgraded_settings(json.loads(str(arrays["settings"]))), settings):
+    stored = upgraded_settings(json.loads(str(arrays["settings"])))
+    has_same_code = any_code or stored["fingerprints"] == settings["fingerprints"]
+    if differences(stored, settings) or not has_same_code:
         raise ValueError("these trials were run with other settings")
     start, stop = arrays["trials"].tolist()
     kind = KINDS[settings["kind"]]

@@ -2,23 +2,22 @@
 
 from typing import Any
 
-from ..._jax.fingerprints import Fingerprint, same_code
 from ...balls.line import BallsOnALine
 from ...io.settings import NAMES, Settings
 from ...quantisers import Uniform
 from ...quantisers.naming import to_text
 from ...random import draws
 from ...solvers import Solver
-from ...solvers.builtin import built_in_method, built_in_name
+from ...solvers.builtin import built_in_name
 from ..experiment import Experiment
-from ..trials.families import Family
 from ..trials.simplex import BallsOnSimplex
+from .code import OwnCode
 
 _MOST_SHOWN = 12  # values of one setting, in a message
 _MOST_CHARACTERS = 120  # likewise
 
 
-def settings_for(experiment: Experiment) -> Settings:
+def settings_for(experiment: Experiment, code: OwnCode) -> Settings:
     settings: Settings = {
         "kind": experiment.kind,
         "n": experiment.n,
@@ -39,7 +38,7 @@ def settings_for(experiment: Experiment) -> Settings:
         "effort": 1.0 if experiment.effort is None else experiment.effort,
         "drawing_scheme": draws.SCHEME,
         "measure": ",".join(experiment.measure_names) or None,
-        "fingerprints": _fingerprints(experiment),
+        "fingerprints": code.fingerprints,
     }
     classes = experiment.classes
     settings["classes"] = None if classes.is_convex_pair else classes.count
@@ -60,46 +59,19 @@ def _solver_text(solver: Solver) -> str:
     return solver.name if is_built_in else f"own:{solver.name}"
 
 
-def _fingerprints(experiment: Experiment) -> dict[str, str]:
-    """For each setting that stands for a user's code. A quantiser's is stored in full instead."""
-    dtype = experiment.dtype
-    texts = {}
-    if type(experiment.classes) is Family:
-        texts["sets"] = experiment.classes.fingerprint.text(dtype)
-    if experiment.ensemble_fingerprint is not None:
-        texts["ensemble"] = experiment.ensemble_fingerprint.text("float32")
-    solver = experiment.solver
-    if solver.fingerprint is not None:
-        texts["method"] = solver.fingerprint.text(dtype)
-    elif built_in_name(solver) != solver.name:  # a variant of a built-in one
-        variant = built_in_method(solver), solver.retries, solver.float64
-        texts["method"] = Fingerprint.of(variant).text(dtype)
-    if experiment.measure is not None:
-        texts["measure"] = experiment.measure.fingerprint.text(dtype)
-    return texts
-
-
 def differences(there: Settings, here: Settings) -> list[str]:
-    """In words, each way in which stored settings surely differ from those that were asked for."""
-    found = [
+    """In words, how stored settings differ from those asked for. `OwnCode` compares the code."""
+    return [
         f"{name} is {_shown(there[name])} there and {_shown(here[name])} here"
         for name in NAMES
         if name != "fingerprints" and there[name] != here[name]
     ]
-    if found:  # another grid or dtype gives even the same code another fingerprint
-        return found
-    return [
-        f"{name} ({here[name]}) computes something else now"
-        for name, is_same in compared_code(there, here).items()
-        if is_same is False
-    ]
 
 
-def compared_code(there: Settings, here: Settings) -> dict[str, bool | None]:
-    """`same_code` for each piece of a user's code that is given `here`."""
+def compared_code(there: Settings, here: Settings) -> dict[str, bool]:
+    """For each piece of a user's code that is given `here`, whether the texts are equal."""
     return {
-        name: same_code(there["fingerprints"].get(name, ""), text)
-        for name, text in here["fingerprints"].items()
+        name: there["fingerprints"].get(name) == text for name, text in here["fingerprints"].items()
     }
 
 
