@@ -13,13 +13,14 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from .._core.arrays import Numbers
-from .._core.checks import check_count, check_flag, check_positive
+from .._core.checks import check_count, check_flag, check_positive, warn_ignored
 from .._core.progress import progress_bar
 from .._jax.fingerprints import Fingerprint
 from ..ensembles import EnsembleLike
 from ..experiments.describe import REFERENCE_N, REFERENCE_SIGMA
 from ..experiments.experiment import checked_dtype
 from ..experiments.trials.devices import local_devices, on_the_host
+from ..io.overwriting import FOLDER_REMEDY, check_replaceable, holds_something
 from ..solvers import Solver
 from ..solvers.limits import default_tol
 from . import report
@@ -52,6 +53,7 @@ def bench(
     device: str = "auto",
     vectorize: bool | None = None,
     out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Time solvers on a suite of problems. A solver's accuracy is the gap that its answer proves.
@@ -83,7 +85,8 @@ def bench(
         device: "auto", "cpu" or "gpu", for the package's solvers.
         vectorize: whether a grid's trials run together, as for `sweep`.
         out: a folder for `bench.json`, in which each case is saved as it ends. A run that was
-            stopped there resumes, and a finished one is replaced.
+            stopped there resumes. A finished one is refused, and so is one with other settings.
+        overwrite: replace the folder's report where it would be refused.
         progress: show a bar, where standard error is a terminal or a notebook.
 
     Returns:
@@ -117,7 +120,10 @@ def bench(
         "flags": {"seconds": plan.seconds, "device": device, "vectorize": vectorize},
     }
     folder = None if out is None else Path(out).expanduser()
-    saved = _resumed(folder, settings)
+    overwrite = check_flag("overwrite", overwrite)
+    if overwrite and folder is None:
+        warn_ignored("overwrite", "without a folder (out) there is nothing to replace")
+    saved = [] if folder is None else _resumed(folder, settings, overwrite)
 
     rows: list[Row] = []
     bar = progress_bar("cases", len(chosen.cases), check_flag("progress", progress))
@@ -168,21 +174,30 @@ def _distinct(given: Any) -> list[Method]:
     return methods
 
 
-def _resumed(folder: Path | None, settings: dict[str, Any]) -> list[Row]:
+def _resumed(folder: Path, settings: dict[str, Any], overwrite: bool) -> list[Row]:
     """The rows that a stopped run has left, if it had this machine and these settings."""
-    if folder is None:
-        return []
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / report.FILE_NAME).exists():
+    file = folder / report.FILE_NAME
+    if not holds_something(file):
         return []
+    check_replaceable(file, report.REPORT, overwrite=True)
+    try:
+        return _unfinished_rows(folder, settings)
+    except ValueError as conflict:
+        if overwrite:
+            return []
+        raise ValueError(f"{conflict}; {FOLDER_REMEDY}") from None
+
+
+def _unfinished_rows(folder: Path, settings: dict[str, Any]) -> list[Row]:
     header, rows = report.read(folder)
     if header["finished"]:
-        return []
+        raise ValueError(f"{folder} holds a finished benchmark")
     for name, value in (report.machine() | settings).items():
         if header.get(name) != value:
             raise ValueError(
                 f"{folder} holds an unfinished benchmark whose {name} is {header.get(name)}, and "
-                f"not {value}; choose another folder (--out), or remove its {report.FILE_NAME}"
+                f"not {value}"
             )
     return rows
 

@@ -16,11 +16,12 @@ import pandas as pd
 
 from .._jax.options import FLAGS_VARIABLE, core_count
 from .._version import __version__
-from ..io.files import write_atomically
 from ..io.formats import BENCH
+from ..io.overwriting import json_output, write_output
 from ..io.upgrade import upgraded_report
 
 FILE_NAME = "bench.json"
+REPORT = json_output("a benchmark's report", BENCH)
 Row = dict[str, Any]
 KEY = ["case", "method", "tol", "dtype", "batch"]  # what tells one row of a report from another
 _LIBRARIES = ("jaxlib", "numpy", "scipy", "scikit-learn", "cvxpy", "clarabel", "ecos", "scs")
@@ -72,7 +73,8 @@ def header_for(settings: dict[str, Any], is_finished: bool) -> dict[str, Any]:
 
 
 def write(folder: Path, header: dict[str, Any], rows: Sequence[Row]) -> None:
-    write_atomically(folder / FILE_NAME, to_text(header, rows).encode())
+    """For a run that has been allowed the folder, and goes on with its own report."""
+    write_output(folder / FILE_NAME, to_text(header, rows).encode(), REPORT, overwrite=True)
 
 
 def read(path: Path) -> tuple[dict[str, Any], list[Row]]:

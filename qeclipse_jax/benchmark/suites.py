@@ -8,22 +8,25 @@ from itertools import product
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import ZipFile, is_zipfile
 
 import jax
 import numpy as np
 
 from .._core.checks import check_choice
+from .._core.memory import machine_bytes
 from ..embedding import draw_embedding
 from ..ensembles import as_ensemble
 from ..experiments.describe import REFERENCE_M, REFERENCE_SIGMA, describe_sweep
 from ..experiments.entry import entry_of
 from ..experiments.trials.families import Family
-from ..io.files import write_atomically
+from ..io.overwriting import Output, write_output
 from ..kernels.margin import margin
 from ..matrices import dense
 from ..sets import Ball, Box, Ellipsoid, Hull, Intersection, LowRankBall, SparseBall
 
 Generator = np.random.RandomState  # NumPy has promised never to change its stream
+_HULL_POINTS = 180
 _DRAWN_TRIALS = 2  # of a grid, for the solvers that cannot draw their own
 
 
@@ -120,7 +123,9 @@ def _box(generator: Generator, center: np.ndarray, thinness: float = 1) -> Box:
     return Box(center - half, center + half)
 
 
-def _hull(generator: Generator, center: np.ndarray, count: int = 180, thinness: float = 1) -> Hull:
+def _hull(
+    generator: Generator, center: np.ndarray, count: int = _HULL_POINTS, thinness: float = 1
+) -> Hull:
     n = len(center)
     widths = np.geomspace(1 / thinness, 1, n) / n**0.5
     return Hull(center + widths * generator.standard_normal((count, n)))
@@ -250,6 +255,19 @@ def named_suite(name: str) -> Suite:
     return Suite(name, version, cases())
 
 
+def _check_size(kind: str, m: int, n: int, problems: int, matrices: int | None = None) -> None:
+    """A case holds all its problems at once, in float64. Each has its own Φ, unless told."""
+    vectors_in_a_set = {"ellipsoid": n, "hull": _HULL_POINTS}.get(kind, 1)
+    vectors = (matrices or problems) * m + problems * 2 * vectors_in_a_set
+    size = 8 * vectors * n
+    if size > machine_bytes():
+        raise ValueError(
+            f"the problems of {kind} at m = {m:,} and n = {n:,} would take "
+            f"{size / 2**30:,.1f} GiB, and this machine has {machine_bytes() / 2**30:,.1f} GiB; "
+            "choose a smaller n or m, or fewer values of sigma"
+        )
+
+
 def own_suite(n: int, m: Iterable[int], sigma: Sequence[float], sets: Any, ensemble: Any) -> Suite:
     """Without `sets` it has a grid of two balls for each m, and with them independent problems."""
     law = as_ensemble(ensemble)
@@ -257,18 +275,31 @@ def own_suite(n: int, m: Iterable[int], sigma: Sequence[float], sets: Any, ensem
     for rows in m:
         if sets is None:
             cases.append(_grid(f"grid, m = {rows}", n=n, m=rows, sigma=sigma, ensemble=law))
+            _check_size("ball", rows, n, len(sigma), matrices=_DRAWN_TRIALS)
         elif callable(sets):
             cases.append(_of_function(sets, rows, sigma, law))
+            _check_size("ball", rows, cases[-1].n, len(sigma))  # its sets exist already
         else:
             for kind in [sets] if isinstance(sets, str) else sets:
                 check_choice("sets", kind, list(KINDS))
+                _check_size(kind, rows, n, len(sigma))
                 cases.append(
                     _independent(f"{kind}, m = {rows}", kind, rows, n, sigma, ensemble=law)
                 )
     return Suite("own", 1, cases, f"n = {n}, sigma = {list(sigma)}, {law} rows")
 
 
-def export(suite: Suite, folder: Path) -> list[Path]:
+def _is_exported(path: Path) -> bool:
+    if not is_zipfile(path):
+        return False
+    with ZipFile(path) as archive:
+        return {"suite.npy", "suite_version.npy", "phi.npy"} <= set(archive.namelist())
+
+
+_EXPORTED = Output("an exported problem", _is_exported)
+
+
+def export(suite: Suite, folder: Path, overwrite: bool = False) -> list[Path]:
     """Write each problem as a plain NPZ file, with a reference bracket."""
     folder.mkdir(parents=True, exist_ok=True)
     files = []
@@ -289,7 +320,7 @@ def export(suite: Suite, folder: Path) -> list[Path]:
             buffer = io.BytesIO()
             np.savez(buffer, **arrays)
             files.append(folder / f"{stem}-{index:03d}.npz")
-            write_atomically(files[-1], buffer.getbuffer())
+            write_output(files[-1], buffer.getvalue(), _EXPORTED, overwrite)
     return files
 
 

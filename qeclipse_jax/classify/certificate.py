@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from .._core.checks import check_flag
+from ..io.overwriting import NAMED, write_output
 from .claims import Claims
-from .files.archive import read_fields, write_certificate
+from .files.archive import read_fields, to_bytes
 from .inputs import checked_labels
 from .verify import claims_hold
 from .wording import in_words
@@ -155,13 +157,18 @@ class Certificate(Claims):
         labels = checked_labels(labels, len(points))
         return claims_hold(self, points, labels.astype(object))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one NPZ file, which `qeclipse_jax.load` opens. It holds no pickle.
 
         Args:
-            path: The file to write or to replace. No extension is added.
+            path: The file to write. No extension is added.
+            overwrite: Replace that file, if it holds anything but this very certificate.
+
+        Raises:
+            ValueError: If it does, and `overwrite` is false.
         """
-        write_certificate(Path(path).expanduser(), self)
+        overwrite = check_flag("overwrite", overwrite)
+        write_output(Path(path).expanduser(), to_bytes(self), NAMED, overwrite)
 
 
 def read_certificate(path: Path) -> Certificate:

@@ -18,7 +18,8 @@ from ..classify.files.signatures import (
     write_signatures,
 )
 from ..classify.tables.dialect import Dialect
-from ..io.files import atomically, errors_naming, is_stream
+from ..io.files import atomically, errors_naming
+from ..io.overwriting import NAMED, check_replaceable
 from ..io.pipes import DASH, STANDARD_INPUT, Source, rereadable
 from . import options as flags
 from .stopping import unwinding_on_sigterm
@@ -166,11 +167,11 @@ def _output(out: Path | None, overwrite: bool, *inputs: Path) -> Iterator[Binary
         with errors_naming("standard output"):
             yield sys.stdout.buffer
         return
-    if out.exists() and not is_stream(out):
-        if any(path.exists() and out.samefile(path) for path in map(_on_disk, inputs)):
-            raise ValueError(f"--out {out} is one of the inputs")
-        if not (overwrite and out.is_file()):
-            raise ValueError(f"{out} exists; give another --out, or --overwrite for a plain file")
+    if out.is_file() and any(
+        path.exists() and out.samefile(path) for path in map(_on_disk, inputs)
+    ):
+        raise ValueError(f"--out {out} is one of the inputs")
+    check_replaceable(out, NAMED, overwrite)
     with atomically(out) as file:
         yield file
 

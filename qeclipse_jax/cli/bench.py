@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from .._core.text import printable
+from ..io.overwriting import FIGURE, check_replaceable, holds_something
 from . import options as flags
 from .options import list_option, parse_list
 from .runtime import prepare_jax
@@ -77,6 +78,9 @@ def bench(
     threads: Annotated[int, typer.Option(help="Threads of BLAS and OpenMP.")] = 1,
     device: flags.Device = "auto",
     out: Annotated[Path, typer.Option(help="Folder for the results.")] = Path("qeclipse-bench"),
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a finished report, or exported problems.")
+    ] = False,
     format: flags.Format = "png",
     json: flags.Json = False,
     export: Annotated[
@@ -90,7 +94,7 @@ def bench(
     prepare_jax(cache=False)  # so that the compile times are real
     from ..benchmark import bench as running
     from ..benchmark import report, suites, summary
-    from ..plots.report import write_bench_figures
+    from ..plots.report import BENCH_FIGURES, write_bench_figures
 
     if compare is not None:
         old, new = (report.as_table(*report.read(path)) for path in compare)
@@ -105,7 +109,7 @@ def bench(
         "ensemble": ensemble and flags.parse_ensemble(ensemble),
     }
     if export is not None:
-        files = suites.export(running.chosen_suite(suite, **problems), export)
+        files = suites.export(running.chosen_suite(suite, **problems), export, overwrite)
         print(f"In {export}: {len(files):,} problems")
         return
 
@@ -116,8 +120,11 @@ def bench(
         "batch": batch and parse_list("--batch", batch, whole=True),
         **{name: context.params[name] for name in ("seconds", "time_limit", "threads", "device")},
     }
+    has_report = holds_something(out / report.FILE_NAME)  # which then decides for its figures
+    for name in BENCH_FIGURES:
+        check_replaceable(out / f"{name}.{format}", FIGURE, overwrite or has_report)
     with unwinding_on_sigterm():
-        table = running.bench(suite=suite, out=out, **problems, **others)
+        table = running.bench(suite=suite, out=out, overwrite=overwrite, **problems, **others)
     figures = write_bench_figures(table, out, format)
     for row in table[table["error"] != ""].itertuples():
         print(

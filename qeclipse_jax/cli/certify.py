@@ -15,6 +15,7 @@ import typer
 
 from .._core.text import counted, printable
 from ..ensembles import as_ensemble
+from ..io.overwriting import FIGURE, check_replaceable
 from ..io.pipes import DASH
 from . import options as flags
 from .runtime import prepare_jax
@@ -97,17 +98,19 @@ def certify(
     """
     prepare_jax()
     from ..classify.certify import certify as certify_points
-    from ..classify.files.archive import FILE_NAME
+    from ..classify.files.archive import FILE_NAME, SAVED_CERTIFICATE
     from ..classify.inputs import LabelWarning
     from ..classify.tables.delimited import ExtraColumns
     from ..classify.tables.reading import read_data
 
+    figure_name = f"margins.{format}"
     if out == DASH:
         raise ValueError("--out names a folder, so it cannot be -; --json prints the result")
     if out is None:
         flags.warn_nothing_saved(context, "overwrite", "format")
-    elif (out / FILE_NAME).exists() and not overwrite:
-        raise ValueError(f"{out / FILE_NAME} exists; give another --out, or --overwrite")
+    else:
+        check_replaceable(out / FILE_NAME, SAVED_CERTIFICATE, overwrite)
+        check_replaceable(out / figure_name, FIGURE, overwrite)
     law = as_ensemble(flags.parse_ensemble(ensemble))
 
     dialect = flags.dialect_of(context)
@@ -143,10 +146,9 @@ def certify(
             sample_weight=read.weights,
         )
 
-    figure_name = f"margins.{format}"
     if out is not None:
-        cert.save(out / FILE_NAME)
-        _save_figure(cert, out / figure_name)
+        cert.save(out / FILE_NAME, overwrite=overwrite)
+        _save_figure(cert, out / figure_name, overwrite)
 
     count, features = np.shape(points)
     # A table's points are indexed by their data rows, of which some may have been dropped.
@@ -213,12 +215,12 @@ def _listed(array: np.ndarray | None) -> list | None:
     return np.where(np.isnan(array), np.array(None), array).tolist()
 
 
-def _save_figure(cert: "Certificate", path: Path) -> None:
+def _save_figure(cert: "Certificate", path: Path, overwrite: bool) -> None:
     from ..plots import canvas, margins
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # drawn as a box
-        canvas.save(partial(margins, cert), path, size=(6.2, 5.2))
+        canvas.save(partial(margins, cert), path, size=(6.2, 5.2), overwrite=overwrite)
 
 
 def _summary(cert: "Certificate") -> dict[str, Any]:

@@ -21,6 +21,9 @@ LISTS = (
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
 Format = Annotated[Literal["png", "pdf", "svg"], typer.Option(help="Format of the figures.")]
+OverwriteFigure = Annotated[
+    bool, typer.Option("--overwrite", help="Replace a figure that shows something else.")
+]
 # Not a Literal, so that whoever asks for a TPU is told why there is none.
 Device = Annotated[
     str,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .options import Format, Quantile
+from .options import Format, OverwriteFigure, Quantile
 
 _DEFAULT_SWEEP = Path("qeclipse-sweep")
 
@@ -18,6 +18,7 @@ def plot(
         Path | None,
         typer.Option(help="Folder for the figures (the sweep's; for several, this one)."),
     ] = None,
+    overwrite: OverwriteFigure = False,
     format: Format = "png",
     quantile: Quantile = None,
     delta: Annotated[float | None, typer.Option(help="Draw only this resolution.")] = None,
@@ -29,7 +30,7 @@ def plot(
 ) -> None:
     """Draw the figures of a saved sweep or transition again, or compare several in one figure."""
     # These bring in xarray and matplotlib, for which the other commands need not wait.
-    from ..experiments.storage.folder import read_result
+    from ..experiments.storage.folder import read_result, results_in
     from ..plots import canvas, compare
     from ..plots.report import write_figures
 
@@ -41,19 +42,23 @@ def plot(
         draw = partial(compare, sweeps, sigma=sigma, delta=delta)
         folder = out or Path()
         folder.mkdir(parents=True, exist_ok=True)
-        print(canvas.save(draw, folder / f"comparison.{format}"))
+        print(canvas.save(draw, folder / f"comparison.{format}", overwrite=overwrite))
         return
 
-    sweep_folder = path if path.is_dir() else path.parent
+    file = results_in(path)[0] if path.is_dir() else path
+    folder = out or file.parent
+    # In its own folder, a result's figures follow it, and may be drawn again with other flags.
+    is_at_home = any(map(file.samefile, results_in(folder)))
     figures = write_figures(
         ds,
-        out or sweep_folder,
+        folder,
         format,
         quantile=quantile,
         delta=delta,
         sigma=sigma,
         m=m,
         theory=theory,
+        overwrite=overwrite or is_at_home,
     )
     for figure in figures:
         print(figure)

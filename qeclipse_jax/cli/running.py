@@ -110,7 +110,8 @@ def run_and_report(
         finally:  # whoever reads the table may have closed the pipe
             from ..plots.report import write_figures
 
-            figures = write_figures(ds, out, flags["format"], **figure_flags)
+            # The folder has allowed this result, and its figures follow it.
+            figures = write_figures(ds, out, flags["format"], overwrite=True, **figure_flags)
         files = [f"{context.info_name}.nc", "summary.csv", *(path.name for path in figures)]
         print(f"In {out}:", ", ".join(files))
 

@@ -25,6 +25,7 @@ from .options import (
     Format,
     Json,
     Noise,
+    OverwriteFigure,
     QuantiserOption,
     Radii,
     Seed,
@@ -71,6 +72,7 @@ def size(
         bool, typer.Option("--min-bits", help="Search delta and bits for the least m x bits.")
     ] = False,
     out: Annotated[Path, typer.Option(help="Folder for the figure of --min-bits.")] = Path(),
+    overwrite: OverwriteFigure = False,
     format: Format = "png",
     confidence: Annotated[float, typer.Option(help="Of the simulated answer.")] = 0.95,
     trials: Annotated[int | None, typer.Option(help="About 30/eta unless given.")] = None,
@@ -125,16 +127,19 @@ def size(
         heading += f", noise = {noise:g}"
     if min_bits:
         from ..experiments.sizing.bits import bits_for
+        from ..io.overwriting import FIGURE, check_replaceable
         from ..plots import canvas, trade_off
 
         out.mkdir(parents=True, exist_ok=True)
         figure = out / f"min_bits.{format}"
+        # Only the new figure can show whether an earlier one of ours would be changed.
+        check_replaceable(figure, FIGURE, overwrite=True)
         found = bits_for(simulator, max_m, requirement)
         if json:
             _print_bits_as_json(found, settings, figure)
         else:
             _print_bits(found, heading, figure)
-        canvas.save(partial(trade_off, found), figure)
+        canvas.save(partial(trade_off, found), figure, overwrite=overwrite)
         return
 
     # The formulas come first, since they refuse a bad value at once.
@@ -164,7 +169,7 @@ def _margin_event(simulator: "Simulator") -> str:
 def _check_flags_fit(context: typer.Context, min_bits: bool, accept_estimate: bool) -> None:
     """Refuse the flags that contradict --min-bits, and warn of those that would be ignored."""
     if not min_bits:
-        for name in ("out", "format"):
+        for name in ("out", "overwrite", "format"):
             if is_given(context, name):
                 warn_ignored(f"--{name}", "only --min-bits draws a figure")
         return

@@ -103,7 +103,8 @@ def sweep(
             `name_sum`, `name_min` and `name_max`. With `keep="counts"` only those are kept.
         out: a folder for `sweep.nc` and `summary.csv`. Trials are saved there as they finish, and
             those already there are reused. A folder with other settings is refused.
-        overwrite: discard the folder's results where they would be refused.
+        overwrite: discard the folder's results where they would be refused. A file that
+            this package did not write is never replaced.
         shard: (i, N) runs only share i, from 0, of the trials and saves it in `out`. The result
             holds that share alone. The same call without `shard` assembles the whole.
         device: "auto", "cpu" or "gpu". All local devices of that kind are used.

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FormatStrFormatter, MaxNLocator
 
-from ..io.files import write_atomically
+from ..io.overwriting import FIGURE, FIGURE_MARK, write_output
 
 SIZE = (5.6, 4.3)  # inches
 # For each dimension of a sweep, the label of an axis that runs along it, and its symbol.
@@ -104,13 +104,23 @@ def position(values: xr.DataArray, name: str) -> np.ndarray:
     return np.log2(values[name].values / unit)
 
 
-def save(draw: Callable[[Axes], object], path: Path, size: tuple[float, float] = SIZE) -> Path:
+def save(
+    draw: Callable[[Axes], object],
+    path: Path,
+    size: tuple[float, float] = SIZE,
+    *,
+    overwrite: bool = False,
+) -> Path:
     """Call `draw` on the axes of a new figure, and write it in the format that `path` ends with."""
-    return save_panels([draw], path, size)
+    return save_panels([draw], path, size, overwrite=overwrite)
 
 
 def save_panels(
-    draws: Sequence[Callable[[Axes], object]], path: Path, size: tuple[float, float] = SIZE
+    draws: Sequence[Callable[[Axes], object]],
+    path: Path,
+    size: tuple[float, float] = SIZE,
+    *,
+    overwrite: bool = False,
 ) -> Path:
     """The same with a panel of this size for each of the `draws`, in rows of up to three."""
     rows = math.ceil(len(draws) / 3)
@@ -123,7 +133,11 @@ def save_panels(
     figure.set_layout_engine(None)
     image = io.BytesIO()
     # matplotlib's default is Type 3 fonts, which journals refuse. Type 42 is TrueType.
-    with rc_context({"pdf.fonttype": 42}):
-        figure.savefig(image, format=path.suffix[1:], dpi=figure.dpi)
-    write_atomically(path, image.getvalue())
+    # With a fixed salt and no date, the same figure has the same bytes, and so replaces nothing.
+    kind = path.suffix[1:]
+    no_date = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind, {})
+    with rc_context({"pdf.fonttype": 42, "svg.hashsalt": FIGURE_MARK}):
+        metadata = {"Creator": FIGURE_MARK, **no_date}
+        figure.savefig(image, format=kind, dpi=figure.dpi, metadata=metadata)
+    write_output(path, image.getvalue(), FIGURE, overwrite)
     return path

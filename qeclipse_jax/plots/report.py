@@ -15,6 +15,7 @@ from .speed import performance_profile, throughput, work_precision
 from .transitions import probability, tau_min
 
 _MOST_DELTAS = 8  # beyond this many, only evenly spaced δ get a figure unasked
+BENCH_FIGURES = ("bench", "work_precision", "profile")
 
 
 def write_figures(
@@ -27,6 +28,7 @@ def write_figures(
     sigma: float | None = None,
     m: int | None = None,
     theory: bool = False,
+    overwrite: bool = False,
 ) -> list[Path]:
     """Write a sweep's figures to `folder`, in the format `kind`, and return their paths.
 
@@ -63,11 +65,12 @@ def write_figures(
 
     folder.mkdir(parents=True, exist_ok=True)
     prefix = "transition" if is_transition(ds) else "sweep"
-    return [save(draw, folder / f"{prefix}_{name}.{kind}") for name, draw in figures.items()]
+    drawings = {folder / f"{prefix}_{name}.{kind}": draw for name, draw in figures.items()}
+    return [save(draw, path, overwrite=overwrite) for path, draw in drawings.items()]
 
 
 def write_bench_figures(table: pd.DataFrame, folder: Path, kind: str) -> list[Path]:
-    """The same for a benchmark."""
+    """The same for a benchmark, in the folder of its report, which the figures follow."""
     figures = {
         "bench": [partial(throughput, table, shared=one) for one in table["shared"].unique()],
         "work_precision": [
@@ -78,5 +81,7 @@ def write_bench_figures(table: pd.DataFrame, folder: Path, kind: str) -> list[Pa
     if not single.empty:
         tols = single["tol"].unique()
         figures["profile"] = [partial(performance_profile, table, tol=tol) for tol in tols]
-    size = (4.2, 3.8)
-    return [save_panels(draws, folder / f"{name}.{kind}", size) for name, draws in figures.items()]
+    return [
+        save_panels(draws, folder / f"{name}.{kind}", size=(4.2, 3.8), overwrite=True)
+        for name, draws in figures.items()
+    ]

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ..._version import __version__
-from ...io.files import UNREADABLE_NUMPY, write_atomically
+from ...io.files import UNREADABLE_NUMPY
 from ...io.formats import CERTIFICATE
+from ...io.overwriting import Output
 from ...io.pipes import rereadable
 
 FILE_NAME = "certificate.npz"
@@ -51,7 +52,7 @@ _HOLDOUT_FIELDS = ("accuracy", "unclassified", "predict_accuracy", "low", "group
 _HOLDOUT_ARRAYS = ("rows", "recall", "groups")
 
 
-def write_certificate(path: Path, cert: Any) -> None:
+def to_bytes(cert: Any) -> bytes:
     """`cert` is a `classify.certificate.Certificate`, which imports this module."""
     optional_fields = {
         name: getattr(cert, name)
@@ -82,7 +83,7 @@ def write_certificate(path: Path, cert: Any) -> None:
 
     buffer = io.BytesIO()
     np.savez_compressed(buffer, header=json.dumps(header), **arrays, **optional_arrays)
-    write_atomically(path, buffer.getbuffer())
+    return buffer.getvalue()
 
 
 def _present(result: Any, names: tuple[str, ...]) -> dict[str, Any]:
@@ -102,17 +103,32 @@ def _stored_failure(failure: Any, labels: list) -> dict[str, Any]:
 
 def read_fields(path: Path) -> dict[str, Any]:
     """A certificate's fields. Its failures and its holdout come as dictionaries."""
-    with rereadable(path) as source, source.open("rb") as file:
-        try:
-            arrays = dict(np.load(file, allow_pickle=False))
-            header = dict(json.loads(arrays.pop("header").item()))
-        except (*UNREADABLE_NUMPY, KeyError, TypeError, OSError) as error:
-            raise ValueError(f"{source} is damaged, or is not a saved certificate") from error
+    header, arrays = _header_and_arrays(path)
     CERTIFICATE.check(path, header)
     try:
         return _fields(header, arrays)
     except (KeyError, TypeError, IndexError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def _header_and_arrays(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    with rereadable(path) as source, source.open("rb") as file:
+        try:
+            arrays = dict(np.load(file, allow_pickle=False))
+            return dict(json.loads(arrays.pop("header").item())), arrays
+        except (*UNREADABLE_NUMPY, KeyError, TypeError, OSError) as error:
+            raise ValueError(f"{source} is damaged, or is not a saved certificate") from error
+
+
+def _is_certificate(path: Path) -> bool:
+    try:
+        header, _ = _header_and_arrays(path)
+    except ValueError:
+        return False
+    return bool(header.get("format") == CERTIFICATE.name)
+
+
+SAVED_CERTIFICATE = Output("a certificate", _is_certificate)
 
 
 def _fields(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:

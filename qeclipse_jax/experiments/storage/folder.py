@@ -21,20 +21,39 @@ from filelock import FileLock
 
 from ...io.files import discard, write_atomically
 from ...io.formats import CLAIM
+from ...io.overwriting import (
+    FIGURE,
+    FOLDER_REMEDY,
+    Output,
+    check_replaceable,
+    holds_something,
+    is_ours,
+    json_output,
+    write_output,
+)
 from ...io.settings import Settings, settings_of, to_json
 from ...io.upgrade import upgraded_claim
 from ..tally import Tally, join
 from . import parts
 from .code import OwnCode, Stamp
-from .kinds import KINDS, read_dataset, to_tally, write_dataset
+from .kinds import KINDS, RESULT, SUMMARY, read_dataset, to_tally, write_dataset
 from .settings import differences
 
 SAVE_SECONDS = 2.0
 _SUMMARY = "summary.csv"
 _CLAIM = "settings.json"
-_PART_NAME = re.compile(r"(?P<start>\d+)-(?P<stop>\d+)\.npz")
-_FIGURE_FORMATS = ("png", "pdf", "svg")
-_REMEDY = "choose another folder (--out), or discard its results (--overwrite)"
+_LOCK = ".lock"
+_OUTPUTS = {
+    **{f"{kind}.nc": RESULT for kind in KINDS},
+    _SUMMARY: SUMMARY,
+    _CLAIM: json_output("a sweep's settings", CLAIM),
+}
+_NOTHING = Output("a lock", lambda _: False)  # taking a lock empties its file
+_PART_NAME = re.compile(r"(?P<start>\d{10})-(?P<stop>\d{10})\.npz")
+_FIGURE_NAME = re.compile(
+    r"(sweep|transition)_(fig2a|fig2b|probabilities|phase)(_(quantile|delta)[-+.e\d]+)?"
+    r"\.(png|pdf|svg)"
+)
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
 _DAMAGE = (OSError, ValueError, EOFError, KeyError, BadZipFile, NotImplementedError)
 
@@ -81,18 +100,23 @@ class Folder:
         self._parts_folder = path / "parts"
         self._claim_file = path / _CLAIM
         path.mkdir(parents=True, exist_ok=True)
+        check_replaceable(path / _LOCK, _NOTHING, overwrite=True)
+        if not (path / _LOCK).exists():  # so that a refusal leaves no lock among a user's files
+            self._check_all_ours()
 
         with self._locked():
+            self._check_all_ours()
             try:
                 stored = self._read_claim()
                 self.published = self._read_published()
                 held = self.published_trials
                 if held > trials:
                     raise ValueError(f"{path} already holds {held:,} trials, not {trials:,}")
+                self._check_exports(stored)
                 self._claim = self._checked_code(stored, can_repeat)
             except ValueError as conflict:
                 if not overwrite:
-                    raise ValueError(f"{conflict}; {_REMEDY}") from None
+                    raise ValueError(f"{conflict}; {FOLDER_REMEDY}") from None
                 stored = None
                 self.published = None
                 self._claim = _Claim(code.stamp, [])
@@ -171,7 +195,7 @@ class Folder:
             if published is None or not published.identical(ds):
                 write_dataset(ds, self._result_file)
             table = KINDS[kind].summary(ds).to_csv(index=False)
-            write_atomically(self.path / _SUMMARY, table.encode())
+            write_output(self.path / _SUMMARY, table.encode(), SUMMARY, overwrite=True)
             for part in self._parts():
                 if part.trials.stop <= self._trials:
                     part.file.unlink(missing_ok=True)
@@ -183,7 +207,7 @@ class Folder:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         # Without `flock`, filelock would wait for ever on a file that another node has left.
-        lock = FileLock(self.path / ".lock", fallback_to_soft=False)
+        lock = FileLock(self.path / _LOCK, fallback_to_soft=False)
         try:
             held = lock.acquire()
         except OSError as error:
@@ -204,6 +228,23 @@ class Folder:
         listed = ", ".join(differences(there=stored, here=self._settings))
         if listed:
             raise ValueError(f"{self.path} holds another {stored['kind']}: {listed}")
+
+    def _check_all_ours(self) -> None:
+        for name, output in _OUTPUTS.items():
+            check_replaceable(self.path / name, output, overwrite=True)
+
+    def _check_exports(self, claim: _Claim | None) -> None:
+        """Refuse a summary or a figure that the folder's own result could not give again."""
+        summary = self.path / _SUMMARY
+        if self.published is None:
+            figures = self._figures() if claim is None else []
+            for file in filter(holds_something, [summary, *figures]):
+                raise ValueError(f"{file} is of a result that is not in that folder")
+        elif holds_something(summary):
+            with summary.open(errors="replace") as table:
+                columns = table.readline().strip().split(",")
+            for added in set(columns) - set(map(str, self.published.variables)):
+                raise ValueError(f"{summary} has been given the column {added!r}")
 
     def _checked_code(self, claim: _Claim | None, can_repeat: Callable[[Tally], bool]) -> _Claim:
         """The claim under which the saved trials are reused. Code that may differ is refused."""
@@ -240,7 +281,7 @@ class Folder:
 
     def _read_claim(self) -> _Claim | None:
         """The folder's claim, if it has one. Other settings are refused."""
-        if not self._claim_file.exists():
+        if not holds_something(self._claim_file):
             return None
         try:
             stored = dict(json.loads(self._claim_file.read_bytes()))
@@ -268,10 +309,12 @@ class Folder:
             self._check(settings_of(ds))
         return ds
 
+    def _figures(self) -> list[Path]:
+        files = [file for file in self.path.iterdir() if _FIGURE_NAME.fullmatch(file.name)]
+        return [file for file in files if is_ours(file, FIGURE)]
+
     def _discard(self) -> None:
-        patterns = [f"{kind}_*.{suffix}" for kind in KINDS for suffix in _FIGURE_FORMATS]
-        figures = [file for pattern in patterns for file in self.path.glob(pattern)]
-        for file in [*results_in(self.path), self.path / _SUMMARY, *figures]:
+        for file in [*results_in(self.path), self.path / _SUMMARY, *self._figures()]:
             discard(file)
         for part in self._parts():
             part.file.unlink(missing_ok=True)
@@ -308,7 +351,7 @@ def _trials_in(ds: xr.Dataset | None) -> int:
 def results_in(folder: Path) -> list[Path]:
     """The files of finished results. A folder that the package has written holds at most one."""
     files = [folder / f"{kind}.nc" for kind in KINDS]
-    return [file for file in files if file.exists() and file.stat().st_size]  # see `discard`
+    return [file for file in files if holds_something(file)]  # see `discard`
 
 
 def read_result(path: Path) -> xr.Dataset:

@@ -11,14 +11,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ...io.files import write_atomically
 from ...io.formats import SWEEP, TRANSITION, Format
+from ...io.overwriting import Output, starts_with, write_output
 from ...io.settings import Settings, settings_of
 from ...io.upgrade import upgraded_dataset
 from ..experiment import Experiment
 from ..tally import Tally, sweep_tally, transition_tally
 from ..trials import observables
 from . import dataset, gaps
+
+_SUMMARY_STARTS = b"n,m,sigma,delta,trials,tau_min,p_bar,", b"n,m,delta,level,trials,contour,"
 
 
 class Kind(NamedTuple):
@@ -64,9 +66,22 @@ def to_tally(ds: xr.Dataset) -> Tally:
     return Tally(range(int(ds.attrs["trials"])), totals, entries)
 
 
+def _is_result(path: Path) -> bool:
+    """Of any version. HDF5 stores the name of the format as it is, so even a damaged one shows."""
+    if not starts_with(path, b"\x89HDF"):
+        return False
+    content = path.read_bytes()
+    return any(kind.format.name.encode() in content for kind in KINDS.values())
+
+
+RESULT = Output("a saved sweep or transition", _is_result)
+SUMMARY = Output("a summary", lambda path: starts_with(path, *_SUMMARY_STARTS))
+
+
 def write_dataset(ds: xr.Dataset, path: Path) -> None:
+    """For a run that has been allowed the folder, and continues what the file holds."""
     # Built in memory, because HDF5 does not survive a full disk gracefully.
-    write_atomically(path, ds.to_netcdf(engine="h5netcdf"))
+    write_output(path, ds.to_netcdf(engine="h5netcdf"), RESULT, overwrite=True)
 
 
 def read_dataset(path: Path) -> xr.Dataset:
