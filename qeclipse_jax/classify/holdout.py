@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv, logsumexp
+from scipy.special import logsumexp
 
+from .._core.binomial import lower_bound
 from .claims import Claims
 
 _RISK = 0.05  # the chance that a lower bound is above the truth
@@ -58,7 +59,7 @@ def lower_bound_by_rows(right: int, count: int) -> float:
     """
     if right <= 1:
         return _RISK * right / count
-    return float(betaincinv(right, count - right + 1, _RISK))
+    return float(lower_bound(right, count, _RISK))
 
 
 def lower_bound_by_groups(accuracies: np.ndarray) -> float:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import bdtr, bdtrc, betaincinv
 
+from .._core.binomial import at_least, at_most, lower_bound, upper_bound
 from .._core.checks import check_count
 
 # The `kind` of an answer says what its confidence rests on.
@@ -33,12 +33,8 @@ def clopper_pearson(
     count: ArrayLike, trials: int, confidence: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The exact two-sided interval for the probability of an event seen `count` times."""
-    count = np.asarray(count)
-    others = trials - count
     tail = (1 - confidence) / 2
-    low = np.where(count > 0, betaincinv(count, others + 1, tail), 0)
-    high = np.where(others > 0, betaincinv(count + 1, others, 1 - tail), 1)
-    return low, high
+    return lower_bound(count, trials, tail), upper_bound(count, trials, tail)
 
 
 def quantile_rank(level: float, trials: int) -> int:
@@ -55,9 +51,16 @@ def quantile_interval(level: float, trials: int, confidence: float) -> tuple[int
     """
     tail = (1 - confidence) / 2
     counts = range(trials)
+
     # The k-th smallest lies above the quantile only if fewer than k trials lie at or below that.
-    low = bisect_left(counts, True, key=lambda count: bdtr(count, trials, level) > tail)
-    high = 1 + bisect_left(counts, True, key=lambda count: bdtrc(count, trials, level) <= tail)
+    def is_unsafe_below(count: int) -> bool:
+        return bool(at_most(count, trials, level) > tail)
+
+    def is_safe_above(count: int) -> bool:
+        return bool(at_least(count + 1, trials, level) <= tail)
+
+    low = bisect_left(counts, True, key=is_unsafe_below)
+    high = 1 + bisect_left(counts, True, key=is_safe_above)
     return low, high
 
 
@@ -99,9 +102,11 @@ class BinomialTest(NamedTuple):
             trials = usual_trials(eta, confidence)
         trials = check_count("trials", trials, least=fewest, most=MOST_TRIALS)
 
-        # Entry k is the chance of at most k failures, for a setting that fails with chance η.
-        chance_to_pass = bdtr(np.arange(trials), trials, eta)
-        safe_counts = int((chance_to_pass <= 1 - confidence).sum())
+        def is_unsafe(failures: int) -> bool:
+            """Whether a setting that fails with chance η passes too often, if so many may fail."""
+            return bool(at_most(failures, trials, eta) > 1 - confidence)
+
+        safe_counts = bisect_left(range(trials), True, key=is_unsafe)
         return cls(eta, range(trials), allowed_failures=max(safe_counts - 1, 0))
 
     @property
