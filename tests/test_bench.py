@@ -188,3 +188,18 @@ def test_the_command_takes_files_and_exports(tmp_path, monkeypatch, capsys):
 def test_a_suite_is_seeded(name):
     first, second = (suites.named_suite(name).cases[-1].problems[-1] for _ in range(2))
     assert np.array_equal(first.phi, second.phi) and first.distance == second.distance > 1
+
+
+@pytest.mark.parametrize(
+    "problems",
+    [
+        {"sets": "ellipsoid", "n": 10**6},
+        {"sets": "hull", "n": 10**10, "m": 1},
+        {"sets": "box", "n": 10**6, "m": 10**8},
+    ],
+    ids=str,
+)
+def test_a_suite_that_cannot_fit_is_refused_at_once(problems, tmp_path):
+    with pytest.raises(ValueError, match=r"GiB.*smaller n"):
+        qe.bench(**problems, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+import xarray as xr
 from oracles import check_certificate, gap_scale
 
 import qeclipse_jax as qe
@@ -24,3 +27,18 @@ def test_replay(options, dtype):
         assert abs(result.tau - entry.tau.item()) <= 2 * ds.tol * gap_scale(emb.phi, a.center)
         assert np.linalg.norm(a.center - b.center) == pytest.approx(entry.sigma.item() + 1.5)
         assert emb.delta == 4 and emb.phi.dtype == dtype and result.tau > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "sigma"), [("sweep-1", 8), ("sweep-1-counts", 8), ("transition-2", None)]
+)
+def test_a_file_that_is_opened_in_chunks(name, sigma):
+    pytest.importorskip("dask.array")
+    file = Path(__file__).parents[1] / "stored" / f"{name}.nc"
+    entry = {"m": 8, "sigma": sigma, "trial": 3}
+    with xr.open_dataset(file, chunks={"m": 1}) as ds:
+        emb, a, _ = qe.replay(ds, **entry)
+        assert ds.chunks  # the caller's dataset has not been loaded
+    loaded, loaded_a, _ = qe.replay(qe.load(file), **entry)
+    np.testing.assert_array_equal(emb.phi, loaded.phi)
+    np.testing.assert_array_equal(a.center, loaded_a.center)
