@@ -16,6 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .classify.certify import certify
+from .classify.points import check_unmasked
 
 __all__ = ["NotCertifiedWarning", "SignatureClassifier"]
 
@@ -94,6 +95,8 @@ class SignatureClassifier(
         Warns:
             NotCertifiedWarning: If the classes could not be certified. It still predicts.
         """
+        check_unmasked("X", X)
+        check_unmasked("y", y)
         points, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
         check_classification_targets(y)
         if self.bits is None:
@@ -172,6 +175,7 @@ class SignatureClassifier(
     def _encode(self, X: Any) -> np.ndarray:
         """Always an array, whereas `set_output` may have `transform` return a DataFrame."""
         check_is_fitted(self)
+        check_unmasked("X", X)
         points = validate_data(self, X, reset=False, accept_sparse="csr", dtype=np.float64)
         return self.certificate_.encode(points)
 

@@ -13,7 +13,7 @@ import pandas as pd
 from . import packing
 from .classifier import PairwiseClassifier
 from .guarantee import sure_radii
-from .points import checked_points, column_names
+from .points import check_unmasked, checked_points, column_names
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -215,6 +215,7 @@ class Claims:
 
     def _checked_codes(self, codes: Any) -> np.ndarray:
         self._checked_delta()
+        check_unmasked("codes", codes)
         codes = np.asarray(codes)
         if codes.ndim not in (1, 2) or codes.shape[-1] != self.m or codes.dtype.kind not in "iu":
             raise ValueError(

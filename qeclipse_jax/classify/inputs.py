@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import bdtr
 
 from .._core.text import folded
-from .points import MAX_MAGNITUDE
+from .points import MAX_MAGNITUDE, check_unmasked
 
 MAX_CLASSES = 100
 _LEAST_POINTS_TO_WARN = 16  # of a pair of classes; fewer are plainly a toy
@@ -25,6 +25,7 @@ class LabelWarning(UserWarning):
 
 def checked_labels(labels: Any, count: int, noun: str = "label") -> np.ndarray:
     """A vector of numbers or of strings, which can be sorted and stored without pickle."""
+    check_unmasked(f"the list of {noun}s", labels)
     # From a list of numbers and strings, NumPy would silently make strings of all.
     array = np.asarray(labels, dtype=object if isinstance(labels, list | tuple) else None)
     if array.shape not in ((count,), (count, 1)):
@@ -122,6 +123,7 @@ def checked_sample_weight(sample_weight: Any, count: int) -> np.ndarray:
     """A weight for each point."""
     if sample_weight is None:
         return np.ones(count)
+    check_unmasked("sample_weight", sample_weight)
     weights = np.asarray(sample_weight)
     if weights.dtype.kind not in "biuf":
         raise ValueError(f"sample_weight must hold numbers, got {weights.dtype}")

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from .points import check_unmasked
+
 
 def field_widths(code_counts: np.ndarray) -> np.ndarray:
     """The bits of each row, given how many codes it has."""
@@ -62,6 +64,7 @@ def _bit_places(code_range: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _checked_bytes(packed: Any, size: int) -> np.ndarray:
+    check_unmasked("packed", packed)
     array = np.frombuffer(packed, np.uint8) if isinstance(packed, bytes) else np.asarray(packed)
     are_bytes = array.dtype.kind in "iu" and ((array >= 0) & (array < 256)).all()
     if array.ndim not in (1, 2) or array.shape[-1] != size or not are_bytes:

@@ -19,6 +19,13 @@ def check_size(points: int, features: int) -> None:
         )
 
 
+def check_unmasked(name: str, given: Any) -> None:
+    """NumPy's conversions drop a mask, and would take the numbers under it for data."""
+    rows = given if isinstance(given, list | tuple) else [given]
+    if any(map(np.ma.is_masked, rows)):
+        raise ValueError(f"{name} has masked entries; fill them in, or leave their rows out")
+
+
 def column_names(x: Any) -> tuple[str, ...] | None:
     """The names of a DataFrame's columns, if they are distinct strings."""
     if not isinstance(x, pd.DataFrame):
@@ -29,6 +36,7 @@ def column_names(x: Any) -> tuple[str, ...] | None:
 
 def checked_points(x: Any, row_name: Callable[[int], str] = "row {} of x".format) -> np.ndarray:
     """`x` as a float64 matrix. An error names the first cell that is not a finite number."""
+    check_unmasked("x", x)
     try:
         shape = np.shape(x)
     except ValueError:
@@ -46,16 +54,13 @@ def checked_points(x: Any, row_name: Callable[[int], str] = "row {} of x".format
         points = cells.astype(float, copy=False)
 
     is_good = (points > -MAX_MAGNITUDE) & (points < MAX_MAGNITUDE)
-    if np.ma.isMaskedArray(x):
-        is_good &= ~x.mask
     if is_good.all():
         return points
 
     row, column = map(int, np.unravel_index(np.argmin(is_good), shape))
     cell = cells.item(row, column)
     name = x.columns.tolist()[column] if isinstance(x, pd.DataFrame) else column
-    is_masked = abs(points[row, column]) < MAX_MAGNITUDE  # nothing else is wrong with it
-    if np.all(pd.isna(cell)) or is_masked:
+    if np.all(pd.isna(cell)):
         fault = "is empty"
     else:
         fault = f"holds {cell!r:.60}, not a number below {MAX_MAGNITUDE:g}"

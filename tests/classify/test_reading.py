@@ -272,13 +272,58 @@ def test_a_note_of_several_lines_is_one_cell():
     assert read(name, ignore=["note"]) == ([[5, 2], [1, 7]], ["a", "b"])
 
 
-def test_points_beside_whole_numbers_may_group_thousands():
-    table = "u\tkind\n{}\ta\n1.520\tb\n3.250\tb\n".format
-    with pytest.raises(ValueError, match=r"line 3.*--decimal \. .* the number is 1520"):
-        read(saved(table("410")))
-    assert read(saved(table("410")), decimal=",")[0] == [[410], [1520], [3250]]
-    assert read(saved(table("0.410")))[0] == [[0.41], [1.52], [3.25]]
-    assert read(saved(table("2.410")))[0] == [[2.41], [1.52], [3.25]]
+@pytest.mark.parametrize(("sep", "flag"), [("\t", None), ("|", None), (";", ";"), (" ", r"\s+")])
+@pytest.mark.parametrize("first", ["410", "12.000"])
+def test_a_point_may_group_thousands_unless_a_cell_settles_it(first, sep, flag):
+    def table(v="7", note="x"):
+        text = f"u,v,note,kind\n{first},1,x,a\n1.520,5,x,b\n3.250,{v},{note},b\n"
+        return saved(text.replace(",", sep))
+
+    def column(name, **flags):
+        return [u for u, _ in read(name, ignore=["note"], sep=flag, **flags)[0]]
+
+    with pytest.raises(ValueError, match=r"--decimal \. if it is decimal.* number is (1520|12000)"):
+        column(table())
+    assert column(table(), decimal=",") == [int(first.replace(".", "")), 1520, 3250]
+    decimals = [float(first), 1.52, 3.25]
+    assert column(table(), decimal=".") == column(table(v="0.410")) == decimals
+    assert column(table(note="2.5")) == decimals
+
+
+def test_a_point_is_decimal_between_commas():
+    assert read(saved("u,kind\n1.520,a\n12.000,b\n"))[0] == [[1.52], [12]]
+
+
+BARE = "1,5\n2,3\n9,4\n7,7\n"
+
+
+@pytest.mark.parametrize(
+    ("points", "flags"),
+    [
+        (BARE, {"header": False}),
+        ("u,v\n" + BARE, {}),
+        ("Two lines\nof title\nu;v\n" + BARE.replace(",", ";"), {"skip_rows": 2, "sep": ";"}),
+    ],
+)
+@pytest.mark.parametrize(
+    ("labels", "label"),
+    [
+        ("0\n0\n1\n1\n", None),
+        ("kind\n0\n0\n1\n1\n", None),
+        ("kind\n0\n0\n1\n1\n", "kind"),
+        ("who,kind\nx,0\ny,0\nz,1\nx,1\n", "kind"),
+        ("who,kind\nx,0\ny,0\nz,1\nx,1\n", "2"),
+        ("x,0\ny,0\nz,1\nx,1\n", "2"),
+    ],
+)
+def test_points_and_labels_are_each_read_as_they_are(points, flags, labels, label):
+    found = read(saved(points), label, saved(labels, "labels.csv"), **flags)
+    assert found == ([[1, 5], [2, 3], [9, 4], [7, 7]], [0, 0, 1, 1])
+
+
+def test_a_label_too_many_is_no_header():
+    with pytest.raises(ValueError, match=r"4 points, but .* 5 labels"):
+        read(saved(BARE), None, saved("0\n0\n1\n1\n1\n", "labels.csv"), header=False)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from ...io.formats import SIGNATURES
 from ...io.pipes import Source
 
 _BYTES_AT_ONCE = 2**18
-_PADDING = b' \t\r\n",;'  # what a spreadsheet may put around a cell
+_PADDING = ' \t\r\n",;'  # what a spreadsheet may put around a cell
 
 
 def certificate_digest(cert: Any) -> str:
@@ -46,7 +46,7 @@ def _as_hex_lines(packed: np.ndarray) -> bytes:
 def holds_signatures(path: Source) -> bool:
     """Whether its first line says so."""
     with path.open("rb") as file:
-        name, *_ = _first_words(file)
+        name, *_ = _words(_first_line(file))
     return name == SIGNATURES.name
 
 
@@ -55,7 +55,7 @@ def holds_table(path: Source) -> bool:
     with path.open("rb") as file:
         head = file.read(2**16)
     has_control_bytes = re.search(rb"[\x00-\x08\x0e-\x1f]", head)
-    lines_with_two_numbers = re.findall(rb"(?m)^[^\n]*?\d[\"]?[,;|\t ]+[\"-]*\d", head)
+    lines_with_two_numbers = re.findall(rb"\d\"?[,;|\t ]+[\"-]*\d[^\r\n]*", head)
     # Signatures of a few bits repeat a few bytes, and those may happen to be digits and commas.
     is_varied = len(set(head)) > 5
     return not has_control_bytes and len(lines_with_two_numbers) > 1 and is_varied
@@ -67,7 +67,7 @@ def read_signatures(path: Source, cert: Any) -> Iterator[np.ndarray]:
     count = max(_BYTES_AT_ONCE // size, 1)
     with path.open("rb") as file:
         if _read_form(path, file, cert) == "hex":
-            signatures = _hex_signatures(path, file, size)
+            signatures = _hex_signatures(path, size)
             blocks = iter(lambda: b"".join(islice(signatures, count)), b"")
         else:
             blocks = iter(lambda: file.read(count * size), b"")
@@ -77,14 +77,22 @@ def read_signatures(path: Source, cert: Any) -> Iterator[np.ndarray]:
             yield np.frombuffer(block, np.uint8).reshape(-1, size)
 
 
-def _first_words(file: IO[bytes]) -> list[str]:
-    line = file.readline(200).removeprefix(codecs.BOM_UTF8)
-    return line.strip(_PADDING).decode("ascii", "replace").lower().split() or [""]
+def _first_line(file: IO[bytes]) -> bytes:
+    """With its end, which may be LF, CR or both. The file is left just after it."""
+    line, *_ = file.read(200).splitlines(keepends=True) or [b""]
+    file.seek(len(line))
+    return line
+
+
+def _words(line: bytes) -> list[str]:
+    text = line.removeprefix(codecs.BOM_UTF8).decode("ascii", "replace")
+    return text.strip(_PADDING).lower().split() or [""]
 
 
 def _read_form(path: Source, file: IO[bytes], cert: Any) -> str:
     """Check the first line, and return "hex" or "bytes". The signatures can be read next."""
-    name, *words = _first_words(file)
+    line = _first_line(file)
+    name, *words = _words(line)
     if name != SIGNATURES.name:
         file.seek(0)
         return "bytes"
@@ -95,16 +103,24 @@ def _read_form(path: Source, file: IO[bytes], cert: Any) -> str:
     form, *digest = words or [""]
     if digest != [certificate_digest(cert)]:
         raise ValueError(f"{path} was encoded with another certificate")
+    if form != "hex" and b"\r" in line:
+        raise ValueError(
+            f"{path} holds bytes, and its line ends have been converted as if it were text, which "
+            "damages them; copy it again as a binary file, or encode to a .csv"
+        )
     return form
 
 
-def _hex_signatures(path: Source, lines: Iterable[bytes], size: int) -> Iterator[bytes]:
+def _hex_signatures(path: Source, size: int) -> Iterator[bytes]:
     """From the lines after the first. Blank ones are skipped."""
-    pattern = re.compile(rb"0x[0-9a-f]{%d}" % (2 * size))
-    for number, line in enumerate(lines, start=2):
-        cell = line.strip(_PADDING).lower()
-        if not cell:
-            continue
-        if not pattern.fullmatch(cell):
-            raise ValueError(f"{path}, line {number}, is not 0x and {2 * size} hexadecimal digits")
-        yield bytes.fromhex(cell.removeprefix(b"0x").decode())
+    pattern = re.compile(f"0x[0-9a-f]{{{2 * size}}}")
+    with path.open(encoding="latin-1") as lines:  # as text, in which a CR ends a line too
+        for number, line in islice(enumerate(lines, start=1), 1, None):
+            cell = line.strip(_PADDING).lower()
+            if not cell:
+                continue
+            if not pattern.fullmatch(cell):
+                raise ValueError(
+                    f"{path}, line {number}, is not 0x and {2 * size} hexadecimal digits"
+                )
+            yield bytes.fromhex(cell.removeprefix("0x"))

@@ -1,6 +1,6 @@
 """Points and labels from delimited text. Each function adds its notes for the user to a list."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -90,25 +90,33 @@ def read_table(
     return TableContents(points, labels, frame.index.isin(points.index), groups, weights)
 
 
-def read_labels(path: Source, label: str | None, dialect: Dialect, notes: list[str]) -> np.ndarray:
-    """The column `label` of a table, or else one label on each line."""
-    if label is not None:
+def read_labels(
+    path: Source, label: str | None, dialect: Dialect, counts: Collection[int], notes: list[str]
+) -> np.ndarray:
+    """The column `label` of a table, or else one label on each line. One of `counts` would fit."""
+    if label is None:
+        frame = read_frame(path, dialect, header=None, dtype=str)
+        if frame.shape[1] > 1:
+            raise ValueError(f"{path} has {frame.shape[1]} columns; name one with --label")
+        frame.index += 1
+        cells = _trimmed(frame[0])
+    else:
         # No number is read, so no decimal mark needs to be found.
         table = TextTable(path, replace(dialect, decimal="."), notes, [label])
         (column,) = table.find_columns([label])
-        frame = table.read_all(text_columns=range(len(table.names)))
-        return _as_labels(path, _trimmed(frame[column]))
+        cells = _trimmed(table.read_all(text_columns=range(len(table.names)))[column])
+        if dialect.header:
+            return _as_labels(path, cells)
 
-    frame = read_frame(path, dialect, header=None, dtype=str)
-    if frame.shape[1] > 1:
-        raise ValueError(f"{path} has {frame.shape[1]} columns; name one with --label")
-    frame.index += 1
-    labels = _as_labels(path, _trimmed(frame[0]))
-    if (labels == labels[0]).sum() == 1:
+    is_alone = ~cells.duplicated(keep=False)
+    if is_alone.iloc[0] and is_alone.sum() == 1 and len(cells) - 1 in counts:
+        notes.append(f"the first line of {path}, {cells.iloc[0]!r}, is taken as its header")
+        return _as_labels(path, cells.iloc[1:])
+    if is_alone.iloc[0]:
         notes.append(
             f"the first line of {path} is a class of one point; if it is a header, give --label"
         )
-    return labels
+    return _as_labels(path, cells)
 
 
 def stream_table(

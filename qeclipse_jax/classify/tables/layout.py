@@ -74,9 +74,7 @@ def find_layout(
     named = {column for column, name in enumerate(names) if folded(name) in wanted_keys}
     features = named if wanted_are_features else set(range(len(names))) - named
     with explaining_errors(path, given):
-        decimal = find_decimal_mark(
-            path, found, lines_above, features, is_sep_given=bool(given.sep)
-        )
+        decimal = find_decimal_mark(path, found, lines_above, features)
     if decimal == ",":
         found = replace(found, decimal=",")
         notes.append(f"the numbers of {path} have decimal commas")

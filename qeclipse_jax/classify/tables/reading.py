@@ -1,7 +1,8 @@
 """Points and labels from a user's files or pipes, whether they hold text or NumPy arrays."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -69,10 +70,11 @@ def _read_text_data(
         return LabelledPoints(table.points, table.labels, notes, table.groups, table.weights)
 
     table = read_table(path, None, ignore, extras, dialect, notes)
-    labels = _read_separate_labels(labels_path, label, dialect, notes)
     is_kept = table.is_kept
     rows = table.points.index
     # The other file may have a label for each blank row of the table too.
+    counts = {len(is_kept), max([len(is_kept), *rows[-1:]])}
+    labels = _labels_beside_a_table(labels_path, label, dialect, counts, notes)
     if len(rows) and np.size(labels) == rows[-1] and np.size(labels) > len(is_kept):
         is_kept = np.isin(np.arange(1, rows[-1] + 1), rows)
     labels = _kept_labels(path, labels_path, labels, is_kept)
@@ -108,7 +110,7 @@ def _read_numpy_data(
         points = points[is_kept]
         notes.append(_note_on_nans(path, int((~is_kept).sum())))
     if labels_path is not None:
-        labels = _read_separate_labels(labels_path, label, dialect, notes)
+        labels = _read_separate_labels(labels_path, label, dialect, {is_kept.size}, notes)
     if points.ndim > 0:  # a lone number is refused later, for its shape
         labels = _kept_labels(path, labels_path or path, labels, is_kept)
     groups = _kept_entries(path, extras.groups, groups, is_kept)
@@ -128,11 +130,32 @@ def _kept_entries(
     return array[is_kept]
 
 
+def _labels_beside_a_table(
+    path: Source, label: str | None, dialect: Dialect, counts: set[int], notes: list[str]
+) -> np.ndarray:
+    """The flags may be for both files, or for the points alone. The count of labels shows which."""
+    unflagged = Dialect(encoding=dialect.encoding, as_is=dialect.as_is, header=False)
+    for tried in (dialect, unflagged):
+        its_notes: list[str] = []
+        with suppress(ValueError):
+            labels = _read_separate_labels(path, label, tried, counts, its_notes)
+            if np.size(labels) in counts:
+                notes += its_notes
+                return labels
+    return _read_separate_labels(path, label, dialect, counts, notes)  # for its own refusal
+
+
+def _is_a_name(label: str | None) -> bool:
+    """A column that is asked for by name has a header, whatever the points have."""
+    return label is not None and not label.isdecimal()
+
+
 def _read_separate_labels(
-    path: Source, label: str | None, dialect: Dialect, notes: list[str]
+    path: Source, label: str | None, dialect: Dialect, counts: set[int], notes: list[str]
 ) -> np.ndarray:
     if not is_numpy(path):
-        return read_labels(path, label, dialect, notes)
+        has_header = dialect.header or _is_a_name(label)
+        return read_labels(path, label, replace(dialect, header=has_header), counts, notes)
     arrays = read_arrays(path)
     if label is None:
         return only_array(path, arrays, hint="name it with --label")
@@ -144,7 +167,7 @@ def _flags_for_labels(labels_path: Source | None, label: str | None) -> list[str
     if labels_path is None or is_numpy(labels_path):
         return []
     flags = ["--sep", "--skip-rows", "--encoding"]
-    return flags if label is None else [*flags, "--no-header"]
+    return flags if label is None or _is_a_name(label) else [*flags, "--no-header"]
 
 
 def _kept_labels(
