@@ -54,7 +54,7 @@ def test_a_simplex_has_the_least_margin_of_its_pairs_and_resumes(tmp_path):
     qe.sweep(classes=5, trials=20, out=tmp_path, shard=(1, 2), **GRID)
     qe.sweep(classes=5, trials=20, out=tmp_path, **GRID)
     xr.testing.assert_equal(qe.load(tmp_path), ds)
-    assert ds.attrs["format_version"] == 4
+    assert ds.attrs["format_version"] == 5
     with pytest.raises(ValueError, match="classes is 5 there and 6 here"):
         qe.sweep(classes=6, trials=20, out=tmp_path, **GRID)
 

@@ -251,3 +251,16 @@ def test_a_host_that_is_refused_its_folder_tells_the_other(cluster, tmp_path):
     other, refused = cluster.sweep({}, {"out": tmp_path})
     assert "holds another sweep" in str(refused.exception())
     assert isinstance(other.exception(), ConnectionError)
+
+
+def test_hosts_may_differ_in_the_last_bits_of_a_set_and_no_more(cluster, tmp_path):
+    def host(first, out=None):
+        center = np.r_[first, np.zeros(15)]
+        balls = qe.Ball(center, 1), qe.Ball(0 * center, 1)
+        return {"sets": lambda _: balls, "trials": 8, "out": out}
+
+    futures = cluster.sweep(host(6.1, tmp_path), host(np.nextafter(6.1, 7), tmp_path))
+    assert [future.result().trial.size for future in futures] == [8, 8]
+    for future in cluster.sweep(host(6.1), host(6.1 + 1e-9)):
+        with pytest.raises(ValueError, match="different settings"):
+            future.result()

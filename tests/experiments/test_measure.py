@@ -111,7 +111,7 @@ def test_it_is_stored_resumed_and_sharded(keep, measured, tmp_path):
     assert shard.trials == 2 and shard.rows_sum.sel(m=8).max() == 16
     ds = qe.sweep(**options)
     assert same_sweep(ds, measured if keep == "all" else measured.drop_dims("trial"))
-    assert qe.load(tmp_path).identical(ds) and ds.format_version == 4
+    assert qe.load(tmp_path).identical(ds) and ds.format_version == 5
     table = pd.read_csv(tmp_path / "summary.csv")
     np.testing.assert_allclose(table.peak_mean, ds.peak_mean.values.ravel())
 
@@ -206,7 +206,7 @@ def test_a_measure_counts_towards_the_limits():
 
 def test_a_users_solver_is_not_taken_for_a_built_in_one(tmp_path):
     options = {"n": 6, "m": 2, "sigma": 1, "trials": 2, "out": tmp_path}
-    assert qe.sweep(**options, method=qe.solvers.DUAL).format_version == 4
+    assert qe.sweep(**options, method=qe.solvers.DUAL).format_version == 5
     qe.sweep(**options, method="dual", quantiser=qe.quantisers.Uniform())  # the same sweep
     with pytest.raises(ValueError, match="method is dual there and own:dual here"):
         qe.sweep(**options, method=replace(qe.solvers.SPLITTING, name="dual"))

@@ -31,7 +31,7 @@ def test_a_sweep_follows_the_exact_law_and_is_stored(settings, row_collides, tmp
         assert agrees(1 - ds.p_bar.sel(m=m), row_is_within**m, 2000)
         assert agrees(1 - ds.p_delta_min.sel(m=m), row_collides.mean() ** m, 2000)
         assert agrees(1 - ds.p_delta_max.sel(m=m), row_collides.mean() ** m, 2000)
-    assert qe.load(tmp_path).attrs["format_version"] == 4
+    assert qe.load(tmp_path).attrs["format_version"] == 5
     with pytest.raises(ValueError, match=f"{next(iter(settings))} is .* there"):
         qe.sweep(eclipse=True, trials=2000, out=tmp_path, **GRID)
 

@@ -17,7 +17,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
-from scipy.spatial.distance import cdist
 
 from ..._jax.fingerprints import Fingerprint
 from ..._version import __version__
@@ -196,6 +195,8 @@ def _kind_and_fields(piece: Any) -> list[Any]:
 
 def _most_moved(experiment: Experiment) -> float:
     """Far from the origin, even a number's last bits can decide whether two classes touch."""
+    from scipy.spatial.distance import cdist  # for which the default sweep should not wait
+
     family = experiment.classes
     assert isinstance(family, Family)
     centers = np.stack([_centers(piece) for piece in family.pieces], axis=1)
