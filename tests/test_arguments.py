@@ -248,7 +248,7 @@ def test_effort_is_not_ignored_where_the_eclipse_is_implied():
 
 
 def test_figures_warn_of_a_slice_that_they_do_not_draw(folder, monkeypatch):
-    monkeypatch.setattr(report, "save", lambda draw, path: path)
+    monkeypatch.setattr(report, "save", lambda draw, path, **_: path)
     for name in ("sigma", "m"):
         with pytest.warns(IgnoredSetting, match=f"--{name} is ignored"):
             report.write_figures(qe.load(folder), folder, "png", **{name: 4})

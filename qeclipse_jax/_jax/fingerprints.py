@@ -72,10 +72,6 @@ def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _is_array(thing: Any) -> bool:
-    return hasattr(thing, "shape") and hasattr(thing, "__array__") and not isinstance(thing, type)
-
-
 def _cannot_be_read(equation: Any) -> bool:
     """Whether its values come from Python or from a foreign function. A debug print gives none."""
     name = equation.primitive.name
@@ -98,7 +94,7 @@ def _stand_in(thing: Any, outer: tuple[int, ...] = ()) -> Hashable:
     """
     if id(thing) in outer or isinstance(thing, jax.core.Tracer):
         return None
-    if _is_array(thing) and thing.dtype != object:
+    if isinstance(thing, np.ndarray | jax.Array) and thing.dtype != object:
         return Fingerprint.of(thing)
 
     parts: Any
@@ -119,7 +115,7 @@ def _stand_in(thing: Any, outer: tuple[int, ...] = ()) -> Hashable:
     elif not jax.tree_util.all_leaves([thing]):
         parts = jax.tree.flatten(thing)
     elif isinstance(thing, Hashable):
-        return type(thing), thing
+        return type(thing), hash(thing), thing  # hashes first, since `==` may not give a bool
     else:
         return _Itself(id(thing), thing)
     return type(thing), *(_stand_in(part, (*outer, id(thing))) for part in parts)
@@ -144,7 +140,7 @@ class _Listing:
             return self.describe(sorted(map(self.describe, thing)))
         if isinstance(thing, jax.core.Tracer):  # it belongs to one trace, and so must the program
             return uuid.uuid4().hex
-        if _is_array(thing):
+        if hasattr(thing, "shape") and hasattr(thing, "__array__") and not isinstance(thing, type):
             return self._describe_array(thing)
         if callable(thing) and not isinstance(thing, type):
             return "rule"  # for a derivative or a batch; the values are those of a jaxpr beside it

@@ -11,9 +11,11 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import qeclipse_jax as qe
+from qeclipse_jax._jax.fingerprints import Fingerprint
 from qeclipse_jax.experiments.describe import describe_sweep
 from qeclipse_jax.experiments.storage import code
 from qeclipse_jax.experiments.storage.last_bits import differ_by_rounding, digest, last_bits
@@ -331,6 +333,28 @@ def test_a_set_or_a_solver_with_a_callback_needs_a_version(monkeypatch):
     monkeypatch.setattr(RoundOnTheHost, "version", "a", raising=False)
     monkeypatch.setattr(calling_back, "version", 0, raising=False)
     assert unversioned(sets=sets) == unversioned(method=solver) == []
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        float,
+        str,
+        partial(np.full, 2),
+        jax.random.key,
+        lambda k: {"k": [k]},
+        lambda k: pd.Series([k]),
+    ],
+)
+def test_a_callback_counts_by_what_it_has_captured(make):
+    def fingerprint(captured):
+        def call(x):
+            return jax.pure_callback(lambda y: (captured, y)[1], x, x)
+
+        return Fingerprint.of(jax.make_jaxpr(call)(jnp.ones(2)))
+
+    one = make(1)
+    assert len({fingerprint(one), fingerprint(one), fingerprint(make(2))}) == 2
 
 
 def test_a_program_is_not_reused_after_its_callback_has_changed():
