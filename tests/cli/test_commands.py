@@ -99,7 +99,8 @@ def test_bench(command, tmp_path):
         assert 0 < row["worst_gap"] < 1e-4
         assert row["converged"] >= 0.999
     assert report["jax_version"] == jax.__version__
-    assert "margins/s" in command(line)[1] and (tmp_path / "qeclipse-bench/bench.png").exists()
+    assert "margins/s" in command(f"{line} --overwrite")[1]
+    assert (tmp_path / "qeclipse-bench/bench.png").exists()
 
 
 def test_size(command):
