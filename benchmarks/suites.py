@@ -28,7 +28,8 @@ if __name__ == "__main__":
     for suite in options.only:
         out = options.out / suite
         batch = [1, 32] if suite == "paper" else 1
-        table = qe.bench(suite=suite, method=METHODS[suite], tol=[1e-2, 1e-5], batch=batch, out=out)
+        asked = {"method": METHODS[suite], "tol": [1e-2, 1e-5], "batch": batch}
+        table = qe.bench(suite=suite, **asked, out=out, overwrite=True)
         write_bench_figures(table, out, "png")
         shutil.copy(out / "work_precision.png", FIGURES / f"bench_{suite}.png")
         ours = table[table.method == "auto"].groupby(["case", "tol"]).seconds.min()

@@ -86,7 +86,7 @@ def test_the_direction_matters_as_the_exact_law_says():
     options = {"n": 8, "m": [2, 8], "sigma": 1, "radii": (0, 0), "trials": 3000}
     axis, flat = (qe.sweep(**options, ensemble="sparse:0.1", direction=d) for d in ("axis", "flat"))
     np.testing.assert_allclose(axis.p_0[:, 0], binom.sf(0, [2, 8], 0.1), atol=0.025)
-    assert (flat.p_0 > axis.p_0 + 0.3).all() and flat.attrs["format_version"] == 4
+    assert (flat.p_0 > axis.p_0 + 0.3).all() and flat.attrs["format_version"] == 5
     same = qe.sweep(**options, ensemble=qe.ensembles.Sparse(0.1), direction=[5, *[0] * 7])
     assert same.tau.variable.equals(axis.tau.variable)
 

@@ -10,7 +10,9 @@ import pytest
 from exact import holds, rational
 
 import qeclipse_jax as qe
+from qeclipse_jax.experiments.describe import describe_sweep
 from qeclipse_jax.experiments.geometry import Geometry
+from qeclipse_jax.experiments.storage.code import OwnCode
 from qeclipse_jax.experiments.trials.families import Family
 
 OPTIMISED = True
@@ -163,9 +165,8 @@ def test_a_folder_tells_sets_apart_by_every_part(tmp_path, monkeypatch):
 
 def test_a_fingerprint_sees_a_centre_that_code_moves(monkeypatch):
     def mark():
-        return Family.of(
-            lambda _: (Slab((np.ones(2), 0.5)), qe.Ball([0, 0], 1)), [1], "float32"
-        ).fingerprint
+        sets = Slab((np.ones(2), 0.5)), qe.Ball([0, 0], 1)
+        return OwnCode.of(describe_sweep(sets=lambda _: sets, m=2, sigma=1)).fingerprints
 
     before = mark()
     monkeypatch.setattr(Slab, "center", property(lambda self: self.parts[0] + 50))

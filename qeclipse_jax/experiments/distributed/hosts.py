@@ -11,7 +11,7 @@ from ..._core.checks import check_count
 from ...io.settings import Settings, checked, to_json
 from ..storage import parts
 from ..storage.folder import Folder
-from ..storage.settings import compared_code, differences
+from ..storage.settings import differences
 from ..tally import FinishedTrials, Tally
 from ..trials.devices import Placement
 from .rounds import Rounds
@@ -60,7 +60,7 @@ def agree(rounds: Rounds, settings: Settings, trials: int) -> None:
     first = checked(json.loads(everyone[0][1]))
     for their_trials, text in everyone:
         theirs = checked(json.loads(text))
-        has_same_code = all(compared_code(first, theirs).values())
+        has_same_code = first["fingerprints"] == theirs["fingerprints"]
         if their_trials != everyone[0][0] or differences(first, theirs) or not has_same_code:
             raise ValueError("the processes of this job were started with different settings")
 

@@ -68,13 +68,6 @@ def differences(there: Settings, here: Settings) -> list[str]:
     ]
 
 
-def compared_code(there: Settings, here: Settings) -> dict[str, bool]:
-    """For each piece of a user's code that is given `here`, whether the texts are equal."""
-    return {
-        name: there["fingerprints"].get(name) == text for name, text in here["fingerprints"].items()
-    }
-
-
 def _shown(value: Any) -> str:
     if not isinstance(value, tuple):
         text = str(value)

@@ -1,31 +1,27 @@
-"""A user's function from σ to the classes: called, checked, stacked and fingerprinted."""
+"""A user's function from σ to the classes: called, checked and stacked."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from ..._core.arrays import cast, doubles, is_sequence
+from ..._core.arrays import doubles, is_sequence
 from ..._core.checks import check_count
-from ..._jax.fingerprints import Fingerprint
-from ..._jax.tracing import has_callback, node_types
+from ..._jax.tracing import node_types
 from ...balls.scaled import share_a_pattern
 from ...sets import Box, Hull, Intersection
 from ...sets.base import LiftedSet
 from ...sets.classes import Classes, check_classes
-from ...sets.custom import check_pair, kind_of, lifted, trace_of_set
+from ...sets.custom import check_pair, kind_of, lifted
 from ...sets.union import AnyClass, Union, pieces_of
 from ...solvers.own import kinds_of_pair
 
 SetsFunction: TypeAlias = Callable[[float], Sequence[AnyClass]]
 MAX_CLASSES = 1000
 MAX_NUMBERS = 2**27
-_PROBE_DIRECTIONS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,23 +110,6 @@ class Family:
             return "/".join(type(one).__name__ for one in self.sets)
         return f"{self.count} classes"
 
-    @cached_property
-    def fingerprint(self) -> Fingerprint:
-        """Of the classes at every σ, which a file holds in place of the function that gave them."""
-        with jax.enable_x64(True):
-            centers = [_centers(piece) for piece in self.pieces]
-        # Positions count from the first centre. Far from the origin, a change that matters could
-        # otherwise pass for rounding.
-        origin = centers[0]
-        known_by: list[Any] = [origin, [len(pieces_of(one)) for one in self.sets]]
-        for piece, center in zip(self.pieces, centers, strict=True):
-            known_by.append(center - origin)
-            if isinstance(piece, LiftedSet):
-                known_by += [type(piece).__name__, *_fields_about(center, piece)]
-            else:
-                known_by += [jax.tree.leaves(piece), *_own_code(piece, self.n)]
-        return Fingerprint.of(known_by)
-
 
 def check_numbers(count: int) -> None:
     """Refuse classes that hold this many numbers over all σ, if that is too many."""
@@ -179,43 +158,3 @@ def _bounded(piece: Any) -> list[np.ndarray]:
 def _kinds_and_shapes(classes: Any) -> Any:
     shapes = [leaf.shape for leaf in jax.tree.leaves(classes)]
     return node_types(classes), jax.tree.structure(classes), shapes
-
-
-def _centers(piece: Any) -> np.ndarray:
-    """Over σ. That of a built-in set is the mean of its positions, which compiles nothing."""
-    if isinstance(piece, LiftedSet):
-        uncut = piece.uncut
-        positions = np.stack([getattr(uncut, name) for name in uncut.POSITIONS], axis=1)
-        return positions.reshape(len(positions), -1, positions.shape[-1]).mean(axis=1)
-    return np.asarray(jax.vmap(lambda one: jnp.asarray(one.center))(piece), float)
-
-
-def _fields_about(centers: np.ndarray, piece: Any) -> Iterator[Any]:
-    """The fields of a built-in set, once it has been moved from its centre to the origin."""
-    if isinstance(piece, Intersection):
-        for part in piece.parts:
-            yield from [type(part).__name__, *_fields_about(centers, part)]
-        return
-    for field in fields(piece):
-        value = getattr(piece, field.name)
-        if field.name in piece.POSITIONS:
-            value = value[:, None] if value.ndim == 1 else value  # a model's side may be a scalar
-            value = value - (centers[:, None] if value.ndim == 3 else centers)
-        if value is not None:
-            yield value
-
-
-def _own_code(piece: Any, n: int) -> Iterator[Any]:
-    """The trace of a user's set. It does not show a callback's code, so that is tried out too."""
-    _, trace = trace_of_set(piece, batch_axes=1)
-    yield trace
-    if has_callback(trace):
-        directions = probe_directions(n).astype(np.float32)
-        first = cast(jax.tree.map(itemgetter(0), piece), np.dtype("float32"))
-        yield np.array([first.support(direction) for direction in directions])
-
-
-def probe_directions(n: int) -> np.ndarray:
-    """A few fixed directions."""
-    generator = np.random.RandomState(0)  # NumPy has promised never to change this stream
-    return generator.randint(-8, 9, (_PROBE_DIRECTIONS, n)) | 1  # odd, so none is zero
