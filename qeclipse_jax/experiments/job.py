@@ -157,4 +157,4 @@ class _Job:
         to_dataset = KINDS[self.experiment.kind].to_dataset
         stamp = self.code.stamp if self.folder is None else self.folder.stamp
         ds = to_dataset(stamp.on(self.settings), tally, self.runner.placement.describe())
-        return ds.assign_attrs(stamp.attributes)
+        return ds.assign_attrs(stamp.attributes, schedule=self.runner.schedule)
