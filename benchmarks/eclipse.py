@@ -7,7 +7,7 @@ import numpy as np
 from timing import medians, run_parts
 
 import qeclipse_jax as qe
-from qeclipse_jax.quantisers import Edges, Modulo, Quantiser, Uniform
+from qeclipse_jax.sensors.quantisers import Edges, Modulo, Quantiser, Uniform
 
 DELTAS = (1, 4, 16, 64, 256)
 TRANSITIONS = ((64, 64, 256), (32, 32, 64), (16, 16, 16), (48, 8, 8), (106, 2, 1), (64, 8, 16))

@@ -3,16 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import ensembles, quantisers, solvers
+from . import solvers
 from ._version import __version__
 from .eclipses.verdict import Reason
-from .embedding import Embedding, draw_embedding
-from .experiments.grid import margin_grid
 from .kernels.distance import code_distance
 from .kernels.eclipse import eclipse
 from .kernels.growth import clearance, separation_ratio
 from .kernels.margin import margin
 from .kernels.prove import prove
+from .sensors import ensembles, quantisers
+from .sensors.embedding import Embedding, draw_embedding
 from .sets import (
     Ball,
     Box,
@@ -24,18 +24,19 @@ from .sets import (
     SparseBall,
     Union,
 )
+from .studies.grid import margin_grid
 
 if TYPE_CHECKING:
     from . import plots, theory
     from .benchmark.bench import bench
     from .classify.certify import certify
-    from .experiments.rare.probability import failure_probability
-    from .experiments.replay import replay
-    from .experiments.sizing.bits import min_bits
-    from .experiments.sizing.measurements import max_resolution, min_measurements
-    from .experiments.sweep import sweep
-    from .experiments.transition import transition
     from .loading import load
+    from .studies.rare.probability import failure_probability
+    from .studies.replay import replay
+    from .studies.sizing.bits import min_bits
+    from .studies.sizing.measurements import max_resolution, min_measurements
+    from .studies.sweep import sweep
+    from .studies.transition import transition
 
 __all__ = [
     "Ball",
@@ -80,14 +81,14 @@ _PACKAGES = ("plots", "theory")
 _HOMES = {
     "bench": ".benchmark.bench",
     "certify": ".classify.certify",
-    "failure_probability": ".experiments.rare.probability",
+    "failure_probability": ".studies.rare.probability",
     "load": ".loading",
-    "max_resolution": ".experiments.sizing.measurements",
-    "min_bits": ".experiments.sizing.bits",
-    "min_measurements": ".experiments.sizing.measurements",
-    "replay": ".experiments.replay",
-    "sweep": ".experiments.sweep",
-    "transition": ".experiments.transition",
+    "max_resolution": ".studies.sizing.measurements",
+    "min_bits": ".studies.sizing.bits",
+    "min_measurements": ".studies.sizing.measurements",
+    "replay": ".studies.replay",
+    "sweep": ".studies.sweep",
+    "transition": ".studies.transition",
 }
 
 

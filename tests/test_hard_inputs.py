@@ -10,10 +10,10 @@ import pytest
 from exact import holds, rational
 
 import qeclipse_jax as qe
-from qeclipse_jax.experiments.describe import describe_sweep
-from qeclipse_jax.experiments.geometry import Geometry
-from qeclipse_jax.experiments.storage.code import OwnCode
-from qeclipse_jax.experiments.trials.families import Family
+from qeclipse_jax.runs.storage.code import OwnCode
+from qeclipse_jax.studies.geometry import Geometry
+from qeclipse_jax.trials.describe import describe_sweep
+from qeclipse_jax.trials.families import Family
 
 OPTIMISED = True
 GRID = {"m": 2, "sigma": 4, "trials": 3}

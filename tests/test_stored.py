@@ -92,7 +92,7 @@ def test_a_released_folder_is_refused_after_an_edit_that_its_sums_miss(tmp_path,
     with pytest.raises(ValueError, match=r"run again.*so sets has changed"):
         qe.sweep(**options, sets=in_a_box(0), trials=4)
     assert qe.sweep(**options, sets=in_a_box(3), trials=4).identical(qe.load(STORED / "finished-4"))
-    monkeypatch.delattr("qeclipse_jax.experiments.repeating.progress_bar")  # once is enough
+    monkeypatch.delattr("qeclipse_jax.runs.repeating.progress_bar")  # once is enough
     assert qe.sweep(**options, sets=in_a_box(3), trials=6).p_bar == 1
     with pytest.raises(ValueError, match="computes something else"):
         qe.sweep(**options, sets=in_a_box(0), trials=6)

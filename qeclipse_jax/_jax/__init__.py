@@ -2,7 +2,7 @@
 
 This is the lowest layer, so it imports nothing else of the package. Most of the tests are in
 `tests/jax_tricks`. What only a GPU's compiler does is in `tests/rehearsal`, and the stores of
-programs are in `tests/test_latency.py`.
+programs are in `tests/kernels/test_latency.py`.
 
 | Module | What goes wrong without it |
 |---|---|

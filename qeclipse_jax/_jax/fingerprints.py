@@ -6,7 +6,7 @@ afresh at every call, and the trace is hashed. JAX prints a jaxpr with addresses
 constants' values, so it is walked here instead.
 
 A callback is the one thing that a trace does not show. A process can hold on to the callback
-itself, but a file cannot; `experiments/storage/code.py` says what a file holds.
+itself, but a file cannot; `runs/storage/code.py` says what a file holds.
 """
 
 import hashlib

@@ -1,6 +1,6 @@
 """What a multi-host job needs of `jax.distributed` beyond its stable interface.
 
-`tests/cli/test_processes.py` and `tests/experiments/test_hosts.py` stop and kill real processes.
+`tests/cli/test_processes.py` and `tests/runs/test_hosts.py` stop and kill real processes.
 """
 
 from contextlib import AbstractContextManager

@@ -12,8 +12,8 @@ from jax import Array
 from .._core.exact import widened
 from .._jax.wide import wide
 from ..margins.result import Margins, voided
-from ..matrices.products import is_finite
-from ..quantisers.converter import Converter
+from ..sensors.matrices.products import is_finite
+from ..sensors.quantisers.converter import Converter
 from ..sets.classes import Classes, pair_labels
 from ..solvers.gram.iteration import GramIteration
 from ..solvers.gram.rows import Rows

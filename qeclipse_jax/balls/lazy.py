@@ -1,6 +1,6 @@
 """Two balls under a Gaussian Φ that is revealed as the dual method asks for it.
 
-`random/lazy.py` reveals the matrix, and `matrices/revealed.py` hands what was revealed to the usual
+`sensors/random/lazy.py` reveals the matrix, and `sensors/matrices/revealed.py` hands what was revealed to the usual
 proofs. The centres lie along the first axis, one unit apart. Each grid point has a basis of its
 own, and a solve that stops early has only revealed less of the same matrix. Call this inside
 `wide`.
@@ -16,8 +16,8 @@ from jax import Array, lax
 
 from ..margins.proof import Normal, ball_evidence, prove_bounds
 from ..margins.result import Bracket
-from ..matrices.revealed import RevealedMatrix
-from ..random.lazy import BLOCK, LazyGaussian
+from ..sensors.matrices.revealed import RevealedMatrix
+from ..sensors.random.lazy import BLOCK, LazyGaussian
 from ..solvers.center import CenterImage
 from ..solvers.gram import dual
 from ..solvers.gram.posing import growth_problem, margin_problem

@@ -17,7 +17,7 @@ from jax import Array, lax
 
 from .._core.arrays import concatenate, dot
 from ..margins.proof import Normal, Proof, ball_evidence, prove_bounds, rounding_under, unit_dual
-from ..matrices.products import combination, float64_products, image
+from ..sensors.matrices.products import combination, float64_products, image
 from ..solvers.center import CenterImage, length
 from ..solvers.gram.iteration import GramIteration
 from ..solvers.gram.posing import solve_margins

@@ -21,7 +21,7 @@ from ..eclipses.lattice import Lattice
 from ..eclipses.pair import scaled_converter
 from ..eclipses.verdict import Reason
 from ..margins.intervals import Intervals
-from ..quantisers.converter import Converter
+from ..sensors.quantisers.converter import Converter
 from ..solvers.center import CenterImage, length
 from .scaled import Balls
 

@@ -16,13 +16,13 @@ from .._core.arrays import Numbers
 from .._core.checks import check_count, check_flag, check_positive, warn_ignored
 from .._core.progress import progress_bar
 from .._jax.fingerprints import Fingerprint
-from ..ensembles import EnsembleLike
-from ..experiments.describe import REFERENCE_N, REFERENCE_SIGMA
-from ..experiments.experiment import checked_dtype
-from ..experiments.trials.devices import local_devices, on_the_host
 from ..io.overwriting import FOLDER_REMEDY, check_replaceable, holds_something
+from ..runs.devices import local_devices, on_the_host
+from ..sensors.ensembles import EnsembleLike
 from ..solvers import Solver
 from ..solvers.limits import default_tol
+from ..trials.describe import REFERENCE_N, REFERENCE_SIGMA
+from ..trials.experiment import checked_dtype
 from . import report
 from .entrants import Entrant, Judged, OnGrid, OnProblems, Outside
 from .methods import Method

@@ -13,12 +13,12 @@ import jax
 import numpy as np
 
 from .._core.checks import warn_ignored
-from ..experiments.describe import describe_sweep
-from ..experiments.runner import Runner
-from ..experiments.trials.devices import local_devices
 from ..kernels.margin import margin
 from ..kernels.prove import prove
+from ..runs.devices import local_devices
+from ..runs.runner import Runner
 from ..solvers import Solver
+from ..trials.describe import describe_sweep
 from .suites import Case, Problem
 
 # From some problems and a tolerance, a function that solves them all. Making it is not timed.

@@ -15,15 +15,15 @@ import numpy as np
 
 from .._core.checks import check_choice
 from .._core.memory import machine_bytes
-from ..embedding import draw_embedding
-from ..ensembles import as_ensemble
-from ..experiments.describe import REFERENCE_M, REFERENCE_SIGMA, describe_sweep
-from ..experiments.entry import entry_of
-from ..experiments.trials.families import Family
 from ..io.overwriting import Output, write_output
 from ..kernels.margin import margin
-from ..matrices import dense
+from ..sensors.embedding import draw_embedding
+from ..sensors.ensembles import as_ensemble
+from ..sensors.matrices import dense
 from ..sets import Ball, Box, Ellipsoid, Hull, Intersection, LowRankBall, SparseBall
+from ..trials.describe import REFERENCE_M, REFERENCE_SIGMA, describe_sweep
+from ..trials.entry import entry_of
+from ..trials.families import Family
 
 Generator = np.random.RandomState  # NumPy has promised never to change its stream
 _HULL_POINTS = 180

@@ -18,8 +18,8 @@ from .._core.checks import (
     warn_ignored,
 )
 from .._jax.guest import on_its_own
-from ..ensembles import EnsembleLike, Gaussian, as_ensemble
-from ..quantisers.uniform import checked_bits
+from ..sensors.ensembles import EnsembleLike, Gaussian, as_ensemble
+from ..sensors.quantisers.uniform import checked_bits
 from .certificate import Certificate, Holdout
 from .class_sets import MODELS, stacked_axes, stacked_centers
 from .fit.choice import fit

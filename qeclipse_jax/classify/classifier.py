@@ -16,7 +16,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..quantisers.converter import Converter
+from ..sensors.quantisers.converter import Converter
 from .class_sets import ClassSet, ValueRange, joint_extent, row_norms
 
 _LARGEST_CODE = 2**62  # so that the difference of two codes hardly ever overflows an int64

@@ -14,9 +14,9 @@ import numpy as np
 import typer
 
 from .._core.text import counted, printable
-from ..ensembles import as_ensemble
 from ..io.overwriting import FIGURE, check_replaceable
 from ..io.pipes import DASH
+from ..sensors.ensembles import as_ensemble
 from . import options as flags
 from .runtime import prepare_jax
 from .stopping import unwinding_on_sigterm

@@ -14,8 +14,8 @@ from .._core.checks import IgnoredSetting
 from .._jax.disk_cache import replacing_damaged_entries
 from .._jax.programs import one_job_only
 from .._version import __version__
-from ..experiments.distributed.rounds import HostLost
-from ..experiments.trials.devices import DeviceWarning
+from ..runs.devices import DeviceWarning
+from ..runs.distributed.rounds import HostLost
 from . import supervisor
 from .apply import classify, encode
 from .bench import bench

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from .._core.checks import warn_ignored
-from ..ensembles import ENSEMBLES
-from ..experiments.trials.devices import DEVICES, check_device
+from ..runs.devices import DEVICES, check_device
+from ..sensors.ensembles import ENSEMBLES
 from ..solvers import Solver
 
 _MOST_VALUES = 10**6  # in one range of a LIST

@@ -30,9 +30,9 @@ def plot(
 ) -> None:
     """Draw the figures of a saved sweep or transition again, or compare several in one figure."""
     # These bring in xarray and matplotlib, for which the other commands need not wait.
-    from ..experiments.storage.folder import read_result, results_in
     from ..plots import canvas, compare
     from ..plots.report import write_figures
+    from ..runs.storage.folder import read_result, results_in
 
     ds = read_result(path)
     if others:

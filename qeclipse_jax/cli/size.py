@@ -11,8 +11,8 @@ import typer
 
 from .._core.checks import check_count, check_positive, check_radii, warn_ignored
 from ..balls.line import BallsOnALine, checked_direction
-from ..ensembles import Gaussian
-from ..experiments.limits import MAX_REDUCED_N
+from ..sensors.ensembles import Gaussian
+from ..trials.limits import MAX_REDUCED_N
 from .options import (
     Bits,
     ClassCount,
@@ -40,9 +40,9 @@ from .runtime import prepare_jax
 from .streams import print_table
 
 if TYPE_CHECKING:
-    from ..experiments.simulator import Simulator
-    from ..experiments.sizing import bits as bit_sizing
-    from ..experiments.sizing.requirement import Requirement
+    from ..studies.simulator import Simulator
+    from ..studies.sizing import bits as bit_sizing
+    from ..studies.sizing.requirement import Requirement
 
 # One line of the table, as the JSON has it: an `m`, its `guarantee` or None, and other details.
 Answer = dict[str, Any]
@@ -90,10 +90,10 @@ def size(
     radius_pair = tuple(parse_list("--radii", radii))
     check_radii(radius_pair)
     prepare_jax()
-    from ..experiments.describe import on_simplex
-    from ..experiments.simulator import Simulator
-    from ..experiments.sizing.requirement import Requirement
-    from ..experiments.trials.families import Family
+    from ..studies.simulator import Simulator
+    from ..studies.sizing.requirement import Requirement
+    from ..trials.describe import on_simplex
+    from ..trials.families import Family
 
     check_positive("sigma", sigma)
     check_count("n", n, most=MAX_REDUCED_N)
@@ -126,9 +126,9 @@ def size(
     if noise > 0:
         heading += f", noise = {noise:g}"
     if min_bits:
-        from ..experiments.sizing.bits import bits_for
         from ..io.overwriting import FIGURE, check_replaceable
         from ..plots import canvas, trade_off
+        from ..studies.sizing.bits import bits_for
 
         out.mkdir(parents=True, exist_ok=True)
         figure = out / f"min_bits.{format}"
@@ -183,8 +183,8 @@ def _check_flags_fit(context: typer.Context, min_bits: bool, accept_estimate: bo
 def _by_simulation(
     simulator: "Simulator", delta: float, max_m: int, requirement: "Requirement"
 ) -> Answer:
-    from ..experiments.confidence import APPROXIMATE, ESTIMATE, TooRare
-    from ..experiments.sizing.measurements import measurements_for
+    from ..runs.confidence import APPROXIMATE, ESTIMATE, TooRare
+    from ..studies.sizing.measurements import measurements_for
 
     try:
         found = measurements_for(simulator, delta, max_m, requirement)

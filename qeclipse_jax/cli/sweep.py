@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 import typer
 
-from ..quantisers.naming import from_text
+from ..sensors.quantisers.naming import from_text
 from .options import (
     Bits,
     ClassCount,
@@ -119,7 +119,7 @@ def sweep(
     _check_quantile(quantile, keep)
 
     def run(**shared: Any) -> "xr.Dataset":
-        from ..experiments.sweep import sweep as run_sweep
+        from ..studies.sweep import sweep as run_sweep
 
         own_code: dict[str, Any] = {
             "ensemble": parse_ensemble(ensemble),

@@ -87,7 +87,7 @@ def transition(
     }
 
     def run(**shared: Any) -> "xr.Dataset":
-        from ..experiments.transition import transition as run_transition
+        from ..studies.transition import transition as run_transition
 
         return run_transition(**keywords, ensemble=parse_ensemble(ensemble), **shared)
 

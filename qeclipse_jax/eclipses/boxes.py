@@ -12,7 +12,7 @@ from jax import Array
 
 from .._core.arrays import select
 from .._jax.fusion import every, some
-from ..quantisers.partition import Partition
+from ..sensors.quantisers.partition import Partition
 
 
 def whole_periods(cells: Array, period: Array) -> Array:

@@ -25,7 +25,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._jax.fusion import materialised
-from ..quantisers.partition import Partition
+from ..sensors.quantisers.partition import Partition
 from .boxes import CellBox, CellRange, whole_periods
 
 

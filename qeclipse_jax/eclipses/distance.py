@@ -22,7 +22,7 @@ from .._jax.fusion import largest, total
 from .._jax.loops import varying
 from ..margins.pair import solve_and_prove
 from ..margins.proof import EPS
-from ..quantisers.converter import Converter
+from ..sensors.quantisers.converter import Converter
 from ..sets.base import Lift, LiftedSet
 from ..sets.within import Within
 from ..solvers import Solver

@@ -19,7 +19,7 @@ from .._core.arrays import binary_scale, dot, peak, select
 from .._jax.loops import varying
 from ..margins.proof import evidence_for, prove_bounds
 from ..margins.scaling import ScaledInputs
-from ..quantisers.converter import Converter
+from ..sensors.quantisers.converter import Converter
 from ..sets.base import Lift
 from ..solvers import Solver
 from ..solvers.center import CenterImage, length

@@ -16,8 +16,8 @@ from jax import Array
 from .._jax.fusion import every
 from ..margins.intervals import Intervals
 from ..margins.proof import EPS
-from ..quantisers.converter import Converter
-from ..quantisers.partition import Partition
+from ..sensors.quantisers.converter import Converter
+from ..sensors.quantisers.partition import Partition
 from .boxes import CellBox
 from .candidates import candidate_between
 from .verdict import Reason, first_reason

@@ -17,7 +17,7 @@ from .._core.arrays import select
 from .._jax.loops import varying
 from ..margins.intervals import Intervals
 from ..margins.screen import NO_PAIR, Block, Screen, kernel_over_pairs
-from ..quantisers.converter import Converter
+from ..sensors.quantisers.converter import Converter
 from ..sets.classes import Classes
 from ..solvers.builtin import choose_solver
 from .lattice import Lattice

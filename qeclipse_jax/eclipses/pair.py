@@ -14,7 +14,7 @@ from .._core.exact import normalised, shifted, widened
 from .._jax.fusion import every, largest
 from ..margins.pair import solve_and_prove
 from ..margins.scaling import ScaledInputs
-from ..quantisers.converter import Converter
+from ..sensors.quantisers.converter import Converter
 from ..sets import Ball
 from ..sets.base import LiftedSet
 from ..solvers import Solver

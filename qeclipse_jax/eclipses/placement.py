@@ -13,7 +13,7 @@ from .._jax.programs import program_key
 from .._jax.tracing import node_types
 from ..margins.intervals import Intervals
 from ..margins.scaling import ScaledInputs
-from ..quantisers.converter import Converter
+from ..sensors.quantisers.converter import Converter
 from ..sets.base import Lift
 from ..sets.domain import Domain
 from ..solvers.center import CenterImage, length

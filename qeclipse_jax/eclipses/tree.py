@@ -22,7 +22,7 @@ from jax import Array, lax
 from .._core.arrays import select
 from .._jax.fusion import largest
 from .._jax.loops import varying, when
-from ..quantisers.partition import Partition
+from ..sensors.quantisers.partition import Partition
 from .blend import Doubt
 from .bound import Multipliers, rules_out
 from .boxes import CellBox

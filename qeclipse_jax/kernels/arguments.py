@@ -8,9 +8,9 @@ import numpy as np
 from jax.export import is_symbolic_dim
 
 from .._core.arrays import shape_of
-from ..embedding import Embedding
-from ..matrices import as_operator, formed
-from ..matrices.products import MOST_FORMED
+from ..sensors.embedding import Embedding
+from ..sensors.matrices import as_operator, formed
+from ..sensors.matrices.products import MOST_FORMED
 from ..sets import Ball, Union
 from ..sets.base import ConvexSet
 from ..sets.classes import check_classes

@@ -5,9 +5,9 @@ from .._core.exact import as_given
 from .._jax.guest import blanks_with_nan, kernel
 from .._jax.programs import SMALL_PROGRAMS
 from ..eclipses.distance import CodeDistance, distance_bounds
-from ..embedding import Embedding
 from ..margins.calls import plan_call
-from ..matrices import formed
+from ..sensors.embedding import Embedding
+from ..sensors.matrices import formed
 from ..sets.base import ConvexSet
 from ..solvers.builtin import solver_for
 from .arguments import check_embedding, check_sets

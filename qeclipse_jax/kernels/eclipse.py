@@ -15,10 +15,10 @@ from .._jax.guest import blanks_with_nan, kernel
 from ..eclipses.many import many_eclipse
 from ..eclipses.pair import any_eclipse, screen_pair, search_pair
 from ..eclipses.verdict import Eclipse, ManyEclipse, Reason
-from ..embedding import Embedding
 from ..margins.calls import plan_call, run_unpadded
-from ..matrices import formed
-from ..quantisers.converter import Converter
+from ..sensors.embedding import Embedding
+from ..sensors.matrices import formed
+from ..sensors.quantisers.converter import Converter
 from ..sets.base import ConvexSet
 from ..sets.classes import Classes
 from ..sets.union import AnyClass

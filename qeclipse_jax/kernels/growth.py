@@ -15,7 +15,7 @@ from ..margins.calls import plan_call, run_unpadded
 from ..margins.growth import Question, any_growth, growth_without_derivative
 from ..margins.growth_many import many_growth
 from ..margins.result import Growth, ManyGrowth
-from ..matrices import Operator, formed
+from ..sensors.matrices import Operator, formed
 from ..sets.base import ConvexSet
 from ..sets.classes import Classes
 from ..sets.union import AnyClass

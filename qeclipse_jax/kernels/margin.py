@@ -16,7 +16,7 @@ from ..margins.calls import plan_call, run_unpadded
 from ..margins.many import many_margin
 from ..margins.pair import margin_with_derivative, margin_without_derivative
 from ..margins.result import ManyMargin, Margin
-from ..matrices import formed
+from ..sensors.matrices import formed
 from ..sets.base import ConvexSet
 from ..sets.classes import Classes
 from ..sets.union import AnyClass

@@ -16,7 +16,7 @@ from ..margins.calls import run_unpadded
 from ..margins.outside import outside_margin
 from ..margins.pair import differentiable
 from ..margins.result import Margin
-from ..matrices import formed
+from ..sensors.matrices import formed
 from ..sets.base import ConvexSet
 from ..sets.custom import lifted
 from ..solvers.builtin import INTERIOR

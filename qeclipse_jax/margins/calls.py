@@ -24,7 +24,7 @@ from .._core.exact import as_given
 from .._jax.options import Optimisation
 from .._jax.programs import SOLVER_PROGRAMS
 from .._jax.tracing import eager_device
-from ..matrices import Operator
+from ..sensors.matrices import Operator
 from ..sets import Ball, Box, Ellipsoid, Hull, SparseBall
 from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import lifted

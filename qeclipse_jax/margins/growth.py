@@ -20,7 +20,7 @@ from .._core.arrays import dot, select
 from .._core.exact import rounded, rounded_down, rounded_up, shifted, widened
 from .._jax.fusion import some, total
 from .._jax.loops import varying
-from ..matrices.products import combination, image
+from ..sensors.matrices.products import combination, image
 from ..sets.base import Lift, LiftedSet, Summands
 from ..sets.domain import Contact
 from ..solvers import hull_ratio

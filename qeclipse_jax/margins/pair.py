@@ -14,7 +14,7 @@ from jax import Array, lax
 from .._core.arrays import dot, select
 from .._core.exact import rounded, shifted
 from .._jax.loops import when
-from ..matrices.products import combination, image
+from ..sensors.matrices.products import combination, image
 from ..sets.base import Lift, LiftedSet, Summands
 from ..sets.domain import Contact
 from ..solvers.builtin import finds_contact

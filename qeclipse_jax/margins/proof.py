@@ -31,7 +31,7 @@ from .._core.arrays import peak, select
 from .._core.exact import rounded_down, rounded_up, shifted
 from .._jax.fusion import computed_once, every, kept_apart, largest, sums, total
 from .._jax.rounding import as_stored
-from ..matrices.products import Operator, combination, image, spread
+from ..sensors.matrices.products import Operator, combination, image, spread
 from ..sets.ball import UnitBall
 from ..sets.base import Lift
 from ..solvers.center import CenterImage, length

@@ -16,7 +16,7 @@ from jax import Array
 
 from .._core.exact import Normalised, normalised, rounded, shifted, widened
 from .._jax.fusion import computed_once
-from ..matrices.products import Operator
+from ..sensors.matrices.products import Operator
 from ..sets.base import Lift, LiftedSet
 from ..solvers.center import CenterImage
 

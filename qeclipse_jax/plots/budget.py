@@ -2,7 +2,7 @@
 
 from matplotlib.axes import Axes
 
-from ..experiments.sizing.bits import Bits
+from ..studies.sizing.bits import Bits
 from .canvas import axes_or_new, logarithmic_x
 
 

@@ -10,8 +10,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from ..experiments.storage.gaps import shares_at
 from ..io.settings import settings_of
+from ..runs.storage.gaps import shares_at
 from ..theory.sweeps import chosen, is_transition, with_axes
 from .canvas import axes_or_new, has_eclipses, quantiser_name, rows_axis
 

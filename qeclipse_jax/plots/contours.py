@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm, ListedColormap
 
-from ..experiments.confidence import quantile_rank
+from ..runs.confidence import quantile_rank
 from ..theory.rules import PROBABILITY_LEVELS
 from .canvas import LABELS, position
 from .maps import PROBABILITY_COLORS, PROBABILITY_EDGES, label_line, legend

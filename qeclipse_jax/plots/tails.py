@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..experiments.rare.probability import FailureProbability
+from ..studies.rare.probability import FailureProbability
 from ..theory import proposition_measurements
 from ..theory.linear import linear_failure
 from .canvas import UNLABELLED, axes_or_new

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from .._jax.fusion import sums, total
-from ..matrices.products import Operator, leading
+from ..sensors.matrices.products import Operator, leading
 from .norms import MAX_NORM, Norm
 
 _TINY = float(np.finfo(np.float64).tiny)

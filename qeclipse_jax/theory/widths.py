@@ -16,7 +16,7 @@ from .._core.arrays import cast, dot, float_dtype
 from .._core.checks import check_count
 from .._jax.guest import kernel
 from .._jax.tracing import node_types
-from ..random import draws
+from ..sensors.random import draws
 from ..sets.base import ConvexSet, LiftedSet
 from ..sets.custom import check_set, lifted
 from .arguments import as_two_balls

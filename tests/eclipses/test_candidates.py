@@ -6,7 +6,7 @@ import pytest
 
 from qeclipse_jax.eclipses.boxes import CellBox
 from qeclipse_jax.eclipses.candidates import sure_candidates
-from qeclipse_jax.quantisers.partition import Partition
+from qeclipse_jax.sensors.quantisers.partition import Partition
 
 ROWS = 4000
 CELLS = np.arange(-8.0, 9)

@@ -14,7 +14,7 @@ from qeclipse_jax.eclipses.bound import Multipliers, rules_out
 from qeclipse_jax.eclipses.boxes import CellBox
 from qeclipse_jax.eclipses.coupling import Coupling, proved_inverse_rho
 from qeclipse_jax.eclipses.lattice import Lattice
-from qeclipse_jax.quantisers.partition import Partition
+from qeclipse_jax.sensors.quantisers.partition import Partition
 
 OPTIMISED = True
 QUIET = clarabel.DefaultSettings()

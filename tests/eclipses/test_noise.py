@@ -10,7 +10,7 @@ from scipy.stats import norm
 from shapes import stack
 
 import qeclipse_jax as qe
-from qeclipse_jax.quantisers import Edges, Modulo, Uniform
+from qeclipse_jax.sensors.quantisers import Edges, Modulo, Uniform
 
 UNEVEN = Edges([-1.5, -0.25, 0.0, 0.375, 2.0])
 

@@ -10,7 +10,7 @@ import jax
 import pytest
 
 from qeclipse_jax._jax import cuda
-from qeclipse_jax.experiments import runner
+from qeclipse_jax.runs import runner
 
 if jax.config.jax_platforms == "cpu":
     os.environ["TRITON_INTERPRET"] = "1"  # which Triton reads as it is imported

@@ -1,6 +1,6 @@
 """The tricks that steer the compiler. Each test also shows what goes wrong without the trick.
 
-`tests/test_latency.py` tests drafts and the stores of programs, through the public kernels.
+`tests/kernels/test_latency.py` tests drafts and the stores of programs, through the public kernels.
 """
 
 import os

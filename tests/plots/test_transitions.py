@@ -5,9 +5,9 @@ from matplotlib.figure import Figure
 from relabel import with_settings
 
 import qeclipse_jax as qe
-from qeclipse_jax.experiments.rare.probability import FailureProbability
 from qeclipse_jax.plots.canvas import rows_axis
 from qeclipse_jax.plots.contours import crossings
+from qeclipse_jax.studies.rare.probability import FailureProbability
 
 GRID = {"n": 16, "m": [2, 8, 20], "sigma": [1, 8], "trials": 20}
 

@@ -19,10 +19,9 @@ from solvers.test_gram_protocol import COORDINATES
 
 import qeclipse_jax as qe
 from qeclipse_jax._jax import cuda, options
-from qeclipse_jax.experiments import runner
-from qeclipse_jax.experiments.describe import describe_sweep
-from qeclipse_jax.experiments.trials import devices, program, reruns
-from qeclipse_jax.experiments.trials.memory import working_bytes
+from qeclipse_jax.runs import devices, program, reruns, runner
+from qeclipse_jax.trials.describe import describe_sweep
+from qeclipse_jax.trials.memory import working_bytes
 
 OPTIMISED = True
 PHIS = jax.ShapeDtypeStruct((4, 24, 64), "float32")

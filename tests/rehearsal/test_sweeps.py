@@ -8,10 +8,9 @@ from rehearsal.translation import rehearsed
 
 import qeclipse_jax as qe
 from qeclipse_jax._jax.exported import traced_once
-from qeclipse_jax.ensembles import ENSEMBLES
-from qeclipse_jax.experiments import runner
-from qeclipse_jax.experiments.trials import devices
-from qeclipse_jax.experiments.trials.program import run_chunk
+from qeclipse_jax.runs import devices, runner
+from qeclipse_jax.runs.program import run_chunk
+from qeclipse_jax.sensors.ensembles import ENSEMBLES
 
 OPTIMISED = True
 pytestmark = pytest.mark.usefixtures("cache_folder")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ...ensembles import Ensemble
+from ...sensors.ensembles import Ensemble
 from ..certificate import Failure
 from ..class_sets import ClassSet
 from ..packing import signature_bits

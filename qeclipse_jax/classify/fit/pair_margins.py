@@ -7,9 +7,9 @@ from itertools import combinations
 
 import numpy as np
 
-from ...embedding import draw_embedding
-from ...ensembles import Ensemble
-from ...random import draws
+from ...sensors.embedding import draw_embedding
+from ...sensors.ensembles import Ensemble
+from ...sensors.random import draws
 from ..class_sets import ClassSet
 from ..classifier import codes_spanned, uniform_cells
 from .margin_ascent import AscentData, ascend

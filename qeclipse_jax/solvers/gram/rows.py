@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..._core.arrays import dot
-from ...matrices.products import Operator, leading
+from ...sensors.matrices.products import Operator, leading
 
 
 class Rows(NamedTuple):

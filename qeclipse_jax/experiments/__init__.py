@@ -1,1 +1,0 @@
-"""Questions that many trials answer: sweeps, sizing and throughput."""

@@ -1,0 +1,69 @@
+"""How much memory a trial takes, which decides how many run at once."""
+
+import jax
+
+from .._core.arrays import padded_rows
+from ..balls import lazy
+from ..balls.batches import MOST_SOLVED_TOGETHER
+from ..balls.nearest import BLOCK, SCREENED_TOGETHER
+from ..sensors.ensembles.base import BuiltInEnsemble
+from ..sets.classes import Classes
+from .drawing import MOST_REVEALED_AT_ONCE
+from .inputs import TrialInputs
+
+
+def working_bytes(inputs: TrialInputs) -> int:
+    """A generous count of the memory that one trial needs while it runs."""
+    if not inputs.is_lazy:
+        return _bytes_with(inputs.padding.most_rows, inputs)
+    size = padded_rows(inputs.padding.most_rows)
+    # Under `vmap` a loop keeps its state twice, for the trials that have ended.
+    room = (2 if inputs.vectorize else 1) * inputs.lazy_room(size)
+    revealed_at_once = [rows for rows in inputs.padding.sizes if rows <= MOST_REVEALED_AT_ONCE]
+    at_once_bytes = _bytes_with(revealed_at_once[-1], inputs) if revealed_at_once else 0
+    return lazy.working_bytes(size, room, inputs.dtype) + at_once_bytes
+
+
+def _bytes_with(rows: int, inputs: TrialInputs) -> int:
+    """Under a matrix of so many rows, which is drawn whole."""
+    law = inputs.law
+    columns = law.columns(rows)
+    sigma_count = inputs.sigma_count or len(inputs.deltas)  # a transition has a solve for each δ
+    margin_count = len(inputs.m) * sigma_count
+    most_together = max(sigma_count, MOST_SOLVED_TOGETHER)
+
+    vectors = 32 * rows + 10 * columns  # of one solve, and of its proof
+    if law.is_unformed:
+        assert isinstance(law.ensemble, BuiltInEnsemble)
+        numbers = 4 * (law.ensemble.operator_numbers(rows, columns) or 0)
+        numbers += min(max(inputs.padding.counts) * sigma_count, most_together) * vectors
+    else:
+        numbers = 10 * rows * columns  # Φ, its random bits, and its copies in float64
+        numbers += 2 * rows**2 if rows <= 2 * columns else 0  # the Gram matrix
+        numbers += most_together * vectors
+    numbers += 8 * margin_count  # the results
+    are_many = isinstance(inputs.classes, Classes)
+    on_engine = inputs.solver.shares_gram
+    if on_engine and are_many:
+        # In float64: each ball's image and spread, a batch of pairs, and a block's lower bounds.
+        (stack,) = inputs.classes.stacks
+        numbers += 2 * (2 * len(stack.owners) + 16 * SCREENED_TOGETHER) * rows
+        numbers += 2 * (4 * SCREENED_TOGETHER * columns + 4 * BLOCK * sigma_count)
+    if not on_engine or (are_many and inputs.effort is not None):
+        # Each σ has a problem of its own, with this many unknowns.
+        leaves = jax.tree.leaves(inputs.classes)
+        unknowns = 2 * columns + sum(max(leaf.shape[1:], default=0) for leaf in leaves)
+        numbers += 8 * sum(leaf.size for leaf in leaves)
+        numbers += sigma_count * (8 * rows * (unknowns + rows) + 60 * unknowns)
+        if are_many:
+            numbers += 16 * sigma_count * inputs.classes.pair_count  # each pair's bound and order
+    if are_many:
+        numbers += 2 * margin_count * (1 + len(inputs.deltas))  # the pairs at fault
+    if inputs.effort is not None:
+        numbers += 7 * rows**2 + 2400 * rows  # the search's matrices, and its tree
+        numbers += margin_count * len(inputs.deltas)  # the verdicts
+    size = numbers * inputs.dtype.itemsize
+    if inputs.measure is not None:
+        # XLA is free to run the measures of all m side by side.
+        size += sum(trace.peak_bytes() for trace in inputs.measure.traces)
+    return size
