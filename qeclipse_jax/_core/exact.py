@@ -23,7 +23,7 @@ from jax import Array, lax
 
 from .._jax.derivative import with_tangent_of
 from .._jax.fusion import computed_once, largest, some
-from .._jax.programs import SMALL_PROGRAMS
+from .._jax.programs import PROGRAMS
 from .._jax.sharding import left_to_xla
 from .._jax.wide import wide
 from .arrays import Tree, doubles, is_sequence, is_traced, select
@@ -73,7 +73,7 @@ class Computed(Double):
         cls, function: Callable[..., Array], static: tuple, arguments: tuple, like: Any
     ) -> "Computed":
         """`function(*static, *arguments)`, which runs inside `wide`."""
-        return cls(SMALL_PROGRAMS.run(_words_of, (function, static), arguments), like)
+        return cls(PROGRAMS.run(_words_of, (function, static), arguments), like)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -7,8 +7,12 @@ Compiling takes a thousand times as long as one small problem does. Three things
   problems share.
 - Only the latest programs are kept. Each holds hundreds of memory mappings, and a process that
   left them all to JAX would run out of those after some 200 shapes, and crash.
+
+The package keeps all its programs in `PROGRAMS`, under the arguments from which they were made. A
+user's code is among those with its fingerprint, so changed code never finds its old program.
 """
 
+import operator
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
@@ -44,7 +48,14 @@ class Programs:
     """Like `jax.jit`, but it keeps only the latest programs, and frees the others."""
 
     def __init__(self, size: int) -> None:
-        self._program = lru_cache(size)(_new_program)
+        self._made = lru_cache(size)(operator.call)
+
+    def kept(self, make: Callable[..., Value], *key: Hashable) -> Value:
+        """The program `make(*key)`, which is made only if it was not kept."""
+        return self._made(make, *key)
+
+    def clear(self) -> None:
+        self._made.cache_clear()
 
     def run(
         self,
@@ -64,7 +75,8 @@ class Programs:
             optimisation: How hard XLA works on the program.
         """
         options = tuple(compiler_options(platform, optimisation).items())
-        return self._program(function, static, options, program_key(arguments))(*arguments)
+        program = self.kept(_new_program, function, static, options, program_key(arguments))
+        return program(*arguments)
 
 
 def _new_program(function: Any, static: Any, options: Any, _shapes: Hashable) -> Any:
@@ -73,5 +85,4 @@ def _new_program(function: Any, static: Any, options: Any, _shapes: Hashable) ->
     return jax.jit(partial(function, *static), compiler_options=dict(options) or None)
 
 
-SOLVER_PROGRAMS = Programs(32)
-SMALL_PROGRAMS = Programs(256)  # such as draws and codes, which hold a few kernels each
+PROGRAMS = Programs(96)

@@ -1,9 +1,9 @@
 """Two balls under a Gaussian Φ that is revealed as the dual method asks for it.
 
-`sensors/random/lazy.py` reveals the matrix, and `sensors/matrices/revealed.py` hands what was revealed to the usual
-proofs. The centres lie along the first axis, one unit apart. Each grid point has a basis of its
-own, and a solve that stops early has only revealed less of the same matrix. Call this inside
-`wide`.
+`sensors/random/lazy.py` reveals the matrix, and `sensors/matrices/revealed.py` hands what was
+revealed to the usual proofs. The centres lie along the first axis, one unit apart. Each grid point
+has a basis of its own, and a solve that stops early has only revealed less of the same matrix. Call
+this inside `wide`.
 """
 
 from collections.abc import Callable
@@ -38,11 +38,6 @@ def rooms(size: int, n: int, dtype: Any) -> tuple[int, int]:
     ever_needed = BLOCK * (min(size, n - 1) // BLOCK + 1)
     full = max(BLOCK, min(fitting, ever_needed, _MOST_ROOM))
     return (_FIRST_ROOM if full > _FIRST_ROOM + BLOCK else full), full
-
-
-def working_bytes(size: int, room: int, dtype: Any) -> int:
-    """Of the stacks, and of the vectors in float64 of the solver and the proof."""
-    return size * (2 * room * np.dtype(dtype).itemsize + 128 * 8)
 
 
 class _Answered(NamedTuple):

@@ -90,19 +90,21 @@ def margins_of_two(
     has_few_sigmas = sigma_count <= MOST_SOLVED_TOGETHER
     solves_in_turn = may_stop_early and has_few_sigmas and not batching.vectorize
 
-    def solve_group(group: RowGroup, limits: Limits) -> GridProofs:
+    groups = batching.regrouped(groups, rows)
+    parts = []
+    for group, own_limits in zip(groups, limits.split(len(x.m) for x in groups), strict=True):
         leading = concentric.leading(group.size)
         is_one_grid_point = len(group.m) == sigma_count == 1
         has_nothing_to_save = is_one_grid_point and _repays_gram(group.size, 1)
         if solves_in_turn and not has_nothing_to_save:
-            return _solve_open_grid_points(iteration, leading, group.m, limits)
-        return _solve_every_grid_point(
-            iteration, leading, rows.leading(group.size), group.m, limits, batching
-        )
-
-    groups = batching.regrouped(groups, rows)
-    limits_by_group = limits.split(len(group.m) for group in groups)
-    solved = concatenate(map(solve_group, groups, limits_by_group))
+            part = _solve_open_grid_points(iteration, leading, group.m, own_limits)
+        else:
+            own_rows = rows.leading(group.size)
+            part = _solve_every_grid_point(
+                iteration, leading, own_rows, group.m, own_limits, batching
+            )
+        parts.append(part)
+    solved = concatenate(parts)
     return solved._replace(proof=solved.proof.times(balls.scales[None]))
 
 

@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 
 from .._core.checks import warn_ignored
+from .._jax.programs import PROGRAMS
 from ..kernels.margin import margin
 from ..kernels.prove import prove
 from ..runs.devices import local_devices
@@ -74,6 +75,8 @@ class OnGrid:
 
     def warm_up(self) -> None:
         self._runner.compile()([0])
+        if self._runner.schedule == "fused":
+            self.device = f"{self._runner.placement.describe()}, fused"
 
     def run(self) -> np.ndarray:
         began = time.perf_counter()
@@ -90,7 +93,6 @@ class OnGrid:
         return Judged(gaps.ravel(), found["converged"].ravel(), found["steps"].ravel())
 
 
-@lru_cache(maxsize=16)
 def _program(solver: Solver, is_batched: bool) -> Callable[..., Any]:
     def solve(problem: Problem, tol: Any) -> Any:
         return margin(*problem, method=solver, tol=tol).bracket()
@@ -112,7 +114,7 @@ class OnProblems:
         self.device = where.device_kind
         self._problems = case.problems
         self._x64 = dtype == "float64"
-        self._program = _program(solver, batch > 1)
+        self._program = PROGRAMS.kept(_program, solver, batch > 1)
         # The last batch is filled up from the first problems again.
         count = len(self._problems)
         indices = np.resize(np.arange(count), (-(-count // batch), batch))

@@ -45,6 +45,8 @@ def checked_points(x: Any, row_name: Callable[[int], str] = "row {} of x".format
         raise ValueError(f"x must have a row of features for each point, got shape {shape}")
     check_size(*shape)
 
+    if issparse(x) and x.dtype == np.float32:
+        x = x.tocoo().astype(np.float64, copy=True)  # or duplicates would be summed in float32
     cells = x.toarray() if issparse(x) else np.asarray(x)
     if cells.dtype.kind in "cmM":  # complex numbers, durations and dates
         raise ValueError(f"x must hold real numbers, got {cells.dtype}")

@@ -3,7 +3,7 @@
 from .._core.arrays import Numbers, as_array, float_dtype
 from .._core.exact import as_given
 from .._jax.guest import blanks_with_nan, kernel
-from .._jax.programs import SMALL_PROGRAMS
+from .._jax.programs import PROGRAMS
 from ..eclipses.distance import CodeDistance, distance_bounds
 from ..margins.calls import plan_call
 from ..sensors.embedding import Embedding
@@ -11,7 +11,7 @@ from ..sensors.matrices import formed
 from ..sets.base import ConvexSet
 from ..solvers.builtin import solver_for
 from .arguments import check_embedding, check_sets
-from .eclipse import eclipse
+from .eclipse import check_effort, decide_pair
 
 
 @kernel
@@ -43,12 +43,13 @@ def code_distance(
     _, n = check_embedding("code_distance", embedding)
     embedding._check_codes_keep_distances("code_distance")
     check_sets(n, [a, b])
-    verdict = eclipse(embedding, a, b, effort=effort)
+    check_effort(effort)
 
     phi = formed(embedding.phi)
     converter = embedding._converter
+    verdict = decide_pair(phi, [a, b], converter, effort)
     dtype = float_dtype(phi, converter, [a, b])
     solver = solver_for("auto", [a, b], norm=1)
     call = plan_call(solver, phi, [a, b], solver.limits(dtype).tol, (converter, effort), False)
     bounds = call.run(distance_bounds, as_given(converter), as_array(effort, dtype))
-    return SMALL_PROGRAMS.run(CodeDistance.given, (), (bounds, verdict))
+    return PROGRAMS.run(CodeDistance.given, (), (bounds, verdict))

@@ -94,8 +94,7 @@ def eclipse(
     classes = listed_classes(n, a, b)
     if classes is None:
         check_sets(n, [a, b])
-    check_rank("effort", effort, 0)
-    check_positive("effort", effort, or_zero=True)
+    check_effort(effort)
     if noise is not None:
         check_rank("noise", noise, 0)
         check_positive("noise", noise, or_zero=True)
@@ -105,13 +104,18 @@ def eclipse(
     converter = replace(embedding._converter, noise=None if is_noise_zero else noise)
     phi = formed(embedding.phi)
     if classes is None:
-        verdict = _decide_pair(phi, [a, b], converter, effort)
+        verdict = decide_pair(phi, [a, b], converter, effort)
     else:
         verdict = _decide_many(phi, classes, converter, effort)
     return _with_zero_noise(verdict, m) if is_noise_zero else verdict
 
 
-def _decide_pair(phi: Any, sets: list[ConvexSet], converter: Converter, effort: Numbers) -> Eclipse:
+def check_effort(effort: Numbers) -> None:
+    check_rank("effort", effort, 0)
+    check_positive("effort", effort, or_zero=True)
+
+
+def decide_pair(phi: Any, sets: list[ConvexSet], converter: Converter, effort: Numbers) -> Eclipse:
     """For checked arguments."""
     dtype = float_dtype(phi, converter, sets)
     effort_array = as_array(effort, dtype)  # which also tells the kernels the result's dtype

@@ -22,7 +22,7 @@ import numpy as np
 from .._core.arrays import doubles, is_sequence, shape_of
 from .._core.exact import as_given
 from .._jax.options import Optimisation
-from .._jax.programs import SOLVER_PROGRAMS
+from .._jax.programs import PROGRAMS
 from .._jax.tracing import eager_device
 from ..sensors.matrices import Operator
 from ..sets import Ball, Box, Ellipsoid, Hull, SparseBall
@@ -102,7 +102,7 @@ class Call:
         """`kernel(solver, *static, phi, sets, *arguments)`."""
         all_static = self.solver, *static
         all_traced = self.phi, self.sets, *arguments
-        return SOLVER_PROGRAMS.run(kernel, all_static, all_traced, self.platform, self.optimisation)
+        return PROGRAMS.run(kernel, all_static, all_traced, self.platform, self.optimisation)
 
     def for_each_row(self, values: Any) -> Any:
         """An argument such as the dither, with a zero for each row that was added."""
@@ -175,5 +175,5 @@ def run_unpadded(kernel: Callable[..., Result], static: tuple, arguments: tuple)
     """`kernel(*static, *arguments)`, for a problem that has no draft, such as many classes."""
     device = eager_device(arguments)
     if device is None:
-        return SOLVER_PROGRAMS.run(kernel, static, arguments)
-    return SOLVER_PROGRAMS.run(kernel, static, arguments, device.platform, Optimisation.BRISK)
+        return PROGRAMS.run(kernel, static, arguments)
+    return PROGRAMS.run(kernel, static, arguments, device.platform, Optimisation.BRISK)

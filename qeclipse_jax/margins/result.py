@@ -1,7 +1,7 @@
 """The results of `margin`, `margin_grid`, `clearance` and `separation_ratio`."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,21 @@ from .._core.arrays import Tree, select
 from .._jax.derivative import with_derivative
 
 
+@dataclass(frozen=True, eq=False)
+class _Bounded:
+    """A result with the fields `lower` and `upper`, and one more that is the same as `lower`."""
+
+    _ESTIMATE: ClassVar[str]  # the name of that one
+
+    def varying_as(self: Any, surrogate: Array) -> Any:
+        """With the first derivative of `surrogate`."""
+        lower, upper = (with_derivative(end, surrogate) for end in (self.lower, self.upper))
+        return replace(self, lower=lower, upper=upper, **{self._ESTIMATE: lower})
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Bracket:
+class Bracket(_Bounded):
     """Bounds on margins: `lower <= τ <= upper` holds after any number of steps.
 
     `tau`, `lower` and `upper` all have τ's derivative.
@@ -31,16 +43,13 @@ class Bracket:
             takes all these sizes in that norm.
     """
 
+    _ESTIMATE = "tau"
+
     tau: Array
     lower: Array
     upper: Array
     steps: Array
     converged: Array
-
-    def varying_as(self, surrogate: Array) -> Self:
-        """With the first derivative of `surrogate`."""
-        lower, upper = (with_derivative(end, surrogate) for end in (self.lower, self.upper))
-        return replace(self, tau=lower, lower=lower, upper=upper)
 
 
 @jax.tree_util.register_dataclass
@@ -141,7 +150,7 @@ class Margins(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Growth:
+class Growth(_Bounded):
     """Bounds on a clearance or a separation ratio, proved for the inputs as given.
 
     They are NaN for invalid input. `value`, `lower` and `upper` all have that quantity's
@@ -154,6 +163,8 @@ class Growth:
         converged: whether `upper - lower <= tol * max(lower, 1)`.
     """
 
+    _ESTIMATE = "value"
+
     value: Array
     lower: Array
     upper: Array
@@ -163,11 +174,6 @@ class Growth:
     def between(cls, lower: Array, upper: Array, tol: Array) -> "Growth":
         """From two bounds that have been rounded outward."""
         return Growth(lower, lower, upper, converged=upper <= lower + tol * jnp.maximum(lower, 1))
-
-    def varying_as(self, surrogate: Array) -> Self:
-        """With the first derivative of `surrogate`."""
-        lower, upper = (with_derivative(end, surrogate) for end in (self.lower, self.upper))
-        return replace(self, value=lower, lower=lower, upper=upper)
 
 
 @jax.tree_util.register_dataclass

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +15,7 @@ from .._core.arrays import Leaf
 from .._jax import cuda
 from .._jax.exported import traced_once
 from .._jax.options import compiler_options
-from .._jax.programs import while_compiling
+from .._jax.programs import PROGRAMS, while_compiling
 from ..sensors.ensembles import ENSEMBLES
 from ..solvers.builtin import built_in_name
 from ..trials.inputs import TrialInputs
@@ -68,8 +67,8 @@ def run_chunk(observable: Observable, inputs: TrialInputs, chunk: Chunk) -> Any:
     length = len(chunk.numbers)
     shapes = jax.eval_shape(observe, chunk.numbers[0])
     blank = jax.tree.map(lambda one: jnp.zeros((length, *one.shape), one.dtype), shapes)
-    count = chunk.is_trial.sum(dtype=jnp.int32)
-    return lax.fori_loop(jnp.zeros_like(count), count, record, blank)
+    # Where `is_trial` is NumPy's, the length of this loop is known, so it has a derivative.
+    return lax.fori_loop(np.int32(0), chunk.is_trial.sum(dtype=np.int32), record, blank)
 
 
 def on_each_device(devices: Sequence[Any], *axes: str) -> jax.sharding.Sharding:
@@ -105,10 +104,11 @@ def compile_chunk(
     types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
     options = tuple(compiler_options(devices[0].platform).items())
     with _compiling:
-        return _compiled(observable, tuple(devices), structure, types, length, options)
+        return PROGRAMS.kept(
+            _compiled, observable, tuple(devices), structure, types, length, options
+        )
 
 
-@lru_cache(maxsize=16)
 def _compiled(
     observable: Observable, devices: Any, structure: Any, types: Any, length: int, options: Any
 ) -> ChunkProgram:

@@ -12,7 +12,6 @@ import numpy as np
 
 from .._core.arrays import padded_rows
 from ..balls import lazy
-from ..trials.drawing import MOST_REVEALED_AT_ONCE
 from ..trials.inputs import Padding, TrialInputs
 
 
@@ -20,7 +19,7 @@ def out_of_room(inputs: TrialInputs, steps: np.ndarray) -> Iterator[tuple[np.nda
     """From the steps over (trial, m, σ or δ): the places of some trials, and their grid point."""
     for i, m in enumerate(inputs.m.tolist()):
         first_room, full_room = lazy.rooms(padded_rows(m), inputs.law.n, inputs.dtype)
-        if m <= MOST_REVEALED_AT_ONCE or first_room == full_room:
+        if not inputs.law.is_lazy_at(m) or first_room == full_room:
             continue
         # The start reveals one column, and each step at most one more.
         may_be_full = steps[:, i] + 1 >= first_room

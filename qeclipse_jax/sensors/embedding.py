@@ -27,7 +27,7 @@ from .._core.memory import check_fits
 from .._core.subclasses import first_override
 from .._jax.derivative import with_tangent_of
 from .._jax.guest import kernel
-from .._jax.programs import SMALL_PROGRAMS
+from .._jax.programs import PROGRAMS
 from .._jax.sharding import axes_of, left_to_xla
 from .._jax.tracing import eager_device, outside_trace
 from .._jax.wide import wide
@@ -193,7 +193,7 @@ class Embedding:
         origin = as_given(np.zeros(n, np.float32))
         unit_cells = as_given(Converter(np.zeros(m, np.float32), 1.0))
         arguments = as_given(self._matrix), unit_cells, origin, None
-        if jnp.isnan(SMALL_PROGRAMS.run(_encode, (np.dtype("float32"),), arguments)).any():
+        if jnp.isnan(PROGRAMS.run(_encode, (np.dtype("float32"),), arguments)).any():
             raise ValueError("an entry of phi is not finite, or a row number names no row")
 
     def _check_codes_keep_distances(self, caller: str) -> None:
@@ -231,7 +231,7 @@ class Embedding:
             )
         dtype = float_dtype(self, x, noise)
         arguments = as_given(self._matrix), as_given(self._converter), as_given(x), as_given(noise)
-        codes = SMALL_PROGRAMS.run(_encode, (dtype,), arguments)
+        codes = PROGRAMS.run(_encode, (dtype,), arguments)
         if not is_traced(codes) and jnp.isnan(codes).any():
             self._check_matrix()
             culprit = "x" if noise is None else "x with its noise"
@@ -295,7 +295,7 @@ def draw_embedding(
     can_share_program = law.entrywise and m * n <= _MOST_SHARED and eager_device(arguments)
     rows = padded_rows(m) if can_share_program else m
     static = law, ensemble_fingerprint(law, [rows], n), rows, n, is_dithered
-    phi, offsets, delta = SMALL_PROGRAMS.run(_draw, static, arguments)
+    phi, offsets, delta = PROGRAMS.run(_draw, static, arguments)
     if rows > m:
         phi, offsets = jax.device_put([np.asarray(phi)[:m], np.asarray(offsets)[:m]])
     return Embedding(phi, offsets, delta, bits, ensemble=law.name, quantiser=quantiser)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from .._core.arrays import Numbers, cast, dot, float_dtype, shape_of
@@ -213,6 +214,13 @@ class LiftedSet:
         return at_center + growth * (self.held_support(direction, contact) - at_center)
 
     @kernel
+    def _checked_dtype(self, direction: Numbers) -> np.dtype:
+        """That of the support function, once the set and the direction have been checked."""
+        n = self.check(type(self).__name__)
+        if shape_of(direction) != (n,):
+            raise ValueError(f"direction must have shape {(n,)}, got {shape_of(direction)}")
+        return float_dtype(self, direction)
+
     def support(self, direction: Numbers) -> Array:
         """The support function.
 
@@ -222,12 +230,9 @@ class LiftedSet:
         Returns:
             The largest ⟨direction, x⟩ over the points x of the set.
         """
-        self.check(type(self).__name__)
-        dtype = float_dtype(self, direction)
+        dtype = self._checked_dtype(direction)
         one = cast(self, dtype)
         lift = one.lift()
         vector = cast(direction, dtype)
-        if shape_of(vector) != lift.center.shape:
-            raise ValueError(f"direction must have shape {lift.center.shape}, got {vector.shape}")
         value = jnp.where(one.is_absent(), -jnp.inf, dot(vector, lift.center) + lift.reach(vector))
         return jnp.where(one.valid(), value, jnp.nan)

@@ -17,13 +17,12 @@ from .._core.arrays import (
     float_dtype,
     is_traced,
     norm,
-    shape_of,
 )
 from .._core.exact import as_given, normalised, rounded, shifted, widened
 from .._jax.derivative import with_derivative
 from .._jax.fusion import every
 from .._jax.guest import kernel
-from .._jax.programs import SMALL_PROGRAMS
+from .._jax.programs import PROGRAMS
 from .._jax.tracing import node_types, outside_trace
 from .._jax.wide import wide
 from .ball import Ball
@@ -119,10 +118,7 @@ class Intersection(LiftedSet):
         Returns:
             The largest ⟨direction, x⟩ over the points x of the set.
         """
-        n = self.check(type(self).__name__)
-        if shape_of(direction) != (n,):
-            raise ValueError(f"direction must have shape {(n,)}, got {shape_of(direction)}")
-        dtype = float_dtype(self, direction)
+        dtype = self._checked_dtype(direction)
         value, contact = _run(_support, dtype, self, direction)
         vector = cast(direction, dtype)
         held = cast(self, dtype).held_support(lax.stop_gradient(vector), contact)
@@ -243,7 +239,7 @@ def _sides_support(box: Box, direction: Array) -> Array:
 def _run(function: Any, dtype: np.dtype, one: Intersection, *more: Any) -> Any:
     """`function(one, *more)` in float64, with its floats rounded to `dtype`."""
     static = function, dtype, node_types(one)
-    return SMALL_PROGRAMS.run(_in_float64, static, as_given((one, *more)))
+    return PROGRAMS.run(_in_float64, static, as_given((one, *more)))
 
 
 def _in_float64(function: Any, dtype: np.dtype, _types: Any, *arguments: Any) -> Any:

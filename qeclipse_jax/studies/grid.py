@@ -2,26 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from .._core.arrays import Numbers, cast, float_dtype, is_traced
 from .._core.checks import check_count, check_flag, check_positive, check_radii, check_rank
 from .._core.memory import check_fits
 from .._jax.cuda import runs_kernels
 from .._jax.guest import kernel
+from .._jax.programs import PROGRAMS
 from ..balls.line import BallsOnALine, checked_direction
 from ..margins.result import Bracket
+from ..runs.program import Chunk, run_chunk
 from ..sensors.ensembles import EnsembleLike
 from ..sensors.random import draws
 from ..solvers import Solver
 from ..trials.experiment import Experiment
 from ..trials.inputs import TrialInputs
-from ..trials.projection import project
+from ..trials.projection import Projection
 
 
 @kernel
@@ -107,14 +109,14 @@ def margin_grid(
     inputs = experiment.on_grid(distinct_rows.tolist()).inputs()
     fused = runs_kernels(jax.local_devices()[0])
     inputs = replace(inputs, seed=draws.key_words(key), vectorize=vectorize, fused=fused)
-    return _margin_grid(inputs, given_order, trials)
+    return PROGRAMS.run(_margin_grid, (trials,), (inputs, given_order))
 
 
-@partial(jax.jit, static_argnames="trials")
-def _margin_grid(inputs: TrialInputs, given_order: Array, trials: int) -> Bracket:
-    def solve(number: Array) -> Bracket:
-        return project(inputs, number).margins(inputs.row_groups(), inputs.limits).bracket
+def _brackets(inputs: TrialInputs, projection: Projection) -> Any:
+    return projection.margins(inputs.row_groups(), inputs.limits).bracket
 
-    numbers = jnp.arange(trials, dtype=jnp.uint32)
-    brackets = jax.vmap(solve)(numbers) if inputs.vectorize else lax.map(solve, numbers)
+
+def _margin_grid(trials: int, inputs: TrialInputs, given_order: Array) -> Bracket:
+    chunk = Chunk(jnp.arange(trials, dtype=jnp.uint32), is_trial=np.ones(trials, bool))
+    brackets = run_chunk(_brackets, inputs, chunk)
     return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1)[given_order], brackets)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -14,7 +13,8 @@ from .._core.arrays import padded_rows
 from .._core.checks import check_count, check_positive, check_rank
 from .._core.memory import check_fits
 from .._jax.guest import on_its_own
-from .._jax.options import compiler_options
+from .._jax.options import Optimisation
+from .._jax.programs import PROGRAMS
 from ..balls.line import BallsOnALine
 from ..io.settings import Settings, one_experiment, settings_of
 from ..io.upgrade import upgraded_dataset
@@ -29,7 +29,7 @@ from ..sensors.quantisers.naming import checked_quantiser, to_text
 from ..sensors.random import draws
 from ..sets.union import pieces_of
 from ..trials.describe import on_simplex
-from ..trials.drawing import MOST_REVEALED_AT_ONCE, Fair, Trial, TrialLaw
+from ..trials.drawing import Fair, Trial, TrialLaw
 from ..trials.entry import entry_of
 from ..trials.experiment import Experiment
 from ..trials.families import Family, SetsFunction
@@ -127,21 +127,16 @@ def _drawn(
 ) -> Trial:
     """With exactly the entry's m rows, in NumPy's arrays."""
     m = entry.m.item()
-    if experiment.sampler == "lazy" and m > MOST_REVEALED_AT_ONCE:
+    if inputs.law.is_lazy_at(m):
         return _completed(experiment, inputs, entry, trial, delta)
     law = inputs.law
-    size = inputs.padding.most_rows
-    if experiment.sampler == "lazy":
-        size = min(size, MOST_REVEALED_AT_ONCE)
+    size = law.rows_at_once(inputs.padding.most_rows)
     if m * experiment.n <= _MOST_AS_ARRAY or not isinstance(law.ensemble, Hadamard | Circulant):
         law = replace(law, is_unformed=False)
         _check_formable((m, law.columns(m)), inputs.dtype)
         size = m if inputs.law.is_unformed else size
-    options = compiler_options(jax.local_devices()[0].platform)
     with jax.enable_x64(experiment.dtype == "float64"):
-        padded = _compiled_draw(law, size, tuple(options.items()))(
-            inputs.seed, np.uint32(trial), m=m
-        )
+        padded = _as_a_sweep(_draw, (law, size), (inputs.seed, np.uint32(trial), m))
     return law.leading_rows(inputs.directed(jax.tree.map(np.array, padded)), m)
 
 
@@ -162,21 +157,26 @@ def _completed(
     else:  # each δ of a transition has a matrix of its own
         _on_axis(entry, "delta", delta)
     threshold = replace(inputs, deltas=np.array(delta, inputs.dtype)).thresholds
-    options = compiler_options(jax.local_devices()[0].platform)
+    arguments = inputs, np.uint32(trial), np.int32(m), sigma, threshold
     with jax.enable_x64(True):
-        reveal = _compiled_reveal(padded_rows(m), tuple(options.items()))
-        phi = np.array(reveal(inputs, np.uint32(trial), np.int32(m), sigma, threshold).completed(m))
+        phi = np.array(_as_a_sweep(_reveal, (padded_rows(m),), arguments).completed(m))
     unit_dither = draws.unit_dither(draws.trial_words(inputs.seed, jnp.uint32(trial)), m)
     arrays: Any = phi, np.array(unit_dither, inputs.dtype), np.eye(1, experiment.n)[0]
     return Trial(*arrays)
 
 
-@lru_cache(maxsize=16)
-def _compiled_reveal(size: int, options: Any) -> Callable[..., Any]:
-    def reveal(inputs: TrialInputs, number: Any, m: Any, sigma: Any, threshold: Any) -> Any:
-        return lazy_balls(inputs, number, size, m).revealed(sigma, threshold)
+def _as_a_sweep(function: Callable[..., Any], static: tuple, arguments: tuple) -> Any:
+    """Compiled as the sweep was, since the options move the last bits of a draw."""
+    platform = jax.local_devices()[0].platform
+    return PROGRAMS.run(function, static, arguments, platform, Optimisation.BRISK)
 
-    return jax.jit(reveal, compiler_options=dict(options))
+
+def _draw(law: TrialLaw, size: int, seed: Any, number: Any, m: Any) -> Trial:
+    return Fair().draw(law, seed, number, size, m)
+
+
+def _reveal(size: int, inputs: TrialInputs, number: Any, m: Any, sigma: Any, threshold: Any) -> Any:
+    return lazy_balls(inputs, number, size, m).revealed(sigma, threshold)
 
 
 def _entry(ds: xr.Dataset, m: int, sigma: Any, trial: int, delta: Any) -> xr.Dataset:
@@ -326,9 +326,3 @@ def _quantiser(settings: Settings, given: Quantiser | None) -> Quantiser:
     if to_text(given) != to_text(stored):
         raise ValueError(f"quantiser must be the sweep's, {to_text(stored)}; got {to_text(given)}")
     return given
-
-
-@lru_cache(maxsize=16)
-def _compiled_draw(law: TrialLaw, size: int, options: Any) -> Callable[..., Trial]:
-    """Compiled as the sweep was, since the options move the last bits of a draw."""
-    return jax.jit(partial(Fair().draw, law, size=size), compiler_options=dict(options))

@@ -20,7 +20,7 @@ from ..sensors.random.tilted import draw_tilted
 SAMPLERS = ("dense", "reduced", "lazy")
 # Up to so many rows, the lazy sampler reveals the whole matrix at once, as the reduced one does.
 # That is faster, since all the grid points then share one Gram matrix.
-MOST_REVEALED_AT_ONCE = 256
+_MOST_REVEALED_AT_ONCE = 256
 
 
 class Trial(NamedTuple):
@@ -56,6 +56,14 @@ class TrialLaw:
     def columns(self, rows: int) -> int:
         """Of the Φ that is drawn. The reduced sampler draws only a triangular factor."""
         return self.n if self.sampler == "dense" else min(self.n, rows)
+
+    def rows_at_once(self, rows: int) -> int:
+        """How many of these rows can be drawn as one matrix."""
+        return min(rows, _MOST_REVEALED_AT_ONCE) if self.sampler == "lazy" else rows
+
+    def is_lazy_at(self, rows: int) -> bool:
+        """Whether a Φ of so many rows is revealed only as far as its solver asks."""
+        return self.rows_at_once(rows) < rows
 
     def draw(self, keys: TrialKeys, size: int, m: Array | int) -> Trial:
         """A trial with `size` rows, of which the first m will be used."""

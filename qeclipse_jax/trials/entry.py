@@ -12,7 +12,7 @@ from ..balls.line import BallsOnALine
 from ..sensors.embedding import Embedding
 from ..sensors.quantisers import Uniform
 from ..sets import Ball
-from .drawing import MOST_REVEALED_AT_ONCE, Trial
+from .drawing import Trial
 from .experiment import Experiment
 
 
@@ -23,9 +23,7 @@ def entry_of(
 
     `classes` are `BallsOnALine`, or a tuple of classes with one more axis, for σ, on every leaf.
     """
-    is_factor = experiment.sampler == "reduced" or (
-        experiment.sampler == "lazy" and len(trial.phi) <= MOST_REVEALED_AT_ONCE
-    )
+    is_factor = experiment.sampler != "dense" and not experiment.law.is_lazy_at(len(trial.phi))
     if is_factor:
         trial = _with_hidden_coordinate(trial)
     embedding = _embedding(experiment, trial, delta, is_factor)

@@ -21,7 +21,7 @@ from ..sensors.quantisers.converter import Converter
 from ..sensors.quantisers.partition import Partition
 from ..solvers import Solver
 from ..solvers.limits import Limits
-from .drawing import MOST_REVEALED_AT_ONCE, Drawing, Fair, Trial, TrialLaw
+from .drawing import Drawing, Fair, Trial, TrialLaw
 
 _GRAIN = 64  # rows; a padded size is a multiple of this, unless it is the last
 _STATIC = {"static": True}
@@ -146,7 +146,7 @@ class TrialInputs:
     @property
     def is_lazy(self) -> bool:
         """Whether some m is too large for the lazy sampler to reveal its matrix at once."""
-        return self.law.sampler == "lazy" and self.padding.most_rows > MOST_REVEALED_AT_ONCE
+        return self.law.is_lazy_at(self.padding.most_rows)
 
     def lazy_room(self, size: int) -> int:
         """How many columns a lazy solve may reveal, under this many padded rows."""

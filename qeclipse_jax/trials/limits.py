@@ -5,13 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._core.arrays import padded_rows
 from .._core.checks import check_count
 from .._core.memory import machine_bytes
-from ..balls import lazy
 from ..sensors.ensembles import Gaussian
-from .drawing import MOST_REVEALED_AT_ONCE
 from .experiment import Experiment
+from .memory import least_bytes
 
 MAX_ROWS = 2**29  # the table of draws has no room for more
 MAX_DRAWN_N = 2**30  # likewise
@@ -41,34 +39,17 @@ def check_grid_points(count: int) -> None:
         )
 
 
-def _least_bytes(experiment: Experiment, rows: int) -> int:
-    """The memory without which a trial of so many rows cannot run."""
-    if experiment.sampler == "lazy" and rows > MOST_REVEALED_AT_ONCE:
-        size = padded_rows(rows)
-        _, full_room = lazy.rooms(size, experiment.n, experiment.dtype)
-        return lazy.working_bytes(size, full_room, experiment.dtype)
-    columns = experiment.law.columns(rows)
-    # Φ counts three times, since the proof has a copy in float64.
-    numbers = 3 * (experiment.operator_numbers(rows) or rows * columns)
-    if experiment.effort is not None or not experiment.solver.shares_gram:
-        numbers += 4 * rows**2  # the search's matrices, or a solver's
-    elif experiment.operator_numbers(rows) is None and rows <= 2 * columns:
-        numbers += rows**2  # the Gram matrix
-    numbers += 8 * max(np.size(experiment.sigma), 1) * (rows + columns)  # each σ's certificate
-    return numbers * np.dtype(experiment.dtype).itemsize
-
-
 def most_rows(experiment: Experiment) -> int:
     """The most rows that fit in memory, as a power of two, to which a search pads its m."""
     rows = 1
-    while rows < MAX_ROWS and _least_bytes(experiment, 2 * rows) <= machine_bytes():
+    while rows < MAX_ROWS and least_bytes(experiment, 2 * rows) <= machine_bytes():
         rows *= 2
     return rows
 
 
 def check_matrix(experiment: Experiment, rows: int) -> None:
     """Refuse a Φ with this many rows if a trial would not fit in this machine's memory."""
-    size = _least_bytes(experiment, rows)
+    size = least_bytes(experiment, rows)
     if size > machine_bytes():
         raise ValueError(
             f"a trial with a {rows:,} x {experiment.n:,} matrix would take {size / 2**30:,.1f} "
@@ -82,7 +63,7 @@ def _remedy(experiment: Experiment, rows: int) -> str:
     if experiment.has_balls and experiment.ensemble == Gaussian():
         needs_whole_rows = experiment.effort is not None or experiment.measure is not None
         for sampler in ["reduced"] if needs_whole_rows else ["reduced", "lazy"]:
-            if _least_bytes(replace(experiment, sampler=sampler), rows) <= machine_bytes():
+            if least_bytes(replace(experiment, sampler=sampler), rows) <= machine_bytes():
                 return f"the {sampler} sampler (--sampler {sampler}) draws the same law, and fits"
     return "use fewer rows, columns or values of sigma"
 

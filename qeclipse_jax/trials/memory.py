@@ -1,6 +1,14 @@
-"""How much memory a trial takes, which decides how many run at once."""
+"""How much memory a trial takes, from below and from above.
+
+The bound from below refuses a trial that cannot run, and the one from above decides how many run at
+once. No one number could do both: XLA's own count lies anywhere from a fifth of the second to all
+of it, by how much it fuses.
+"""
+
+from typing import Any
 
 import jax
+import numpy as np
 
 from .._core.arrays import padded_rows
 from ..balls import lazy
@@ -8,8 +16,30 @@ from ..balls.batches import MOST_SOLVED_TOGETHER
 from ..balls.nearest import BLOCK, SCREENED_TOGETHER
 from ..sensors.ensembles.base import BuiltInEnsemble
 from ..sets.classes import Classes
-from .drawing import MOST_REVEALED_AT_ONCE
+from .experiment import Experiment
 from .inputs import TrialInputs
+
+
+def _lazy_bytes(size: int, room: int, dtype: Any) -> int:
+    """Of the stacks, and of the vectors in float64 of the solver and the proof."""
+    return size * (2 * room * np.dtype(dtype).itemsize + 128 * 8)
+
+
+def least_bytes(experiment: Experiment, rows: int) -> int:
+    """The memory without which a trial of so many rows cannot run."""
+    if experiment.law.is_lazy_at(rows):
+        size = padded_rows(rows)
+        _, full_room = lazy.rooms(size, experiment.n, experiment.dtype)
+        return _lazy_bytes(size, full_room, experiment.dtype)
+    columns = experiment.law.columns(rows)
+    # Φ counts three times, since the proof has a copy in float64.
+    numbers = 3 * (experiment.operator_numbers(rows) or rows * columns)
+    if experiment.effort is not None or not experiment.solver.shares_gram:
+        numbers += 4 * rows**2  # the search's matrices, or a solver's
+    elif experiment.operator_numbers(rows) is None and rows <= 2 * columns:
+        numbers += rows**2  # the Gram matrix
+    numbers += 8 * max(np.size(experiment.sigma), 1) * (rows + columns)  # each σ's certificate
+    return numbers * np.dtype(experiment.dtype).itemsize
 
 
 def working_bytes(inputs: TrialInputs) -> int:
@@ -19,9 +49,9 @@ def working_bytes(inputs: TrialInputs) -> int:
     size = padded_rows(inputs.padding.most_rows)
     # Under `vmap` a loop keeps its state twice, for the trials that have ended.
     room = (2 if inputs.vectorize else 1) * inputs.lazy_room(size)
-    revealed_at_once = [rows for rows in inputs.padding.sizes if rows <= MOST_REVEALED_AT_ONCE]
+    revealed_at_once = [rows for rows in inputs.padding.sizes if not inputs.law.is_lazy_at(rows)]
     at_once_bytes = _bytes_with(revealed_at_once[-1], inputs) if revealed_at_once else 0
-    return lazy.working_bytes(size, room, inputs.dtype) + at_once_bytes
+    return _lazy_bytes(size, room, inputs.dtype) + at_once_bytes
 
 
 def _bytes_with(rows: int, inputs: TrialInputs) -> int:

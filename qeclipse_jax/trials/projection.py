@@ -20,7 +20,7 @@ from ..sensors.random import draws
 from ..sets.classes import Classes
 from ..solvers.limits import Limits, Wanted
 from .any_sets import ProjectedSets, for_each_m
-from .drawing import MOST_REVEALED_AT_ONCE, Trial
+from .drawing import Trial
 from .inputs import TrialInputs
 
 
@@ -140,7 +140,7 @@ class LazyProjection(NamedTuple):
 
     def _each_m(self, groups: Sequence[RowGroup], limits: Limits, solve: Any, at_once: Any) -> Any:
         """`at_once` for the few rows that are revealed whole, and then `solve` for each other m."""
-        small = [group for group in groups if group.size <= MOST_REVEALED_AT_ONCE]
+        small = [group for group in groups if not self.inputs.law.is_lazy_at(group.size)]
         large = groups[len(small) :]
         counts = [sum(len(group.m) for group in part) for part in (small, large)]
         small_limits, large_limits = limits.split(counts)

@@ -90,7 +90,7 @@ def test_slow_lanes_in_a_narrowing_batch_spoil_no_other():
 
 @pytest.mark.cpu
 def test_new_values_compile_nothing(compilations, monkeypatch):
-    monkeypatch.setattr(calls, "SOLVER_PROGRAMS", Programs(1))
+    monkeypatch.setattr(calls, "PROGRAMS", Programs(1))
     rng = np.random.default_rng(0)
     qe.margin(rng.random((3, 7)), qe.Ball(rng.random(7), 0.5), tol=1e-4, max_steps=7)
     first = len(compilations)

@@ -19,6 +19,7 @@ from solvers.test_gram_protocol import COORDINATES
 
 import qeclipse_jax as qe
 from qeclipse_jax._jax import cuda, options
+from qeclipse_jax._jax.programs import PROGRAMS
 from qeclipse_jax.runs import devices, program, reruns, runner
 from qeclipse_jax.trials.describe import describe_sweep
 from qeclipse_jax.trials.memory import working_bytes
@@ -32,7 +33,7 @@ BALLS = [qe.Ball(4 * axis, 1.0) for axis in np.eye(3, 64, dtype="f4")]
 def with_a_card(monkeypatch):
     monkeypatch.setattr(cuda, "card_capability", lambda: 90)
     jax.clear_caches()
-    program._compiled.cache_clear()
+    PROGRAMS.clear()
     yield
     jax.clear_caches()
 
@@ -92,7 +93,7 @@ def test_other_experiments_hold_the_kernel(run, keywords, monkeypatch):
 def test_the_kernel_comes_back_from_the_disk_unless_it_is_turned_off(monkeypatch, cache_folder):
     small = {"m": 8, "sigma": 4}
     assert first_program(monkeypatch, qe.sweep, **small).is_fused
-    program._compiled.cache_clear()
+    PROGRAMS.clear()
     with monkeypatch.context() as patch:
         patch.setattr(program, "run_chunk", None)  # so that it cannot be traced again
         assert first_program(patch, qe.sweep, **small).is_fused

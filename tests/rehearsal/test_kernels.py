@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 from functools import partial
-from unittest import mock
 
 import jax
 import numpy as np
@@ -27,14 +26,18 @@ def rehearsed_program(function, static, *_):
     return rehearsed(partial(function, *static))
 
 
-with mock.patch.object(programs, "_new_program", rehearsed_program):
-    ON_THE_CARD = programs.Programs(32)
+class OnTheCard(programs.Programs):
+    def kept(self, _, *key):
+        return super().kept(rehearsed_program, *key)
+
+
+ON_THE_CARD = OnTheCard(32)
 
 
 @pytest.fixture
 def every_margin(monkeypatch):
     """Below the conversion of its arguments, so that `margin` still takes them as given."""
-    monkeypatch.setattr(calls, "SOLVER_PROGRAMS", ON_THE_CARD)
+    monkeypatch.setattr(calls, "PROGRAMS", ON_THE_CARD)
 
 
 @pytest.mark.parametrize("terms", ["one_sign", "pixels", "cancelling", "swallowed", "graded"])

@@ -33,7 +33,6 @@ def test_replay(options, dtype):
     ("name", "sigma"), [("sweep-1", 8), ("sweep-1-counts", 8), ("transition-2", None)]
 )
 def test_a_file_that_is_opened_in_chunks(name, sigma):
-    pytest.importorskip("dask.array")
     file = Path(__file__).parents[1] / "stored" / f"{name}.nc"
     entry = {"m": 8, "sigma": sigma, "trial": 3}
     with xr.open_dataset(file, chunks={"m": 1}) as ds:

@@ -11,6 +11,7 @@ from scipy.special import erf
 from scipy.stats import binomtest, ks_2samp
 
 import qeclipse_jax as qe
+from qeclipse_jax._jax.programs import PROGRAMS
 from qeclipse_jax.balls import lazy
 from qeclipse_jax.runs import program, reruns
 from qeclipse_jax.runs.runner import Runner
@@ -160,9 +161,9 @@ def test_a_solve_that_runs_out_of_room_goes_on_with_more(run, options, monkeypat
 
     monkeypatch.setattr(TrialInputs, "lazy_room", lambda *_: 400)
     monkeypatch.setattr(reruns, "out_of_room", lambda *_: [])
-    program._compiled.cache_clear()
+    PROGRAMS.clear()
     roomy = run(**options)
-    program._compiled.cache_clear()
+    PROGRAMS.clear()
     name = "tau" if run is qe.sweep else "sigma_star"
     np.testing.assert_allclose(rerun[name], roomy[name], atol=1e-4)
 

@@ -2,8 +2,8 @@
 
 Φ is drawn from a tilted law, under which failures are common. Each trial has a weight, the true
 density of its Φ over the tilted one, and the mean of weight × [the trial fails] is an unbiased
-estimate of the probability. `sensors/random/tilted.py` has the law. It has two parameters: a `ridge`, which
-fits its shape to that of the event τ <= δ, and a `strength`.
+estimate of the probability. `sensors/random/tilted.py` has the law. It has two parameters: a
+`ridge`, which fits its shape to that of the event τ <= δ, and a `strength`.
 
 A pilot run sets the strength so that about half of the trials have τ <= δ. If the tilt has the
 event's shape, those are the trials with the least weights, so no weight that counts is large. The
