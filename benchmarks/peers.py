@@ -188,7 +188,7 @@ def with_bound(offset, images, bounds, sums):
 
 @peer
 def highs(problems, tol):
-    """HiGHS's dual simplex method through its own interface, with no presolve, which only costs."""
+    """HiGHS's simplex method through its own interface. Presolve and scaling only cost time."""
     import highspy
 
     *program, points = linear_program(problems[0])  # only balls come more than one at a time
@@ -204,6 +204,9 @@ def highs(problems, tol):
     solver = highspy.Highs()
     solver.setOptionValue("output_flag", False)
     solver.setOptionValue("presolve", "off")
+    solver.setOptionValue("simplex_scale_strategy", 0)
+    if type(problems[0].a) is qe.Hull:
+        solver.setOptionValue("simplex_strategy", 4)  # primal
 
     def solve():
         solver.passModel(model)  # which forgets the last basis

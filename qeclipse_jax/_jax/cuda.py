@@ -8,7 +8,7 @@ lowered. A program that we compile ourselves knows its device, and traces only t
 
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, partial
 from typing import Any
 
@@ -28,8 +28,9 @@ _LEAST_CAPABILITY = 80  # Ampere, the oldest generation that Triton supports
 # private modules, and a wrong pair fails only once a program is compiled or run.
 _PAIRS = (("0.3.1", "3.6"), ("0.4.1", "3.9"))
 
-# It is part of the key under which JAX keeps a trace, so none of these is reused for a CPU.
-_is_for_the_card = jax.make_user_context(default_value=False)
+# Whether a trace is to hold kernels, or None to leave that open. It is part of the key under
+# which JAX keeps a trace, so one that was made for a card is never reused for a CPU.
+_wants_kernels = jax.make_user_context(default_value=None)
 
 
 class Unsupported(Exception):
@@ -58,6 +59,8 @@ def _is_switched_on() -> bool:
 
 
 def _has_a_card_for_it() -> bool:
+    if _wants_kernels.value is False:
+        return False
     return (card_capability() or 0) >= _LEAST_CAPABILITY and _is_switched_on()
 
 
@@ -86,7 +89,12 @@ def runs_kernels(device: Any) -> bool:
 
 def traced_for_the_card() -> AbstractContextManager[None]:
     """A context for tracing a program that will run only on a device which `runs_kernels`."""
-    return _is_for_the_card(True)
+    return _wants_kernels(True)
+
+
+def traced_as_without_a_card() -> AbstractContextManager[None]:
+    """A context for a trace that must be the same on every machine."""
+    return _wants_kernels(False) if _has_a_card_for_it() else nullcontext()
 
 
 def holds_a_kernel(lowered: Any) -> bool:
@@ -152,7 +160,7 @@ def kernel_or_xla(
 
     Both must give the same shapes and dtypes. `by_kernel` may raise `Unsupported`.
     """
-    if _is_for_the_card.value:
+    if _wants_kernels.value:
         with suppress(Unsupported):
             return by_kernel(*arguments)
     elif _has_a_card_for_it():

@@ -23,6 +23,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from .cuda import traced_as_without_a_card
+
 
 @dataclass(frozen=True)
 class Fingerprint:
@@ -55,7 +57,8 @@ class Fingerprint:
 
 def traced_afresh(function: Callable[..., Any], *arguments: Any) -> tuple[ClosedJaxpr, Any]:
     """The jaxpr and the result's shapes. JAX alone would reuse its last trace of that function."""
-    return jax.make_jaxpr(lambda *same: function(*same), return_shape=True)(*arguments)
+    with traced_as_without_a_card():  # or a CPU would refuse the folder that a GPU began
+        return jax.make_jaxpr(lambda *same: function(*same), return_shape=True)(*arguments)
 
 
 def inner_jaxprs(equation: Any) -> Iterator[Any]:

@@ -11,6 +11,7 @@ from jax.sharding import AxisType, PartitionSpec
 
 import qeclipse_jax as qe
 from qeclipse_jax._jax import cuda
+from qeclipse_jax._jax.jaxprs import TracedFunction
 
 pytestmark = pytest.mark.cpu
 CARD = SimpleNamespace(platform="gpu")
@@ -83,6 +84,17 @@ def test_beside_a_card_a_callers_program_still_runs_anywhere(install, monkeypatc
     assert "kernel_or_xla" not in str(taus().trace(PHIS).jaxpr)
     assert beside_a_card[0].min() > 0
     jax.tree.map(np.testing.assert_array_equal, beside_a_card, taus()(PHIS))
+
+
+def test_a_card_changes_no_fingerprint(install, monkeypatch):
+    def fingerprint():
+        jax.clear_caches()
+        return TracedFunction(lambda phi: qe.margin(phi, BALL).tau, PHIS[0]).fingerprint
+
+    install(None, None)
+    beside_a_card = fingerprint()
+    monkeypatch.setattr(cuda, "card_capability", lambda: None)
+    assert beside_a_card == fingerprint()
 
 
 def test_a_result_names_its_schedule():
