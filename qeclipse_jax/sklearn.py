@@ -32,6 +32,11 @@ class SignatureClassifier(
 
     `transform` gives the integer codes, and `predict` and `decision_function` read nothing else.
 
+    `decision_function` agrees with `predict`, so `scoring="roc_auc"`, `CalibratedClassifierCV` and
+    `OneVsRestClassifier` work. Two classes take one bit, so their score has two values, and its
+    area under the ROC curve is just the balanced accuracy. For more classes, scikit-learn's ROC
+    scores need probabilities, which `CalibratedClassifierCV` adds.
+
     >>> model = SignatureClassifier(bits=8).fit([[0], [1], [5], [6]], ["a", "a", "b", "b"])
     >>> model.predict([[2], [9]]).tolist(), model.certificate_.bits
     (['a', 'b'], 1)

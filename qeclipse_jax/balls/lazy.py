@@ -4,6 +4,9 @@
 revealed to the usual proofs. The centres lie along the first axis, one unit apart. Each grid point
 has a basis of its own, and a solve that stops early has only revealed less of the same matrix. Call
 this inside `wide`.
+
+Up to 256 rows it is faster to reveal all that matters at once, so those values of m get the reduced
+sampler's draws.
 """
 
 from collections.abc import Callable

@@ -4,6 +4,20 @@ The difference of two balls is a ball, with the sum of their radii. Divided by i
 each σ has the pattern's centre. So the balls of all σ are concentric, and need one image Φc.
 
 Results are over (m, σ). As a rule the radius falls with σ, so τ rises along both axes.
+
+Where only counts are kept, most grid points on a CPU need no solve, because a certificate says
+something about its neighbours:
+
+- A λ gives a lower bound for every σ, since g(λ) is a simple formula in the centres' distance.
+  Padded with zeros, it gives the same bound under more rows.
+- A z likewise gives an upper bound for every σ. It holds under fewer rows, since leaving out a row
+  cannot raise a maximum.
+
+So a trial solves its first open grid point, proves what that certificate shows about the others,
+and repeats until none is open. The reference grid's 80 points take about a dozen solves. So few
+steps do not repay forming G for a large m, and each step then multiplies by Φ twice instead. On a
+GPU every grid point keeps its own solve, and the trials of a chunk share their least upper bound as
+they go.
 """
 
 from collections.abc import Sequence

@@ -20,6 +20,8 @@ from .wording import in_words
 class Failure:
     """Two classes whose margin does not exceed δ, so that their codes may not tell them apart.
 
+    `classify` never names either class of such a pair.
+
     Attributes:
         pair: The labels of the two classes.
         margin: The lower bound on their margin that was reached. It is 0 if there is none.
@@ -142,8 +144,17 @@ class Certificate(Claims):
     def verify(self, x: Any, labels: Any) -> bool:
         """Check the certificate against labelled points, in float64 NumPy and with no solver.
 
-        Given the very data that the certificate was made from, it skips the rows that were left
-        out, held out or of weight 0, and checks the figures in `holdout`.
+        Given the very data that the certificate was made from, in the same order, it skips the rows
+        that were left out, held out or of weight 0, and also checks that:
+
+        - the rows left out are within the share that `outliers` allows;
+        - each class lost what `lost` says, and at most half, if the file records that;
+        - each ball or ellipsoid encloses its class;
+        - the figures in `holdout` are as reported, for the groups that it records;
+        - without a budget, `code_range` is no wider than the sets need.
+
+        The fields `seed`, `learned`, `needed`, `would_lose` and `table` only record how the
+        certificate was found, and are not checked.
 
         Args:
             x: Points of shape (N, n).

@@ -75,6 +75,31 @@ def certify(
     it takes the fewest bits among the embeddings that it tries. Given both, it checks them. Given
     `bits`, it learns the embedding within that budget that should serve new points best.
 
+    A budget may not be used up. A pair's test is a hyperplane, and one bit says on which side of it
+    a point lies. So K classes take at most K(K − 1)/2 bits, and two classes take one. With a
+    smaller budget, or where `m`, `max_m` or the limits allow fewer rows than that, the pairs share
+    a few rows of several bits. If those do not certify, and there are at most 12 classes, it tries
+    rows of one bit that each split all the classes in two.
+
+    Points are read as float64, so the guarantee for an integer above 2⁵³ is for its nearest float.
+
+    The fit makes room for the noise, and the margins are those of the widened sets. Without `bits`,
+    they are proven but may be slightly below the widest, and so may the δ that is chosen. Classes
+    that come within twice the noise of each other cannot be certified unless points are left out.
+
+    Where points may be left out:
+
+    - A point with a wild cell goes first. An example is a fill value that lies a thousand times its
+      column's spread away from the rest of its class. Such points are taken for real data if there
+      are so many that they would use over half of the share.
+    - With `bits`, accuracy comes first. `certify` leaves out the points that the most accurate
+      classifier cannot be sure of. It turns to a less accurate one only to keep within the share.
+    - If the share is too small, no point is left out, wild ones aside. `needed` then gives a
+      number of points that would do, if one was found.
+
+    The share in `outliers`, the limit of half a class and the figures in `holdout` count points,
+    not weights. Keep the weights near 1 on average, since very small ones act like very few points.
+
     >>> cert = certify([[0, 0], [1, 0], [5, 4], [6, 4]], ["a", "a", "b", "b"], m=4)
     >>> cert.certified, cert.classify(cert.encode([[0.5, 0], [6, 4]])).tolist()
     (True, ['a', 'b'])

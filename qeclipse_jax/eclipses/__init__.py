@@ -1,6 +1,6 @@
 """The true eclipse: whether a point of one class has the same code as a point of the other.
 
-`docs/method.md` gives the mathematics. To read the code, follow this order:
+`docs/proof.md` outlines the argument. To read the code, follow this order:
 
 - `lattice.py` puts the classes among the cells, and settles what single rows can.
 - `boxes.py` is the set of cells that remain possible, and how it is divided.

@@ -19,6 +19,10 @@ All of that still holds when noise widens every cell alike. Only the continuous 
 
 Below, `target` is (2, m), and `first_weight` is c₁/(c₁ + c₂) for each row. `widening` is what noise
 adds to each side of a cell, of shape (1, m), or None. A candidate has the box's shape.
+
+To allow for rounding, every cell is first widened by a *slack*. That can move the cheapest cell, so
+four cells around the minimum are tried. They suffice while the slack is below a quarter of a cell,
+and a row with more is left out of the sum, which only lowers the bound.
 """
 
 import jax.numpy as jnp

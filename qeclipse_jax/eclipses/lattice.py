@@ -4,6 +4,9 @@ The cells of the m rows form a lattice in the space of images. On one row, a con
 interval of positions (y + ξ)/δ, and that is all that this module knows of it.
 
 Noise lets a position enter any cell that is near enough, so it widens each cell on both sides.
+
+A separation is proved for a bound slightly above the noise's, and a witness uses one slightly below
+it, so that its noise is within the bound after rounding.
 """
 
 from typing import NamedTuple

@@ -34,6 +34,11 @@ class Reason(IntEnum):
 class Eclipse:
     """A verdict. With neither flag set, it is undecided.
 
+    A witness and a margin come with vectors that you can check. `ROW`, `BOUND` and `BRANCHING` are
+    checked as they are found, and return no certificate. `x1` and `x2` are drawn in from the
+    boundary, but rounding may take them outside a set that is flat, or thinner than their dtype can
+    resolve there. Under `jax_debug_nans`, a point that would be NaN is zero instead.
+
     Attributes:
         separated: The classes are proved to share no signature.
         collided: Two points of the classes have equal codes, as have `x1` and `x2`.

@@ -1,4 +1,4 @@
-"""The proof of a bracket, for any set. `docs/method.md` gives the argument, in numbered steps.
+"""The proof of a bracket, for any set. `docs/proof.md` gives the argument, in numbered steps.
 
 Write a point of the difference set as z = c + x, and let b = Φc. For any λ and any such x,
 
@@ -17,6 +17,8 @@ All of it is in float64, so call it inside `wide`, on numbers of moderate size. 
 from `ScaledInputs`, and the engine for balls from `balls/scaled.py`. The error bounds hold for the
 operations as they are written here, so change none of them without going through the argument
 again. Bars denote entrywise absolute values.
+
+In the 1-norm and the 2-norm, the norms are sums over the rows, so each is also widened by θ.
 """
 
 from collections.abc import Sequence

@@ -57,6 +57,23 @@ class Bracket(_Bounded):
 class Margin(Bracket):
     """A `Bracket` on one margin, with its certificate, which counts as a constant in a derivative.
 
+    A tolerance relative to τ could never be met where τ is 0, so it is relative to b = Φc, the
+    image of the difference of the centres. With Sⱼ = Σᵢ |φⱼᵢ|·|cᵢ|, a bracket has converged when
+
+        upper − lower  ≤  tol · max(‖b‖∞, ‖S‖∞ / 8).
+
+    The second term takes over when the terms of Φc cancel. Where Φc is zero, or below the rounding
+    of the sets' own size, a bracket has converged once `upper` is that small too.
+
+    That alone would accept a useless bracket if a centre lay far enough from the solution, as that
+    of a box with sides of 10⁹ does. So the gap must also be small where the margin is attained:
+
+        upper − lower  ≤  max(100·tol, 10⁻³) · maxⱼ Σᵢ |φⱼᵢ|·|zᵢ|.
+
+    Where the sets meet, z is zero, and the size of the smaller set's image stands in for it. The
+    dual and interior methods must show that they meet, to 10⁻¹⁰ of the first scale. Other solvers
+    cannot come so near, and always get that size. A bracket that has not converged is still true.
+
     Attributes:
         z: a point of C₁ − C₂ at which ‖Φz‖∞ attains `upper`, to rounding.
         dual: λ with ‖λ‖₁ <= 1, for which min λᵀΦz over C₁ − C₂ attains `lower`, to rounding.
@@ -78,6 +95,10 @@ class PairCertificates:
 
     There are P such pairs. Most have a λ with a single entry, so only the others are held in full,
     and `dual` gives any of them as a vector.
+
+    A result takes about 30 bytes for each pair. There is room in full for 2²⁴ numbers, which is
+    262,144 pairs at m = 64. If yet more pairs are solved, the bracket is still proved, but `dual`
+    gives NaN for them. Under `vmap`, each entry of the batch takes this memory.
 
     Attributes:
         pair: (P, 2): the indices of the two classes, in ascending order.
@@ -126,6 +147,8 @@ class ManyMargin(Margin):
     `lower` is the least of all the pairs' lower bounds, and `steps` counts the steps of them all.
     `upper`, `z`, `dual` and the derivative belong to the nearest pair: the one with the least upper
     bound. It has `converged` if its bracket meets the tolerance of a pair that attains it.
+
+    If two pairs are equally near, within the tolerance, either may be named.
 
     Attributes:
         pair: (2,): the indices of the nearest pair's classes, in ascending order. `z` is a point of

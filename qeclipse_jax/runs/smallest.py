@@ -3,6 +3,10 @@
 Where only a grid point's k smallest margins are needed, a later trial need not find its margin
 exactly. It is enough to prove that the margin lies above the k-th smallest so far, which is the
 *cutoff*, and on which side of each threshold it lies.
+
+With k = 1, the i-th of N independent trials is the least so far with chance 1/i, so only about ln N
+of them are solved to the tolerance. The trial with the least margin of all never passes the cutoff,
+so the minimum is the same, within the tolerance, in any order of chunks and hosts.
 """
 
 import threading

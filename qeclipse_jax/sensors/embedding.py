@@ -53,6 +53,13 @@ class Embedding:
 
     It is a pytree, whose leaves are `phi`, `dither` and `delta`. The other fields are static.
 
+    `emb(x)` is δ times the code. With uneven cells or a period that is only a label for the cell,
+    and no estimate of the measurement.
+
+    An optimiser or a checkpoint may put any numbers into an embedding, and answers are proved of
+    the numbers that are there. `eclipse` and `distance` reason from its fields, so they refuse a
+    subclass that overrides `codes` or `__call__`.
+
     >>> Embedding([[1.0], [90.0]], [0.0, 0.0], 1.0, bits=3).codes([-0.1]).tolist()
     [-1, -4]
 
@@ -139,6 +146,19 @@ class Embedding:
         With a uniform dither the estimate is unbiased, whatever δ. That needs the unbounded uniform
         quantiser, and Gaussian, orthogonal or circulant rows of unit variance. Other embeddings are
         refused. If the dither or `phi` that is at fault is traced, the estimate is NaN.
+
+        An `Embedding` that you build by hand counts as Gaussian unless its `ensemble` says
+        otherwise, so `distance` also looks at the numbers:
+
+        - The dither, modulo δ, must not be zero or constant, and must pass a Kolmogorov–Smirnov
+          test of uniformity. A dither on [−δ/2, δ/2) passes, and one on [0, 1) under δ = 8 fails
+          from about 20 rows.
+        - The entries of Φ's first row or first column, whichever is longer, must have the
+          ensemble's mean magnitude. For a circulant matrix it is always the row. This catches a Φ
+          that was scaled, as by 1/√m, once that line has about a hundred entries.
+
+        Each statistical test refuses a fair draw with a chance below 10⁻¹², so a small departure or
+        a small embedding can pass.
 
         Args:
             codes1: What `codes` returned for x₁, of shape (..., m).

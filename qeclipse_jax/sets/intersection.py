@@ -47,6 +47,10 @@ class Intersection(LiftedSet):
     An empty one is refused, or gives NaN if it is traced. If no point of `a` lies strictly inside
     `k`, a margin's upper bound may stay infinite.
 
+    The set's centre is that of `a`, if that lies in `k`, and otherwise a point that a search finds.
+    The separation ratio and the clearance depend on the centre, so in the second case their
+    derivative in the set's own fields is NaN. That in Φ is not affected, and nor is the margin's.
+
     >>> nonnegative = Intersection(Ball([0.0, 0.0], 1.0), Box(0.0, np.inf))
     >>> round(float(nonnegative.support([3.0, -4.0])), 4)
     3.0

@@ -1,4 +1,9 @@
-"""The built-in solvers, and the choice of a solver for given kinds of set."""
+"""The built-in solvers, and the choice of a solver for given kinds of set.
+
+To build one more in, put its function in a new file here, and add a `Solver` for it to `BUILT_IN`,
+whose order is that in which "auto" tries them. Its name then works as a `method` in the functions
+and in the command.
+"""
 
 import math
 from collections.abc import Sequence

@@ -186,6 +186,9 @@ class Best(NamedTuple):
     The two bounds only tell the solver when to stop. The bracket that the caller gets is proved
     afresh from `dual` and `points`.
 
+    For a direct method, or a loop of your own, start from `Best.first(problem)`. `updated` keeps
+    the better of each bound, and `unfinished` says whether the caller needs more.
+
     Attributes:
         lower: the greatest lower bound so far.
         dual: the multipliers λ that gave it, of shape (m,). Only their direction matters.

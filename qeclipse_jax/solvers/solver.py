@@ -41,6 +41,10 @@ class Solver:
     only to themselves. So make a solver once and use it many times. Each call traces it again, and
     compiles again only if it now computes something else.
 
+    `dataclasses.replace(DUAL, max_steps=50)` makes a variant that keeps a solver's abilities. To
+    check one solver against another, compare their brackets: `tau` is only a bracket's lower end,
+    and is 0 until a separation is proved.
+
     Attributes:
         name: a label, which is stored with a sweep. It has no effect on any result.
         solve: a function from a `Problem` to the `Best` that it finds, which JAX must be able to

@@ -7,6 +7,12 @@ With many classes or pieces, the pair that eclipses under the matrix does so und
 every block fails; that other pairs may fail a block too only raises p.
 
 It is tight for two points, and for wide classes it asks for up to k times too many rows.
+
+Within one Hadamard or circulant transform, every row depends on the same n signs. Their failures
+therefore have *atoms*: single patterns of signs under which all rows fail together. For two points
+that differ by (1, …, 1) in 19 dimensions, all signs agree with chance 2⁻¹⁸. Every circulant row
+then has the same image, and at δ = 1 the failure has a chance of at least 6.9·10⁻⁷ under any m up
+to 19.
 """
 
 import math

@@ -65,6 +65,10 @@ def replay(
     the same one again. The sweep's solver and measure play no part in a draw, and are not needed.
     The problem is solved once more, and is refused if it contradicts the stored bracket.
 
+    Where your code's fingerprint cannot be compared, or a callback has no version, that is the only
+    check. In a sweep, a separation carries over to more rows and a collision to fewer, so `eclipse`
+    may leave open a replayed entry that the sweep decided.
+
     Args:
         ds: the result of `sweep`, of `transition` or of `load`. It may have been joined with
             others or cut down, and the entry's own settings are used.

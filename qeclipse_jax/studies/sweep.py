@@ -64,6 +64,16 @@ def sweep(
     With a finite range of codes, or with no dither, it matters where the classes lie. Either
     implies `eclipse`, and puts the middle of the gap between the balls at the origin.
 
+    The simplex of `classes` has one fixed orientation, which favours no axis, and is not drawn
+    again in each trial. That matters only for an ensemble that rotations change. More than two
+    classes need equal `radii`, and cannot go with `direction` or with the reduced sampler.
+
+    A measure's arrays have the sweep's dtype, and may differ from those of `replay` in the last
+    bit. Each value is one real number, integer or bool, and one NaN makes all four summaries NaN.
+    Each name is a letter followed by at most 63 letters, digits and underscores, and must not clash
+    with another variable. With the reduced sampler a measure gets an equivalent problem in fewer
+    dimensions, which has the right law of margins and eclipses, but not of the entries of Φ.
+
     >>> ds = sweep(n=16, m=[2, 16], sigma=8, delta=[1, 4], trials=10)
     >>> ds.tau.dims, ds.p_bar.dims
     (('m', 'sigma', 'trial'), ('m', 'sigma', 'delta'))

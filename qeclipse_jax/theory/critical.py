@@ -47,6 +47,13 @@ def critical_measurements(*, n: ArrayLike, sigma: ArrayLike, radii: Any, delta: 
 
     It is a prediction and no guarantee. `critical_applies` says where it is accurate.
 
+    With r for the sum of the radii and s = σ + r, Gordon's min-max comparison gives
+
+        m* = (n − 1) · max sin²θ(a) / ψ(δ/a),  over a from s − r to s + r.
+
+    The sphere of radius a about the origin cuts a cap out of the difference ball, and θ(a) is its
+    half-angle. ψ(t) is the mean of max(|g| − t, 0)² for a standard normal g.
+
     Args:
         n: the dimension.
         sigma: the gap σ between the balls.

@@ -88,6 +88,11 @@ def fit(
     are wide enough to bias the fit. Nor has K one for the least margin, which never settles as
     trials are added. Give a `quantile` for that.
 
+    All the results of one trial share a matrix, so whole trials are resampled. An interval does not
+    say that the rule is right: each constant's `misfit` measures that. A fit jumps when a contour
+    leaves the grid, so choose a grid that holds the whole transition. If the contours barely cross
+    it, there is no interval, and `message` says why.
+
     Args:
         ds: a sweep of two balls under Gaussian rows, with the paper's quantiser and no noise, and
             with at least two m and two σ. It may be a selection, of trials too.

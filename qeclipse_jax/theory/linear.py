@@ -38,6 +38,8 @@ def _beta_tail(m: np.ndarray, n: np.ndarray, sigma: np.ndarray, r: np.ndarray, u
 def linear_probability(*, m: ArrayLike, n: ArrayLike, sigma: ArrayLike, radii: Any) -> Any:
     """p₀, the exact probability that Φ keeps the balls apart when there is no quantiser.
 
+    With r for the sum of the radii, and for m < n, it is P[Beta(m/2, (n − m)/2) > r²/(σ + r)²].
+
     Args:
         m: the rows of Φ.
         n: the dimension.

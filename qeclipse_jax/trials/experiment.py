@@ -1,8 +1,18 @@
 """The one description of an experiment, which sweeps, sizing, rare events and benchmarks share.
 
 Everything else is derived from it: the compiled program's arguments by `Experiment.inputs`, and
-what a file holds by `storage/settings.py`. How the trials are run (their number, the devices, the
-chunks) changes no result beyond the tolerance, and is left to the `Runner`.
+what a file holds by `runs/storage/settings.py`. How the trials are run (their number, the devices,
+the chunks) changes no result beyond the tolerance, and is left to the `Runner`.
+
+To add a setting that changes the results:
+
+1. Add a field to `Experiment`, and its keyword and check to `Experiment.of`.
+2. If a trial needs it, pass it on in `Experiment.inputs`. Make it a traced field of `TrialInputs`
+   if you can, so that a new value compiles nothing.
+3. Store it in `settings_for`, in `runs/storage/settings.py`, and list it in `io/settings.py`. Raise
+   the format version, and have `io/upgrade.py` give older files the value that they mean.
+4. Add the keyword to `sweep` and to the other functions that should take it, and the flag to the
+   command.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""The output of `qeclipse classify`: a label for each row of the data, as CSV or JSON lines."""
+"""The output of `qeclipse classify`: a label for each row of the data, as CSV or JSON lines.
+
+A label that a spreadsheet would take for a formula, a number or a date, such as `=1+1` or `007`,
+gets an apostrophe in front. `--json` writes labels as they are.
+"""
 
 import csv
 import io

@@ -41,7 +41,7 @@ class Hyperplanes(NamedTuple):
 # The loss and its gradient, from a flat vector of variables.
 Objective = Callable[[np.ndarray, LossStage], tuple[float, np.ndarray]]
 
-# `docs/benchmarks.md` says how the first stage was chosen.
+# The first stage was chosen on other data than those that `docs/data.md` reports on.
 _STAGES = (
     LossStage(penalty=0.1, floor=0.02),
     LossStage(penalty=0.02, floor=0.1),

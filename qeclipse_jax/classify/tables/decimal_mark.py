@@ -2,6 +2,10 @@
 
 A table has only one, so a number that can be read in one way alone, such as 0,5 or 1.237,0, settles
 it for those that can be read in two, such as 1.500.
+
+A decimal point is also taken from a column that is no feature. If no cell settles it, the table is
+refused, with both readings. The one exception is a table that is split at commas, in which a point
+is decimal. The groups of thousands must be whole, so 1,50.5 is not a number.
 """
 
 import csv

@@ -1,4 +1,9 @@
-"""Points and labels from a user's files or pipes, whether they hold text or NumPy arrays."""
+"""Points and labels from a user's files or pipes, whether they hold text or NumPy arrays.
+
+A file of labels may be a NumPy file, a text with one label on each line, or a table. It need not be
+laid out as the points are: the flags of the layout apply to it only if they fit it. If it has one
+line too many, and the first is its only label that does not repeat, that line is taken as a header.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress

@@ -2,6 +2,10 @@
 
 The operations must be the same exactly, and each float in all but its `last_bits`. What a callback
 does cannot be read at all, so only a `version` from its author can say that it is unchanged.
+
+Each float may differ from the stored one by 15 units in its own last place, however large the
+others are. A number of a set may also move by no more than 10⁻⁵ of the least distance between two
+classes' centres, and 10⁻³ of δ.
 """
 
 import json

@@ -1,4 +1,10 @@
-"""A transition as an `xarray.Dataset`: each trial's critical gap, and their quantiles."""
+"""A transition as an `xarray.Dataset`: each trial's critical gap, and their quantiles.
+
+Of N trials, the number whose σ* lies below the true quantile at the level p is binomial with
+chance p. The interval of a contour runs between the two ranks that leave at most 2.5% of that law
+on each side. Its lower end is taken from the trials' lower bounds and its upper end from their
+upper bounds, so a bracket that has not converged can only widen it.
+"""
 
 from collections.abc import Sequence
 

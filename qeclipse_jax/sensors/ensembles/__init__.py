@@ -30,6 +30,9 @@ __all__ = [
 ]
 
 EnsembleLike: TypeAlias = str | Ensemble | Callable[[Any, int, int], Any]
+# To build an ensemble into the package, derive it from `BuiltInEnsemble` in a new file here, and
+# add it to `ENSEMBLES`. Its name then works in every `ensemble=`, in the command's flag and in
+# stored files. Its `draw` may also return a `Matrix`, which need not be formed.
 ENSEMBLES = {kind.name: kind for kind in (Gaussian, Signs, Sparse, Orthogonal, Hadamard, Circulant)}
 
 

@@ -1,4 +1,15 @@
-"""The columns of a lazy Gaussian matrix that have been revealed, as the proofs take them."""
+"""The columns of a lazy Gaussian matrix that have been revealed, as the proofs take them.
+
+The symbols are those of `sensors/random/lazy.py`. A bracket holds for every *completion*, which is
+any choice of hidden columns that are orthogonal to the stored u:
+
+- The point z of the upper bound is zero in the hidden coordinates, so Φz does not depend on them.
+- The λ of the lower bound is Σ aᵢuᵢ for some floats aᵢ. In exact arithmetic no hidden column meets
+  that sum, however large the column is and whether or not the u are exactly orthonormal. So Φᵀλ is
+  known from the revealed columns.
+- The computed sum differs from the exact one by rounding. The proof bounds that difference in the
+  1-norm, and charges it to every row as if it were the largest.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self

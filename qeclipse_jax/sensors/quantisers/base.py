@@ -22,6 +22,9 @@ class Quantiser:
     more of `edges`, `cell_range` and `period` to say how it differs. Everything else is derived
     from those three, which are plain Python and are never traced.
 
+    `cell`, `code` and `separates` are for you to inspect a quantiser with. If you override one, it
+    is compared with the derived one at a sample of positions, and a contradiction is refused.
+
     >>> class Ternary(Quantiser):
     ...     def edges(self):
     ...         return [-0.5, 0.5]

@@ -19,6 +19,17 @@ class GramIteration(Generic[State]):
     whose shapes and dtypes do not change. The package runs the loops: one problem after another on
     a CPU, and many at once on a GPU.
 
+    On a GPU the functions are translated into the fused kernel. They may then hold vectors with an
+    entry for each row, and other arrays of up to 32 entries. They may use:
+
+    - arithmetic, comparisons, logic, `where`, `sqrt`, `exp` and `log`, in 32 or 64 bits;
+    - sums, extremes, `argmax`, `argmin`, `any` and `all` over a whole array;
+    - `gram_product`, the product of two vectors, and one entry of a vector, to read, set or add to.
+
+    A method with anything else, such as a loop, a sort, or a look at Φ or at a row of G, is run by
+    XLA. In the kernel the rows are padded with zeros to a power of two, and Gw is right only on the
+    rows in use.
+
     Attributes:
         start: `start(shared, problem, previous, same_rows)` gives the first state. `previous` is
             None, or the last state of another problem. That is a good place to start from where

@@ -10,6 +10,10 @@ event's shape, those are the trials with the least weights, so no weight that co
 pilot run measures how sharply the weights divide the trials, and declines if they do not.
 
 With noise, δ + 2·noise takes the place of δ throughout.
+
+The weights are skewed, so Student's interval is taken on a log scale and widened by 15%. From n
+rows on, a δ that is small beside the balls makes the failures a thin slab that the tilt mostly
+misses, so that problem is left to the other methods.
 """
 
 import math

@@ -76,6 +76,10 @@ def failure_probability(
     It reaches down to 10⁻¹². The interval always holds at `confidence`, but far in the tail it is
     narrow only for two balls under Gaussian rows: see the result's `kind`.
 
+    With `noise`, δ + 2·noise takes the place of δ. With a list of classes, the embedding fails if
+    any two of them do. Importance sampling aims at one line between two centres, so it never serves
+    those.
+
     Args:
         a: one class, which is a convex set or a `Union`. Or a list of up to 1,000 classes, of which
             every two must be kept apart. The classes stay where they are given.
