@@ -11,13 +11,23 @@ import qeclipse_jax as qe
 PAGES = Path(__file__).parents[1] / "docs" / "reference"
 
 
-def listed():
-    text = "\n".join(page.read_text("utf-8") for page in PAGES.glob("*.md"))
+def listed(pages="*.md"):
+    text = "\n".join(page.read_text("utf-8") for page in PAGES.glob(pages))
     return set(re.findall(r"^::: qeclipse_jax\.(\S+)$", text, re.MULTILINE))
 
 
 def test_every_public_name_is_in_the_reference():
     assert set(qe.__all__) - listed() == {"__version__"}
+
+
+def test_the_index_gives_each_public_name_with_its_page():
+    index = (PAGES / "index.md").read_text("utf-8")
+    assert set(qe.__all__) <= set(re.findall(r"`(\w+)`", index))
+
+    rows = dict(re.findall(r"^\| \[.+?\]\((.+?)\) \| (.+) \|$", index, re.MULTILINE))
+    assert set(rows) == {page.name for page in PAGES.glob("*.md")} - {"index.md"}
+    for page, row in rows.items():
+        assert set(re.findall(r"`(\w+)`", row)) == listed(page) & set(qe.__all__), page
 
 
 def test_every_result_is_in_the_reference():
