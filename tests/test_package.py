@@ -78,6 +78,19 @@ PAGES = [
 ]
 
 
+@pytest.mark.parametrize("folder", ["benchmarks", "scripts"])
+def test_a_folder_of_scripts_has_them_all_in_its_index(folder):
+    index = (ROOT / folder / "README.md").read_text("utf-8")
+    scripts = {script.name for script in (ROOT / folder).glob("*.py")}
+    assert set(re.findall(r"`(\w+\.py)`", index)) == scripts
+
+
+def test_every_figure_is_shown():
+    text = "\n".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+    figures = {figure.name for figure in ROOT.glob("docs/figures/*")}
+    assert set(re.findall(r"\]\(figures/(.+?)\)", text)) == figures
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_manual(page, tmp_path, monkeypatch):
     """Its Python examples run, with their assertions, and its links lead somewhere."""
