@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,13 +9,17 @@ import pytest
 from qeclipse_jax._jax.hosts import has_cuda_plugin
 
 # Compiling is most of the tests' time. JAX 0.10's older code generator does it twice as fast.
-# The second flag is the command's, with which loops run faster.
+# The second flag is the command's, with which loops run faster. The third keeps a program in one
+# part, since the workers leave no core idle to compile another.
 if jax.__version_info__ < (0, 11):
     os.environ.setdefault(
         "XLA_FLAGS",
         "--xla_cpu_use_fusion_emitters=false "
-        "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000",
+        "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000 "
+        "--xla_cpu_parallel_codegen_split_count=1",
     )
+
+gc.set_threshold(200_000)  # as the command does: tracing makes many objects and little garbage
 
 # The workers that inherit this already use every core, and BLAS's idle threads would spin on them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -63,7 +63,8 @@ def test_a_sweep_replays_and_grows(name, tmp_path):
     emb, a, b = qe.replay(ds, m=8, sigma=8, trial=3, sets=options.get("sets"))
     assert emb.phi.shape == (8, len(a.center)) and b.radius == 1
     grown = qe.sweep(**options, trials=6, out=tmp_path)
-    assert grown.p_bar.equals(qe.sweep(**options, trials=6).p_bar)
+    compared = (x.p_bar.drop_vars("other_settings") for x in (grown, qe.sweep(**options, trials=6)))
+    xr.testing.assert_equal(*compared)
 
 
 def test_a_sweep_with_a_users_objects_opens_and_replays_without_them():

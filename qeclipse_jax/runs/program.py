@@ -14,6 +14,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from .._core.arrays import Leaf
 from .._jax import cuda
 from .._jax.exported import traced_once
+from .._jax.loops import varying
 from .._jax.options import compiler_options
 from .._jax.programs import PROGRAMS, while_compiling
 from ..sensors.ensembles import ENSEMBLES
@@ -68,7 +69,8 @@ def run_chunk(observable: Observable, inputs: TrialInputs, chunk: Chunk) -> Any:
     shapes = jax.eval_shape(observe, chunk.numbers[0])
     blank = jax.tree.map(lambda one: jnp.zeros((length, *one.shape), one.dtype), shapes)
     # Where `is_trial` is NumPy's, the length of this loop is known, so it has a derivative.
-    return lax.fori_loop(np.int32(0), chunk.is_trial.sum(dtype=np.int32), record, blank)
+    count = chunk.is_trial.sum(dtype=np.int32)
+    return lax.fori_loop(np.int32(0), count, record, varying(blank, inputs))
 
 
 def on_each_device(devices: Sequence[Any], *axes: str) -> jax.sharding.Sharding:

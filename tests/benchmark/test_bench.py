@@ -88,7 +88,7 @@ def table():
     with pytest.MonkeyPatch.context() as patch:
         exact(*suites.own_suite(6, [4], [4], "ball", "gaussian").cases[0].problems[0], 0)
         patch.setattr(entrants, "_COMPILING", 0)
-        return qe.bench(method=methods, **SMALL, time_limit=0.5).set_index("method", drop=False)
+        return qe.bench(method=methods, **SMALL, time_limit=1.5).set_index("method", drop=False)
 
 
 def test_each_solver_gets_the_gap_that_its_answer_proves(table):

@@ -11,8 +11,7 @@ import jax
 jax.config.update("jax_num_cpu_devices", 4)
 import xarray as xr
 import qeclipse_jax as qe
-from qeclipse_jax.studies import runner
-from qeclipse_jax.trials import devices, program
+from qeclipse_jax.runs import devices, program, runner
 
 traces, compiles, used = [], [], set()
 run_chunk = program.run_chunk
