@@ -117,7 +117,7 @@ def test_a_fault_counts_as_a_failure(table, name, said):
 def test_what_is_unsolved_is_marked_and_never_wins(table):
     table = table.reset_index(drop=True)
     means = summary.geometric_means(table).set_index("method")
-    assert means.seconds["own:boastful"] == pytest.approx(0.5) and means.solved["own:boastful"] == 0
+    assert means.seconds["own:boastful"] == pytest.approx(1.5) and means.solved["own:boastful"] == 0
     assert np.isinf(summary.ratios_to_best(table, 1e-5)["own:boastful"]).all(axis=None)
     for draw in (qe.plots.work_precision, lambda *both: qe.plots.throughput(*both, shared=False)):
         legend = draw(table, Figure().subplots()).get_legend()

@@ -47,10 +47,10 @@ def h100():
     return h100s(1)[0]
 
 
-def compiled_for_h100(function, arguments):
+def compiled_for_h100(function, arguments, options=None):
     """For a sequence of pytrees whose leaves have these shapes and dtypes."""
     there = jax.sharding.SingleDeviceSharding(h100())
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there), arguments
     )
-    return jax.jit(function, keep_unused=True).lower(*shapes).compile()
+    return jax.jit(function, keep_unused=True).lower(*shapes).compile(options)

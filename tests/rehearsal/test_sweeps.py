@@ -8,6 +8,7 @@ from rehearsal.translation import rehearsed
 
 import qeclipse_jax as qe
 from qeclipse_jax._jax.exported import traced_once
+from qeclipse_jax._jax.options import compiler_options
 from qeclipse_jax.runs import devices, runner
 from qeclipse_jax.runs.program import run_chunk
 from qeclipse_jax.sensors.ensembles import ENSEMBLES
@@ -27,7 +28,7 @@ def on_the_card(monkeypatch, run=qe.sweep, **options):
 
             stored = traced_once(flat, leaves, h100(), name=str(structure))
             assert stored is not flat
-            return rehearsed(stored)(*leaves)
+            return rehearsed(stored, compiler_options("gpu"))(*leaves)
 
         call.is_fused = False
         compiled_for.append(inputs)

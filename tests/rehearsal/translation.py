@@ -147,17 +147,21 @@ def translated(module):
     return "\n".join(["HloModule rehearsal", *libraries, *lines])
 
 
-def rehearsed(function):
-    """`function` of pytrees of arrays, as it is compiled for the card."""
+def rehearsed(function, options=None):
+    """`function` of pytrees of arrays, as it is compiled for the card with these options."""
     cpu = jax.devices("cpu")[0]
 
     @cache
     def load(tree, shapes, x64):
-        program = compiled_for_h100(function, jax.tree.unflatten(tree, shapes))
+        program = compiled_for_h100(function, jax.tree.unflatten(tree, shapes), options)
         (optimised,) = program.runtime_executable().hlo_modules()
         module = _hlo.hlo_module_from_text(translated(_text(optimised)))
         code = _jax.mlir.hlo_to_stablehlo(module.as_serialized_hlo_module_proto())
-        return cpu.client.compile_and_load(code, _jax.DeviceList((cpu,))), program.out_tree
+        on_the_cpu = _jax.CompileOptions()
+        # It runs only briefly, so the CPU's code generator need not work hard.
+        on_the_cpu.executable_build_options.debug_options.xla_backend_optimization_level = 0
+        executable = cpu.client.compile_and_load(code, _jax.DeviceList((cpu,)), on_the_cpu)
+        return executable, program.out_tree
 
     def call(*arguments):
         leaves, tree = jax.tree.flatten(jax.device_put(arguments, cpu))
