@@ -6,7 +6,8 @@ Let wᵢ be the weights on the points of hull i, times the growth t. Then
 
 where the weights, the slacks and t are all nonnegative. Mehrotra's method solves that in the
 standard form: the least cost·x with matrix·x = right and x >= 0. That takes the place of several
-margins, and is a far smaller program to compile.
+margins, and is a far smaller program: by Newton's method on `interior.py`, a training step takes
+over twice as long, and nearly twice as long to compile.
 """
 
 from collections.abc import Sequence
