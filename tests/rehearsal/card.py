@@ -49,7 +49,7 @@ def h100():
 
 def compiled_for_h100(function, arguments, options=None):
     """For a sequence of pytrees whose leaves have these shapes and dtypes."""
-    there = jax.sharding.SingleDeviceSharding(h100())
+    there = jax.sharding.make_single_device_sharding(h100())
     shapes = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=there), arguments
     )

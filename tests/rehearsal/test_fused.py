@@ -137,7 +137,7 @@ def test_triton_compiles_every_operation_that_its_interpreter_runs(name, dtype):
 
 
 def test_xla_knows_the_two_options_and_they_have_their_effect():
-    there = jax.sharding.SingleDeviceSharding(h100())
+    there = jax.sharding.make_single_device_sharding(h100())
     square = jax.ShapeDtypeStruct((256, 256), "float32", sharding=there)
     lowered = jax.jit(lambda x: x.astype("bfloat16") @ x.astype("bfloat16").T).lower(square)
     assert "__cublas" in lowered.compile(options.compiler_options("gpu")).as_text()
