@@ -11,6 +11,7 @@ folder, as a sweep's summary and figures do, passes `overwrite=True` itself. And
 named the very file, it counts as `NAMED`, so that the flag is consent to replace whatever it is.
 """
 
+import stat
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -55,8 +56,13 @@ NAMED = Output("a file", lambda _: True)
 
 
 def holds_something(path: Path) -> bool:
-    is_empty = path.is_file() and path.stat().st_size == 0
-    return path.exists() and not is_stream(path) and not is_empty
+    # One look, since another run may make or remove the file between two.
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    is_empty = stat.S_ISREG(status.st_mode) and status.st_size == 0
+    return not is_empty and not is_stream(path)
 
 
 def is_ours(path: Path, output: Output) -> bool:
