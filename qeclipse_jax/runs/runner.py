@@ -142,10 +142,6 @@ class Runner:
 
     def compile(self) -> Callable[..., Results]:
         """A function from the numbers of a chunk's trials, and a cutoff, to their results."""
-        run = self._compile_once()
-        return self._with_reruns(run) if self.inputs.is_lazy else run
-
-    def _compile_once(self) -> Callable[..., Results]:
         x64 = self.inputs.dtype == np.float64
         devices = self.placement.devices
         length = self.placement.chunk
@@ -175,7 +171,7 @@ class Runner:
             inputs = replace(self.inputs, cutoff=cutoff)
             for places, i, j in reruns.out_of_room(inputs, results["steps"]):
                 alone = reruns.with_full_room(inputs, i, j)
-                rerun = replace(self, inputs=alone, placement=placement)._compile_once()
+                rerun = replace(self, inputs=alone, placement=placement).compile()
                 for some in np.split(places, range(placement.room, len(places), placement.room)):
                     with has_memory:
                         found = rerun(np.take(trials, some).tolist())
@@ -195,6 +191,8 @@ class Runner:
         """
         placement = self.placement
         program = self.compile()
+        if self.inputs.is_lazy:
+            program = self._with_reruns(program)
         smallest = None if self.smallest is None else SmallestMargins(self.smallest, self.inputs)
         seconds_a_trial = _CHUNK_SECONDS  # as last measured; this first guess starts with one trial
 
