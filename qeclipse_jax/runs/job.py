@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Generator, Iterable
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ import jax
 import xarray as xr
 
 from .._core.checks import check_count, check_flag, warn_ignored
-from .._core.progress import progress_bar
+from .._core.progress import Bar, progress_bar
 from ..io.settings import Settings
 from ..trials.experiment import Experiment
 from ..trials.limits import MAX_TRIALS, check_kept_results
@@ -125,10 +125,7 @@ class _Job:
             bar = progress_bar(
                 "trials", sum(map(len, missing)), self.shows_progress, announce="trials"
             )
-            with bar as advance, closing(self._run(missing)) as tallies:
-                for tally in tallies:
-                    finished.add(tally)
-                    advance(len(tally.trials))
+            self._run(missing, finished, bar)
         return self._dataset(finished.total())
 
     def run_together(self, rounds: Rounds) -> xr.Dataset:
@@ -138,17 +135,26 @@ class _Job:
             spans = hosts.portions(rounds, missing, self.runner.placement)
             # The bar has no total, since this host's share is not known beforehand.
             bar = progress_bar("trials on this host", None, self.shows_progress)
-            with bar as advance, closing(self._run(spans)) as tallies:
+            self._run(spans, finished, bar, rounds)
+        return self._dataset(hosts.gather(rounds, self.settings, finished))
+
+    def _run(
+        self,
+        spans: Iterable[range],
+        finished: FinishedTrials,
+        bar: AbstractContextManager[Bar],
+        rounds: Rounds | None = None,
+    ) -> None:
+        """Run these trials, save them in any folder, and add them to those that are `finished`."""
+        digest = partial(KINDS[self.experiment.kind].tally, self.experiment)
+        with bar as advance, closing(self.runner.run(spans, digest)) as running:
+            tallies = running if self.folder is None else self.folder.saving(running)
+            with closing(tallies):  # which saves what is left, however the loop ends
                 for tally in tallies:
                     finished.add(tally)
                     advance(len(tally.trials))
-                    rounds.check()
-        return self._dataset(hosts.gather(rounds, self.settings, finished))
-
-    def _run(self, spans: Iterable[range]) -> Generator[Tally, None, None]:
-        digest = partial(KINDS[self.experiment.kind].tally, self.experiment)
-        with closing(self.runner.run(spans, digest)) as tallies:
-            yield from tallies if self.folder is None else self.folder.saving(tallies)
+                    if rounds is not None:
+                        rounds.check()
 
     def _dataset(self, tally: Tally) -> xr.Dataset:
         published = None if self.folder is None else self.folder.published
