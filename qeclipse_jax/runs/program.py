@@ -17,6 +17,7 @@ from .._jax.exported import traced_once
 from .._jax.loops import varying
 from .._jax.options import compiler_options
 from .._jax.programs import PROGRAMS, while_compiling
+from .._jax.tracing import node_types
 from ..sensors.ensembles import ENSEMBLES
 from ..solvers.builtin import built_in_name
 from ..trials.inputs import TrialInputs
@@ -158,7 +159,7 @@ def _name_on_disk(observable: Observable, inputs: TrialInputs) -> str | None:
         and inputs.measure is None
         and type(inputs.law.ensemble) in ENSEMBLES.values()
         and _is_defined_here(observable)
-        and _holds_only_our_classes(structure)
+        and all(map(_is_defined_here, node_types(inputs)))
     )
     triton = cuda.triton_versions() if inputs.fused else None
     return repr((observable.__name__, solver_name, structure, triton)) if is_ours else None
@@ -166,10 +167,3 @@ def _name_on_disk(observable: Observable, inputs: TrialInputs) -> str | None:
 
 def _is_defined_here(thing: Any) -> bool:
     return thing.__module__.startswith(("builtins", "qeclipse_jax."))
-
-
-def _holds_only_our_classes(structure: Any) -> bool:
-    if structure.node_data() is None:  # a leaf
-        return True
-    kind, _ = structure.node_data()
-    return _is_defined_here(kind) and all(map(_holds_only_our_classes, structure.children()))
