@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from .._core.arrays import next_power_of_two
 from .._core.checks import check_choice, check_count, check_flag
 from .._jax.guest import on_its_own
 from .._jax.options import core_count
@@ -147,7 +148,7 @@ def _placed(
         trials_a_device = -(-trials // len(devices))
         # Powers of two, so that sweeps of similar lengths, with like memory free, share a program.
         chunk = _power_of_two_below(min(longest, fastest))
-        chunk = min(chunk, _power_of_two_above(trials_a_device))
+        chunk = min(chunk, next_power_of_two(trials_a_device))
     else:
         chunk = _CPU_CHUNK
     return Placement(devices, workers, chunk, vectorize)
@@ -165,8 +166,3 @@ def _memory_budget(devices: list[Any]) -> int:
 def _power_of_two_below(count: int) -> int:
     """The largest that is at most `count`."""
     return 1 << (count.bit_length() - 1)
-
-
-def _power_of_two_above(count: int) -> int:
-    """The smallest that is at least `count`."""
-    return 1 << (count - 1).bit_length()

@@ -30,7 +30,6 @@ from ..trials.limits import MAX_ROWS, check_matrix, most_rows
 from .geometry import Geometry, line_between
 
 Value = TypeVar("Value")
-_LEAST_PADDED_ROWS = 64
 # What the public functions take first: a class, or with no second one a list of all the classes.
 ClassOrClasses: TypeAlias = AnyClass | Sequence[AnyClass]
 
@@ -99,7 +98,7 @@ def _experiment_on_balls(balls: BallsOnALine, geometry: Geometry, settings: Any)
     if experiment.ensemble == Gaussian() and not is_off_centre:
         # A Gaussian Φ cannot tell one line through the origin from another.
         return replace(experiment, sampler="reduced")
-    check_matrix(experiment, _LEAST_PADDED_ROWS)
+    check_matrix(experiment, padded_rows(1))
     middle = balls.middle / geometry.unit if is_off_centre else 0.0
     return replace(experiment, classes=replace(classes, direction=balls.direction, middle=middle))
 
