@@ -11,7 +11,7 @@ from typing import Any
 
 from ..sets.custom import kind_of, lifted
 from ..solvers import Solver
-from ..solvers.builtin import METHODS, built_in_name, choose_solver
+from ..solvers.builtin import METHODS, choose_solver, stored_name
 from ..solvers.own import fingerprinted
 from . import conic
 from .entrants import Preparer
@@ -30,8 +30,7 @@ class Method:
     @classmethod
     def of(cls, given: Any) -> "Method":
         if isinstance(given, Solver):
-            is_built_in = built_in_name(given) == given.name
-            return cls(given.name if is_built_in else f"own:{given.name}", ours=given)
+            return cls(stored_name(given), ours=given)
         if isinstance(given, str) and given in METHODS:
             return cls(given, ours=given)
         if isinstance(given, str) and given.startswith("cvxpy:"):

@@ -90,3 +90,9 @@ def built_in_name(solver: Solver) -> str | None:
         if replace(solver, name=name) == original:
             return name
     return None
+
+
+def stored_name(solver: Solver) -> str:
+    """For a file. A user's solver is marked, so that no name can pass for a built-in one."""
+    is_built_in = built_in_name(solver) == solver.name
+    return solver.name if is_built_in else f"own:{solver.name}"

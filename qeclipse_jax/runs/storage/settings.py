@@ -7,8 +7,7 @@ from ...io.settings import NAMES, Settings
 from ...sensors.quantisers import Uniform
 from ...sensors.quantisers.naming import to_text
 from ...sensors.random import draws
-from ...solvers import Solver
-from ...solvers.builtin import built_in_name
+from ...solvers.builtin import stored_name
 from ...trials.experiment import Experiment
 from ...trials.simplex import BallsOnSimplex
 from .code import OwnCode
@@ -25,7 +24,7 @@ def settings_for(experiment: Experiment, code: OwnCode) -> Settings:
         "sigma": experiment.sigma,
         "delta": experiment.delta,
         "seed": experiment.seed,
-        "method": _solver_text(experiment.solver),
+        "method": stored_name(experiment.solver),
         "tol": experiment.tol,
         "max_steps": experiment.max_steps,
         "dtype": experiment.dtype,
@@ -51,12 +50,6 @@ def settings_for(experiment: Experiment, code: OwnCode) -> Settings:
     if type(experiment.quantiser) is Uniform:
         return settings | {"bits": experiment.quantiser.bits, "quantiser": None}
     return settings | {"bits": None, "quantiser": to_text(experiment.quantiser)}
-
-
-def _solver_text(solver: Solver) -> str:
-    """A user's solver is marked, so that no name can pass for a built-in one."""
-    is_built_in = built_in_name(solver) == solver.name
-    return solver.name if is_built_in else f"own:{solver.name}"
 
 
 def differences(there: Settings, here: Settings) -> list[str]:
