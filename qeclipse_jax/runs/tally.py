@@ -100,6 +100,17 @@ def join(tallies: Sequence[Tally]) -> Tally:
     return Tally(range(first.trials.start, tallies[-1].trials.stop), totals, entries)
 
 
+def uncovered(wanted: range, spans: Iterable[range]) -> list[range]:
+    """The gaps in `wanted` between spans that lie inside it, ascend and do not overlap."""
+    gaps = []
+    reached = wanted.start
+    for span in spans:
+        gaps.append(range(reached, span.start))
+        reached = span.stop
+    gaps.append(range(reached, wanted.stop))
+    return [gap for gap in gaps if gap]
+
+
 class FinishedTrials:
     """The tallies of a sweep so far. They may arrive in any order, but must not overlap."""
 
@@ -119,13 +130,7 @@ class FinishedTrials:
 
     def missing(self, wanted: range) -> list[range]:
         """The gaps between the tallies, which must all lie inside `wanted`."""
-        gaps = []
-        reached = wanted.start
-        for tally in self._in_order():
-            gaps.append(range(reached, tally.trials.start))
-            reached = tally.trials.stop
-        gaps.append(range(reached, wanted.stop))
-        return [gap for gap in gaps if gap]
+        return uncovered(wanted, [tally.trials for tally in self._in_order()])
 
     def total(self) -> Tally:
         return join(self._in_order())

@@ -13,7 +13,7 @@ from ..devices import Placement
 from ..storage import parts
 from ..storage.folder import Folder
 from ..storage.settings import differences
-from ..tally import FinishedTrials, Tally
+from ..tally import FinishedTrials, Tally, uncovered
 from .rounds import Rounds
 
 
@@ -79,19 +79,15 @@ def resume(
     saved = FinishedTrials(() if folder is None else folder.saved(range(first_wanted, trials)))
 
     # Every host goes through all the offers in one order, so they agree on which are taken.
-    taken_from_here = set()
-    gaps = []
-    reached = 0
+    taken: list[_Offer] = []
     for offer in _all_offers(rounds, saved):
-        if offer.trials.start < reached:  # counts cannot be split, so an overlap makes it useless
-            continue
-        gaps.append(range(reached, offer.trials.start))
-        reached = offer.trials.stop
-        if offer.host == rounds.index:
-            taken_from_here.add(offer.trials)
-    gaps.append(range(reached, trials))
+        # Counts cannot be split, so an overlap makes an offer useless.
+        if not taken or offer.trials.start >= taken[-1].trials.stop:
+            taken.append(offer)
+    taken_from_here = {offer.trials for offer in taken if offer.host == rounds.index}
     contributed = (tally for tally in saved.tallies if tally.trials in taken_from_here)
-    return FinishedTrials(contributed), [gap for gap in gaps if gap]
+    missing = uncovered(range(trials), [offer.trials for offer in taken])
+    return FinishedTrials(contributed), missing
 
 
 def _all_offers(rounds: Rounds, saved: FinishedTrials) -> list[_Offer]:
