@@ -9,7 +9,7 @@ with each staircase of cells smoothed, and sharpens the stairs as it goes.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,14 +22,12 @@ from .._jax.fusion import largest, total
 from .._jax.loops import varying
 from ..margins.pair import solve_and_prove
 from ..margins.proof import EPS
-from ..sensors.quantisers.converter import Converter
-from ..sets.base import Lift, LiftedSet
+from ..sets.base import Lift
 from ..sets.within import Within
-from ..solvers import Solver
 from ..solvers.norms import OneNorm
 from .constants import WITNESS_ROOM
 from .general import points_inside
-from .pair import ScaledEclipse, is_held, run_stage
+from .pair import ScaledEclipse, is_held
 from .placement import place
 from .verdict import Eclipse
 
@@ -69,14 +67,8 @@ class CodeDistance:
         )
 
 
-def distance_bounds(
-    solver: Solver, phi: Any, sets: list[LiftedSet], converter: Converter, effort: Array
-) -> CodeDistance:
-    """For what `as_given` returns. The points have `effort`'s dtype."""
-    return run_stage(solver, _bounds, phi, sets, converter, effort)
-
-
-def _bounds(problem: ScaledEclipse) -> CodeDistance:
+def distance_bounds(problem: ScaledEclipse) -> CodeDistance:
+    """A stage for `run_stage`. The points have the dtype of the effort."""
     inputs = problem.inputs
     dtype = problem.effort.dtype
     lower, nearest = _lower_bound(problem)

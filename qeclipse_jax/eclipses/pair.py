@@ -38,18 +38,11 @@ def any_eclipse(
     return run_stage(solver, _screen_and_search, phi, sets, converter, effort)
 
 
-def screen_pair(solver: Solver, *arguments: Any) -> tuple[Eclipse, list[Array]]:
-    """The part of `any_eclipse` that needs no search, and the points for `search_pair`."""
-    return run_stage(solver, _screen, *arguments)
-
-
-def search_pair(solver: Solver, *arguments: Any) -> Eclipse:
-    """The rest of `any_eclipse`. Its last argument is the points that `screen_pair` returned."""
-    return run_stage(solver, _search, *arguments)
-
-
 def run_stage(solver: Solver, stage: Callable[..., Tree], *arguments: Any) -> Tree:
-    """Run `stage` in float64. The arguments are Φ, the sets, the converter, the effort and more."""
+    """Run `stage` in float64, on the `ScaledEclipse` that the first four arguments make.
+
+    Those are Φ, the sets, the converter and the effort. Any more are passed on to `stage`.
+    """
 
     def kernel(
         solver: Solver, phi: Any, sets: Any, converter: Converter, effort: Array, *more: Any
@@ -169,15 +162,15 @@ def _screen_and_search(problem: ScaledEclipse) -> Eclipse:
     return problem.verdict(is_apart, nearest, with_search=True)
 
 
-def _screen(problem: ScaledEclipse) -> tuple[Eclipse, list[Array]]:
-    """The verdict that needs no search, and the margin's points for `_search` to start from."""
+def screen_pair(problem: ScaledEclipse) -> tuple[Eclipse, list[Array]]:
+    """The verdict that needs no search, and the margin's points for `search_pair` to start from."""
     is_apart, nearest = problem.margin()
     verdict = problem.verdict(is_apart, nearest, with_search=False)
     return verdict, [u.astype(problem.effort.dtype) for u in nearest]
 
 
-def _search(problem: ScaledEclipse, nearest: list[Array]) -> Eclipse:
-    """After `_screen`, whose points have since been rounded, perhaps out of their sets."""
+def search_pair(problem: ScaledEclipse, nearest: list[Array]) -> Eclipse:
+    """After `screen_pair`, whose points have since been rounded, perhaps out of their sets."""
     pairs = zip(problem.inputs.lifts, nearest, strict=True)
     repaired = [lift.domain.repair(u.astype(float)) for lift, u in pairs]
     return problem.verdict(jnp.array(False), repaired, with_search=True)

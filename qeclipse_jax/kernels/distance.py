@@ -5,6 +5,7 @@ from .._core.exact import as_given
 from .._jax.guest import blanks_with_nan, kernel
 from .._jax.programs import PROGRAMS
 from ..eclipses.distance import CodeDistance, distance_bounds
+from ..eclipses.pair import run_stage
 from ..margins.calls import plan_call
 from ..sensors.embedding import Embedding
 from ..sensors.matrices import formed
@@ -51,5 +52,6 @@ def code_distance(
     dtype = float_dtype(phi, converter, [a, b])
     solver = solver_for("auto", [a, b], norm=1)
     call = plan_call(solver, phi, [a, b], solver.limits(dtype).tol, (converter, effort), False)
-    bounds = call.run(distance_bounds, as_given(converter), as_array(effort, dtype))
+    arguments = as_given(converter), as_array(effort, dtype)
+    bounds = call.run(run_stage, *arguments, static=(distance_bounds,))
     return PROGRAMS.run(CodeDistance.given, (), (bounds, verdict))

@@ -13,7 +13,7 @@ from .._core.checks import check_positive, check_rank
 from .._core.exact import as_given
 from .._jax.guest import blanks_with_nan, kernel
 from ..eclipses.many import many_eclipse
-from ..eclipses.pair import any_eclipse, screen_pair, search_pair
+from ..eclipses.pair import any_eclipse, run_stage, screen_pair, search_pair
 from ..eclipses.verdict import Eclipse, ManyEclipse, Reason
 from ..margins.calls import plan_call, run_unpadded
 from ..sensors.embedding import Embedding
@@ -125,9 +125,9 @@ def decide_pair(phi: Any, sets: list[ConvexSet], converter: Converter, effort: N
     if not call.is_eager:
         return call.run(any_eclipse, converter, effort_array)
     # The search is most of the program and is seldom needed, so it is compiled only if it is.
-    verdict, nearest = call.run(screen_pair, converter, effort_array)
+    verdict, nearest = call.run(run_stage, converter, effort_array, static=(screen_pair,))
     if np.asarray(verdict.reason) == Reason.UNDECIDED and effort_array > 0:
-        verdict = call.run(search_pair, converter, effort_array, nearest)
+        verdict = call.run(run_stage, converter, effort_array, nearest, static=(search_pair,))
     verdict = replace(verdict, x1=call.cut(verdict.x1, 1), x2=call.cut(verdict.x2, 1))
     if verdict.noise1 is None or verdict.noise2 is None:
         return verdict
