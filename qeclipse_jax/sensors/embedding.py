@@ -35,6 +35,7 @@ from .ensembles import ENSEMBLES, Ensemble, EnsembleLike, Hadamard, as_ensemble
 from .ensembles.own import ensemble_fingerprint
 from .matrices import Dense, HadamardMatrix, Matrix, dense, formed
 from .quantisers import Quantiser, Uniform
+from .quantisers.base import partition_of
 from .quantisers.converter import Converter
 from .quantisers.naming import checked_quantiser
 from .quantisers.uniform import checked_bits
@@ -189,7 +190,8 @@ class Embedding:
 
     @property
     def _converter(self) -> Converter:
-        return Converter.of(self.dither, self.delta, checked_quantiser(self.bits, self.quantiser))
+        quantiser = checked_quantiser(self.bits, self.quantiser)
+        return Converter(self.dither, self.delta, partition_of(quantiser))
 
     @property
     def _matrix(self) -> Matrix:

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from ..._core.arrays import Leaf
-from .base import Quantiser, partition_of
 from .partition import Partition
 
 
@@ -27,10 +26,6 @@ class Converter:
     delta: Leaf
     partition: Partition = field(default_factory=Partition)
     noise: Leaf = None
-
-    @classmethod
-    def of(cls, dither: Leaf, delta: Leaf, quantiser: Quantiser) -> "Converter":
-        return cls(dither, delta, partition_of(quantiser))
 
     def position(self, y: Leaf) -> Leaf:
         """The images y (..., m), dithered and in units of δ."""
