@@ -10,6 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from .._core.text import counted
 from ..io.settings import settings_of
 from ..runs.storage.gaps import shares_at
 from ..theory.sweeps import chosen, is_transition, with_axes
@@ -190,9 +191,7 @@ def _words(name: str, value: Any) -> str:
     if name in ("event", "ensemble"):
         return str(value)
     if name == "bits":
-        if value is None:
-            return "unbounded"
-        return "1 bit" if value == 1 else f"{value} bits"
+        return "unbounded" if value is None else counted(value, "bit")
     if name == "quantiser":
         return quantiser_name(value or "uniform")
     if name == "dither":

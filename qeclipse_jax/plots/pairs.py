@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from .._core.text import printable
+from .._core.text import counted, printable
 from ..classify.certificate import Certificate
 from .canvas import axes_or_new
 
@@ -88,7 +88,7 @@ def _title(cert: Certificate) -> str:
     facts = [f"$m$ = {cert.m}"]
     if cert.delta is not None:
         facts.append(rf"$\delta$ = {cert.delta:.3g}")
-        facts.append("1 bit" if cert.bits == 1 else f"{cert.bits or 0:,} bits")
+        facts.append(counted(cert.bits or 0, "bit"))
     if cert.outliers:
         facts.append(f"{len(cert.left_out):,} left out")
     verdict = "Certified" if cert.certified else "Not certified"

@@ -11,6 +11,7 @@ from typing import Unpack
 import pandas as pd
 
 from ..._core.progress import Bar, progress_bar
+from ..._core.text import counted
 from ...runs.confidence import BinomialTest
 from ...runs.devices import on_the_host
 from ...sensors.quantisers import Uniform
@@ -125,7 +126,7 @@ def bits_for(simulator: Simulator, max_m: int, requirement: Requirement) -> Bits
         return _no_sensor(requirement, not_shown, table)
 
     m = int(confirmed.value)
-    width = "1 bit" if bits == 1 else f"{bits} bits"
+    width = counted(bits, "bit")
     sensor = f"{m} rows of {width} at delta = {delta:g}, {m * bits:,} bits in all"
     return Bits(
         m=m,
