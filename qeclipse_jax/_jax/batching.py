@@ -27,7 +27,7 @@ def all_batched(results: Any) -> Any:
     return jax.tree.map(lambda _: True, results)
 
 
-def in_turn(function: Callable[..., Tree], size: Any, batched: list[Any], arguments: Any) -> Tree:
+def by_a_loop(function: Callable[..., Tree], size: Any, batched: list[Any], arguments: Any) -> Tree:
     """What `vmap` would give, by a loop. It is for a rule of `custom_vmap`, given its arguments."""
 
     def of_entry(index: jax.Array) -> Tree:
@@ -60,7 +60,7 @@ def in_turn_on_cpu(solve: Callable[..., Tree], shares_phi: bool = False) -> Call
         else:
             # The platform is known only when the program is lowered, as under `jax.export`.
             results = lax.platform_dependent(
-                cpu=lambda: in_turn(solve_large, size, batched, problem),
+                cpu=lambda: by_a_loop(solve_large, size, batched, problem),
                 default=lambda: solve_together(*problem),
             )
         return results, all_batched(results)

@@ -15,7 +15,7 @@ import jax.scipy.linalg
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from .batching import all_batched, batch_axes, in_turn
+from .batching import all_batched, batch_axes, by_a_loop
 from .tracing import Tree
 
 _MOST_WORK = 100_000  # operations in one batch: half of that at which JAX turns to the pool
@@ -34,7 +34,7 @@ def _off_the_pool(function: Callable[..., Tree], work: Any) -> Callable[..., Tre
             results = _off_the_pool(together, batch_work)(*arguments)
         else:
             results = lax.platform_dependent(
-                cpu=lambda: in_turn(guarded, size, batched, arguments),
+                cpu=lambda: by_a_loop(guarded, size, batched, arguments),
                 default=lambda: together(*arguments),
             )
         return results, all_batched(results)

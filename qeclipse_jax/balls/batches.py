@@ -51,7 +51,9 @@ class Batching(NamedTuple):
         return [merged, *groups[len(small) :]]
 
 
-def in_batches(solve: Callable[[Any], Tree], over_m: Any, width: int, most_together: int) -> Tree:
+def in_batches_of_m(
+    solve: Callable[[Any], Tree], over_m: Any, width: int, most_together: int
+) -> Tree:
     """`solve(over_m)`, for so few m at a time that its memory is bounded.
 
     The first axis of every leaf of its argument, and of its result, is m. Each m has `width`

@@ -27,7 +27,7 @@ from ..solvers.gram.posing import solve_growths
 from ..solvers.gram.problems import Level
 from ..solvers.gram.rows import Rows
 from ..solvers.limits import Limits
-from .batches import Batching, RowGroup, in_batches
+from .batches import Batching, RowGroup, in_batches_of_m
 from .line import BallsOnALine
 
 _OVERSHOOT_SHARE = 0.9  # of the tolerance. The rest is kept for rounding
@@ -84,7 +84,7 @@ def critical_gaps(
             found = jax.vmap(prove)(flat_m, levels, weights, steps)
             return jax.tree.map(lambda x: x.reshape(len(m), -1), found)
 
-        return in_batches(solve, group.m, width, batching.most_together)
+        return in_batches_of_m(solve, group.m, width, batching.most_together)
 
     gaps = concatenate(map(solve_group, batching.regrouped(groups, rows)))
     return voided(gaps, jnp.isfinite(center_image.norms).all())

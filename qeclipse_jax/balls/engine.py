@@ -1,4 +1,8 @@
-"""The engine's ways in for one trial, which hold its 64-bit work."""
+"""The engine's ways in for one trial, which hold its 64-bit work.
+
+A `BallEngine` is the pytree that enters `wide`, so it holds only what that work reads. The rest of
+a trial stays outside, in `trials/projection.py`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,7 +27,7 @@ from .critical_gap import CriticalGaps, critical_gaps
 from .line import BallsOnALine
 from .nearest import least_margins
 from .scaled import Balls
-from .two import margins_of_two
+from .two import proofs_of_two
 from .verdicts import reasons_of_two
 
 _STATIC = {"static": True}
@@ -71,14 +75,16 @@ class BallEngine:
         solve = wide(partial(critical_gaps, self.iteration, self.batching, in_float64))
         return solve(self.phi, self.classes, groups, thresholds, limits)
 
-    def reasons(self, rows: RowGroup, converters: Converter, apart: Array, effort: Array) -> Array:
+    def reasons(
+        self, size: int, m: Array, converters: Converter, apart: Array, effort: Array
+    ) -> Array:
         """Over (σ, δ), for two balls and one m. `reasons_of_two` describes the arguments."""
 
         @wide
         def decide(engine: BallEngine, m: Array, *arguments: Any) -> Array:
-            return reasons_of_two(engine.phi[: rows.size], m, engine._balls(), *arguments)
+            return reasons_of_two(engine.phi[:size], m, engine._balls(), *arguments)
 
-        return decide(self, rows.m, converters, apart, effort)
+        return decide(self, m, converters, apart, effort)
 
     # The rest run inside `wide`.
 
@@ -99,7 +105,7 @@ class BallEngine:
     def _margins_of_two(self, groups: Sequence[RowGroup], limits: Limits) -> tuple[Margins, Any]:
         balls = self._balls()
         rows = Rows.of(self.phi)
-        solve = partial(margins_of_two, self.iteration, self.phi, rows, groups, self.batching)
+        solve = partial(proofs_of_two, self.iteration, self.phi, rows, groups, self.batching)
         solved = balls.for_each_pattern(solve, balls.in_own_units(limits))
         bracket = solved.proof.bracket(solved.steps, limits.tol, balls.exponent[None])
         slopes = jax.tree.map(lambda slope: slope.astype(limits.tol.dtype), solved.slopes)

@@ -1,4 +1,4 @@
-"""The margins of two balls at every grid point. Call `margins_of_two` inside `wide`.
+"""The margins of two balls at every grid point. Call `proofs_of_two` inside `wide`.
 
 The difference of two balls is a ball, with the sum of their radii. Divided by its scale, that of
 each σ has the pattern's centre. So the balls of all σ are concentric, and need one image Φc.
@@ -37,7 +37,7 @@ from ..solvers.gram.iteration import GramIteration
 from ..solvers.gram.posing import solve_margins
 from ..solvers.gram.rows import Rows
 from ..solvers.limits import Limits, Wanted
-from .batches import MOST_SOLVED_TOGETHER, Batching, RowGroup, in_batches
+from .batches import MOST_SOLVED_TOGETHER, Batching, RowGroup, in_batches_of_m
 from .scaled import Balls
 
 
@@ -85,7 +85,7 @@ class _Concentric(NamedTuple):
         return prove_bounds(self.center_image, used, evidence, dtype)
 
 
-def margins_of_two(
+def proofs_of_two(
     iteration: GramIteration,
     phi: Array,
     rows: Rows,
@@ -100,9 +100,9 @@ def margins_of_two(
     sigma_count = len(balls.scales)
 
     may_stop_early = limits.wanted is not None
-    # Each solve in turn updates every σ, so with many σ a solve for each is cheaper.
+    # The solve of an open grid point updates every σ, so with many σ a solve for each is cheaper.
     has_few_sigmas = sigma_count <= MOST_SOLVED_TOGETHER
-    solves_in_turn = may_stop_early and has_few_sigmas and not batching.vectorize
+    solves_only_open = may_stop_early and has_few_sigmas and not batching.vectorize
 
     groups = batching.regrouped(groups, rows)
     parts = []
@@ -110,7 +110,7 @@ def margins_of_two(
         leading = concentric.leading(group.size)
         is_one_grid_point = len(group.m) == sigma_count == 1
         has_nothing_to_save = is_one_grid_point and _repays_gram(group.size, 1)
-        if solves_in_turn and not has_nothing_to_save:
+        if solves_only_open and not has_nothing_to_save:
             part = _solve_open_grid_points(iteration, leading, group.m, own_limits)
         else:
             own_rows = rows.leading(group.size)
@@ -143,7 +143,7 @@ def _solve_every_grid_point(
     width = len(radii)
     pooled = batching.pooled and limits.wanted is not None
 
-    def solve(batch: tuple[Array, Wanted | None]) -> GridProofs:
+    def solve_batch(batch: tuple[Array, Wanted | None]) -> GridProofs:
         """For some of the m, with every σ."""
         m, wanted = batch
 
@@ -171,7 +171,7 @@ def _solve_every_grid_point(
         radius_slope = -length(jax.vmap(combination, (0, None))(dual, center_image.phi))
         return jax.tree.map(as_grid, GridProofs(proof, steps, (center_slope, radius_slope)))
 
-    return in_batches(solve, (m, limits.wanted), width, batching.most_together)
+    return in_batches_of_m(solve_batch, (m, limits.wanted), width, batching.most_together)
 
 
 class _Known(NamedTuple):

@@ -95,7 +95,7 @@ class _OnEngine(NamedTuple):
         if isinstance(inputs.classes, Classes):  # single rows settle most pairs, as for any sets
             return ProjectedSets.of(inputs, self.trial).verdicts(size, m, apart)
         converters = inputs.converters(self.trial, size)
-        return Verdicts(self.engine.reasons(RowGroup(size, m), converters, apart, inputs.effort))
+        return Verdicts(self.engine.reasons(size, m, converters, apart, inputs.effort))
 
 
 def lazy_balls(inputs: TrialInputs, number: Array, size: int, m: Array) -> LazyBalls:
