@@ -19,7 +19,7 @@ from ..margins.result import Margins, voided
 from ..sensors.matrices.products import is_finite
 from ..sensors.quantisers.converter import Converter
 from ..sets.classes import Classes, pair_labels
-from ..solvers.gram.iteration import GramIteration
+from ..solvers import Solver
 from ..solvers.gram.rows import Rows
 from ..solvers.limits import Limits
 from .batches import Batching, RowGroup
@@ -44,14 +44,15 @@ class BallEngine:
         classes: `BallsOnALine`; or else two balls, or `Classes` of balls, with an axis for σ on
             every leaf.
         share_a_pattern: for those last two, what the function of that name says of their centres.
-        iteration: the solver's.
+        solver: one that `shares_gram`. JAX keeps a trace under the static fields, so they must hold
+            the fingerprint of a user's code, which the iteration alone does not.
         batching: how the trials are run.
     """
 
     phi: Any
     classes: Any
     share_a_pattern: bool = field(metadata=_STATIC)
-    iteration: GramIteration = field(metadata=_STATIC)
+    solver: Solver = field(metadata=_STATIC)
     batching: Batching = field(metadata=_STATIC)
 
     def margins(self, groups: Sequence[RowGroup], limits: Limits) -> Margins:
@@ -72,7 +73,7 @@ class BallEngine:
         self, groups: Sequence[RowGroup], thresholds: Array, limits: Limits, in_float64: bool
     ) -> CriticalGaps:
         """Over (m, threshold), for `BallsOnALine`. `in_float64` is for the solver alone."""
-        solve = wide(partial(critical_gaps, self.iteration, self.batching, in_float64))
+        solve = wide(partial(critical_gaps, self.solver.iteration, self.batching, in_float64))
         return solve(self.phi, self.classes, groups, thresholds, limits)
 
     def reasons(
@@ -105,7 +106,8 @@ class BallEngine:
     def _margins_of_two(self, groups: Sequence[RowGroup], limits: Limits) -> tuple[Margins, Any]:
         balls = self._balls()
         rows = Rows.of(self.phi)
-        solve = partial(proofs_of_two, self.iteration, self.phi, rows, groups, self.batching)
+        iteration = self.solver.iteration
+        solve = partial(proofs_of_two, iteration, self.phi, rows, groups, self.batching)
         solved = balls.for_each_pattern(solve, balls.in_own_units(limits))
         bracket = solved.proof.bracket(solved.steps, limits.tol, balls.exponent[None])
         slopes = jax.tree.map(lambda slope: slope.astype(limits.tol.dtype), solved.slopes)
@@ -115,7 +117,8 @@ class BallEngine:
         balls = self._balls()
         (stack,) = self.classes.stacks
         pairs = jnp.stack(stack.pairs_with(stack), axis=1)
-        solve = partial(least_margins, self.iteration, self.phi, Rows.of(self.phi), groups, pairs)
+        rows = Rows.of(self.phi)
+        solve = partial(least_margins, self.solver.iteration, self.phi, rows, groups, pairs)
         found = balls.for_each_pattern(solve, balls.in_own_units(limits))
         bracket = found.proof.bracket(found.steps, limits.tol, balls.exponent[None])
         owners, _, _ = pair_labels([stack, stack], jnp.unstack(pairs[found.pair], axis=-1))

@@ -62,7 +62,7 @@ def _project_rows(inputs: TrialInputs, number: Array, size: int, m: Array) -> Pr
         phi=trial.phi,
         classes=inputs.classes_in(trial),
         share_a_pattern=inputs.share_a_pattern,
-        iteration=inputs.solver.iteration,
+        solver=inputs.solver,
         batching=Batching(inputs.vectorize, inputs.pooled, inputs.fused),
     )
     return _OnEngine(inputs, trial, engine)

@@ -121,6 +121,11 @@ def test_a_solver_that_changes(solver):
         assert qe.margin(np.eye(2), qe.Ball([3.0, 1], 1), method=solver).steps == NOTEBOOK.steps
 
 
+def test_a_gram_iteration_that_changes_between_sweeps():
+    for NOTEBOOK.steps in (3, 5):
+        assert (qe.sweep(**GRID, trials=2, method=COUNTING_GRAM).steps == NOTEBOOK.steps).all()
+
+
 def test_a_quantiser_that_changes():
     emb = qe.Embedding([[1.0]], [0.0], 1.0, quantiser=Ternary())
     assert emb.codes([1.0]) == 2
