@@ -65,8 +65,11 @@ def _bytes_with(rows: int, inputs: TrialInputs) -> int:
     vectors = 32 * rows + 10 * columns  # of one solve, and of its proof
     if law.is_unformed:
         assert isinstance(law.ensemble, BuiltInEnsemble)
-        numbers = 4 * (law.ensemble.operator_numbers(rows, columns) or 0)
-        numbers += min(max(inputs.padding.counts) * sigma_count, most_together) * vectors
+        held = 4 * (law.ensemble.operator_numbers(rows, columns) or 0)  # with copies in float64
+        # On a GPU, each problem's product with a sparse Φ has all its terms in memory at once.
+        for_each_problem = vectors + (held if inputs.vectorize else 0)
+        together = min(max(inputs.padding.counts) * sigma_count, most_together)
+        numbers = held + together * for_each_problem
     else:
         numbers = 10 * rows * columns  # Φ, its random bits, and its copies in float64
         numbers += 2 * rows**2 if rows <= 2 * columns else 0  # the Gram matrix

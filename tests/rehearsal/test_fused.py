@@ -153,7 +153,7 @@ LARGE = {"n": 16384, "m": 4096, "sigma": [1, 4]}
         (LARGE | {"sampler": "lazy"}, True),
         (LARGE | {"ensemble": "hadamard", "m": [3000, 3500, 4096], "sigma": range(1, 11)}, False),
         (LARGE | {"ensemble": "circulant"}, False),
-        (LARGE | {"ensemble": "sparse:0.01"}, False),
+        (LARGE | {"ensemble": "sparse:0.01", "sigma": range(1, 11)}, False),
         ({"n": 256, "m": range(4, 257, 4), "sigma": range(1, 11)}, False),
     ],
     ids=str,

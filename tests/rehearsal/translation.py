@@ -157,11 +157,7 @@ def rehearsed(function, options=None):
         (optimised,) = program.runtime_executable().hlo_modules()
         module = _hlo.hlo_module_from_text(translated(_text(optimised)))
         code = _jax.mlir.hlo_to_stablehlo(module.as_serialized_hlo_module_proto())
-        on_the_cpu = _jax.CompileOptions()
-        # It runs only briefly, so the CPU's code generator need not work hard.
-        on_the_cpu.executable_build_options.debug_options.xla_backend_optimization_level = 0
-        executable = cpu.client.compile_and_load(code, _jax.DeviceList((cpu,)), on_the_cpu)
-        return executable, program.out_tree
+        return cpu.client.compile_and_load(code, _jax.DeviceList((cpu,))), program.out_tree
 
     def call(*arguments):
         leaves, tree = jax.tree.flatten(jax.device_put(arguments, cpu))
