@@ -1,7 +1,7 @@
 """How much memory a trial takes, from below and from above.
 
 The bound from below refuses a trial that cannot run, and the one from above decides how many run at
-once. No one number could do both: XLA's own count lies anywhere from a fifth of the second to all
+once. No one number could do both: XLA's own count lies anywhere from a tenth of the second to all
 of it, by how much it fuses.
 """
 
