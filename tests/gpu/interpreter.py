@@ -2,9 +2,8 @@
 
 import threading
 
-import jax
 import numpy as np
-from jax import lax
+from jax.experimental.buffer_callback import buffer_callback
 from triton.runtime import interpreter
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorHandle
 
@@ -32,30 +31,21 @@ interpreter._patch_lang_tensor = patch_tensors
 class Pointer:
     """What the interpreter needs of a tensor."""
 
-    def __init__(self, array, dtype):
-        self.array = array
-        self.dtype = dtype.name
+    def __init__(self, buffer):
+        self.array = np.asarray(buffer)
+        self.dtype = self.array.dtype.name
 
     def data_ptr(self):
         return self.array.ctypes.data
 
 
-def as_bytes(x):
-    """A callback would narrow a float64, unless the caller's x64 setting is on."""
-    return lax.bitcast_convert_type(x, "uint8")
-
-
 def interpreted(kernel, *arrays, warps, out_shape, grid, **constants):
-    dtypes = [x.dtype for x in (*arrays, *out_shape)]
-    shapes = [jax.eval_shape(as_bytes, x) for x in out_shape]
-
-    def run(*given):
-        # A card's memory is not cleared either.
-        results = [np.full(x.shape, 0x7F, x.dtype) for x in shapes]
-        pointers = map(Pointer, [*map(np.array, given), *results], dtypes)
+    def run(_, results, *given):
+        for result in results:
+            np.asarray(result).view("uint8").fill(0x7F)  # a card's memory is not cleared either
         with _running, np.errstate(all="ignore"):
-            kernel[grid](*pointers, **constants)
-        return results
+            kernel[grid](*map(Pointer, [*given, *results]), **constants)
 
-    results = jax.pure_callback(run, shapes, *map(as_bytes, arrays))
-    return [lax.bitcast_convert_type(x, y.dtype) for x, y in zip(results, out_shape, strict=True)]
+    # Not `pure_callback`, which has a thread of XLA's pool copy each argument of over 100 kB. Once
+    # every thread is in a callback, as with two devices on two cores, they all wait for ever.
+    return buffer_callback(run, list(out_shape))(*arrays)
