@@ -37,6 +37,8 @@ def is_sequence(node: Any) -> bool:
 def doubles(x: Any) -> np.ndarray:
     """Numbers on the host, in float64. An integer that this would round is refused."""
     result = np.asarray(x, np.float64)
+    if getattr(x, "dtype", None) in (np.float32, np.float64):
+        return result
     may_be_rounded = np.abs(result) >= 2**53
     if may_be_rounded.any():
         for given in np.asarray(x, object)[may_be_rounded]:

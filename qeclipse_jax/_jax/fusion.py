@@ -64,6 +64,12 @@ def _paired_maximum(x: Array) -> Array:
     return lax.max(result, again)
 
 
+def _is_best_in_one_kernel(x: Array) -> bool:
+    # A loop over integers may be reordered, so it is vectorised, and beats the tree at any length.
+    is_long_and_whole = x.size > _ONE_KERNEL_SIZES.start and jnp.issubdtype(x.dtype, jnp.integer)
+    return x.size in _ONE_KERNEL_SIZES or is_long_and_whole
+
+
 def _in_one_kernel(
     plain: Callable[[Array], Array], paired: Callable[[Array], Array]
 ) -> Callable[[Array], Array]:
@@ -75,7 +81,7 @@ def _in_one_kernel(
     @jax.jit
     def reduce(x: Any) -> Array:
         size_is_known = isinstance(x.size, int)  # under `jax.export` it may be symbolic
-        if size_is_known and x.size in _ONE_KERNEL_SIZES:
+        if size_is_known and _is_best_in_one_kernel(x):
             return differentiable(x.ravel())
         return plain(x)
 
@@ -84,6 +90,17 @@ def _in_one_kernel(
 
 total = _in_one_kernel(jnp.sum, _paired_sum)  # `jnp.sum` over all axes
 largest = _in_one_kernel(jnp.max, _paired_maximum)  # `jnp.max` over all axes
+
+
+def place_of_largest(sizes: Array) -> Array:
+    """`jnp.argmax` of float64 sizes, in which the last few bits of a size do not count.
+
+    `jnp.argmax` is not vectorised on a CPU, and takes 5 ns for each entry. Sizes are in the order
+    of their bits, so here each place is written over the last bits, and the integers are compared.
+    """
+    place_bits = 2 ** len(sizes).bit_length() - 1
+    size_bits = lax.bitcast_convert_type(sizes, jnp.int64) & ~place_bits
+    return largest(size_bits | jnp.arange(len(sizes))) & place_bits
 
 
 def some(flags: Array) -> Array:

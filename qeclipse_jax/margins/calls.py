@@ -55,8 +55,8 @@ def _zeros_added(x: Any, *shape: int) -> np.ndarray:
 
 
 def _padded_hull(hull: Hull, n: int, k: int) -> Hull:
-    mask = None if hull.mask is None else doubles(hull.mask)
-    return Hull(_zeros_added(hull.points, len(hull.points), n), mask).padded(k)
+    mask = np.ones(len(hull.points)) if hull.mask is None else hull.mask
+    return Hull(_zeros_added(hull.points, k, n), _zeros_added(mask, k))
 
 
 # For n coordinates and k axes. Any other set keeps its shape, and so do the columns of its Φ.

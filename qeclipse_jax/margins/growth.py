@@ -124,7 +124,7 @@ def _newton_step(solver: Solver, problem: _Problem, state: _State) -> _State:
     """Solve the margin just past the lower bound."""
     center_image = problem.proof.center_image
     t = state.lower * (1 + problem.overshoot)
-    grown = [lift._replace(axes=t * lift.axes) for lift in problem.lifts]
+    grown = [lift.mapped(partial(jnp.multiply, t)) for lift in problem.lifts]
     limits = Limits(tol=problem.overshoot / 1024, max_steps=problem.max_steps)
     proposal = solver.propose(center_image, grown, limits)
 

@@ -5,6 +5,7 @@ bracket.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from .._jax.loops import when
 from ..sensors.matrices.products import combination, image
 from ..sets.base import Lift, LiftedSet, Summands
 from ..sets.domain import Contact
-from ..solvers.builtin import finds_contact
+from ..solvers.builtin import finds_contact, only_pivots
 from ..solvers.center import CenterImage
 from ..solvers.limits import Limits
 from ..solvers.problem import each_price, has_models
@@ -63,10 +64,20 @@ def _is_small(center_image: CenterImage, lifts: Sequence[Lift]) -> bool:
 
 
 def solve_and_prove(solver: Solver, scaled: ScaledInputs, limits: Limits) -> Solved:
-    """Run the solver and prove its proposal, once more in float64 if that is needed and may help.
+    """Run the solver and prove its proposal.
 
     `limits` is the caller's: its tolerance has the result's dtype, and what it wants is unscaled.
     """
+    as_given = partial(_solved, solver, scaled, limits)
+    if not (solver.retries and only_pivots(solver, scaled.phi.shape[0], scaled.lifts, limits.norm)):
+        return as_given()
+    # Pivots are in float64 anyway, so rounding the problem would only cost a copy and a retry.
+    in_float64 = partial(_solved, solver.in_float64(), scaled, limits)
+    return lax.platform_dependent(cpu=in_float64, default=as_given)
+
+
+def _solved(solver: Solver, scaled: ScaledInputs, limits: Limits) -> Solved:
+    """It is solved once more in float64, if that is needed and may help."""
     center_image, lifts = scaled.difference()
     summands = Summands.of(lifts)
     tol = limits.tol

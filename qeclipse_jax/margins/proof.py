@@ -29,7 +29,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from .._core.arrays import peak, select
+from .._core.arrays import select
 from .._core.exact import rounded_down, rounded_up, shifted
 from .._jax.fusion import computed_once, every, kept_apart, largest, sums, total
 from .._jax.rounding import as_stored
@@ -272,7 +272,7 @@ def set_evidence(
 
 def smaller_set_size(center_image: CenterImage, lifts: Sequence[Lift]) -> Array:
     """About the size of the image of the smaller set, unless that is a single point."""
-    sizes = jnp.stack([peak(lift.axes) for lift in lifts])
+    sizes = jnp.stack([lift.peak for lift in lifts])
     return jnp.where(sizes.min() > 0, sizes.min(), sizes.max()) * largest(center_image.norms)
 
 

@@ -1,15 +1,16 @@
 """What a convex set offers its users, and the form in which the solvers see it."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.arrays import Numbers, cast, dot, float_dtype, shape_of
+from .._core.arrays import Numbers, cast, dot, float_dtype, peak, shape_of
 from .._jax.guest import kernel
 from .domain import Contact, Domain
 
@@ -44,30 +45,58 @@ class ConvexSet(Protocol):
         """
 
 
+class Rows(NamedTuple):
+    """The axes of a hull, with a row for each point, as they are given.
+
+    XLA would copy all the points for every product that read them through a transposition.
+    """
+
+    matrix: Array
+
+    @property
+    def peaks(self) -> Array:
+        """The largest magnitude of each coordinate. Taking magnitudes first would store them."""
+        return jnp.maximum(self.matrix.max(axis=0), -self.matrix.min(axis=0))
+
+
 class Lift(NamedTuple):
     """A set, written as the points center + gain·axes·u, for u in a domain of about unit size.
 
     Attributes:
         center: A point of the set, of shape (n,).
-        axes: A matrix of shape (n, k), or a vector (n,) that stands for a diagonal matrix.
+        stored_axes: The `axes`, or their `Rows`.
         domain: Where u lies.
         gain: A factor of the axes. It is kept apart, so that mirroring or rescaling the set copies
             no matrix.
     """
 
     center: Array
-    axes: Array
+    stored_axes: Array | Rows
     domain: Domain
     gain: Array | float = 1.0
 
+    @property
+    def axes(self) -> Array:
+        """A matrix of shape (n, k), or a vector (n,) that stands for a diagonal matrix."""
+        stored = self.stored_axes
+        return stored.matrix.T if isinstance(stored, Rows) else stored
+
+    def mapped(self, change: Callable[[Array], Array]) -> "Lift":
+        """With a change to each entry of the axes."""
+        return self._replace(stored_axes=jax.tree.map(change, self.stored_axes))
+
     def move(self, u: Array) -> Array:
         """gain·axes·u: the step from the centre to the point that `u` stands for."""
+        if isinstance(self.stored_axes, Rows):
+            return self.gain * dot(u, self.stored_axes.matrix)
         if self.axes.ndim == 1:
             return self.gain * (self.axes * u)
         return self.gain * dot(self.axes, u)
 
     def pull(self, direction: Array) -> Array:
         """The transpose of `move`: a direction among the points, as one in the domain."""
+        if isinstance(self.stored_axes, Rows):
+            return self.gain * dot(self.stored_axes.matrix, direction)
         if self.axes.ndim == 1:
             return self.gain * (self.axes * direction)
         return self.gain * dot(direction, self.axes)
@@ -81,10 +110,19 @@ class Lift(NamedTuple):
 
         `size` is |Φ|, entry by entry. A sum's rounding error is proportional to this bound.
         """
+        if isinstance(self.stored_axes, Rows):
+            return dot(size, jnp.abs(self.gain) * self.stored_axes.peaks)
         axes = jnp.abs(self.gain * self.axes)
         if axes.ndim == 1:
             return self.domain.extent(size * axes[None])
         return dot(size, self.domain.extent(axes))
+
+    @property
+    def peak(self) -> Array:
+        """The largest magnitude among the axes."""
+        stored = self.stored_axes
+        # `extent` needs the coordinates' peaks too, so XLA makes one pass for both.
+        return peak(stored.peaks if isinstance(stored, Rows) else stored)
 
     @property
     def terms(self) -> int:
@@ -114,7 +152,7 @@ class Summands(NamedTuple):
             both_diagonal = first.axes.ndim == second.axes.ndim == 1
             if both_diagonal and first.domain.adds and first.domain == second.domain:
                 # Such a domain is symmetric, so a gain of −1 does not change the set.
-                merged = first._replace(axes=first.axes + second.axes, gain=1.0)
+                merged = first._replace(stored_axes=first.axes + second.axes, gain=1.0)
                 return cls([merged], given)
         return cls(list(given), given)
 

@@ -264,7 +264,7 @@ class Within(Domain):
         It is convex in w. Each error counts twice, so that it covers a mixture of two such points.
         """
         point = self.uncut.move(w)
-        term_sizes = self.uncut._replace(axes=jnp.abs(self.axes)).move(jnp.abs(w))
+        term_sizes = self.uncut._replace(stored_axes=jnp.abs(self.axes)).move(jnp.abs(w))
         error = self._theta * term_sizes + rounding
         gauges = [
             cut.domain.gauge(

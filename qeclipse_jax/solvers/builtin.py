@@ -9,11 +9,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..sets.base import ConvexSet, LiftedSet
+from ..sets.base import ConvexSet, Lift, LiftedSet
 from ..sets.custom import kind_of
 from . import interior, splitting, subgradient
 from .gram import dual
-from .norms import NORMS
+from .norms import NORMS, Norm
+from .pivoting import pivots_suffice
 from .solver import Solver
 
 
@@ -37,6 +38,11 @@ def finds_contact(solver: Solver) -> bool:
     """Whether, for sets that meet, it comes within the rounding of float64 of a common point."""
     has_float64 = solver.retries or solver.float64
     return solver.shares_gram or (solver.solve is INTERIOR.solve and has_float64)
+
+
+def only_pivots(solver: Solver, m: int, lifts: Sequence[Lift], norm: Norm) -> bool:
+    """Whether a CPU solves this problem by the simplex method alone."""
+    return solver.solve is INTERIOR.solve and pivots_suffice(m, lifts, norm)
 
 
 def check_method(name: str, method: object) -> None:

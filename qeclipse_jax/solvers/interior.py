@@ -18,6 +18,7 @@ It takes ten or twenty steps whatever the sets, each with one Cholesky factor of
 iterate gives both bounds, and the best are kept, so a factor that rounding breaks does no harm.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -30,6 +31,7 @@ from .._jax.fusion import sums_and_maxima, total
 from .._jax.loops import varying
 from .newton import Constants, Constraints, Iterate, NewtonSystem
 from .objectives import objective_of
+from .pivoting import pivots_first
 from .problem import Best, Problem, no_prices
 from .ties import Blocks
 from .working_set import on_working_sets
@@ -186,8 +188,9 @@ def is_unfinished(problem: Problem, best: Best) -> Array:
 
 
 def solve(problem: Problem) -> Best:
-    """Follow the central path. Of a large hull, only a few points take part at a time."""
-    return on_working_sets(problem, _follow_path, is_unfinished)
+    """Follow the central path, unless pivots are faster. A large hull is solved in parts."""
+    solve_part = partial(pivots_first, solve=_follow_path, is_unfinished=is_unfinished)
+    return on_working_sets(problem, solve_part, is_unfinished)
 
 
 def _follow_path(problem: Problem) -> Best:

@@ -19,7 +19,7 @@ from jax import Array, lax
 
 from .._core.arrays import binary_scale, dot, peak, select
 from .._jax.loops import varying
-from ..sets.base import Lift
+from ..sets.base import Lift, Rows
 from ..sets.custom import Projected
 from ..sets.domain import Domain
 from ..sets.within import Within
@@ -58,7 +58,7 @@ class Problem(NamedTuple):
         phi: the (m, n) matrix Φ, scaled.
         offset: b, of shape (m,).
         lifts: each set's axes and domain. The methods below apply them for you.
-        images: each Kᵢ, or None where the axes are diagonal and Kᵢ is not worth forming.
+        images: each Kᵢ, or None where it is not worth forming, as for diagonal axes.
         limits: `limits.tol` is the relative gap to reach, and `limits.max_steps` the most steps.
         scale: the length that the tolerance is relative to.
         starts: a point of each domain, to start from.
@@ -79,7 +79,7 @@ class Problem(NamedTuple):
             limits = limits._replace(tol=limits.tol.astype(float))
         dtype = limits.tol.dtype
         phi = center_image.phi.astype(dtype)
-        sizes = [peak(center_image.center), *(peak(lift.axes) for lift in lifts)]
+        sizes = [peak(center_image.center), *(lift.peak for lift in lifts)]
         unit = binary_scale(jnp.stack(sizes))
 
         def in_unit(lengths: Array) -> Array:
@@ -89,10 +89,14 @@ class Problem(NamedTuple):
         offset = in_unit(center_image.image)
         scale = in_unit(center_image.scale(norm=limits.norm))
         limits = limits.mapped(in_unit)
-        lifts = [
-            Lift(center, in_unit(lift.axes), lift.domain.narrowed(dtype), lift.gain)
-            for lift in lifts
-        ]
+
+        def rescaled(lift: Lift) -> Lift:
+            if isinstance(lift.stored_axes, Rows) and dtype == jnp.float64:
+                # A hull may have so many points that a copy would cost more than solving does.
+                return lift._replace(center=center, gain=lift.gain / unit)
+            return lift.mapped(in_unit)._replace(center=center, domain=lift.domain.narrowed(dtype))
+
+        lifts = list(map(rescaled, lifts))
         images = [
             lift.gain * dot(phi, lift.axes) if lift.axes.ndim == 2 else None for lift in lifts
         ]
@@ -163,15 +167,17 @@ class Problem(NamedTuple):
     def _products(self, vectors: Sequence[Array | None], power: int) -> list[tuple[Array, Array]]:
         """Pairs of a matrix and the vector to multiply it with, given a vector for each set.
 
-        Diagonal axes are moved from Kᵢ to the vector, `power` times. Those sets' vectors can then
-        be added, and share one pass over Φ.
+        Where Kᵢ is not formed, its axes are moved to the vector, `power` times. Those sets' vectors
+        can then be added, and share one pass over Φ.
         """
         products = []
         for_phi = []
         for lift, image, vector in zip(self.lifts, self.images, vectors, strict=True):
             if vector is None:
                 continue
-            if image is None:
+            if image is None and power == 1:
+                for_phi.append(lift.move(vector))
+            elif image is None:
                 for_phi.append((lift.gain * lift.axes) ** power * vector)
             else:
                 products.append((image, vector))

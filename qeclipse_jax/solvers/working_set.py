@@ -14,8 +14,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._core.arrays import dot
 from .._jax.loops import varying
-from ..sets.base import Lift
+from ..sets.base import Lift, Rows
 from ..sets.hull import Simplex
 from .problem import Best, Problem, no_prices
 
@@ -36,11 +37,13 @@ def on_working_sets(
     is_unfinished: Callable[[Problem, Best], Array],
 ) -> Best:
     """What `solve(problem)` would find. A problem with no large hull is simply handed to it."""
-    # At most m + 1 points of a hull carry the solution, and three quarters of a working set stay.
-    size = 3 * len(problem.offset) + _LEAST_SIZE
-    large = [index for index, lift in enumerate(problem.lifts) if _is_large(lift, size)]
+    m = len(problem.offset)
+    large = [index for index, lift in enumerate(problem.lifts) if _is_large(m, lift)]
     if not large:
         return solve(problem)
+    # Only a working set's image is formed. The whole hull meets just one vector in each round.
+    images = [None if index in large else image for index, image in enumerate(problem.images)]
+    problem = problem._replace(images=images)
 
     def advance(state: _Round) -> _Round:
         steps_left = problem.limits.max_steps - state.best.steps
@@ -59,21 +62,32 @@ def on_working_sets(
         scores = problem.backward(dual)
         renewed = {i: _renewed(old, scores[i], part.points[i]) for i, old in state.members.items()}
         idle_rounds = jnp.where(best.gap < state.best.gap, 0, state.idle_rounds + 1)
+        # If the working sets meet, there is no λ to choose new points by, and no need.
+        idle_rounds = jnp.where(part.lower > 0, idle_rounds, _PATIENCE)
         return _Round(renewed, best, idle_rounds)
 
     def goes_on(state: _Round) -> Array:
         return is_unfinished(problem, state.best) & (state.idle_rounds < _PATIENCE)
 
     scores = problem.backward(problem.offset)  # along the line between the centres' images
-    best = Best.first(problem)._replace(prices=no_prices(problem.lifts))
-    first = _Round({index: _lowest(scores[index], size) for index in large}, best, best.steps)
+    # The bound at the centres would cost a pass over every point, and the first round betters it.
+    unknown = jnp.full_like(problem.scale, jnp.inf)
+    best = Best.first(problem)._replace(upper=unknown, prices=no_prices(problem.lifts))
+    members = {index: _lowest(scores[index], _room(m)) for index in large}
+    first = _Round(members, best, best.steps)
     return lax.while_loop(goes_on, advance, varying(first, problem)).best
 
 
-def _is_large(lift: Lift, size: int) -> bool:
+def _room(m: int) -> int:
+    """At most m + 1 points of a hull carry the solution. Three quarters of a working set stay."""
+    return 3 * m + _LEAST_SIZE
+
+
+def _is_large(m: int, lift: Lift) -> bool:
     count = lift.axes.shape[-1]
-    is_known = isinstance(count, int) and isinstance(size, int)  # not so under `jax.export`
-    return isinstance(lift.domain, Simplex) and is_known and count > max(LARGEST_WHOLE, 2 * size)
+    is_known = isinstance(count, int) and isinstance(m, int)  # not so under `jax.export`
+    is_hull = isinstance(lift.domain, Simplex)
+    return is_hull and is_known and count > max(LARGEST_WHOLE, 2 * _room(m))
 
 
 def _restricted(problem: Problem, members_by_index: dict[int, Array]) -> Problem:
@@ -83,16 +97,14 @@ def _restricted(problem: Problem, members_by_index: dict[int, Array]) -> Problem
     images = list(problem.images)
     starts = list(problem.starts)
     for index, members in members_by_index.items():
-        whole = images[index]
-        assert whole is not None
-        image = whole[:, members]
+        points = lifts[index].axes.T[members]
+        image = lifts[index].gain * dot(problem.phi, points.T)
         mean = image.mean(axis=1)
         offset += mean
         images[index] = image - mean[:, None]
         # A solver reads the image, and of the axes only their shape.
-        axes = lifts[index].axes[:, members]
         lifts[index] = lifts[index]._replace(
-            axes=axes, domain=Simplex(jnp.ones(len(members), bool))
+            stored_axes=Rows(points), domain=Simplex(jnp.ones(len(members), bool))
         )
         starts[index] = jnp.full(len(members), 1 / len(members), offset.dtype)
     return problem._replace(offset=offset, lifts=lifts, images=images, starts=starts)
@@ -103,7 +115,8 @@ def _renewed(members: Array, scores: Array, weights: Array) -> Array:
     _, heaviest = lax.top_k(weights, 3 * len(members) // 4)
     staying = members[heaviest]
     joining = _lowest(scores.at[staying].set(jnp.inf), len(members) - len(staying))
-    return jnp.concatenate([staying, joining])
+    # Of the points with no weight the first ones stay, so two lots of newcomers cannot take turns.
+    return jnp.concatenate([joining, staying])
 
 
 def _lowest(scores: Array, count: int) -> Array:
