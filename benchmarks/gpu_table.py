@@ -18,6 +18,7 @@ import training
 from timing import command_seconds, timed
 
 import qeclipse_jax as qe
+from qeclipse_jax.benchmark.conic import mpax_program
 from qeclipse_jax.benchmark.suites import Problem
 
 CALLS = 5
@@ -140,12 +141,12 @@ def mpax(make):
     count = scaled(1024)
     problems = make(count)
     each = [jax.tree.map(lambda x, k=k: x[k], problems) for k in range(count)]
-    programs = [peers.with_bound(*peers.linear_program(problem)[:-1]) for problem in each]
+    programs = [peers.mpax_arrays(problem)[0] for problem in each]
     stacked = jax.device_put([np.stack(part).astype("f4") for part in zip(*programs, strict=True)])
     with jax.default_matmul_precision("highest"):
-        theirs, (x, _) = warm(jax.jit(jax.vmap(peers.mpax_program(TOL, 20_000))), *stacked)
+        theirs, answer = warm(jax.jit(jax.vmap(partial(mpax_program(20_000), TOL))), *stacked)
     ours, found = warm(jax.jit(jax.vmap(qe.margin)), *jax.device_put(problems))
-    error = np.abs(x[:, -1] / found.tau - 1).max()
+    error = np.abs(answer.primal_solution[:, -1] / found.tau - 1).max()
     return f"{theirs / ours:.2g} times as long; its worst answer is {error:.1g} off"
 
 

@@ -1,27 +1,74 @@
 """Other solvers, each set up as well as we know how, for `qeclipse bench --method peers.py:NAME`.
 
 Each is given its problems off the clock, and returns a function that solves them. The problems of a
-grid come together, so a peer may share work among those with one Φ.
+grid come together, so a peer may share work among those with one Φ. The products of Φ with the
+sets' points or axes count as building the model, so they too are off the clock.
 """
 
-from functools import cache, partial
+from contextlib import suppress
+from functools import partial
+from importlib import metadata
 from itertools import groupby
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import sklearn
 from scipy import sparse
+from scipy.linalg import solve_triangular
 from sklearn.linear_model import lars_path_gram
 
 import qeclipse_jax as qe
+from qeclipse_jax.benchmark import conic
 
-SAFETY = 0.01  # their tolerances bound residuals. This much less usually earns the proved gap
+# Presolve, scaling and perturbation only cost time on these dense programs.
+_SIMPLEX = {"output_flag": False, "threads": 1, "presolve": "off", "simplex_scale_strategy": 0}
+HIGHS = {
+    "hulls": _SIMPLEX
+    | {
+        "simplex_strategy": 4,  # primal
+        "primal_simplex_bound_perturbation_multiplier": 0.0,
+    },
+    "boxes": _SIMPLEX
+    | {
+        "simplex_strategy": 1,  # dual
+        "dual_simplex_cost_perturbation_multiplier": 0.0,
+        "simplex_dual_edge_weight_strategy": 1,  # Devex
+        "simplex_price_strategy": 0,  # by columns
+    },
+}
+SCS = {"verbose": False, "linear_solver": "qdldl"}
+CLARABEL = {
+    "verbose": False,
+    "max_threads": 1,
+    "direct_solve_method": "qdldl",
+    "presolve_enable": False,
+    "equilibrate_enable": False,
+    "iterative_refinement_enable": False,
+}
+# Without refinement, Clarabel fails on some intersections. So `cvxpy:clarabel` serves for those.
+BY_KIND = {
+    "CLARABEL": {
+        "SparseBall": CLARABEL,
+        "LowRankBall": CLARABEL | {"direct_solve_method": "faer"},
+    },
+    "SCS": {"LowRankBall": {"normalize": False}},
+}
+MPAX_STEPS = 10**5
+ADDED = 16  # rows, or points of each hull, by which a program grows at a time
+SLACK = 1e-7  # HiGHS's own tolerance
 
 
-def peer(prepare):
-    prepare.prepares = True
-    return prepare
+def peer(library, options):
+    """Mark a function as one that prepares, with what a report should record of it."""
+
+    def mark(prepare):
+        prepare.prepares = True
+        prepare.options = options
+        with suppress(metadata.PackageNotFoundError):  # it then fails once it is run
+            prepare.version = f"{library} {metadata.version(library)}"
+        return prepare
+
+    return mark
 
 
 def by_rows(problems):
@@ -36,6 +83,20 @@ def ball_answer(problem, dual, move):
     _, a, b = problem
     share = a.radius / (a.radius + b.radius)
     return dual, (a.center + share * move, b.center - (1 - share) * move)
+
+
+def ball_matrix(corner):
+    """Of the conic program in (move, image, t), whose first block is −Φ."""
+    m, n = corner.shape
+    one, eye = np.ones((m, 1)), sparse.eye(m)
+    blocks = [
+        [corner, eye, None],
+        [None, eye, -one],
+        [None, -eye, -one],
+        [sparse.csr_array((1, n)), None, None],
+        [-sparse.eye(n), None, None],
+    ]
+    return sparse.block_array(blocks, format="csr")
 
 
 def lasso_path(gram, image, stop):
@@ -57,7 +118,7 @@ def low_enough(run):
     return 0.0
 
 
-@peer
+@peer("scikit-learn", {"method": "lasso"})
 def lars(problems, tol):
     """One Lasso path for each m serves every σ: τ/‖c‖ is the penalty at which ‖Φᵀw‖ = r/‖c‖.
 
@@ -95,10 +156,10 @@ def lars(problems, tol):
     return solve
 
 
-@peer
+@peer("moreau", {})
 def moreau(problems, tol):
     """Moreau's compiled solver: all σ of one m are one batch, spread over the cores."""
-    solves = [moreau_batch(run, SAFETY * tol) for run in by_rows(problems)]
+    solves = [moreau_batch(run, tol) for run in by_rows(problems)]
     return lambda: [answer for solve in solves for answer in solve()]
 
 
@@ -107,16 +168,7 @@ def moreau_batch(run, tol, device="cpu"):
     import moreau
 
     (m, n), batch = run[0].phi.shape, len(run)
-    # The variables are (move, image, t).
-    one, eye = np.ones((m, 1)), sparse.eye(m)
-    blocks = [
-        [np.ones((m, n)), eye, None],
-        [None, eye, -one],
-        [None, -eye, -one],
-        [sparse.csr_array((1, n)), None, None],
-        [-sparse.eye(n), None, None],
-    ]
-    matrix = sparse.block_array(blocks, format="csr")
+    matrix = ball_matrix(np.ones((m, n)))
     height, width = matrix.shape
     accuracy = moreau.IPMSettings(tol_gap_abs=tol, tol_gap_rel=tol, tol_feas=tol)
     solver = moreau.CompiledSolver(
@@ -143,6 +195,107 @@ def moreau_batch(run, tol, device="cpu"):
         found = solver.solve(cost, bound)
         duals = found.z[:, m : 2 * m] - found.z[:, 2 * m : 3 * m]
         return list(map(ball_answer, run, duals, found.x[:, :n]))
+
+    return solve
+
+
+def through_cvxpy(solver, problems, tol):
+    """With the options for these sets. They have none where the defaults are as good."""
+    options = BY_KIND[solver].get(type(problems[0].a).__name__)
+    if options is None:
+        raise NotImplementedError
+    # CVXPY passes this one itself.
+    options = {name: value for name, value in options.items() if name != "verbose"}
+    return conic.prepare(solver, problems, tol, options)
+
+
+@peer("scs", BY_KIND["SCS"] | {"Ball": SCS})
+def scs(problems, tol):
+    """For balls it factors once for each m. Each further σ is an update, with a warm start."""
+    if type(problems[0].a) is not qe.Ball:
+        return through_cvxpy("SCS", problems, tol)
+    solves = [scs_run(run, tol) for run in by_rows(problems)]
+    return lambda: [answer for solve in solves for answer in solve()]
+
+
+def scs_run(run, tol):
+    """In units of the centres' distance, only the radius changes with σ."""
+    import scs
+
+    phi, a, b = run[0]
+    m, n = phi.shape
+    matrix = sparse.csc_matrix(ball_matrix(-phi))
+    cost = np.r_[np.zeros(n + m), 1]
+    bounds = np.zeros((len(run), matrix.shape[0]))
+    distances = [problem.distance for problem in run]
+    bounds[:, :m] = phi @ (a.center - b.center) / distances[0]
+    bounds[:, 3 * m] = np.divide([a.radius + b.radius for _, a, b in run], distances)
+    cones = {"z": m, "l": 2 * m, "q": [n + 1]}
+
+    def solve():
+        data = {"A": matrix, "b": bounds[0], "c": cost}
+        solver = scs.SCS(data, cones, eps_abs=tol, eps_rel=tol, **SCS)
+        answers = []
+        for problem, bound, distance in zip(run, bounds, distances, strict=True):
+            solver.update(b=bound)
+            found = solver.solve(warm_start=bool(answers))
+            dual = found["y"][m : 2 * m] - found["y"][2 * m : 3 * m]
+            answers.append(ball_answer(problem, dual, distance * found["x"][:n]))
+        return answers
+
+    return solve
+
+
+@peer("clarabel", BY_KIND["CLARABEL"] | {"Ellipsoid": CLARABEL})
+def clarabel(problems, tol):
+    """For two ellipsoids, Cholesky factors of their images' Gram matrices stand for the axes.
+
+    That leaves m variables for each, in a triangle. The factors are computed on the clock.
+    """
+    import clarabel
+
+    phi, *sets = problems[0]
+    m = len(phi)
+    if not all(type(one) is qe.Ellipsoid and min(one.axes.shape) >= m for one in sets):
+        return through_cvxpy("CLARABEL", problems, tol)
+    images = [phi @ one.axes for one in sets]
+    # The variables are (v₁, v₂, image, t), and the triangles come first in their columns.
+    triangle, eye, one, none = np.tri(m), sparse.eye(m), np.ones((m, 1)), sparse.csr_array((1, m))
+    blocks = [
+        [triangle, triangle, eye, None],
+        [None, None, eye, -one],
+        [None, None, -eye, -one],
+        [none, None, None, None],
+        [-eye, None, None, None],
+        [None, none, None, None],
+        [None, -eye, None, None],
+    ]
+    matrix = sparse.csc_matrix(sparse.block_array(blocks))
+    height, width = matrix.shape
+    is_of_factor = np.flatnonzero(matrix.indices[: matrix.indptr[2 * m]] < m)
+    upper = np.triu_indices(m)
+    cost, bound = np.r_[np.zeros(width - 1), 1], np.zeros(height)
+    bound[:m] = phi @ (sets[0].center - sets[1].center)
+    bound[[3 * m, 4 * m + 1]] = 1
+    cones = [clarabel.ZeroConeT(m), clarabel.NonnegativeConeT(2 * m)]
+    cones += [clarabel.SecondOrderConeT(m + 1)] * 2
+    settings = clarabel.DefaultSettings()
+    accuracy = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), tol)
+    for name, value in (CLARABEL | accuracy).items():
+        setattr(settings, name, value)
+    quadratic = sparse.csc_matrix((width, width))
+
+    def solve():
+        factors = [np.linalg.cholesky(image @ image.T) for image in images]
+        matrix.data[is_of_factor] = np.append(-factors[0].T[upper], factors[1].T[upper])
+        found = clarabel.DefaultSolver(quadratic, cost, matrix, bound, cones, settings).solve()
+        z = np.array(found.z)
+        moves = np.reshape(found.x[: 2 * m], (2, m))
+        points = [
+            one.center + one.axes @ (solve_triangular(factor.T, move) @ image)
+            for one, image, factor, move in zip(sets, images, factors, moves, strict=True)
+        ]
+        return [(z[m : 2 * m] - z[2 * m : 3 * m], points)]
 
     return solve
 
@@ -186,70 +339,180 @@ def with_bound(offset, images, bounds, sums):
     return cost, np.pad(sums, ((0, 0), (0, 1))), rows, np.append(offset, -offset), lower, upper
 
 
-@peer
-def highs(problems, tol):
-    """HiGHS's simplex method through its own interface. Presolve and scaling only cost time."""
+def highs_model(matrix, cost, lower, upper, least, most):
+    """min cost·x subject to lower <= x <= upper and least <= matrix·x <= most."""
     import highspy
 
-    *program, points = linear_program(problems[0])  # only balls come more than one at a time
-    cost, sums, rows, least, lower, upper = with_bound(*program)
-    matrix = sparse.csc_array(np.vstack([rows, sums]))
+    matrix = sparse.csc_array(matrix)
     model = highspy.HighsLp()
     model.num_row_, model.num_col_ = matrix.shape
     model.col_cost_, model.col_lower_, model.col_upper_ = cost, lower, upper
-    model.row_lower_ = np.append(least, np.ones(len(sums)))
-    model.row_upper_ = np.append(np.full(len(least), np.inf), np.ones(len(sums)))
+    model.row_lower_, model.row_upper_ = least, most
     model.a_matrix_.start_, model.a_matrix_.index_ = matrix.indptr, matrix.indices
     model.a_matrix_.value_ = matrix.data
+    return model
+
+
+def highs_solver(kind):
+    import highspy
+
     solver = highspy.Highs()
-    solver.setOptionValue("output_flag", False)
-    solver.setOptionValue("presolve", "off")
-    solver.setOptionValue("simplex_scale_strategy", 0)
-    if type(problems[0].a) is qe.Hull:
-        solver.setOptionValue("simplex_strategy", 4)  # primal
+    for name, value in HIGHS[kind].items():
+        solver.setOptionValue(name, value)
+    return solver
+
+
+def dense_vectors(vectors):
+    """As HiGHS takes new rows or columns: the count of entries, starts, indices and values."""
+    count, length = vectors.shape
+    starts = np.arange(0, vectors.size, length, dtype=np.int32)
+    return vectors.size, starts, np.tile(np.arange(length, dtype=np.int32), count), vectors.ravel()
+
+
+def lowest(values, count):
+    return np.argpartition(values, min(count, len(values) - 1))[:count]
+
+
+def highs_on_hulls(problem, tol, grows):
+    """Divided by τ, the weights maximise their sum under |images·w| <= 1, in half the rows."""
+    offset, images, _, (is_first, is_second), points = linear_program(problem)
+    m, count = images.shape
+    split = int(is_first.sum())
+    matrix = np.vstack([images + np.outer(offset, is_first), is_first - is_second, is_first])
+    columns = np.ascontiguousarray(matrix.T)
+    # The last row keeps the sum finite where the hulls' images meet.
+    largest_sum = 1e3 / (tol * np.abs(offset).max())
+    sides = np.r_[-np.ones(m), 0, -np.inf], np.r_[np.ones(m), 0, largest_sum]
+    at_first = np.arange(0 if grows else count)
+    bounds = np.zeros(len(at_first)), np.full(len(at_first), np.inf)
+    model = highs_model(matrix[:, at_first], -is_first[at_first], *bounds, *sides)
+    solver = highs_solver("hulls")
+
+    def promising(costs):
+        return np.append(lowest(costs[:split], ADDED), split + lowest(costs[split:], ADDED))
 
     def solve():
-        solver.passModel(model)  # which forgets the last basis
+        solver.passModel(model)
+        used = at_first
+        new = promising(offset @ matrix[:m]) if grows else []
+        while True:
+            if len(new):
+                bounds = np.zeros(len(new)), np.full(len(new), np.inf)
+                solver.addCols(len(new), -is_first[new], *bounds, *dense_vectors(columns[new]))
+                used = np.append(used, new)
+            solver.run()
+            solution = solver.getSolution()
+            dual = np.array(solution.row_dual)
+            if not grows:
+                break
+            costs = -is_first - columns @ dual
+            costs[used] = 0
+            new = promising(costs)
+            new = new[costs[new] < -SLACK]
+            if not len(new):
+                break
+        weights = np.zeros(count)
+        weights[used] = solution.col_value
+        return [(-dual[:m], points(weights / weights[:split].sum()))]
+
+    return solve
+
+
+def highs_on_boxes(problem):
+    """With s = t − offset − images·u as variables in [0, 2t], the dense matrix is there once."""
+    offset, images, _, _, points = linear_program(problem)
+    m, count = images.shape
+    eye, ones = np.eye(m), np.ones((m, 1))
+    model = highs_model(
+        np.block([[images, eye, -ones], [0 * images, -eye, 2 * ones]]),
+        cost=np.r_[np.zeros(count + m), 1],
+        lower=np.r_[-np.ones(count), np.zeros(m + 1)],
+        upper=np.r_[np.ones(count), np.full(m + 1, np.inf)],
+        least=np.r_[-offset, np.zeros(m)],
+        most=np.r_[-offset, np.full(m, np.inf)],
+    )
+    solver = highs_solver("boxes")
+
+    def solve():
+        solver.passModel(model)
         solver.run()
         solution = solver.getSolution()
-        above, below = np.split(np.array(solution.row_dual[: len(least)]), 2)
-        return [(above - below, points(np.array(solution.col_value[:-1])))]
+        return [(-np.array(solution.row_dual[:m]), points(np.array(solution.col_value[:count])))]
 
     return solve
 
 
-@cache
-def mpax_program(tol, most_steps=10**5):
-    from mpax import create_lp, r2HPDHG
+def highs_on_growing_boxes(problem):
+    *program, points = linear_program(problem)
+    cost, _, rows, least, lower, upper = with_bound(*program)
+    model = highs_model(rows[:0], cost, lower, upper, [], [])
+    solver = highs_solver("boxes")
 
-    solver = r2HPDHG(
-        eps_abs=tol, eps_rel=tol, infeasibility_detection=False, iteration_limit=most_steps
-    )
-
-    @jax.jit
-    def solve(cost, sums, rows, least, lower, upper):
-        ones = jnp.ones(len(sums))
-        found = solver.optimize(
-            create_lp(cost, sums, ones, rows, least, lower, upper, use_sparse_matrix=False)
-        )
-        return found.primal_solution, found.dual_solution[len(sums) :]
+    def solve():
+        solver.passModel(model)
+        used = np.arange(0)
+        new = lowest(-least, ADDED)
+        while len(new):
+            solver.addRows(
+                len(new), least[new], np.full(len(new), np.inf), *dense_vectors(rows[new])
+            )
+            used = np.append(used, new)
+            solver.run()
+            solution = solver.getSolution()
+            x = np.array(solution.col_value)
+            slack = rows @ x - least
+            slack[used] = 0
+            new = lowest(slack, ADDED)
+            new = new[slack[new] < -SLACK]
+        dual = np.zeros(len(rows))
+        dual[used] = solution.row_dual
+        return [(dual[: len(dual) // 2] - dual[len(dual) // 2 :], points(x[:-1]))]
 
     return solve
 
 
-@peer
+@peer("highspy", HIGHS)
+def highs(problems, tol):
+    """HiGHS's simplex method on the whole program, through its own interface."""
+    problem = problems[0]  # only balls come more than one at a time
+    if type(problem.a) is qe.Hull:
+        return highs_on_hulls(problem, tol, grows=False)
+    return highs_on_boxes(problem)
+
+
+@peer("highspy", HIGHS | {"added": ADDED})
+def highs_growing(problems, tol):
+    """The same on a part of the program, which grows by the most violated points or rows.
+
+    Each solve starts from the last one's basis.
+    """
+    problem = problems[0]
+    if type(problem.a) is qe.Hull:
+        return highs_on_hulls(problem, tol, grows=True)
+    return highs_on_growing_boxes(problem)
+
+
+def mpax_arrays(problem):
+    """The program as MPAX takes it, and the function from u to the two points."""
+    *program, points = linear_program(problem)
+    cost, sums, *others = with_bound(*program)
+    return (cost, sums, np.ones(len(sums)), *others), points
+
+
+@peer("mpax", {"algorithm": "r2HPDHG", "iteration_limit": MPAX_STEPS})
 def mpax(problems, tol):
     """MPAX's reflected Halpern method, compiled, dense and in float64, on JAX's default device."""
-    *program, points = linear_program(problems[0])  # only balls come more than one at a time
-    if program[1].shape[1] > 4096:  # it forms a square matrix of that size
+    arrays, points = mpax_arrays(problems[0])  # only balls come more than one at a time
+    cost, sums = arrays[:2]
+    if len(cost) > 4096:  # it forms a square matrix of that size
         raise NotImplementedError
     with jax.enable_x64(True):
-        run = partial(mpax_program(SAFETY * tol), *jax.device_put(with_bound(*program)))
+        run = partial(conic.mpax_program(MPAX_STEPS), *jax.device_put((tol, *arrays)))
 
     def solve():
         with jax.enable_x64(True):
-            x, dual = jax.device_get(run())
-        above, below = np.split(dual, 2)
-        return [(above - below, points(x[:-1]))]
+            found = run()
+        above, below = np.split(np.asarray(found.dual_solution)[len(sums) :], 2)
+        return [(above - below, points(np.asarray(found.primal_solution)[:-1]))]
 
     return solve

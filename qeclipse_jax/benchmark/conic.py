@@ -1,12 +1,18 @@
 """A margin as a conic program, for any solver that CVXPY has installed."""
 
+import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from importlib import metadata
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ..sets import Ball, Box, Ellipsoid, Hull, Intersection, LowRankBall, SparseBall
+from .outside import Clocked
 from .suites import Problem
 
 # The options by which each solver is told its tolerance. Any other keeps its defaults.
@@ -16,9 +22,24 @@ _TOLERANCES = {
     "SCS": ("eps_abs", "eps_rel"),
     "OSQP": ("eps_abs", "eps_rel"),
     "MPAX": ("eps_abs", "eps_rel"),
+    "HIGHS": ("primal_feasibility_tolerance", "dual_feasibility_tolerance"),
+    "MOREAU": ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
 }
-# Their tolerances bound residuals, and not the proved gap. This much less usually earns that gap.
-_SAFETY = 0.01
+_DISTRIBUTIONS = {"HIGHS": "highspy", "GUROBI": "gurobipy"}  # where the names differ
+
+
+def accuracy(solver: str, setting: float) -> dict[str, Any]:
+    """The options that give a solver this tolerance."""
+    options = dict.fromkeys(_TOLERANCES.get(solver, ()), setting)
+    return {"ipm_settings": options} if solver == "MOREAU" else options
+
+
+def version(solver: str) -> str:
+    """It is empty if the solver's package is not known."""
+    name = _DISTRIBUTIONS.get(solver, solver.lower())
+    with suppress(metadata.PackageNotFoundError):
+        return f"{name} {metadata.version(name)}"
+    return ""
 
 
 def installed(name: str) -> str:
@@ -106,10 +127,48 @@ def _have_one_shape(a: Any, b: Any) -> bool:
     return all(getattr(a, x, None) == getattr(b, x, None) for x in ("sparsity", "rank", "shape"))
 
 
-def _prepared(solver: str, problem: Problem, tol: float) -> Callable[[], Any]:
+@cache
+def mpax_program(most_steps: int) -> Callable[..., Any]:
+    """MPAX's fastest method, for min cost·x with equal·x = sums, rows·x >= least, and bounds.
+
+    Its arguments are the tolerance, then those arrays in that order. They are dense.
+    """
+    from mpax import create_lp, r2HPDHG
+
+    def solve(tol: Any, *arrays: Any) -> Any:
+        solver = r2HPDHG(
+            eps_abs=tol, eps_rel=tol, infeasibility_detection=False, iteration_limit=most_steps
+        )
+        return solver.optimize(create_lp(*arrays, use_sparse_matrix=False))
+
+    return jax.jit(solve)
+
+
+def _compiled_mpax(data: Mapping[str, Any], setting: float) -> Callable[[], Any]:
+    """CVXPY's own call of MPAX compiles it every time, and in float32."""
+    bounds = [
+        np.full(len(data["q"]), default) if data[name] is None else data[name]
+        for name, default in (("lower_bounds", -np.inf), ("upper_bounds", np.inf))
+    ]
+    arrays = data["q"], -data["A"].toarray(), -data["b"], -data["F"].toarray(), -data["G"], *bounds
+    with jax.enable_x64(True):
+        arguments = jax.block_until_ready(jax.device_put((setting, *arrays)))
+        program = mpax_program(np.iinfo(np.int32).max).lower(*arguments).compile()
+
+    def solve() -> Any:
+        with jax.enable_x64(True):
+            return jax.device_get(program(*arguments))
+
+    return solve
+
+
+def prepare(
+    solver: str, problems: Sequence[Problem], setting: float, tuned: Mapping[str, Any] | None = None
+) -> Callable[[], Clocked]:
+    """For one problem. CVXPY builds the program here, and `tuned` has further options."""
     import cvxpy as cp
 
-    phi, a, b = problem
+    ((phi, a, b),) = problems
     first, second = _model(cp, a), _model(cp, b)
     if _have_one_shape(a, b):
         moves = (first.image(phi) + second.image(phi)) @ first.u
@@ -123,23 +182,29 @@ def _prepared(solver: str, problem: Problem, tol: float) -> Callable[[], Any]:
     constraints = [image == phi @ (first.center - second.center) + moves, above, below]
     program = cp.Problem(cp.Minimize(bound), constraints + first.constraints + second.constraints)
 
-    options = dict.fromkeys(_TOLERANCES.get(solver, ()), _SAFETY * tol)
+    options = accuracy(solver, setting) | dict(tuned or {})
     try:
         data, chain, inverse = program.get_problem_data(solver, solver_opts=options)
     except cp.SolverError:  # it has no cone for these sets
         raise NotImplementedError from None
 
-    def solve() -> Any:
-        solution = chain.solve_via_data(program, dict(data), solver_opts=dict(options))
+    run: Callable[[], Any] = partial(chain.solve_via_data, program, data, solver_opts=options)
+    if solver == "MPAX":
+        run = _compiled_mpax(data, setting)
+
+    def solve() -> Clocked:
+        began = time.perf_counter()
+        solution = run()
+        seconds = time.perf_counter() - began
         with warnings.catch_warnings(action="ignore"):  # of an answer that may be inaccurate
             program.unpack_results(solution, chain, inverse)
+        if above.dual_value is None:
+            raise cp.SolverError(f"it gave no answer, but the status {program.status}")
+        # Even that call holds some of CVXPY's work, so the solver's own clock counts if it has one.
+        clock = program.solver_stats
+        if clock.solve_time:
+            seconds = min(seconds, clock.solve_time + (clock.setup_time or 0))
         points = [one.center + one.move(one.u.value) for one in (first, second)]
-        return above.dual_value - below.dual_value, points
+        return Clocked([(above.dual_value - below.dual_value, points)], seconds)
 
     return solve
-
-
-def prepare(solver: str, problems: Sequence[Problem], tol: float) -> Callable[[], Sequence[Any]]:
-    """CVXPY's own work of building each program is done here, off the clock."""
-    solves = [_prepared(solver, problem, tol) for problem in problems]
-    return lambda: [solve() for solve in solves]

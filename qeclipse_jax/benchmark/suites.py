@@ -1,10 +1,14 @@
-"""The problems of a benchmark. Any change to those of a suite needs a new version of it."""
+"""The problems of a benchmark, which are drawn afresh for each round.
 
+A suite's version stands for the law of its problems, so any change to that needs a new one.
+"""
+
+import hashlib
 import io
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property, partial
-from itertools import product
+from itertools import chain, count, islice, product
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,14 +24,15 @@ from ..kernels.margin import margin
 from ..sensors.embedding import draw_embedding
 from ..sensors.ensembles import as_ensemble
 from ..sensors.matrices import dense
+from ..sensors.random.draws import seed_words
 from ..sets import Ball, Box, Ellipsoid, Hull, Intersection, LowRankBall, SparseBall
+from ..sets.custom import kind_of
 from ..trials.describe import REFERENCE_M, REFERENCE_SIGMA, describe_sweep
 from ..trials.entry import entry_of
 from ..trials.families import Family
 
 Generator = np.random.RandomState  # NumPy has promised never to change its stream
 _HULL_POINTS = 180
-_DRAWN_TRIALS = 2  # of a grid, for the solvers that cannot draw their own
 
 
 class Problem(NamedTuple):
@@ -53,7 +58,8 @@ class Case:
         sets: the kind of the sets.
         m: the most rows.
         n: the dimension.
-        make: gives the problems, in groups that are timed together: a trial's, or else one each.
+        period: the number of σ, or of a grid's points. Successive problems go through them.
+        make: from a seed and a number, a *group*: the problems of a grid's trial, or else one.
         grid: for a grid, the keywords of the sweep that draws it.
     """
 
@@ -61,16 +67,49 @@ class Case:
     sets: str
     m: int
     n: int
-    make: Callable[[], list[list[Problem]]] = field(repr=False)
+    period: int
+    make: Callable[[int, int], list[Problem]] = field(repr=False)
     grid: dict[str, Any] | None = None
 
     @cached_property
+    def kinds(self) -> list[Any]:
+        """The classes of its two sets."""
+        return [Ball, Ball] if self.grid else list(map(kind_of, self.make(0, 0)[0][1:]))
+
+    def count(self, instances: int) -> int:
+        """The problems in a round: at least so many, and as many for each σ."""
+        return -(-instances // self.period) * self.period
+
+    def round(
+        self, instances: int, seed: int, number: int, tol: int = 0, batch: int = 0
+    ) -> "Round":
+        """`tol` and `batch` are places in the run's lists, each of which has its own problems."""
+        key = repr((seed, self.name, number, tol, batch)).encode()
+        own_seed = int.from_bytes(hashlib.sha256(key).digest()[:7])
+        return Round(self, own_seed, self.count(instances))
+
+
+@dataclass(frozen=True)
+class Round:
+    """The first `count` problems that this seed gives. They are drawn once they are needed."""
+
+    case: Case
+    seed: int
+    count: int
+
+    @cached_property
     def groups(self) -> list[list[Problem]]:
-        return self.make()
+        size = self.case.period if self.case.grid else 1
+        return [self.case.make(self.seed, number) for number in range(self.count // size)]
 
     @property
     def problems(self) -> list[Problem]:
-        return [problem for group in self.groups for problem in group]
+        return list(chain(*self.groups))
+
+    def first(self, wanted: int) -> Iterator[Problem]:
+        """Its problems, and as many further ones as it takes."""
+        further = (self.case.make(self.seed, number) for number in count(len(self.groups)))
+        return islice(chain(self.problems, chain.from_iterable(further)), wanted)
 
 
 class Suite(NamedTuple):
@@ -78,6 +117,7 @@ class Suite(NamedTuple):
     version: int
     cases: list[Case]
     described: str = ""  # what the names of a user's own cases leave unsaid
+    has_own_code: bool = False  # which may have changed on another run
 
 
 def _in_float64(tree: Any) -> Any:
@@ -86,23 +126,22 @@ def _in_float64(tree: Any) -> Any:
 
 def _grid(name: str, **keywords: Any) -> Case:
     experiment = describe_sweep(**keywords)
+    inputs = experiment.inputs()
+    most_rows = experiment.m[-1]
 
-    def make() -> list[list[Problem]]:
-        inputs = experiment.inputs()
-        draw = jax.jit(lambda number: inputs.draw(number, experiment.m[-1], experiment.m[-1]))
-        groups = []
-        for number in range(_DRAWN_TRIALS):
-            trial = draw(np.uint32(number))
-            trial = _in_float64(trial._replace(phi=np.asarray(dense(trial.phi))))
-            classes = _in_float64(inputs.classes)
-            entries = [
-                entry_of(experiment, classes, trial, j, 1.0) for j in range(len(classes.sigma))
-            ]
-            rows = product(experiment.m, entries)
-            groups.append([Problem(trial.phi[:m], a, b) for m, (_, a, b) in rows])
-        return groups
+    @jax.jit
+    def draw(words: Any, number: Any) -> Any:
+        return replace(inputs, seed=words).draw(number, most_rows, most_rows)
 
-    return Case(name, "ball", experiment.m[-1], experiment.n, make, keywords)
+    def make(seed: int, number: int) -> list[Problem]:
+        trial = draw(seed_words(seed), np.uint32(number))
+        trial = _in_float64(trial._replace(phi=np.asarray(dense(trial.phi))))
+        classes = _in_float64(inputs.classes)
+        entries = [entry_of(experiment, classes, trial, j, 1.0) for j in range(len(classes.sigma))]
+        return [Problem(trial.phi[:m], a, b) for m, (_, a, b) in product(experiment.m, entries)]
+
+    period = len(experiment.m) * len(experiment.sigma)
+    return Case(name, "ball", most_rows, experiment.n, period, make, keywords)
 
 
 # Each kind makes a set of about unit radius about a centre.
@@ -177,30 +216,30 @@ def _independent(
     ensemble: Any = None,
     **shape: Any,
 ) -> Case:
-    """A problem with a Φ of its own for each σ, whose centres are σ + 2 apart."""
+    """Each problem has a Φ and sets of its own, whose centres are σ + 2 apart."""
 
-    def make() -> list[list[Problem]]:
-        generator = Generator(0)
+    def make(seed: int, number: int) -> list[Problem]:
+        generator = _generator(seed, number)
         one_set = partial(KINDS[sets], generator, **shape)
-        problems = []
-        for index, sigma in enumerate(sigmas):
-            line = generator.standard_normal(n)
-            line *= (sigma + 2) / np.linalg.norm(line)
-            phi = (
-                generator.standard_normal((m, n))
-                if ensemble is None
-                else _drawn(ensemble, index, m, n)
-            )
-            problem = Problem(phi, one_set(origin + line), one_set(origin + 0 * line))
-            # Float32 holds the numbers exactly, so that every solver is given the same problem.
-            problems.append(_in_float64(jax.tree.map(np.float32, problem)))
-        return [[problem] for problem in problems]
+        line = generator.standard_normal(n)
+        line *= (sigmas[number % len(sigmas)] + 2) / np.linalg.norm(line)
+        phi = _drawn(generator, ensemble, m, n)
+        problem = Problem(phi, one_set(origin + line), one_set(origin + 0 * line))
+        # Float32 holds the numbers exactly, so that every solver is given the same problem.
+        return [_in_float64(jax.tree.map(np.float32, problem))]
 
-    return Case(name, sets, m, n, make)
+    return Case(name, sets, m, n, len(sigmas), make)
 
 
-def _drawn(ensemble: Any, index: int, m: int, n: int) -> np.ndarray:
-    return np.asarray(draw_embedding(jax.random.key(index), m, n, 1.0, ensemble).phi, float)
+def _generator(seed: int, number: int) -> Generator:
+    return Generator([*divmod(seed, 2**32), number])
+
+
+def _drawn(generator: Generator, ensemble: Any, m: int, n: int) -> np.ndarray:
+    if ensemble is None:
+        return generator.standard_normal((m, n))
+    key = jax.random.fold_in(jax.random.key(generator.randint(2**31)), generator.randint(2**31))
+    return np.asarray(draw_embedding(key, m, n, 1.0, ensemble).phi, float)
 
 
 def _of_function(function: Any, m: int, sigmas: Sequence[float], ensemble: Any) -> Case:
@@ -209,11 +248,11 @@ def _of_function(function: Any, m: int, sigmas: Sequence[float], ensemble: Any) 
     if not family.is_convex_pair:
         raise ValueError("a benchmark's sets must be two convex sets for each sigma")
 
-    def make() -> list[list[Problem]]:
-        pairs = [jax.tree.map(itemgetter(j), family.sets) for j in range(len(sigmas))]
-        return [[Problem(_drawn(ensemble, j, m, family.n), *pair)] for j, pair in enumerate(pairs)]
+    def make(seed: int, number: int) -> list[Problem]:
+        pair = jax.tree.map(itemgetter(number % len(sigmas)), family.sets)
+        return [Problem(_drawn(_generator(seed, number), ensemble, m, family.n), *pair)]
 
-    return Case(f"{family.name}, m = {m}", family.name, m, family.n, make)
+    return Case(f"{family.name}, m = {m}", family.name, m, family.n, len(sigmas), make)
 
 
 def _paper() -> list[Case]:
@@ -256,7 +295,7 @@ def named_suite(name: str) -> Suite:
 
 
 def _check_size(kind: str, m: int, n: int, problems: int, matrices: int | None = None) -> None:
-    """A case holds all its problems at once, in float64. Each has its own Φ, unless told."""
+    """A round holds all its problems at once, in float64. Each has its own Φ, unless told."""
     vectors_in_a_set = {"ellipsoid": n, "hull": _HULL_POINTS}.get(kind, 1)
     vectors = (matrices or problems) * m + problems * 2 * vectors_in_a_set
     size = 8 * vectors * n
@@ -264,29 +303,34 @@ def _check_size(kind: str, m: int, n: int, problems: int, matrices: int | None =
         raise ValueError(
             f"the problems of {kind} at m = {m:,} and n = {n:,} would take "
             f"{size / 2**30:,.1f} GiB, and this machine has {machine_bytes() / 2**30:,.1f} GiB; "
-            "choose a smaller n or m, or fewer values of sigma"
+            "choose a smaller n or m, or fewer instances or values of sigma"
         )
 
 
-def own_suite(n: int, m: Iterable[int], sigma: Sequence[float], sets: Any, ensemble: Any) -> Suite:
+def own_suite(
+    n: int, m: Iterable[int], sigma: Sequence[float], sets: Any, ensemble: Any, instances: int
+) -> Suite:
     """Without `sets` it has a grid of two balls for each m, and with them independent problems."""
     law = as_ensemble(ensemble)
+    trials = -(-instances // len(sigma))
+    problems = trials * len(sigma)
     cases = []
     for rows in m:
         if sets is None:
             cases.append(_grid(f"grid, m = {rows}", n=n, m=rows, sigma=sigma, ensemble=law))
-            _check_size("ball", rows, n, len(sigma), matrices=_DRAWN_TRIALS)
+            _check_size("ball", rows, n, problems, matrices=trials)
         elif callable(sets):
             cases.append(_of_function(sets, rows, sigma, law))
-            _check_size("ball", rows, cases[-1].n, len(sigma))  # its sets exist already
+            _check_size("ball", rows, cases[-1].n, problems)  # its sets exist already
         else:
-            for kind in [sets] if isinstance(sets, str) else sets:
+            for kind in dict.fromkeys([sets] if isinstance(sets, str) else sets):
                 check_choice("sets", kind, list(KINDS))
-                _check_size(kind, rows, n, len(sigma))
+                _check_size(kind, rows, n, problems)
                 cases.append(
                     _independent(f"{kind}, m = {rows}", kind, rows, n, sigma, ensemble=law)
                 )
-    return Suite("own", 1, cases, f"n = {n}, sigma = {list(sigma)}, {law} rows")
+    has_own_code = callable(sets) or not isinstance(ensemble, str)
+    return Suite("own", 1, cases, f"n = {n}, sigma = {list(sigma)}, {law} rows", has_own_code)
 
 
 def _is_exported(path: Path) -> bool:
@@ -299,18 +343,19 @@ def _is_exported(path: Path) -> bool:
 _EXPORTED = Output("an exported problem", _is_exported)
 
 
-def export(suite: Suite, folder: Path, overwrite: bool = False) -> list[Path]:
-    """Write each problem as a plain NPZ file, with a reference bracket."""
+def export(suite: Suite, instances: int, seed: int, folder: Path, overwrite: bool) -> list[Path]:
+    """Write each problem of the first timed round as a plain NPZ file, with a reference bracket."""
     folder.mkdir(parents=True, exist_ok=True)
     files = []
     for case in suite.cases:
         stem = "-".join("".join(c if c.isalnum() else " " for c in case.name).split())
-        for index, problem in enumerate(case.problems):
+        for index, problem in enumerate(case.round(instances, seed, 1).problems):
             with jax.enable_x64(True):
                 reference = jax.jit(margin)(*problem)
             arrays: dict[str, Any] = {
                 "suite": suite.name,
                 "suite_version": suite.version,
+                "seed": seed,
                 "phi": problem.phi,
                 **_as_arrays("a", problem.a),
                 **_as_arrays("b", problem.b),

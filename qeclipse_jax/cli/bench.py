@@ -1,6 +1,7 @@
 """`qeclipse bench`."""
 
 import math
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -25,13 +26,19 @@ _ROWS = {
     **_LABELS,
     "solver": ("ran", "{}"),
     **_SETTINGS,
+    "setting": ("setting", "{:g}"),
+    "problems": ("problems", "{:,}"),
     "margins_per_second": ("margins/s", "{:,.4g}"),
     "spread": ("spread", "{:.0%}"),
+    "direct_per_second": ("direct/s", "{:,.4g}"),
+    "prepare_ms": ("prepare ms", "{:.2f}"),
     "compile_seconds": ("compile s", "{:.1f}"),
     "mean_steps": ("steps", "{:.1f}"),
     "worst_gap": ("worst gap", "{:.1e}"),
     "converged": ("solved", "{:.1%}"),
+    "error": ("failure", "{}"),
 }
+_WIDTHS = {"error": 200}  # in characters; any other column has 40
 _MEANS = {
     "sets": ("sets", "{}"),
     "method": ("method", "{}"),
@@ -49,6 +56,7 @@ _COMPARED = {
     "speedup": ("times as fast", "{:.2f}"),
     "change": ("change", "{}"),
 }
+_AS_GIVEN = ("instances", "seed", "seconds", "time_limit", "threads", "device")
 
 
 def bench(
@@ -73,7 +81,9 @@ def bench(
         str | None, list_option("Problems or trials in one call (CPU: 1,8; GPU: 1,64,4096).")
     ] = None,
     dtype: Annotated[str, list_option("Any of float32 and float64.")] = "float32",
-    seconds: Annotated[float, typer.Option(help="Least time for each measurement.")] = 0.3,
+    instances: Annotated[int, typer.Option(help="Fresh problems in each round of a case.")] = 20,
+    seed: flags.Seed = 0,
+    seconds: Annotated[float, typer.Option(help="Least time for a case's slowest solver.")] = 0.3,
     time_limit: Annotated[float, typer.Option(help="Most seconds for one problem.")] = 10.0,
     threads: Annotated[int, typer.Option(help="Threads of BLAS and OpenMP.")] = 1,
     device: flags.Device = "auto",
@@ -94,7 +104,11 @@ def bench(
     prepare_jax(cache=False)  # so that the compile times are real
     from ..benchmark import bench as running
     from ..benchmark import report, suites, summary
+    from ..benchmark.process import SHARING_A_CARD
     from ..plots.report import BENCH_FIGURES, write_bench_figures
+
+    if any(":" in name for name in method.split(",")):  # those run in other processes
+        os.environ.update(SHARING_A_CARD | dict(os.environ))
 
     if compare is not None:
         old, new = (report.as_table(*report.read(path)) for path in compare)
@@ -109,7 +123,9 @@ def bench(
         "ensemble": ensemble and flags.parse_ensemble(ensemble),
     }
     if export is not None:
-        files = suites.export(running.chosen_suite(suite, **problems), export, overwrite)
+        instances, seed = running.checked_draws(instances, seed)
+        chosen = running.chosen_suite(suite, instances, **problems)
+        files = suites.export(chosen, instances, seed, export, overwrite)
         print(f"In {export}: {len(files):,} problems")
         return
 
@@ -118,7 +134,7 @@ def bench(
         "tol": tol and parse_list("--tol", tol),
         "dtype": dtype.split(","),
         "batch": batch and parse_list("--batch", batch, whole=True),
-        **{name: context.params[name] for name in ("seconds", "time_limit", "threads", "device")},
+        **{name: context.params[name] for name in _AS_GIVEN},
     }
     has_report = holds_something(out / report.FILE_NAME)  # which then decides for its figures
     for name in BENCH_FIGURES:
@@ -126,15 +142,16 @@ def bench(
     with unwinding_on_sigterm():
         table = running.bench(suite=suite, out=out, overwrite=overwrite, **problems, **others)
     figures = write_bench_figures(table, out, format)
-    for row in table[table["error"] != ""].itertuples():
-        print(
-            f"note: {row.method} failed on {row.case}: {printable(row.error, 200)}", file=sys.stderr
-        )
     if json:
+        for row in table[table["error"] != ""].itertuples():
+            why = printable(row.error, _WIDTHS["error"])
+            print(f"note: {row.method} failed on {row.case}: {why}", file=sys.stderr)
         print((out / report.FILE_NAME).read_text())
         return
 
     table["spread"] = (table["seconds_high"] - table["seconds_low"]) / table["seconds"]
+    table["direct_per_second"] = 1 / table["direct_seconds"]
+    table["prepare_ms"] = 1e3 * table["prepare_seconds"]
     for is_shared, rows in table.groupby("shared", sort=False):
         print("Grids, whose margins share one matrix" if is_shared else "Independent problems")
         _print(rows, _ROWS)
@@ -156,15 +173,20 @@ def _machine(table: "pd.DataFrame") -> str:
 
 
 def _print(table: "pd.DataFrame", columns: dict[str, tuple[str, str]]) -> None:
-    def cell(value: Any, form: str) -> str:
+    def cell(value: Any, form: str, width: int) -> str:
         if isinstance(value, float) and math.isnan(value):
             return "-"
         if form == "{:,.4g}" and value >= 1000:
             return f"{value:,.0f}"
-        return printable(form.format(value), 40)
+        return printable(form.format(value), width)
 
+    is_used = (table.notna() & (table != "")).any()
+    columns = {name: column for name, column in columns.items() if is_used[name]}
     rows = table.to_dict("records")
-    cells = [[cell(row[name], form) for name, (_, form) in columns.items()] for row in rows]
+    cells = [
+        [cell(row[name], form, _WIDTHS.get(name, 40)) for name, (_, form) in columns.items()]
+        for row in rows
+    ]
     is_text = [isinstance(rows[0][name], str) for name in columns]
     left = [index for index, text in enumerate(is_text) if text]
     print_table([title for title, _ in columns.values()], cells, left)

@@ -75,7 +75,9 @@ def work_precision(table: pd.DataFrame, ax: Axes | None = None, *, case: str | N
         gaps = drawable["worst_gap"].clip(lower=_LEAST_GAP)
         _curve(ax, gaps, drawable["seconds"], drawable["converged"] == 1, **style)
         ax.vlines(gaps, drawable["seconds_low"], drawable["seconds_high"], color=style["color"])
-    ax.set(xscale="log", yscale="log", xlabel="worst proved gap / ‖c‖", ylabel="seconds a margin")
+    if np.isfinite(rows["worst_gap"]).any():  # a logarithmic axis needs a point
+        ax.set(xscale="log", yscale="log")
+    ax.set(xlabel="worst proved gap / ‖c‖", ylabel="seconds a margin")
     ax.invert_xaxis()
     kind = "one Φ for each grid" if is_shared else "independent problems"
     ax.set_title(f"{case} ({kind})", fontsize=9, parse_math=False)
@@ -138,8 +140,10 @@ def throughput(table: pd.DataFrame, ax: Axes | None = None, *, shared: bool = Tr
                 "linestyle": _DASHES[cases.index(case) % len(_DASHES)],
             }
             _curve(ax, one["batch"], one["margins_per_second"], one["converged"] == 1, **dashed)
-    logarithmic_x(ax)
-    ax.set(yscale="log", ylabel="margins a second")
+    if any(np.isfinite(line.get_ydata()).any() for line in ax.lines):
+        logarithmic_x(ax)
+        ax.set_yscale("log")
+    ax.set_ylabel("margins a second")
     ax.set_xlabel("trials in one call" if shared else "problems in one call")
     ax.set_title("Grids that share one Φ" if shared else "Independent problems", fontsize=9)
     _legend(ax, bool((rows["converged"] < 1).any()))
