@@ -36,22 +36,21 @@ HIGHS = {
         "simplex_price_strategy": 0,  # by columns
     },
 }
-SCS = {"verbose": False, "linear_solver": "qdldl"}
-CLARABEL = {
-    "verbose": False,
-    "max_threads": 1,
-    "direct_solve_method": "qdldl",
-    "presolve_enable": False,
-    "equilibrate_enable": False,
-    "iterative_refinement_enable": False,
-}
-# Without refinement, Clarabel fails on some intersections. So `cvxpy:clarabel` serves for those.
+_LEAN = {"direct_solve_method": "qdldl", "presolve_enable": False, "equilibrate_enable": False}
+_UNREFINED = _LEAN | {"iterative_refinement_enable": False}
+# For each kind of set that a solver is run on. Unrefined, Clarabel fails on some intersections.
 BY_KIND = {
     "CLARABEL": {
-        "SparseBall": CLARABEL,
-        "LowRankBall": CLARABEL | {"direct_solve_method": "faer"},
+        "Ellipsoid": _LEAN,
+        "SparseBall": _UNREFINED,
+        "LowRankBall": _UNREFINED | {"direct_solve_method": "faer"},
+        **{kind: {} for kind in ("Ball", "Box", "Hull", "Intersection")},
     },
-    "SCS": {"LowRankBall": {"normalize": False}},
+    "SCS": {
+        "Ball": {"linear_solver": "qdldl", "acceleration_interval": 1},
+        "LowRankBall": {"normalize": False},
+    },
+    "ECOS": {"SparseBall": {}, "Intersection": {}},
 }
 MPAX_STEPS = 10**5
 ADDED = 16  # rows, or points of each hull, by which a program grows at a time
@@ -86,15 +85,18 @@ def ball_answer(problem, dual, move):
 
 
 def ball_matrix(corner):
-    """Of the conic program in (move, image, t), whose first block is −Φ."""
-    m, n = corner.shape
+    """Of the conic program in (v, image, t). With Φᵀ = QR, the move is Qv and `corner` is −Rᵀ.
+
+    That triangle has far fewer entries than Φ, and finding it is off the clock.
+    """
+    m, k = corner.shape
     one, eye = np.ones((m, 1)), sparse.eye(m)
     blocks = [
         [corner, eye, None],
         [None, eye, -one],
         [None, -eye, -one],
-        [sparse.csr_array((1, n)), None, None],
-        [-sparse.eye(n), None, None],
+        [sparse.csr_array((1, k)), None, None],
+        [-sparse.eye(k), None, None],
     ]
     return sparse.block_array(blocks, format="csr")
 
@@ -158,7 +160,7 @@ def lars(problems, tol):
 
 @peer("moreau", {})
 def moreau(problems, tol):
-    """Moreau's compiled solver: all σ of one m are one batch, spread over the cores."""
+    """Moreau's compiled solver: all σ of one m are one batch."""
     solves = [moreau_batch(run, tol) for run in by_rows(problems)]
     return lambda: [answer for solve in solves for answer in solve()]
 
@@ -168,7 +170,9 @@ def moreau_batch(run, tol, device="cpu"):
     import moreau
 
     (m, n), batch = run[0].phi.shape, len(run)
-    matrix = ball_matrix(np.ones((m, n)))
+    k = min(m, n)
+    bases, triangles = np.linalg.qr([problem.phi.T for problem in run])
+    matrix = ball_matrix(np.tri(m, k))
     height, width = matrix.shape
     accuracy = moreau.IPMSettings(tol_gap_abs=tol, tol_gap_rel=tol, tol_feas=tol)
     solver = moreau.CompiledSolver(
@@ -178,13 +182,13 @@ def moreau_batch(run, tol, device="cpu"):
         P_col_indices=[],
         A_row_offsets=matrix.indptr,
         A_col_indices=matrix.indices,
-        cones=moreau.Cones(num_zero_cones=m, num_nonneg_cones=2 * m, so_cone_dims=[n + 1]),
+        cones=moreau.Cones(num_zero_cones=m, num_nonneg_cones=2 * m, so_cone_dims=[k + 1]),
         settings=moreau.Settings(device=device, batch_size=batch, ipm_settings=accuracy),
     )
     values = np.tile(matrix.data, (batch, 1))
-    # Each of the first m rows holds a row of −Φ, and then a 1.
-    is_of_phi = np.flatnonzero(matrix.indices[: m * (n + 1)] < n)
-    values[:, is_of_phi] = [-problem.phi.ravel() for problem in run]
+    # Each of the first m rows holds a row of −Rᵀ, and then a 1.
+    is_of_triangle = np.flatnonzero(matrix.indices[: matrix.indptr[m]] < k)
+    values[:, is_of_triangle] = -triangles.mT[:, np.tri(m, k, dtype=bool)]
     cost, bound = np.zeros((batch, width)), np.zeros((batch, height))
     cost[:, -1] = 1
     bound[:, :m] = [phi @ (a.center - b.center) for phi, a, b in run]
@@ -194,22 +198,25 @@ def moreau_batch(run, tol, device="cpu"):
         solver.setup(np.zeros((batch, 0)), values)
         found = solver.solve(cost, bound)
         duals = found.z[:, m : 2 * m] - found.z[:, 2 * m : 3 * m]
-        return list(map(ball_answer, run, duals, found.x[:, :n]))
+        moves = (bases @ found.x[:, :k, None])[..., 0]
+        return list(map(ball_answer, run, duals, moves))
 
     return solve
 
 
 def through_cvxpy(solver, problems, tol):
-    """With the options for these sets. They have none where the defaults are as good."""
     options = BY_KIND[solver].get(type(problems[0].a).__name__)
     if options is None:
         raise NotImplementedError
-    # CVXPY passes this one itself.
-    options = {name: value for name, value in options.items() if name != "verbose"}
     return conic.prepare(solver, problems, tol, options)
 
 
-@peer("scs", BY_KIND["SCS"] | {"Ball": SCS})
+@peer("ecos", BY_KIND["ECOS"])
+def ecos(problems, tol):
+    return through_cvxpy("ECOS", problems, tol)
+
+
+@peer("scs", BY_KIND["SCS"])
 def scs(problems, tol):
     """For balls it factors once for each m. Each further σ is an update, with a warm start."""
     if type(problems[0].a) is not qe.Ball:
@@ -219,34 +226,32 @@ def scs(problems, tol):
 
 
 def scs_run(run, tol):
-    """In units of the centres' distance, only the radius changes with σ."""
     import scs
 
-    phi, a, b = run[0]
-    m, n = phi.shape
-    matrix = sparse.csc_matrix(ball_matrix(-phi))
-    cost = np.r_[np.zeros(n + m), 1]
+    basis, triangle = np.linalg.qr(run[0].phi.T)
+    k, m = triangle.shape
+    matrix = sparse.csc_matrix(ball_matrix(-triangle.T))
+    cost = np.r_[np.zeros(k + m), 1]
     bounds = np.zeros((len(run), matrix.shape[0]))
-    distances = [problem.distance for problem in run]
-    bounds[:, :m] = phi @ (a.center - b.center) / distances[0]
-    bounds[:, 3 * m] = np.divide([a.radius + b.radius for _, a, b in run], distances)
-    cones = {"z": m, "l": 2 * m, "q": [n + 1]}
+    bounds[:, :m] = [phi @ (a.center - b.center) for phi, a, b in run]
+    bounds[:, 3 * m] = [a.radius + b.radius for _, a, b in run]
+    cones = {"z": m, "l": 2 * m, "q": [k + 1]}
+    options = BY_KIND["SCS"]["Ball"] | {"eps_abs": tol, "eps_rel": tol, "verbose": False}
 
     def solve():
-        data = {"A": matrix, "b": bounds[0], "c": cost}
-        solver = scs.SCS(data, cones, eps_abs=tol, eps_rel=tol, **SCS)
+        solver = scs.SCS({"A": matrix, "b": bounds[0], "c": cost}, cones, **options)
         answers = []
-        for problem, bound, distance in zip(run, bounds, distances, strict=True):
+        for problem, bound in zip(run, bounds, strict=True):
             solver.update(b=bound)
             found = solver.solve(warm_start=bool(answers))
             dual = found["y"][m : 2 * m] - found["y"][2 * m : 3 * m]
-            answers.append(ball_answer(problem, dual, distance * found["x"][:n]))
+            answers.append(ball_answer(problem, dual, basis @ found["x"][:k]))
         return answers
 
     return solve
 
 
-@peer("clarabel", BY_KIND["CLARABEL"] | {"Ellipsoid": CLARABEL})
+@peer("clarabel", BY_KIND["CLARABEL"])
 def clarabel(problems, tol):
     """For two ellipsoids, Cholesky factors of their images' Gram matrices stand for the axes.
 
@@ -254,6 +259,8 @@ def clarabel(problems, tol):
     """
     import clarabel
 
+    if len(problems) > 1:  # a grid, for which it has no warm start
+        raise NotImplementedError
     phi, *sets = problems[0]
     m = len(phi)
     if not all(type(one) is qe.Ellipsoid and min(one.axes.shape) >= m for one in sets):
@@ -281,7 +288,7 @@ def clarabel(problems, tol):
     cones += [clarabel.SecondOrderConeT(m + 1)] * 2
     settings = clarabel.DefaultSettings()
     accuracy = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), tol)
-    for name, value in (CLARABEL | accuracy).items():
+    for name, value in (BY_KIND["CLARABEL"]["Ellipsoid"] | accuracy | {"verbose": False}).items():
         setattr(settings, name, value)
     quadratic = sparse.csc_matrix((width, width))
 

@@ -1,6 +1,6 @@
 """Every suite beside its tuned peers, on one core. It prints the manual's table as Markdown.
 
-A run of all four also draws the manual's figures. It takes about ten minutes, and needs Linux.
+It also draws the manual's figures. It takes about ten minutes, and needs Linux.
 """
 
 import argparse
@@ -17,15 +17,16 @@ import qeclipse_jax as qe
 from qeclipse_jax.plots.report import write_bench_figures
 
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"
+SWEEP_BATCH = 32  # trials of a grid in one call, as in a sweep
 TOLS = [1e-2, 1e-5]  # the table is of the last
 LINEAR = [peers.highs, peers.highs_growing]
-CONIC = [peers.clarabel, peers.scs, "cvxpy:clarabel", "cvxpy:ecos"]
+CONIC = [peers.clarabel, peers.scs, peers.ecos]
 SUITES = {
     "paper": {"method": ["auto", peers.lars, peers.moreau, peers.scs], "instances": 10},
     "large": {"method": ["auto", peers.lars, *LINEAR], "instances": 3},
     "sets": {"method": ["auto", peers.lars, *LINEAR, peers.mpax, *CONIC], "instances": 10},
     "hard": {
-        "method": ["auto", peers.lars, *LINEAR, peers.mpax, "cvxpy:clarabel"],
+        "method": ["auto", peers.lars, *LINEAR, peers.mpax, peers.scs, peers.clarabel],
         "instances": 12,
     },
 }
@@ -36,9 +37,8 @@ NAMES = {
     "own:highs": "whole HiGHS",
     "own:highs_growing": "growing HiGHS",
     "own:mpax": "MPAX",
-    "own:clarabel": "tuned Clarabel",
-    "cvxpy:clarabel": "Clarabel",
-    "cvxpy:ecos": "ECOS",
+    "own:clarabel": "Clarabel",
+    "own:ecos": "ECOS",
 }
 HEADER = (
     "| Case | m × n | Problems | Compiled, ms | Direct, ms | Best peer, ms | Ratio | Direct ratio "
@@ -56,17 +56,18 @@ def marked(name, row):
     return name if row.converged == 1 else f"{name} ({row.converged:.0%} solved)"
 
 
-def line(rows):
+def line(ours, peer_rows):
     """Of one case. A peer that leaves a few problems unsolved may still be the best."""
-    ours, *others = sorted(rows.itertuples(), key=lambda row: (row.method != "auto", row.seconds))
-    best = min((row for row in others if row.converged >= 0.9), key=lambda row: row.seconds)
+    others = list(peer_rows.sort_values("seconds").itertuples())
+    case = ours.case if ours.batch == 1 else f"{ours.case}, {ours.batch} trials at a time"
+    best = min(others, key=lambda row: (row.converged < 0.9, row.seconds))
     ratios = [
         f"{marked(NAMES[row.method], row)} {figure(row.seconds / ours.seconds) or 'failed'}"
         for row in others
         if row is not best
     ]
     cells = [
-        marked(ours.case, ours),
+        marked(case, ours),
         f"{ours.m:,} × {ours.n:,}",
         f"{ours.problems:,}",
         figure(1e3 * ours.seconds),
@@ -93,12 +94,14 @@ def main():
     began = time.perf_counter()
     for suite in options.only:
         out = options.out / suite
-        table = qe.bench(suite=suite, **SUITES[suite], tol=TOLS, batch=1, out=out, overwrite=True)
+        asked = SUITES[suite] | {"tol": TOLS, "batch": [1, SWEEP_BATCH] if suite == "paper" else 1}
+        table = qe.bench(suite=suite, **asked, out=out, overwrite=True)
         write_bench_figures(table, out, "png")
-        if options.only == list(SUITES):
-            shutil.copy(out / "work_precision.png", FIGURES / f"bench_{suite}.png")
-        for _, rows in table[table.tol == TOLS[-1]].groupby("case", sort=False):
-            print(line(rows), flush=True)
+        shutil.copy(out / "work_precision.png", FIGURES / f"bench_{suite}.png")
+        shown = table[(table.tol == TOLS[-1]) & (table.shared | (table.batch == 1))]
+        peer_rows = shown[shown.method != "auto"]
+        for ours in shown[shown.method == "auto"].itertuples():
+            print(line(ours, peer_rows[peer_rows.case == ours.case]), flush=True)
     print(f"\nIt took {time.perf_counter() - began:.0f} s. The reports are in {options.out}.")
 
 

@@ -1,12 +1,13 @@
 """The solvers take turns on one case, and so share any noise. Their rounds become rows.
 
-Every round has fresh problems, which are the same for all solvers, and round 0 warms them up. A
-solver that runs with several tolerances or batches gets other problems for each.
+Every round has fresh problems, which are the same for all solvers, and round 0 warms them up. Each
+tolerance has rounds of its own.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import count, product
 
 import jax
@@ -61,6 +62,11 @@ class _Entry:
     first_seconds: float = np.nan
     turns: list[Turn] = field(default_factory=list)
     error: str = ""  # that has ended it
+
+    @property
+    def variant(self) -> tuple[int, ...]:
+        """A user's `Solver` could remember a problem, so its later rows each need other ones."""
+        return self.place[1:] if isinstance(self.entrant, Hosted) else (0, 0)
 
     @contextmanager
     def failing_alone(self) -> Iterator[None]:
@@ -157,22 +163,18 @@ def _contest(
 ) -> list[tuple[tuple[int, ...], Row]]:
     """The rows of one tolerance, each with its place in the report."""
 
-    def drawn(number: int) -> list[Round]:
-        """For each batch."""
-        return [
-            case.round(plan.instances, plan.seed, number, tol_index, batch_index)
-            for batch_index in range(len(plan.batches))
-        ]
+    def drawn(number: int) -> Callable[[tuple[int, ...]], Round]:
+        return cache(partial(case.round, plan.instances, plan.seed, number, tol_index))
 
     entries = []
     rounds = drawn(0)
     for entry in _entries(plan, case, plan.tols[tol_index], processes):
         try:
             with entry.failing_alone(), threadpool_limits(plan.threads):
-                # A solver that has failed starts afresh, but not under its own warm entries.
-                if entry.method.name in processes and entry.place[1:] == (0, 0):
+                # After a failure it starts afresh, but only here: an earlier row may be warm.
+                if entry.method.name in processes and entry.variant == (0, 0):
                     processes[entry.method.name].start()
-                entry.first_seconds = entry.entrant.warm_up(rounds[entry.place[2]])
+                entry.first_seconds = entry.entrant.warm_up(rounds(entry.variant))
         except NotImplementedError:  # it does not take these sets
             continue
         entries.append(entry)
@@ -186,7 +188,7 @@ def _contest(
             has_changed = False
             for entry in running:
                 with entry.failing_alone():
-                    entry.turns.append(entry.entrant.run(rounds[entry.place[2]]))
+                    entry.turns.append(entry.entrant.run(rounds(entry.variant)))
                     has_changed |= entry.entrant.tighten()
             # Those times were bought with too little accuracy. All start again, to stay in step.
             if has_changed:

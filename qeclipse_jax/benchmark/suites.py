@@ -81,10 +81,15 @@ class Case:
         return -(-instances // self.period) * self.period
 
     def round(
-        self, instances: int, seed: int, number: int, tol: int = 0, batch: int = 0
+        self,
+        instances: int,
+        seed: int,
+        number: int,
+        tol: int = 0,
+        variant: tuple[int, ...] = (0, 0),
     ) -> "Round":
-        """`tol` and `batch` are places in the run's lists, each of which has its own problems."""
-        key = repr((seed, self.name, number, tol, batch)).encode()
+        """`tol` is a place in the run's list, and `variant` the places of a dtype and a batch."""
+        key = repr((seed, self.name, number, tol, variant)).encode()
         own_seed = int.from_bytes(hashlib.sha256(key).digest()[:7])
         return Round(self, own_seed, self.count(instances))
 

@@ -370,7 +370,7 @@ def two_balls(sigma):
         ((1, 2), {}, False),
         ((None, None), {}, False),
         ((1, 1), {"sets": two_balls}, False),
-        ((1, 1), {"ensemble": lambda key, m, n: jax.random.normal(key, (m, n))}, False),
+        ((1, 1), {"ensemble": lambda key, m, n: jax.numpy.ones((m, n))}, False),
     ],
 )
 def test_a_stopped_run_keeps_only_what_cannot_have_changed(
@@ -409,7 +409,7 @@ def test_the_tuned_peers_prove_their_gaps(here, kind):
     # At the first σ the images meet, and the margin is zero.
     options = SMALL | {"n": 24, "m": 20 if kind == "box" else 3, "sigma": [1e-3, 30], "sets": kind}
     table = qe.bench(method=methods, **options)
-    assert table.converged.tolist() == ([1] if kind == "ellipsoid" else [1, 1])
+    assert table.converged.tolist() == ([1] if kind == "ellipsoid" else [1, 1, 1])
 
 
 @slow
