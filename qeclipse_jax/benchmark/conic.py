@@ -128,7 +128,7 @@ def _have_one_shape(a: Any, b: Any) -> bool:
 
 
 @cache
-def mpax_program(most_steps: int) -> Callable[..., Any]:
+def mpax_program(most_steps: int) -> Any:
     """MPAX's fastest method, for min cost·x with equal·x = sums, rows·x >= least, and bounds.
 
     Its arguments are the tolerance, then those arrays in that order. They are dense.

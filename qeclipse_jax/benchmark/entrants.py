@@ -171,7 +171,7 @@ class OnProblems(Entrant):
         asked = {"method": self._method, "tol": self._variant.tol}
         with jax.enable_x64(self._variant.dtype == "float64"), jax.default_device(self._where):
             seconds, found = zip(*[_timed(margin, *one, **asked) for one in problems], strict=True)
-        return np.mean(seconds), np.array([one.converged for one in found])
+        return float(np.mean(seconds)), np.array([one.converged for one in found])
 
     def warm_up(self, drawn: Round) -> float:
         problems, _ = self._in_dtype(drawn, self.batch)

@@ -20,7 +20,7 @@ from .suites import Problem, Round
 Group = Sequence[Problem]  # which are given to a solver together
 # From some problems and a setting, a function that solves them all. Making it is not timed.
 Preparer = Callable[[Group, float], Callable[[], Any]]
-_COMPILING = 10.0  # seconds beyond the time limit, for whatever is off the clock
+_COMPILING = 10.0  # seconds beyond the time limit, to prepare and for a first call
 _RUNGS = 10 ** np.arange(2, -5.5, -0.5)  # the settings, over the gap
 _LOOSEST = 0.5
 _MOST_HOPELESS = 2  # groups that no setting solves, after which no other is sought
@@ -71,15 +71,13 @@ class Stopwatch:
     prepare: Preparer
 
     def run(
-        self, groups: Sequence[Group], setting: float, time_limit: float, spare: float, timed: bool
+        self, groups: Sequence[Group], setting: float, to_prepare: float, to_solve: float
     ) -> list[_Outcome]:
+        """The two limits are the seconds that each group may take."""
         outcomes = []
         for group in groups:
-            limit = time_limit * len(group)
             try:
-                outcome = self._solve(
-                    group, setting, limit + spare, limit if timed else limit + spare
-                )
+                outcome = self._solve(group, setting, to_prepare, to_solve)
             except NotImplementedError:
                 outcome = _Outcome(error=_REFUSAL)
             except _Nonsense as error:
@@ -130,17 +128,24 @@ class Outside(Entrant):
         self._ladder = [x for x in rungs if x <= max(tol, _LOOSEST)] if has_setting else [tol]
         self.setting = self._ladder[0]
         self._hopeless = 0
+        self._warm: set[tuple[tuple[int, ...], float]] = set()  # the shapes and settings so far
         self._each_shape: list[Group] = []  # of the warm-up's groups
         self._unproved: list[Group] = []  # of the last turn's
 
     def _groups(self, drawn: Round) -> Sequence[Group]:
         return drawn.groups if self._prepares else [[one] for one in drawn.problems]
 
-    def _outcomes(self, groups: Sequence[Group], setting: float, timed: bool) -> list[_Outcome]:
+    def _outcomes(self, groups: Sequence[Group], setting: float) -> list[_Outcome]:
+        """A solver may compile for each shape and setting, so a first call gets longer."""
+        programs = {(group[0].phi.shape, setting) for group in groups}
+        to_solve = self._time_limit * len(groups[0])
+        to_prepare = to_solve + _COMPILING
+        if not programs <= self._warm:
+            to_solve = to_prepare
+        self._warm |= programs
         # The process keeps each limit itself. This one holds even if a solver disarms that.
-        limit = sum(2 * (self._time_limit * len(group) + _COMPILING) for group in groups)
-        arguments = groups, setting, self._time_limit, _COMPILING, timed
-        return self._process.call("run", *arguments, limit=limit)
+        limit = 2 * to_prepare * len(groups)
+        return self._process.call("run", groups, setting, to_prepare, to_solve, limit=limit)
 
     def _judged(self, group: Group, outcome: _Outcome) -> tuple[list[float], list[bool]]:
         """The gap of each answer, and whether it is as small as was asked."""
@@ -156,7 +161,7 @@ class Outside(Entrant):
 
     def warm_up(self, drawn: Round) -> float:
         for first in (groups := self._groups(drawn)):
-            (outcome,) = self._outcomes([first], self.setting, timed=False)
+            (outcome,) = self._outcomes([first], self.setting)
             if outcome.error != _REFUSAL:
                 break
         else:
@@ -168,7 +173,7 @@ class Outside(Entrant):
 
     def run(self, drawn: Round) -> Turn:
         groups = self._groups(drawn)
-        outcomes = self._outcomes(groups, self.setting, timed=True)
+        outcomes = self._outcomes(groups, self.setting)
         gaps, converged = zip(*map(self._judged, groups, outcomes), strict=True)
         self._unproved = [
             group
@@ -196,8 +201,9 @@ class Outside(Entrant):
                 self._hopeless += 1
                 # Failing buys no speed: it is then held to the gap itself, at least.
                 self.setting = min(self.setting, self._tol)
-        # A solver may compile for each setting and shape.
-        self._outcomes(self._each_shape, self.setting, timed=False)
+        cold = [x for x in self._each_shape if (x[0].phi.shape, self.setting) not in self._warm]
+        if cold:
+            self._outcomes(cold, self.setting)
         return self.setting != before
 
     def _seek_setting(self, group: Group) -> bool:
@@ -205,11 +211,12 @@ class Outside(Entrant):
         most = 0
         for rung in self._ladder[self._ladder.index(self.setting) :]:
             try:
-                (outcome,) = self._outcomes([group], rung, timed=False)
+                (outcome,) = self._outcomes([group], rung)
             except Failed:
                 if rung == self.setting:
                     raise
                 self._process.start()  # it has crashed or run out of time, so this is too tight
+                self._warm.clear()
                 self._ladder = [x for x in self._ladder if x > rung or x == self._tol]
                 return False
             solved = sum(self._judged(group, outcome)[1])

@@ -77,13 +77,21 @@ def here(monkeypatch):
 def on_the_clock(here, monkeypatch):
     """The Φ of each problem that a function is given, under whether that was timed."""
     seen = {True: [], False: []}
-    as_usual = outside.Stopwatch.run
+    solve, take_turn = outside.Stopwatch.run, outside.Outside.run
 
-    def watched(stopwatch, groups, *limits):
-        seen[limits[-1]] += [problem.phi.tobytes() for group in groups for problem in group]
-        return as_usual(stopwatch, groups, *limits)
+    def solving(stopwatch, groups, *others):
+        seen[False] += [problem.phi.tobytes() for group in groups for problem in group]
+        return solve(stopwatch, groups, *others)
 
-    monkeypatch.setattr(outside.Stopwatch, "run", watched)
+    def in_a_turn(entrant, drawn):
+        before = len(seen[False])
+        turn = take_turn(entrant, drawn)
+        seen[True] += seen[False][before:]
+        del seen[False][before:]
+        return turn
+
+    monkeypatch.setattr(outside.Stopwatch, "run", solving)
+    monkeypatch.setattr(outside.Outside, "run", in_a_turn)
     return seen
 
 
@@ -370,7 +378,7 @@ def two_balls(sigma):
         ((1, 2), {}, False),
         ((None, None), {}, False),
         ((1, 1), {"sets": two_balls}, False),
-        ((1, 1), {"ensemble": lambda key, m, n: jax.numpy.ones((m, n))}, False),
+        pytest.param((1, 1), {"ensemble": lambda _, m, n: np.ones((m, n))}, False, marks=slow),
     ],
 )
 def test_a_stopped_run_keeps_only_what_cannot_have_changed(
