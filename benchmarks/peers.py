@@ -20,7 +20,7 @@ from sklearn.linear_model import lars_path_gram
 import qeclipse_jax as qe
 from qeclipse_jax.benchmark import conic
 
-# Presolve, scaling and perturbation only cost time on these dense programs.
+# Presolve and scaling only cost time on these dense programs.
 _SIMPLEX = {"output_flag": False, "threads": 1, "presolve": "off", "simplex_scale_strategy": 0}
 HIGHS = {
     "hulls": _SIMPLEX
@@ -28,13 +28,7 @@ HIGHS = {
         "simplex_strategy": 4,  # primal
         "primal_simplex_bound_perturbation_multiplier": 0.0,
     },
-    "boxes": _SIMPLEX
-    | {
-        "simplex_strategy": 1,  # dual
-        "dual_simplex_cost_perturbation_multiplier": 0.0,
-        "simplex_dual_edge_weight_strategy": 1,  # Devex
-        "simplex_price_strategy": 0,  # by columns
-    },
+    "boxes": _SIMPLEX | {"simplex_strategy": 1},  # dual
 }
 _LEAN = {"direct_solve_method": "qdldl", "presolve_enable": False, "equilibrate_enable": False}
 _UNREFINED = _LEAN | {"iterative_refinement_enable": False}
