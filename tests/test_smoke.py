@@ -15,6 +15,11 @@ def test_a_sweep_is_saved_resumed_and_drawn(tmp_path):
     assert qe.load(tmp_path).converged.sum() == 24 and (tmp_path / "sweep_fig2b.png").exists()
 
 
+def test_a_lambda_is_sent_to_its_own_process():
+    table = qe.bench(method=lambda *_: 1 / 0, n=2, m=1, sigma=4, sets="ball", instances=1)
+    assert table.error.item().startswith("ZeroDivisionError")
+
+
 def test_floats_in_a_table_are_read_exactly_and_certified(tmp_path):
     x = np.random.default_rng(0).standard_normal((200, 2)) + 20 * (np.arange(200) % 2)[:, None]
     rows = (f"{u!r},{v!r},{k % 2}" for k, (u, v) in enumerate(x.tolist()))

@@ -135,13 +135,13 @@ def check_written_as_read(name, tmp_path):
     assert headers[0] == headers[1]
 
 
-@pytest.mark.parametrize("name", ["bench-1.json", "bench-2.json"])
+@pytest.mark.parametrize("name", ["bench-1.json", "bench-2.json", "bench-3.json"])
 def test_a_bench_report_opens_whole(name):
     stored = json.loads((STORED / name).read_text())
     table = qe.load(STORED / name)
     for row, loaded in zip(stored.pop("results"), table.to_dict("records"), strict=True):
-        assert row.items() <= loaded.items()
-    assert (stored | {"format_version": 2}).items() <= table.attrs.items()
+        assert all(np.isnan(loaded[k]) if x is None else loaded[k] == x for k, x in row.items())
+    assert (stored | {"format_version": 3}).items() <= table.attrs.items()
 
 
 @pytest.mark.parametrize("name", TRANSITIONS)

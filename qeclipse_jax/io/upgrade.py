@@ -86,9 +86,25 @@ def is_unmarked_figure(content: bytes) -> bool:
 
 
 def upgraded_report(report: dict[str, Any]) -> dict[str, Any]:
-    """A benchmark's. Version 1 timed grids of two balls, once each, at the default tolerance."""
+    """A benchmark's. Up to version 2, every round had the same problems."""
     if report["format_version"] == BENCH.version:
         return report
+    if report["format_version"] == 1:
+        report = _second_report(report)
+
+    def upgraded_row(row: dict[str, Any]) -> dict[str, Any]:
+        return row | {
+            "problems": len(row["problem_seconds"]) or None,  # a grid's were not counted
+            **dict.fromkeys(("setting", "direct_seconds", "prepare_seconds")),
+            **dict.fromkeys(("options", "version"), ""),
+        }
+
+    results = list(map(upgraded_row, report["results"]))
+    return report | BENCH.header() | {"code": "", "results": results}
+
+
+def _second_report(report: dict[str, Any]) -> dict[str, Any]:
+    """From version 1, which timed grids of two balls, once each, at the default tolerance."""
 
     def upgraded_row(row: dict[str, Any]) -> dict[str, Any]:
         return row | {
@@ -107,4 +123,4 @@ def upgraded_report(report: dict[str, Any]) -> dict[str, Any]:
         }
 
     results = list(map(upgraded_row, report["results"]))
-    return report | BENCH.header() | {"suite": "own", "finished": True, "results": results}
+    return report | {"suite": "own", "finished": True, "results": results}

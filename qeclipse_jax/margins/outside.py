@@ -10,6 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from .._core.arrays import norm
 from .._core.exact import shifted, widened
 from ..sets.base import Lift, LiftedSet
 from ..sets.domain import Contact
@@ -30,7 +31,11 @@ def _located(lift: Lift, point: Array) -> Array:
     if isinstance(lift.domain, Within):
         origin = lift.domain.origin
         uncut = lift._replace(center=lift.center - lift.move(origin), domain=lift.domain.base)
-        return _located(uncut, point) - origin
+        u = _located(uncut, point) - origin
+        # The proof would move a point that is just outside towards the anchor, which can cost ten
+        # times what the nearest point does. The search for that may fall short, so both are tried.
+        projected = lift.domain.project(u)
+        return jnp.where(norm(projected - u) < norm(lift.domain.repair(u) - u), projected, u)
     if lift.axes.ndim == 1:
         return brought_near(lift.domain, jnp.where(lift.axes != 0, offset / lift.axes, 0))
     # The nearest point of a hull or an ellipsoid is where their margin under Φ = I is attained.
