@@ -6,7 +6,8 @@ solver can be slow or wrong, but it cannot make an answer false. Pass one as `me
 
 Attributes:
     DUAL: conjugate and accelerated gradient steps on the dual problem, for balls.
-    INTERIOR: an interior-point method, for all the built-in sets.
+    INTERIOR: an interior-point method, for all the built-in sets. On a CPU it first tries the
+        simplex method for hulls and small boxes.
     SPLITTING: primal-dual splitting, for any set that has a projection.
     SUBGRADIENT: projected subgradient descent, a slow baseline for any set.
 """

@@ -38,7 +38,7 @@ class _State(NamedTuple):
     idle_descents: Array
 
 
-def _first_state(problem: Problem) -> _State:
+def _first_guess(problem: Problem) -> _State:
     """From a λ that stresses the largest rows of b. A box starts at the corner that suits it."""
     dual = (problem.offset / peak(problem.offset)) ** 5
     dual /= problem.norm.dual(dual)
@@ -74,7 +74,10 @@ def _to_the_end(problem: Problem, is_unfinished: Callable[[Problem, Best], Array
         return is_unfinished(problem, state.best) & (state.idle_descents < _PATIENCE)
 
     advance = partial(_after_descent, problem, most_pivots=longest)
-    return lax.while_loop(goes_on, advance, varying(_first_state(problem), problem)).best
+    best = Best.first(problem)._replace(prices=no_prices(problem.lifts))
+    centers = list(map(jnp.zeros_like, problem.starts))
+    first = _State(centers, best, best.steps)
+    return lax.while_loop(goes_on, advance, varying(first, problem)).best
 
 
 def _on_trial(
@@ -82,7 +85,7 @@ def _on_trial(
     solve: Callable[[Problem], Best],
     is_unfinished: Callable[[Problem, Best], Array],
 ) -> Best:
-    first = _first_state(problem)
+    first = _first_guess(problem)
     # If the first λ does not separate the sets, they lie too near for a few pivots to do.
     pivots = jnp.where(first.best.lower > 0, _PIVOTS_ON_TRIAL, 0)
     tried = _after_descent(problem, first, pivots).best

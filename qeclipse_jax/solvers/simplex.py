@@ -24,7 +24,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._core.arrays import cast, dot, peak
-from .._jax.fusion import place_of_largest
+from .._jax.fusion import materialised, place_of_largest
 from .._jax.loops import varying
 from ..sets.hull import Simplex
 from .problem import Problem
@@ -137,7 +137,8 @@ def _pivot(program: _Program, start: Array, basis: _Basis, entering: _Entering) 
     own_value = _held_value(own_bounds, side, start[variable], basis.level)
     values = jnp.where(is_vacant, own_value, basis.values)
     bounds = jnp.where(is_vacant[None], own_bounds[:, None], basis.bounds)
-    own_row = rate_with_level * basis.multipliers
+    # The rows that are read from the inverse are stored apart, so that it can change in place.
+    own_row = materialised(rate_with_level * basis.multipliers)
     inverse = jnp.where(is_vacant[:, None], own_row[None], basis.inverse)
 
     rates = way * dot(basis.inverse, program.equations[:, variable])
@@ -150,18 +151,22 @@ def _pivot(program: _Program, start: Array, basis: _Basis, entering: _Entering) 
     room = jnp.stack([values - least, greatest - values]) + (reach * basis.level)[None]
     room = jnp.maximum(room, 0)
     urgency = jnp.where(closing > _LEAST_RATE * peak(rates), closing / (room + _OVERSHOOT), 0)
-    is_upper, slot = jnp.divmod(place_of_largest(urgency.ravel()), len(members))
-    met_side = 2.0 * is_upper - 1
-    length = room[is_upper, slot] / closing[is_upper, slot]
+    met = place_of_largest(urgency.ravel())  # among the lower bounds, and then the upper ones
+    is_upper = met >= len(members)
+    slot = jnp.where(is_upper, met - len(members), met)
+    met_side = jnp.where(is_upper, 1.0, -1.0)
+    met_rate = closing.ravel()[met]
+    length = room.ravel()[met] / met_rate
 
     leaving_row = met_side * inverse[slot] - reach[slot] * basis.multipliers
+    pivot_row = materialised(leaving_row / met_rate)
     variables = np.arange(len(basis.sides))
     sides = jnp.where(variables == variable, np.nan, basis.sides)
     return _Basis(
         members=members,
         values=values + length * rates,
         bounds=bounds,
-        inverse=inverse - jnp.outer(rates / closing[is_upper, slot], leaving_row),
+        inverse=inverse - jnp.outer(rates, pivot_row),
         vacant=slot,
         sides=jnp.where(variables == members[slot], met_side, sides),
     )
