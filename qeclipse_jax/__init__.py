@@ -11,6 +11,7 @@ from .kernels.eclipse import eclipse
 from .kernels.growth import clearance, separation_ratio
 from .kernels.margin import margin
 from .kernels.prove import prove
+from .kernels.training import cover, separation_loss
 from .sensors import ensembles, quantisers
 from .sensors.embedding import Embedding, draw_embedding
 from .sets import (
@@ -55,6 +56,7 @@ __all__ = [
     "certify",
     "clearance",
     "code_distance",
+    "cover",
     "draw_embedding",
     "eclipse",
     "ensembles",
@@ -69,6 +71,7 @@ __all__ = [
     "prove",
     "quantisers",
     "replay",
+    "separation_loss",
     "separation_ratio",
     "solvers",
     "sweep",

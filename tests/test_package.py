@@ -16,7 +16,7 @@ PUBLIC = """
 Ball Embedding Reason __version__ draw_embedding eclipse load margin margin_grid plots replay sweep
 Box ConvexSet Ellipsoid Hull SparseBall certify max_resolution min_measurements theory
 LowRankBall clearance ensembles failure_probability min_bits quantisers solvers Union
-separation_ratio transition bench prove Intersection code_distance
+separation_ratio transition bench prove Intersection code_distance cover separation_loss
 """
 OPTIONAL = re.compile(r"__main__|triton\.|gram\.(fused|kernel)")  # the last three need Triton
 

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._jax.fusion import every
+from .._jax.fusion import every, largest
 from ..margins.intervals import Intervals
 from ..margins.proof import EPS
 from ..sensors.quantisers.converter import Converter
@@ -123,6 +123,22 @@ class Lattice(NamedTuple):
         first = self.partition.cell(self.position - extent)
         last = self.partition.cell(self.position + extent)
         return CellBox.common(first, last, self.partition)
+
+    def widest_sharing(self) -> Array:
+        """The most by which two points can differ on a row and share its code, noise included.
+
+        It is for even cells with a finite range. An end cell goes on for ever, but it counts only
+        as far as the classes reach.
+        """
+        first, last = self.partition.first, self.partition.last
+        extent = self.plus_noise(self.reach + self.error)
+        lowest = (self.position - extent).min(axis=0, keepdims=True)
+        highest = (self.position + extent).max(axis=0, keepdims=True)
+        end_width = jnp.maximum(first + 1 - lowest, highest - last)
+        inner_width = jnp.where(last - first > 1, 1.0, 0.0)
+        width = jnp.minimum(jnp.maximum(end_width, inner_width), highest - lowest)
+        # Each class's error counts twice: for the rounding in `codes`, and for that of these sums.
+        return largest(width + self.plus_noise(2 * self.error).sum(axis=0, keepdims=True))
 
     def share_a_code(
         self, shift: Array | float = 0.0, slack: Array | float = 0.0, noise: Array | None = None

@@ -7,17 +7,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from .._core.arrays import Tree
 from .._core.exact import normalised, shifted, widened
 from .._jax.fusion import every, largest
+from .._jax.loops import varying
 from ..margins.pair import solve_and_prove
 from ..margins.scaling import ScaledInputs
 from ..sensors.quantisers.converter import Converter
 from ..sets import Ball
 from ..sets.base import LiftedSet
 from ..solvers import Solver
+from ..solvers.limits import Limits
 from .balls import decide_balls
 from .general import decide_sets
 from .lattice import Lattice
@@ -29,6 +31,7 @@ from .verdict import Eclipse, Reason
 _CELL_RANGE = 400
 _LEAST_DELTA_EXPONENT = -900  # below it, underflow in `codes` could change a code
 _LEAST_IMAGE_EXPONENT = -600  # below it, underflow in `codes` could change a sign
+_TIE_TOL = 1e-12  # below the tolerance to which a separation ratio solves its margins
 
 
 def any_eclipse(
@@ -50,6 +53,15 @@ def run_stage(solver: Solver, stage: Callable[..., Tree], *arguments: Any) -> Tr
         return stage(ScaledEclipse.of(solver, phi, sets, converter, effort), *more)
 
     return solver.kernel(kernel)(*arguments)
+
+
+class _Rounds(NamedTuple):
+    """The solves of one margin."""
+
+    count: Array
+    is_open: Array  # whether the last bracket holds the margin that is needed
+    is_apart: Array
+    points: list[Array]
 
 
 class ScaledEclipse(NamedTuple):
@@ -87,10 +99,38 @@ class ScaledEclipse(NamedTuple):
 
     def margin(self) -> tuple[Array, list[Array]]:
         """Whether the margin keeps the classes apart, and each set's u at which it is attained."""
-        solved = solve_and_prove(self.solver, self.inputs, self.solver.limits(self.effort.dtype))
+        limits = self.solver.limits(self.effort.dtype)
+        if self.converter.partition.is_even and self.converter.partition.has_ends:
+            return self._margin_in_finite_range(limits)
+        solved = solve_and_prove(self.solver, self.inputs, limits)
         # With both classes' errors to spare, the rounding in `codes` cannot give them one code.
         error = largest(self.lattice.error.sum(axis=0))
         return self.converter.separates(solved.proof.lower / (1 + error)), solved.points
+
+    def _margin_in_finite_range(self, limits: Limits) -> tuple[Array, list[Array]]:
+        """A bracket that leaves it open is narrowed, so that this shows what a ratio above 1 does.
+
+        Both rounds are in float64 and share a loop, so the solver is compiled once.
+        """
+        needed = self.converter.delta * self.lattice.widest_sharing()
+        tolerances = jnp.array([limits.tol, _TIE_TOL], float)
+
+        def is_pending(state: _Rounds) -> Array:
+            return state.is_open & (state.count < len(tolerances))
+
+        def solve(state: _Rounds) -> _Rounds:
+            # Under `vmap`, problems that are settled ride along, with no steps.
+            max_steps = jnp.where(is_pending(state), limits.max_steps, 0)
+            own_limits = Limits(tolerances[state.count], max_steps)
+            proof, _, points, _ = solve_and_prove(self.solver, self.inputs, own_limits)
+            is_apart = proof.lower > needed
+            is_open = self.is_valid & ~is_apart & (proof.upper > needed)
+            return _Rounds(state.count + 1, is_open, is_apart, points)
+
+        centers = [jnp.zeros(lift.axes.shape[-1]) for lift in self.inputs.lifts]
+        start = _Rounds(jnp.int32(0), jnp.array(True), jnp.array(False), centers)
+        end = lax.while_loop(is_pending, solve, varying(start, (self.inputs, self.lattice)))
+        return end.is_apart, end.points
 
     def verdict(self, is_apart: Array, nearest: list[Array], with_search: bool) -> Eclipse:
         """From what `margin` returned, by the engine that suits the kinds of set."""

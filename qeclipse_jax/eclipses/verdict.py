@@ -15,7 +15,8 @@ class Reason(IntEnum):
     Attributes:
         UNDECIDED: None did.
         WITNESS: Collided: two points have equal codes.
-        MARGIN: Separated: τ > δ.
+        MARGIN: Separated: τ > δ. With a finite range, τ exceeds the widest cell, where an end cell
+            counts as far as the classes reach into it.
         ROW: Separated: on one row the classes reach no common code.
         BOUND: Separated: one convex bound rules out every code that they might share.
         BRANCHING: Separated: such bounds rule out each part of a division of those codes.

@@ -11,7 +11,7 @@ from .._core.arrays import shape_of
 from ..sensors.embedding import Embedding
 from ..sensors.matrices import as_operator, formed
 from ..sensors.matrices.products import MOST_FORMED
-from ..sets import Ball, Union
+from ..sets import Ball, Hull, Union
 from ..sets.base import ConvexSet
 from ..sets.classes import check_classes
 from ..sets.custom import check_set
@@ -65,6 +65,19 @@ def listed_classes(n: int, a: Any, b: Any) -> list[AnyClass] | None:
         dimension = check_classes(classes, ["a", "each row of phi" if b is None else "b"])
     else:
         return None
+    _check_dimension(dimension, n)
+    return classes
+
+
+def batch_of_classes(n: int, given: Any) -> list[AnyClass]:
+    """The checked classes of a batch, however few. If it has none, an absent one stands in."""
+    classes = list(given) if is_list_of_classes(given) else [given]
+    if not classes:
+        return [Hull(np.zeros((1, n), np.float32), mask=np.zeros(1, bool))]
+    _check_dimension(check_classes(classes, needs_pair=False), n)
+    return classes
+
+
+def _check_dimension(dimension: int, n: int) -> None:
     if dimension != n:
         raise ValueError(f"the classes have dimension {dimension}, but phi has {n} columns")
-    return classes

@@ -16,8 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import dot, select
+from .._core.arrays import dot, peak, select
 from .._core.exact import rounded, rounded_down, rounded_up, shifted, widened
+from .._jax.derivative import guarded
 from .._jax.fusion import some, total
 from .._jax.loops import varying
 from ..sensors.matrices.products import combination, image
@@ -93,6 +94,7 @@ class SaddlePoint(NamedTuple):
     dual: Array  # λ, over the size of the slope in t of τ less the level
     z: Array
     contacts: list[Contact]
+    has_derivative: Array  # if not, that is 0, and the other fields mean nothing
 
 
 def _first_state(problem: _Problem) -> _State:
@@ -248,19 +250,20 @@ def growth_and_saddle_point(
     end = end._replace(lower=lower, upper=upper)
     result = _rounded_outward(end, rounding_under(center_image.phi), tol, dtype)
 
-    # A growth of 0, or an endless one, gets a derivative of 0 by way of an infinite slope.
     evidence = end.evidence
-    has_derivative = (result.lower > 0) & ~problem.is_endless(end.lower)
-    t = jnp.where(has_derivative, end.lower, 0)
+    is_moderate = (result.lower > 0) & ~problem.is_endless(end.lower)
+    t = jnp.where(is_moderate, end.lower, 0)
     slope = evidence.support + level.rate * total(jnp.abs(evidence.dual))
-    slope = jnp.where(has_derivative, slope, np.inf)
+    slope = jnp.where(is_moderate, slope, np.inf)
     dual = shifted(evidence.dual / slope, -scaled.image_exponent)
     z = shifted(center_image.center + t * evidence.move, scaled.exponent)
+    overflows = jnp.maximum(t, peak(z)) > jnp.finfo(dtype).max
     saddle_point = SaddlePoint(
         t=t.astype(dtype),
         dual=dual.astype(dtype),
         z=z.astype(dtype),
         contacts=contacts_of(scaled, evidence, summands.each(end.points), dtype),
+        has_derivative=valid & is_moderate & ~overflows,
     )
     return voided(result, valid), saddle_point
 
@@ -291,6 +294,12 @@ def growth_surrogate(
     question: Question, phi: Any, sets: list[LiftedSet], delta: Array, held: SaddlePoint
 ) -> Array:
     """A function of Φ, the sets and δ with the growth's first derivative."""
+    return guarded(held.has_derivative, partial(_surrogate, question), phi, sets, delta, held)
+
+
+def _surrogate(
+    question: Question, phi: Any, sets: list[LiftedSet], delta: Array, held: SaddlePoint
+) -> Array:
     # τ(t) stays at the level as everything varies, so t varies as their difference does, over its
     # slope in t. τ's part is as in `surrogate`, with each support function grown by t about its
     # set's centre.

@@ -16,6 +16,7 @@ from jax import Array, lax
 
 from .._core.arrays import concatenate, select
 from .._core.exact import rounded, rounded_down
+from .._jax.derivative import guarded
 from .._jax.loops import varying
 from ..sets.classes import Classes, piece_at
 from ..sets.domain import Contact
@@ -257,11 +258,9 @@ def with_nearest_derivative(
     joined = [stack.joined(narrow) for stack in classes.stacks]
     total = jnp.zeros_like(result.tau)
     for block, (stacks, held) in enumerate(zip(stack_pairs(classes), held_by_block, strict=True)):
-        is_nearest = nearest_block == block
+        # Another block may have solved nothing, and its derivative may then be NaN.
+        counts = (nearest_block == block) & ~jnp.isnan(result.tau)
         sets = [piece_at(joined[s], i) for s, i in zip(stacks, held.indices, strict=True)]
-        # Another block may have solved nothing, and its derivative may then be NaN. A product with
-        # zero would pass that on, so it is cut off on both sides.
-        sets = select(is_nearest, sets, lax.stop_gradient(sets))
         dual, z = select(held.is_swapped, (-result.dual, -result.z), (result.dual, result.z))
-        total += jnp.where(is_nearest, surrogate(phi, sets, dual, z, held.contacts), 0)
+        total += guarded(counts, surrogate, phi, sets, dual, z, held.contacts)
     return result.varying_as(total)

@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from .._core.arrays import dot, select
 from .._core.exact import rounded, shifted
+from .._jax.derivative import guarded
 from .._jax.loops import when
 from ..sensors.matrices.products import combination, image
 from ..sets.base import Lift, LiftedSet, Summands
@@ -167,7 +168,8 @@ def differentiable(
     """The `result` of a kernel, with its derivative in that kernel's Φ and sets."""
     phi = rounded_matrix(phi, result.tau.dtype)
     sets = rounded(sets, result.tau.dtype)
-    like_tau = surrogate(phi, sets, result.dual, result.z, contacts)
+    is_valid = ~jnp.isnan(result.tau)
+    like_tau = guarded(is_valid, surrogate, phi, sets, result.dual, result.z, contacts)
     return result.varying_as(like_tau)
 
 

@@ -25,7 +25,7 @@ from .._core.checks import check_count, check_flag, check_positive, check_rank
 from .._core.exact import as_given, unflushed_product, widened
 from .._core.memory import check_fits
 from .._core.subclasses import first_override
-from .._jax.derivative import with_tangent_of
+from .._jax.derivative import finite_part, with_tangent_of
 from .._jax.guest import kernel
 from .._jax.programs import PROGRAMS
 from .._jax.sharding import axes_of, left_to_xla
@@ -136,9 +136,14 @@ class Embedding:
             Floats of shape (..., m), with NaN where a code is the sentinel.
         """
         codes = self._float_codes(x, noise)
+        has_code = ~jnp.isnan(codes)
+        # What has no code takes no part, or its NaN would reach the gradient of the other points.
+        codes = finite_part(codes)
+        delta = cast(self.delta, codes.dtype)
+        delta = jnp.where(_is_width(delta), delta, 1)
         if check_flag("straight_through", straight_through):
-            codes = with_tangent_of(codes, self._positions(x, noise, codes.dtype))
-        return codes * cast(self.delta, codes.dtype)
+            codes = with_tangent_of(codes, self._dithered(x, noise, has_code, codes.dtype) / delta)
+        return jnp.where(has_code, codes * delta, math.nan)
 
     @kernel
     def distance(self, codes1: Numbers, codes2: Numbers) -> Array:
@@ -185,8 +190,9 @@ class Embedding:
         # Over the dither, two codes differ by |φ·(x₁ − x₂)|/δ on average.
         first, second = jnp.broadcast_arrays(first, second)
         mean_difference = jnp.abs(first - second).mean(-1)
-        estimate = cast(self.delta, dtype) / mean_projection * mean_difference
-        return jnp.where(is_uniform, estimate, math.nan) if is_traced(is_uniform) else estimate
+        in_cells = mean_difference / mean_projection
+        estimate = finite_part(cast(self.delta, dtype)) * finite_part(in_cells)
+        return jnp.where(is_uniform & ~jnp.isnan(in_cells), estimate, math.nan)
 
     @property
     def _converter(self) -> Converter:
@@ -231,14 +237,17 @@ class Embedding:
         if partition.has_ends:
             raise ValueError(f"{caller} needs an unbounded range: clipped codes hide distances")
 
-    def _positions(self, x: Numbers, noise: Numbers | None, dtype: np.dtype) -> Array:
-        """(Φx + ξ)/δ, with any noise, in ordinary differentiable operations."""
+    def _dithered(
+        self, x: Numbers, noise: Numbers | None, has_code: Array, dtype: np.dtype
+    ) -> Array:
+        """Φx + ξ with any noise, in differentiable operations. It is 0 where there is no code."""
         m, n = shape_of(self.phi)
         phi = self.phi if isinstance(self.phi, Matrix) else Dense(cast(dense(self.phi), dtype))
-        images = phi.images(cast(x, dtype).reshape(-1, n)) + cast(self.dither, dtype)[None]
+        points = jnp.where(has_code.any(axis=-1, keepdims=True), cast(x, dtype), 0)
+        images = finite_part(phi).images(points.reshape(-1, n)) + cast(self.dither, dtype)[None]
         if noise is not None:
             images += cast(noise, dtype).reshape(-1, m)
-        return (images / cast(self.delta, dtype)).astype(dtype).reshape(*shape_of(x)[:-1], m)
+        return jnp.where(has_code, images.astype(dtype).reshape(has_code.shape), 0)
 
     def _float_codes(self, x: Numbers, noise: Numbers | None) -> Array:
         """The codes as floats, with NaN for the sentinel."""

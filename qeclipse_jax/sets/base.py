@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array
 
 from .._core.arrays import Numbers, cast, dot, float_dtype, peak, shape_of
+from .._jax.derivative import guarded
+from .._jax.fusion import every
 from .._jax.guest import kernel
 from .domain import Contact, Domain
 
@@ -270,7 +272,14 @@ class LiftedSet:
         """
         dtype = self._checked_dtype(direction)
         one = cast(self, dtype)
-        lift = one.lift()
         vector = cast(direction, dtype)
-        value = jnp.where(one.is_absent(), -jnp.inf, dot(vector, lift.center) + lift.reach(vector))
-        return jnp.where(one.valid(), value, jnp.nan)
+        lift = one.lift()
+        is_valid = one.valid() & every(jnp.isfinite(lift.center)) & every(jnp.isfinite(lift.axes))
+        value = guarded(is_valid, _support, vector, one)
+        value = jnp.where(one.is_absent(), -jnp.inf, value)
+        return jnp.where(is_valid & every(jnp.isfinite(vector)), value, jnp.nan)
+
+
+def _support(direction: Array, one: LiftedSet) -> Array:
+    lift = one.lift()
+    return dot(direction, lift.center) + lift.reach(direction)

@@ -29,12 +29,14 @@ MAX_KINDS = 8  # each two of them take seconds to compile
 MAX_PADDED_NUMBERS = 2**27  # in the hulls, or the ellipsoids, once they all have one size
 
 
-def check_classes(classes: Sequence[AnyClass], names: Sequence[str] | None = None) -> int:
+def check_classes(
+    classes: Sequence[AnyClass], names: Sequence[str] | None = None, needs_pair: bool = True
+) -> int:
     """Refuse classes that are malformed, too many or of unequal dimension, and return that one.
 
     Errors call the classes by their `names`, or else by their index.
     """
-    if len(classes) < 2:
+    if needs_pair and len(classes) < 2:
         raise ValueError(f"a list of classes must hold at least two, got {len(classes)}")
     _check_counts([len(pieces_of(one)) for one in classes])
     if names is None:
@@ -193,7 +195,7 @@ def piece_at(joined: LiftedSet, index: Array) -> LiftedSet:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Classes:
-    """Two or more classes, as a stack for each kind of piece."""
+    """One or more classes, as a stack for each kind of piece."""
 
     stacks: list[Stack]
 

@@ -129,6 +129,9 @@ class Custom(LiftedSet):
     def lift(self) -> Lift:
         return Lift(self.center, jnp.full_like(self.center, self.unit), self.domain)
 
+    def support(self, direction: Any) -> Array:
+        return jnp.asarray(self.whole.support(direction))
+
     def middle(self) -> Array:
         return jnp.asarray(self.whole.center)
 

@@ -15,6 +15,7 @@ from jax import Array
 from ..._core.arrays import float_dtype, is_traced
 from ..._core.exact import Computed, as_given, rounded, widened
 from ..._jax import products
+from ..._jax.derivative import finite_part
 from ..._jax.products import dot
 
 # With more entries than this, a structured Φ is solved faster through its products than formed.
@@ -77,7 +78,8 @@ class Operator:
         given = self.with_factors(as_given)
         like: Any = np.zeros((), dtype)
         if is_traced(self):
-            like = given.with_factors(partial(rounded, dtype=dtype)).todense()
+            # A NaN in one factor would otherwise reach the gradient of the other.
+            like = finite_part(given.with_factors(partial(rounded, dtype=dtype))).todense()
         return Computed.by(_float64_entries, (), (given,), like)
 
     def with_factors(self, change: Callable[[Any], Any]) -> Self:
