@@ -6,7 +6,7 @@ no warning.
 
 A member of a batch that is invalid must not spoil the gradient of the others. Masking its result
 sends a zero backward, but zero times NaN is NaN, which is then summed into whatever the members
-share. So every derivative in the package is taken through `guarded`.
+share. So surrogates run inside `guarded`.
 """
 
 from collections.abc import Callable

@@ -19,7 +19,7 @@ from ..sensors.matrices import formed
 from ..sensors.quantisers.uniform import checked_bits
 from ..sets.classes import Classes
 from ..sets.union import AnyClass
-from .arguments import batch_of_classes
+from .arguments import batch_of_classes, is_list_of_classes
 from .growth import separation_ratio
 
 _FLOOR = 1e-6  # it is added to every ratio, so that one of 0 has a finite loss
@@ -95,6 +95,8 @@ def separation_loss(
     for name, number in (("delta", delta), ("power", power)):
         check_rank(name, number, 0)
         check_positive(name, number)
+    if not is_list_of_classes(classes):
+        raise ValueError(f"classes must be a list of sets, got {type(classes).__name__}")
     listed = batch_of_classes(n, classes)
     if len(listed) == 1:
         return jnp.zeros((), float_dtype(formed(phi), listed, delta))

@@ -136,14 +136,9 @@ class Embedding:
             Floats of shape (..., m), with NaN where a code is the sentinel.
         """
         codes = self._float_codes(x, noise)
-        has_code = ~jnp.isnan(codes)
-        # What has no code takes no part, or its NaN would reach the gradient of the other points.
-        codes = finite_part(codes)
-        delta = cast(self.delta, codes.dtype)
-        delta = jnp.where(_is_width(delta), delta, 1)
-        if check_flag("straight_through", straight_through):
-            codes = with_tangent_of(codes, self._dithered(x, noise, has_code, codes.dtype) / delta)
-        return jnp.where(has_code, codes * delta, math.nan)
+        is_straight = check_flag("straight_through", straight_through)
+        dithered = self._dithered(x, noise, codes) if is_straight else None
+        return _signatures(codes, cast(self.delta, codes.dtype), dithered)
 
     @kernel
     def distance(self, codes1: Numbers, codes2: Numbers) -> Array:
@@ -191,8 +186,8 @@ class Embedding:
         first, second = jnp.broadcast_arrays(first, second)
         mean_difference = jnp.abs(first - second).mean(-1)
         in_cells = mean_difference / mean_projection
-        estimate = finite_part(cast(self.delta, dtype)) * finite_part(in_cells)
-        return jnp.where(is_uniform & ~jnp.isnan(in_cells), estimate, math.nan)
+        estimate = cast(self.delta, dtype) * finite_part(in_cells)
+        return jnp.where(~jnp.isnan(in_cells) & is_uniform, estimate, math.nan)
 
     @property
     def _converter(self) -> Converter:
@@ -237,11 +232,11 @@ class Embedding:
         if partition.has_ends:
             raise ValueError(f"{caller} needs an unbounded range: clipped codes hide distances")
 
-    def _dithered(
-        self, x: Numbers, noise: Numbers | None, has_code: Array, dtype: np.dtype
-    ) -> Array:
+    def _dithered(self, x: Numbers, noise: Numbers | None, codes: Array) -> Array:
         """Φx + ξ with any noise, in differentiable operations. It is 0 where there is no code."""
         m, n = shape_of(self.phi)
+        dtype = codes.dtype
+        has_code = ~jnp.isnan(codes)
         phi = self.phi if isinstance(self.phi, Matrix) else Dense(cast(dense(self.phi), dtype))
         points = jnp.where(has_code.any(axis=-1, keepdims=True), cast(x, dtype), 0)
         images = finite_part(phi).images(points.reshape(-1, n)) + cast(self.dither, dtype)[None]
@@ -394,6 +389,18 @@ def _encode(dtype: np.dtype, phi: Matrix, converter: Converter, x: Any, noise: A
     point_axes = axes_of(x)[:-1] if isinstance(x, Array) else axes_of(x)[:-2]
     row_axis = axes_of(converter.dither)[0]
     return left_to_xla(encode, *point_axes, row_axis)(phi, converter, x, noise)
+
+
+@jax.jit
+def _signatures(codes: Array, delta: Array, dithered: Array | None) -> Array:
+    """δ times the codes, which have the derivative of `dithered`/δ if that is given."""
+    has_code = ~jnp.isnan(codes)
+    # What has no code takes no part, or its NaN would reach the gradient of the other points.
+    codes = finite_part(codes)
+    delta = jnp.where(_is_width(delta), delta, 1)
+    if dithered is not None:
+        codes = with_tangent_of(codes, dithered / delta)
+    return jnp.where(has_code, codes * delta, math.nan)
 
 
 def _is_width(delta: Any) -> Any:

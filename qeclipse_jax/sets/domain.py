@@ -56,13 +56,11 @@ class Contact(NamedTuple):
         u: In the set's domain, or for an intersection in that of the uncut set.
         point: In the caller's coordinates.
         prices: For an intersection, each model's part of the normal, at a normal of length 1.
-        keeps_center: For an intersection, whether its centre is that of the uncut set.
     """
 
     u: Array
     point: Array
     prices: Array | None = None
-    keeps_center: Any = None
 
 
 class Domain:

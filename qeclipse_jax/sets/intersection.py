@@ -1,5 +1,6 @@
 """A set within a signal model K, as in the paper's eq. (3)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -19,8 +20,8 @@ from .._core.arrays import (
     norm,
 )
 from .._core.exact import as_given, normalised, rounded, shifted, widened
-from .._jax.derivative import with_derivative
-from .._jax.fusion import every
+from .._jax.derivative import guarded, with_derivative
+from .._jax.fusion import every, some
 from .._jax.guest import kernel
 from .._jax.programs import PROGRAMS
 from .._jax.tracing import node_types, outside_trace
@@ -31,6 +32,7 @@ from .box import Box, Cube
 from .custom import check_set
 from .domain import Contact
 from .lowrank import LowRankBall
+from .reversal import reversible_within
 from .sparse import SparseBall
 from .within import Cut, Within, coordinate_extents
 
@@ -48,8 +50,8 @@ class Intersection(LiftedSet):
     `k`, a margin's upper bound may stay infinite.
 
     The set's centre is that of `a`, if that lies in `k`, and otherwise a point that a search finds.
-    The separation ratio and the clearance depend on the centre, so in the second case their
-    derivative in the set's own fields is NaN. That in Φ is not affected, and nor is the margin's.
+    The separation ratio and the clearance depend on the centre, and their derivative follows that
+    search. The margin does not depend on it.
 
     >>> nonnegative = Intersection(Ball([0.0, 0.0], 1.0), Box(0.0, np.inf))
     >>> round(float(nonnegative.support([3.0, -4.0])), 4)
@@ -85,10 +87,11 @@ class Intersection(LiftedSet):
         """That of `a` if it lies in `k`, and otherwise a point of both that a search finds."""
         self.check(type(self).__name__)
         dtype = float_dtype(self)
-        center, keeps_center = _run(_center, dtype, self)
+        center = _run(_center, dtype, self)
         if not is_traced(self):
             return center
-        return with_derivative(center, _if_known(cast(self, dtype), keeps_center).middle())
+        is_valid = every(jnp.isfinite(center))
+        return with_derivative(center, guarded(is_valid, _like_center, None, cast(self, dtype)))
 
     def check(self, name: str) -> int:
         first, *models = self.parts
@@ -125,8 +128,8 @@ class Intersection(LiftedSet):
         dtype = self._checked_dtype(direction)
         value, contact = _run(_support, dtype, self, direction)
         vector = cast(direction, dtype)
-        held = cast(self, dtype).held_support(lax.stop_gradient(vector), contact)
-        return with_derivative(value, held + dot(vector, contact.point))
+        held = guarded(jnp.isfinite(value), _like_support, vector, cast(self, dtype), contact)
+        return with_derivative(value, held)
 
     def held_support(self, direction: Array, contact: Contact) -> Array:
         # The support function is the least of this sum over the prices, which may then be held.
@@ -141,50 +144,19 @@ class Intersection(LiftedSet):
         return value
 
     def grown_support(self, direction: Array, contact: Contact, growth: Array) -> Array:
-        same = _if_known(self, contact.keeps_center)
-        return LiftedSet.grown_support(same, direction, contact, growth)
+        (offset,) = _like_offset(self, direction[None])
+        return super().grown_support(direction, contact, growth) + (1 - growth) * offset
 
     def middle(self) -> Array:
+        """That of the uncut set. `_like_offset` has the rest of the centre's derivative."""
         middle: Array = self.uncut.middle()
         return middle
 
     def _domain(self) -> tuple[Within, Array]:
-        """From what `as_given` returned. Also whether the parts are finite and well formed.
-
-        Positions count from a point of the uncut set, so that their rounding is in proportion to
-        its size, wherever it lies.
-        """
-        first, *models = self.parts
-        first = first.with_derived_fields()
-        lengths = normalised(first.lengths())
-        first = widened(first).replaced(**lengths.value)
-        origin = first.first_position()
-        lift = first.relative_to(origin).lift()
-        unit = binary_scale(lift.axes)
-        own = Lift(lift.center / unit, lift.axes / unit, lift.domain)
-        underflow = (_TINY + shifted(jnp.array(_TINY), -lengths.exponent)) / unit
-
-        def in_frame(model: LiftedSet) -> LiftedSet:
-            model = widened(model)
-            scaled = jax.tree.map(lambda x: shifted(x, -lengths.exponent), model.lengths())
-            for name in model.POSITIONS:  # a box's sides may be scalars
-                scaled[name] = jnp.broadcast_to(scaled[name], origin.shape) - origin
-            return model.replaced(**{name: x / unit for name, x in scaled.items()})
-
-        cuts = []
-        is_formed = lengths.finite & first.valid()
-        may_meet = jnp.array(True)
-        for model in map(in_frame, models):
-            is_formed &= model.valid()
-            if isinstance(model, Box):
-                model, is_near = _trimmed(model, own)
-                may_meet &= is_near
-            is_formed &= normalised(model.lengths()).finite
-            cuts.append(_as_cut(model.lift(), own, underflow))
-        within = Within.of(own.domain, own.axes, cuts, is_formed & may_meet)
-        # A class that is absent is empty on purpose.
-        is_valid = within.is_valid | (is_formed & first.is_absent())
-        return replace(within, is_valid=is_valid), is_formed
+        """From what `as_given` returned. Also whether the parts are finite and well formed."""
+        parts, exponent, is_finite = _scaled_parts(self)
+        within, is_formed, _ = _searched(Within.of, parts, exponent, is_finite)
+        return within, is_formed
 
 
 class _WithLowRank(Intersection):
@@ -193,9 +165,105 @@ class _WithLowRank(Intersection):
     BARRIER: ClassVar[bool] = False
 
 
-def _if_known(one: Intersection, keeps_center: Array) -> Intersection:
-    """The same set, or NaN with a NaN derivative: that of a centre from a search is not known."""
-    return jax.tree.map(lambda x: x * jnp.where(keeps_center, 1, np.nan).astype(x.dtype), one)
+def _scaled_parts(one: Intersection) -> tuple[list[LiftedSet], Array, Array]:
+    """The parts over a power of two near the uncut set, its exponent, and if that set is finite."""
+    first, *models = one.parts
+    first = first.with_derived_fields()
+    lengths = normalised(first.lengths())
+
+    def scaled(model: LiftedSet) -> LiftedSet:
+        own = jax.tree.map(lambda x: shifted(x, -lengths.exponent), model.lengths())
+        return model.replaced(**own)
+
+    parts = [widened(first).replaced(**lengths.value), *map(scaled, widened(models))]
+    return parts, lengths.exponent, lengths.finite
+
+
+def _searched(
+    make: Callable[..., Within], parts: list[LiftedSet], exponent: Array, is_finite: Array
+) -> tuple[Within, Array, Array]:
+    """The domain, whether the parts are well formed, and the way from the uncut centre to its own.
+
+    Positions count from a point of the uncut set, so that their rounding is in proportion to its
+    size, wherever it lies.
+    """
+    first, *models = parts
+    origin = first.first_position()
+    lift = first.relative_to(origin).lift()
+    unit = binary_scale(lift.axes)
+    own = Lift(lift.center / unit, lift.axes / unit, lift.domain)
+    underflow = (_TINY + shifted(jnp.array(_TINY), -exponent)) / unit
+
+    def in_frame(model: LiftedSet) -> LiftedSet:
+        lengths = model.lengths()
+        for name in model.POSITIONS:  # a box's sides may be scalars
+            lengths[name] = jnp.broadcast_to(lengths[name], origin.shape) - origin
+        return model.replaced(**{name: x / unit for name, x in lengths.items()})
+
+    cuts = []
+    is_formed = is_finite & first.valid()
+    may_meet = jnp.array(True)
+    for model in map(in_frame, models):
+        is_formed &= model.valid()
+        if isinstance(model, Box):
+            model, is_near = _trimmed(model, own)
+            may_meet &= is_near
+        is_formed &= normalised(model.lengths()).finite
+        cuts.append(_as_cut(model.lift(), own, underflow))
+    within = make(own.domain, own.axes, cuts, is_formed & may_meet)
+    # A class that is absent is empty on purpose.
+    is_valid = within.is_valid | (is_formed & first.is_absent())
+    return replace(within, is_valid=is_valid), is_formed, lift.move(within.origin)
+
+
+def _offset_slopes(one: Intersection, directions: Any) -> list[LiftedSet]:
+    """For each direction, the gradient in the parts of how far the search moves the centre."""
+    parts, exponent, is_finite = _scaled_parts(one)
+
+    def slopes_along(direction: Array) -> list[LiftedSet]:
+        is_needed = is_finite & some(direction != 0)  # or else the search takes no step
+
+        def moved(parts: list[LiftedSet]) -> tuple[Array, Array]:
+            within, _, offset = _searched(reversible_within, parts, exponent, is_needed)
+            return dot(direction, offset), within.keeps_center
+
+        slopes, keeps_center = jax.grad(moved, has_aux=True)(parts)
+        slopes = jax.tree.map(lambda x: jnp.where(is_needed & ~keeps_center, x, 0), slopes)
+        # The slope in a length is the same in any unit, but that in a sparsity is itself a length.
+        in_callers_unit = jax.tree.map(lambda x: shifted(x, exponent), slopes)
+        both = zip(in_callers_unit, slopes, strict=True)
+        return [part.replaced(**own.lengths()) for part, own in both]
+
+    return lax.map(slopes_along, widened(directions))
+
+
+@jax.custom_jvp
+def _like_offset(one: Intersection, directions: Array | None) -> Array:
+    """Zeros, with the derivative in the set's fields of how far the search moves the centre.
+
+    That is along each of the directions, or with None along each coordinate.
+    """
+    return jnp.zeros_like(one.middle() if directions is None else directions[:, 0])
+
+
+@_like_offset.defjvp
+def _offset_tangent(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    one, directions = primals
+    zeros = _like_offset(one, directions)
+    if directions is None:
+        directions = jnp.eye(len(zeros), dtype=zeros.dtype)
+    slopes = _run(_offset_slopes, zeros.dtype, one, directions)
+    both = zip(jax.tree.leaves(slopes), jax.tree.leaves(tangents[0].parts), strict=True)
+    changes = [dot(slope.reshape(len(zeros), -1), tangent.ravel()) for slope, tangent in both]
+    return zeros, jnp.stack(changes).sum(axis=0)
+
+
+def _like_center(_: None, one: Intersection) -> Array:
+    return one.middle() + _like_offset(one, None)
+
+
+def _like_support(direction: Array, one: Intersection, contact: Contact) -> Array:
+    return one.held_support(lax.stop_gradient(direction), contact) + dot(direction, contact.point)
 
 
 def _check_model(name: str, model: Any, n: int) -> None:
@@ -227,7 +295,7 @@ def _as_cut(model: Lift, uncut: Lift, underflow: Array) -> Cut:
     sizes = coordinate_extents(uncut) + jnp.abs(uncut.center) + jnp.abs(offset)
     if isinstance(model.domain, Cube):  # whose centre and sides were computed
         sizes += model.axes
-    error = (uncut.terms + 8) * _EPS * sizes + underflow
+    error = (uncut.terms + 8) * _EPS * lax.stop_gradient(sizes) + underflow
     # A model with no thickness is widened within its error, so that a solver can divide by it.
     least_scale = error if isinstance(model.domain, Cube) else error.min()
     return Cut(offset, jnp.maximum(model.axes, least_scale), error, model.domain)
@@ -258,10 +326,9 @@ def _is_empty(one: Intersection) -> Array:
     return is_formed & ~within.is_valid
 
 
-def _center(one: Intersection) -> tuple[Array, Array]:
+def _center(one: Intersection) -> Array:
     lift = one.lift()
-    assert isinstance(lift.domain, Within)
-    return jnp.where(lift.domain.is_valid, lift.center, np.nan), lift.domain.keeps_center
+    return jnp.where(lift.domain.is_valid, lift.center, np.nan)
 
 
 def _support(one: Intersection, direction: Any) -> tuple[Array, Contact]:

@@ -124,7 +124,9 @@ class UnitLowRank(Domain):
 
     def gauge(self, u: Array, error: Array) -> Array:
         """By an upper bound on the nuclear norm."""
-        left, values, rows = self._decomposed(u)
+        left, _, _ = self._decomposed(u)
+        rows = dot(left.T, self._wide(u))  # unlike those of `_decomposed`, they have a derivative
+        values = jax.vmap(norm)(rows)
         # u is a sum of matrices of rank one, whose nuclear norms are these, and a residual.
         terms = values * jnp.linalg.norm(left, axis=0)
         residual = u - self._flattened(dot(left, rows))

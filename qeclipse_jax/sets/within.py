@@ -12,7 +12,7 @@ moved towards an *anchor*, which is proved to lie inside every cut, until it is 
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from jax import Array, lax
 from .._core.arrays import dot, norm, peak, select
 from .._jax.fusion import total
 from .._jax.loops import varying
+from .._jax.reversible import plain_loop
 from .base import Lift
 from .domain import Contact, Domain
 
@@ -120,7 +121,9 @@ class Within(Domain):
     is_valid: Array
 
     @classmethod
-    def of(cls, base: Domain, axes: Array, cuts: list[Cut], is_valid: Array) -> "Within":
+    def of(
+        cls, base: Domain, axes: Array, cuts: list[Cut], is_valid: Array, loop: Any = plain_loop
+    ) -> "Within":
         """Find the anchor. The centre is where the way from the uncut one to it enters the cuts."""
         middle = base.repair(jnp.zeros(axes.shape[-1]))
         unfinished = cls(
@@ -134,7 +137,7 @@ class Within(Domain):
             keeps_center=is_valid,
             is_valid=is_valid,
         )
-        found = unfinished._search_for_anchor()
+        found = loop(cls._lacks_anchor, cls._seek_anchor, unfinished, unfinished._first_guess())
         anchored = replace(unfinished, anchor=found.anchor, anchor_gauge=found.gauge)
         share = jnp.nan_to_num(_share_inside(found.gauge, anchored._gauge(middle)))
         return replace(
@@ -211,7 +214,7 @@ class Within(Domain):
         length = norm(normal)
         per_length = norm(self.uncut.pull(normal)) / jnp.where(length > 0, length, 1)
         w = self.origin + jnp.nan_to_num(u)
-        return Contact(w, point, prices * per_length, self.keeps_center)
+        return Contact(w, point, prices * per_length)
 
     def price_length(self, length: Array | int) -> Array:
         """The longest stable step in the prices, beside one of this length in w."""
@@ -308,29 +311,8 @@ class Within(Domain):
         prices = [rate * cut.beyond(ahead + own / rate, shrink) for cut, own in parts]
         return _Pair(w, jnp.stack(prices))
 
-    def _search_for_anchor(self) -> _AnchorSearch:
-        """Seek a point in shrunken cuts. Where there is none, the prices say how much to relent."""
-
-        def block(state: _AnchorSearch) -> _AnchorSearch:
-            pair = lax.fori_loop(
-                0, _BLOCK, lambda _, pair: self._step(pair, 0, 1, state.shrink), state.pair
-            )
-            w = self.base.repair(pair.w)
-            gauge = self._gauge(w)
-            anchor, gauge = select(gauge < state.gauge, (w, gauge), (state.anchor, state.gauge))
-
-            # The support of the direction 0 is 0 wherever there is a point at all.
-            fixed, reaches = self._bound(0 * w, pair.prices)
-            least = jnp.fmax(-fixed / reaches, state.least)
-            pair = pair._replace(prices=jnp.where(least > state.shrink, 0, pair.prices))
-            return _AnchorSearch(pair, (1 + least) / 2, anchor, gauge, least, state.steps + _BLOCK)
-
-        def unfinished(state: _AnchorSearch) -> Array:
-            is_deep = state.gauge <= (1 + state.shrink) / 2
-            will_do = (state.gauge < 1) & (is_deep | (state.steps >= _DEEPENING_STEPS))
-            return self.is_valid & ~will_do & (state.least < 1) & (state.steps < _MOST_STEPS)
-
-        first = _AnchorSearch(
+    def _first_guess(self) -> _AnchorSearch:
+        return _AnchorSearch(
             pair=_Pair(self.anchor, self.no_prices()),
             shrink=jnp.array(0.5),
             anchor=self.anchor,
@@ -338,18 +320,39 @@ class Within(Domain):
             least=jnp.zeros(()),
             steps=jnp.int32(0),
         )
-        return lax.while_loop(unfinished, block, varying(first, self))
+
+    def _seek_anchor(self, state: _AnchorSearch) -> _AnchorSearch:
+        """Seek a point in shrunken cuts. Where there is none, the prices say how much to relent."""
+        pair = lax.fori_loop(
+            0, _BLOCK, lambda _, pair: self._step(pair, 0, 1, state.shrink), state.pair
+        )
+        w = self.base.repair(pair.w)
+        gauge = self._gauge(w)
+        anchor, gauge = select(gauge < state.gauge, (w, gauge), (state.anchor, state.gauge))
+
+        # The support of the direction 0 is 0 wherever there is a point at all.
+        fixed, reaches = self._bound(0 * w, pair.prices)
+        least = jnp.fmax(-fixed / jnp.where(reaches > 0, reaches, 1), state.least)
+        pair = pair._replace(prices=jnp.where(least > state.shrink, 0, pair.prices))
+        return _AnchorSearch(pair, (1 + least) / 2, anchor, gauge, least, state.steps + _BLOCK)
+
+    def _lacks_anchor(self, state: _AnchorSearch) -> Array:
+        is_deep = state.gauge <= (1 + state.shrink) / 2
+        will_do = (state.gauge < 1) & (is_deep | (state.steps >= _DEEPENING_STEPS))
+        return self.is_valid & ~will_do & (state.least < 1) & (state.steps < _MOST_STEPS)
 
 
 def _share_inside(at_anchor: Array, at_end: Array) -> Array:
     """How much of a way with these gauges at its ends is proved to lie in the cuts, or else NaN."""
-    share = jnp.where(at_end <= 1, 1, (1 - at_anchor) / (at_end - at_anchor))
+    rise = jnp.where(at_end == at_anchor, 1, at_end - at_anchor)  # 0 would spoil the derivative
+    share = jnp.where(at_end <= 1, 1, (1 - at_anchor) / rise)
     return jnp.where(at_anchor < 1, share, np.nan)
 
 
 def coordinate_extents(lift: Lift) -> Array:
     """For each coordinate, a bound on the summed sizes of the terms of a move, and so on a move."""
     sizes = jnp.abs(lift.axes)
+    sizes = jnp.where(sizes == 0, 0, sizes)  # a row of zeros has a length with no derivative
     # No domain with diagonal axes has an entry above 1.
     return sizes if sizes.ndim == 1 else lift.domain.extent(sizes)
 
@@ -363,4 +366,5 @@ def _spectral_norm(axes: Array) -> Array:
         return dot(axes, dot(x / jnp.maximum(norm(x), 1e-300), axes))
 
     longest_axis = axes[:, jnp.argmax((axes * axes).sum(axis=0))]
-    return jnp.maximum(1.1 * jnp.sqrt(norm(lax.fori_loop(0, 16, multiplied, longest_axis))), 1)
+    square = norm(lax.fori_loop(0, 16, multiplied, longest_axis))
+    return jnp.maximum(1.1 * jnp.sqrt(square), 1)

@@ -1,5 +1,7 @@
 """The tricks for JAX's transforms. Each test also shows what goes wrong without the trick."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,8 +10,10 @@ from jax import lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from qeclipse_jax._jax.batching import LARGE, in_turn_on_cpu
-from qeclipse_jax._jax.derivative import with_derivative
+from qeclipse_jax._jax.derivative import guarded, with_derivative
+from qeclipse_jax._jax.fusion import largest
 from qeclipse_jax._jax.loops import varying, when
+from qeclipse_jax._jax.reversible import plain_loop, reversible_loop
 from qeclipse_jax._jax.sharding import left_to_xla
 from qeclipse_jax._jax.tracing import eager_device, is_traced, outside_trace
 
@@ -61,6 +65,50 @@ def test_a_second_derivative_is_refused():
         assert jax.grad(function)(3.0) == 3
         with pytest.raises(TypeError, match="only a first derivative"):
             jax.grad(jax.grad(function))(3.0)
+
+
+def test_a_member_that_is_masked_out_spoils_a_shared_gradient_unless_it_is_guarded():
+    members = np.array([2, np.nan], "f4")
+
+    def gradient(product):
+        def total(shared):
+            values = jax.vmap(product, (None, 0))(shared, members)
+            return jnp.where(np.isnan(members), 0, values).sum()
+
+        return jax.grad(total)(jnp.ones(()))
+
+    assert np.isnan(gradient(jnp.multiply))
+    assert gradient(lambda x, y: guarded(~jnp.isnan(y), jnp.multiply, x, y)) == 2
+
+
+def test_a_loop_of_any_length_has_a_reverse_derivative():
+    def last(loop, rate, start, count):
+        def step(fixed, state):
+            return state[0] + fixed[0] * jnp.sin(state[0]), state[1] + 1
+
+        return loop(lambda fixed, state: state[1] < fixed[1], step, (rate, count), (start, 0))[0]
+
+    def slopes(derivative, loop):
+        each = derivative(partial(last, loop), (0, 1))
+        return jax.jit(jax.vmap(each, (None, None, 0)))(0.05, 0.3, np.array([0, 1, 16, 17, 50]))
+
+    expected = slopes(jax.jacfwd, plain_loop)
+    np.testing.assert_allclose(slopes(jax.grad, reversible_loop), expected, rtol=1e-5)
+    with pytest.raises(ValueError, match="Reverse-mode"):
+        slopes(jax.grad, plain_loop)
+
+
+def test_a_fused_reduction_has_a_derivative_under_two_maps():
+    points = np.random.default_rng(0).standard_normal((2, 40, 4), "f4")
+
+    def gradient(maximum):
+        def support(points, direction):
+            return maximum(points @ direction) + points[0] @ direction
+
+        each = jax.vmap(jax.vmap(support, (None, 0)), (0, None))
+        return jax.grad(lambda rows: jax.jit(each)(points, rows).sum())(points[0, :3])
+
+    np.testing.assert_allclose(gradient(largest), gradient(jnp.max), rtol=1e-5)
 
 
 def test_a_loop_from_a_constant_runs_under_shard_map():

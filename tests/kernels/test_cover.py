@@ -168,6 +168,7 @@ def test_refusals():
         "bits must be at most 24": lambda: qe.cover(PHI, classes, 25),
         "dimension 4, but phi has 3": lambda: qe.cover(PHI.T, classes, 2),
         r"classes\[0\] must be a set": lambda: qe.cover(PHI, POINTS, 2),
+        "classes must be a list of sets, got Hull": lambda: qe.separation_loss(PHI, classes[0]),
         "delta must be finite and positive": lambda: qe.separation_loss(PHI, classes, 0.0),
         "power must be finite and positive": lambda: qe.separation_loss(PHI, classes, power=-1),
     }.items():
@@ -222,8 +223,8 @@ def near_ties(build, bits, count=24):
     def ratio_and_verdict(phi, shapes, gap):
         classes = build(shapes, gap)
         emb = qe.cover(phi, classes, bits)
-        ratio = qe.separation_ratio(emb.phi, classes, delta=emb.delta).value
-        return ratio, qe.eclipse(emb, classes, effort=0).separated
+        ratio = qe.separation_ratio(emb.phi, *classes, delta=emb.delta).value
+        return ratio, qe.eclipse(emb, *classes, effort=0).separated
 
     rng = np.random.default_rng(bits)
     for _ in range(count):

@@ -155,8 +155,27 @@ def test_the_separation_ratio():
     # The centre is 3 from the origin, and the set reaches 3 − side towards it.
     assert found.converged.all() and found.lower[0] <= 3 / 1.5 <= found.upper[0]
     assert slopes[0, 0] == pytest.approx(3 / 1.5**2, rel=1e-3)
-    # Beyond the ball's centre, the set's own is found by a search, and has no derivative.
-    assert found.lower[1] == pytest.approx(3.5, rel=1e-4) and np.isnan(slopes[1, 0])
+    # Beyond the ball's centre, the set's own lies on the side, and moves with it.
+    assert found.lower[1] == pytest.approx(3.5, rel=1e-4)
+    assert slopes[1, 0] == pytest.approx(1, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_the_derivative_of_a_centre_that_a_search_finds(x64):
+    rng = np.random.default_rng(0)
+    center, direction, aside = rng.standard_normal((3, 12))
+    a = qe.SparseBall(center, 1.0, 1.5)
+    one = jax.tree.map(jnp.asarray, qe.Intersection(a, MODELS["lowrank"](center + 0.3 * aside)))
+    along = jax.jit(jax.value_and_grad(lambda one: direction @ one.center))
+    value, slope = along(one)
+    assert abs(value - direction @ center_of(a)) > 0.01
+
+    leaves, structure = jax.tree.flatten(one)
+    for index, gradient in enumerate(jax.tree.leaves(slope)):
+        step = 1e-6 * rng.standard_normal(gradient.shape)
+        moved = [[*leaves[:index], leaves[index] + s, *leaves[index + 1 :]] for s in (step, -step)]
+        up, down = (along(structure.unflatten(own))[0] for own in moved)
+        assert (up - down) / 2 == pytest.approx(np.vdot(gradient, step), abs=1e-11)
 
 
 def two_balls(sigma, model=ORTHANT):
