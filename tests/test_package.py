@@ -33,7 +33,7 @@ before = dict(jax.config.values), dict(os.environ)
 import qeclipse_jax as qe
 assert before == (dict(jax.config.values), dict(os.environ))
 qe.margin([[1, 0]], qe.Ball([2, 0], 1))
-assert not {"xarray", "pandas", "matplotlib", "typer", "triton"} & set(sys.modules)
+assert not {"xarray", "pandas", "matplotlib", "typer", "triton", "flax"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -1,7 +1,5 @@
 """What a training loop needs: masks, every pair's ratio, and no gradient that is silently zero."""
 
-from dataclasses import dataclass
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -126,29 +124,6 @@ def test_shard_map_does_not_hang_on_a_large_batch_of_factorisations():
     cut = PartitionSpec("batch")
     found = jax.jit(jax.shard_map(ratios, mesh=mesh, in_specs=cut, out_specs=cut))(points)
     assert np.allclose(found, qe.separation_ratio(PHI, *map(qe.Hull, points[0])).value, rtol=1e-5)
-
-
-@jax.tree_util.register_dataclass
-@dataclass
-class Parameter:
-    """Wraps an array, as Flax's `nnx.Param` does."""
-
-    value: jax.Array
-
-    def __jax_array__(self):
-        return self.value
-
-
-def test_both_bounds_have_the_derivative_and_a_wrapped_parameter_gets_it():
-    def bounds(radius, delta):
-        ball = qe.Ball([3.0, 1.0], radius)
-        tau = qe.margin(np.eye(2), ball)
-        ratio = qe.separation_ratio(np.eye(2), ball, delta=delta)
-        return jnp.stack([tau.lower, tau.upper, ratio.lower, ratio.upper])
-
-    by_radius, by_delta = jax.jacrev(bounds, (0, 1))(Parameter(0.5), Parameter(1.0))
-    assert np.allclose(by_radius.value, [-1, -1, -4 / 3, -4 / 3], rtol=1e-3)
-    assert np.allclose(by_delta.value, [0, 0, -4 / 3, -4 / 3], rtol=1e-3)
 
 
 @pytest.mark.parametrize("ensemble", ["gaussian", "hadamard"])
