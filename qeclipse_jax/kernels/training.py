@@ -31,8 +31,8 @@ def cover(phi: Numbers, classes: AnyClass | Sequence[AnyClass], bits: int) -> Em
 
     No point of a class is clipped, whatever the rounding. So if the separation ratio under the
     result's `phi` exceeds 1, the classes share no signature of m·`bits` bits, and `eclipse` finds
-    them separated. That ratio does not depend on the size of a row, or on that of the points, so
-    training cannot raise it by growing either.
+    them separated, but for a tie within 10⁻¹² in float64. That ratio does not depend on the size of
+    a row, or on that of the points, so training cannot raise it by growing either.
 
     A row on which the classes are constant, or which no class is there to cover, becomes a row of
     zeros. The cells are wider than the classes need where the dtype demands it: in float32, for

@@ -250,11 +250,12 @@ def growth_and_saddle_point(
     end = end._replace(lower=lower, upper=upper)
     result = _rounded_outward(end, rounding_under(center_image.phi), tol, dtype)
 
+    # A growth of 0, or an endless one, gets a derivative of 0 by way of an infinite slope.
     evidence = end.evidence
-    is_moderate = (result.lower > 0) & ~problem.is_endless(end.lower)
-    t = jnp.where(is_moderate, end.lower, 0)
+    has_derivative = (result.lower > 0) & ~problem.is_endless(end.lower)
+    t = jnp.where(has_derivative, end.lower, 0)
     slope = evidence.support + level.rate * total(jnp.abs(evidence.dual))
-    slope = jnp.where(is_moderate, slope, np.inf)
+    slope = jnp.where(has_derivative, slope, np.inf)
     dual = shifted(evidence.dual / slope, -scaled.image_exponent)
     z = shifted(center_image.center + t * evidence.move, scaled.exponent)
     overflows = jnp.maximum(t, peak(z)) > jnp.finfo(dtype).max
@@ -263,7 +264,7 @@ def growth_and_saddle_point(
         dual=dual.astype(dtype),
         z=z.astype(dtype),
         contacts=contacts_of(scaled, evidence, summands.each(end.points), dtype),
-        has_derivative=valid & is_moderate & ~overflows,
+        has_derivative=valid & has_derivative & ~overflows,
     )
     return voided(result, valid), saddle_point
 

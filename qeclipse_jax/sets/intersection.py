@@ -84,7 +84,10 @@ class Intersection(LiftedSet):
 
     @property
     def center(self) -> Array:
-        """That of `a` if it lies in `k`, and otherwise a point of both that a search finds."""
+        """That of `a` if it lies in `k`, and otherwise a point of both that a search finds.
+
+        Its derivative takes a search for each coordinate. That of a ratio takes only one.
+        """
         self.check(type(self).__name__)
         dtype = float_dtype(self)
         center = _run(_center, dtype, self)

@@ -3,7 +3,7 @@
 The search is a loop of projections, and some of those bisect or decompose, which hides their
 derivative from JAX. But a projection on a convex set is the gradient of a convex function, so its
 Jacobian is symmetric. One central difference along the cotangent therefore pulls that back, for any
-domain, to about nine digits.
+domain, to about six digits.
 """
 
 from dataclasses import dataclass

@@ -360,11 +360,11 @@ def coordinate_extents(lift: Lift) -> Array:
 def _spectral_norm(axes: Array) -> Array:
     """It only sets the length of steps, so the power method and a tenth to spare will do."""
     if axes.ndim == 1:
-        return jnp.maximum(peak(axes), 1)
+        # A radius that is a power of two ties with 1, where `maximum` would halve the derivative.
+        return jnp.where(peak(axes) < 1, 1, peak(axes))
 
     def multiplied(_: Array, x: Array) -> Array:
         return dot(axes, dot(x / jnp.maximum(norm(x), 1e-300), axes))
 
     longest_axis = axes[:, jnp.argmax((axes * axes).sum(axis=0))]
-    square = norm(lax.fori_loop(0, 16, multiplied, longest_axis))
-    return jnp.maximum(1.1 * jnp.sqrt(square), 1)
+    return jnp.maximum(1.1 * jnp.sqrt(norm(lax.fori_loop(0, 16, multiplied, longest_axis))), 1)

@@ -160,6 +160,19 @@ def test_the_loss_is_the_mean_over_the_pairs_that_are_there():
     assert qe.separation_loss(PHI, []) == qe.separation_loss(PHI, [qe.Hull(POINTS)]) == 0
 
 
+@pytest.mark.slow
+def test_a_cover_among_a_callers_strict_settings():
+    points, labels = jax.device_put((POINTS, LABELS))
+    classes = hulls(points, labels)
+    mesh = jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Explicit,))
+    by_columns = jax.NamedSharding(mesh, jax.P(None, "i"))
+    with jax.numpy_dtype_promotion("strict"), jax.debug_nans(True), jax.checking_leaks():
+        plain, sharded = (
+            qe.cover(phi, classes, bits=2).phi for phi in (PHI, jax.device_put(PHI, by_columns))
+        )
+    assert np.allclose(plain, sharded, rtol=1e-6)
+
+
 def test_refusals():
     classes = hulls(POINTS, LABELS)
     for message, call in {
