@@ -58,7 +58,7 @@ def run_stage(solver: Solver, stage: Callable[..., Tree], *arguments: Any) -> Tr
 class _Rounds(NamedTuple):
     """The solves of one margin."""
 
-    count: Array
+    solves: Array
     is_open: Array  # whether the last bracket holds the margin that is needed
     is_apart: Array
     points: list[Array]
@@ -116,16 +116,16 @@ class ScaledEclipse(NamedTuple):
         tolerances = jnp.array([limits.tol, _TIE_TOL], float)
 
         def is_pending(state: _Rounds) -> Array:
-            return state.is_open & (state.count < len(tolerances))
+            return state.is_open & (state.solves < len(tolerances))
 
         def solve(state: _Rounds) -> _Rounds:
             # Under `vmap`, problems that are settled ride along, with no steps.
             max_steps = jnp.where(is_pending(state), limits.max_steps, 0)
-            own_limits = Limits(tolerances[state.count], max_steps)
+            own_limits = Limits(tolerances[state.solves], max_steps)
             proof, _, points, _ = solve_and_prove(self.solver, self.inputs, own_limits)
             is_apart = proof.lower > needed
             is_open = self.is_valid & ~is_apart & (proof.upper > needed)
-            return _Rounds(state.count + 1, is_open, is_apart, points)
+            return _Rounds(state.solves + 1, is_open, is_apart, points)
 
         centers = [jnp.zeros(lift.axes.shape[-1]) for lift in self.inputs.lifts]
         start = _Rounds(jnp.int32(0), jnp.array(True), jnp.array(False), centers)
