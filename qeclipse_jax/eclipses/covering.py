@@ -45,7 +45,7 @@ class _Measured(NamedTuple):
 def _measured(rows: Array, pieces: LiftedSet, index: Array) -> _Measured:
     scaled = ScaledInputs.of(rows, [piece_at(pieces, index)])
     center_image, (lift,) = scaled.difference()
-    intervals = Intervals.of(center_image, lift)
+    intervals = Intervals.of(center_image, lift, is_tight=True)
     return _Measured(intervals, scaled.image_exponent, scaled.valid, jnp.asarray(scaled.is_absent))
 
 

@@ -12,7 +12,7 @@ from jax import Array, lax
 from .._core.arrays import Tree
 from .._core.exact import normalised, shifted, widened
 from .._jax.fusion import every, largest
-from .._jax.loops import varying
+from .._jax.loops import varying, when
 from ..margins.pair import solve_and_prove
 from ..margins.scaling import ScaledInputs
 from ..sensors.quantisers.converter import Converter
@@ -20,6 +20,7 @@ from ..sets import Ball
 from ..sets.base import LiftedSet
 from ..solvers import Solver
 from ..solvers.limits import Limits
+from ..solvers.problem import has_models
 from .balls import decide_balls
 from .general import decide_sets
 from .lattice import Lattice
@@ -112,7 +113,6 @@ class ScaledEclipse(NamedTuple):
 
         Both rounds are in float64 and share a loop, so the solver is compiled once.
         """
-        needed = self.converter.delta * self.lattice.widest_sharing()
         tolerances = jnp.array([limits.tol, _TIE_TOL], float)
 
         def is_pending(state: _Rounds) -> Array:
@@ -123,6 +123,7 @@ class ScaledEclipse(NamedTuple):
             max_steps = jnp.where(is_pending(state), limits.max_steps, 0)
             own_limits = Limits(tolerances[state.solves], max_steps)
             proof, _, points, _ = solve_and_prove(self.solver, self.inputs, own_limits)
+            needed = self._needed_margin(is_pending(state), proof.lower)
             is_apart = proof.lower > needed
             is_open = self.is_valid & ~is_apart & (proof.upper > needed)
             return _Rounds(state.solves + 1, is_open, is_apart, points)
@@ -131,6 +132,23 @@ class ScaledEclipse(NamedTuple):
         start = _Rounds(jnp.int32(0), jnp.array(True), jnp.array(False), centers)
         end = lax.while_loop(is_pending, solve, varying(start, (self.inputs, self.lattice)))
         return end.is_apart, end.points
+
+    def _needed_margin(self, is_wanted: Array, lower: Array) -> Array:
+        """What τ must exceed under a finite range, given a lower bound on it."""
+        needed = self.converter.delta * self.lattice.widest_sharing()
+        if not has_models(self.inputs.lifts):
+            return needed
+
+        def by_tight_intervals(is_needed: Array) -> Array:
+            # Rows of zeros take no search.
+            inputs = self.inputs._replace(phi=jnp.where(is_needed, self.inputs.phi, 0))
+            lattice = place(inputs, self.converter, self.effort.dtype, is_tight=True)
+            return jnp.where(is_needed, self.converter.delta * lattice.widest_sharing(), needed)
+
+        # An intersection's rough interval may reach beyond the range, though the set does not.
+        may_help = is_wanted & (lower > 0) & (lower <= needed)
+        may_help &= ~self.lattice.common_cells().is_empty()
+        return when(may_help, by_tight_intervals, needed, (self.inputs, self.lattice))
 
     def verdict(self, is_apart: Array, nearest: list[Array], with_search: bool) -> Eclipse:
         """From what `margin` returned, by the engine that suits the kinds of set."""

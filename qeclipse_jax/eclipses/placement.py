@@ -40,7 +40,11 @@ def image_size(inputs: ScaledInputs) -> Array:
 
 
 def place(
-    inputs: ScaledInputs, converter: Converter, dtype: np.dtype, points: Array | None = None
+    inputs: ScaledInputs,
+    converter: Converter,
+    dtype: np.dtype,
+    points: Array | None = None,
+    is_tight: bool = False,
 ) -> Lattice:
     """The two classes on the lattice, or else the given `points` (2, n), one of each."""
     phi = inputs.phi
@@ -50,7 +54,7 @@ def place(
         center_size = jnp.abs(inputs.origin) + jnp.abs(lift.center)
         center_image = CenterImage.of(phi, center_size, inputs.may_underflow)
         center_image = center_image._replace(image=dot(phi, inputs.origin + lift.center))
-        whole = Intervals.of(center_image, lift)
+        whole = Intervals.of(center_image, lift, is_tight)
         if point is None:
             return whole
         placed = point + inputs.origin

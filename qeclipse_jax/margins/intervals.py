@@ -22,11 +22,15 @@ class Intervals(NamedTuple):
     skew: Array | None = None  # from the image of the centre to the middle, unless that is 0
 
     @classmethod
-    def of(cls, center_image: CenterImage, lift: Lift) -> "Intervals":
-        """For any set, about the centre of `center_image`."""
+    def of(cls, center_image: CenterImage, lift: Lift, is_tight: bool = False) -> "Intervals":
+        """For any set, about the centre of `center_image`.
+
+        Those of an intersection take a search, which is cut short unless they must be tight.
+        """
         phi = center_image.phi
         extent, error = set_error(center_image, [lift])
-        reaches = jax.vmap(lambda row: lift.domain.rough_support(lift.pull(row)))
+        support = lift.domain.support if is_tight else lift.domain.rough_support
+        reaches = jax.vmap(lambda row: support(lift.pull(row)))
         upward = reaches(phi)
         downward = upward if lift.domain.symmetric else reaches(-phi)
         skew = (upward - downward) / 2

@@ -1,6 +1,7 @@
 """The kernels with Flax and Orbax themselves."""
 
 import dataclasses
+import importlib
 
 import equinox as eqx
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 import optax
 import orbax.checkpoint as ocp
 import pytest
-from flax import nnx, serialization
+from flax import serialization
 
 import qeclipse_jax as qe
 
@@ -18,7 +19,14 @@ LABELS = np.arange(12) % 3
 POINTS = RNG.standard_normal((12, 4), "f4") + 2 * np.eye(3, 4, dtype="f4")[LABELS]
 
 
-def test_both_bounds_have_the_derivative_and_a_parameter_gets_it():
+@pytest.fixture
+def nnx():
+    if jax.__version_info__ >= (0, 12):  # Flax 0.12.12 imports a private name that this JAX lacks
+        return pytest.importorskip("flax.nnx", exc_type=ImportError)
+    return importlib.import_module("flax.nnx")
+
+
+def test_both_bounds_have_the_derivative_and_a_parameter_gets_it(nnx):
     def bounds(radius, delta):
         ball = qe.Ball([3.0, 1.0], radius)
         tau = qe.margin(np.eye(2), ball)
@@ -30,17 +38,16 @@ def test_both_bounds_have_the_derivative_and_a_parameter_gets_it():
     assert np.allclose(by_delta[...], [0, 0, -4 / 3, -4 / 3], rtol=1e-3)
 
 
-class Sensor(nnx.Module):
-    def __init__(self, rngs):
-        self.layer = nnx.Linear(4, 5, rngs=rngs)
-        self.phi = nnx.Param(jax.random.normal(rngs.params(), (2, 5)))
-
-    def __call__(self, points):
-        return nnx.tanh(self.layer(points))
-
-
 @pytest.mark.slow
-def test_an_nnx_model_trains_until_the_classes_share_no_signature():
+def test_an_nnx_model_trains_until_the_classes_share_no_signature(nnx):
+    class Sensor(nnx.Module):
+        def __init__(self, rngs):
+            self.layer = nnx.Linear(4, 5, rngs=rngs)
+            self.phi = nnx.Param(jax.random.normal(rngs.params(), (2, 5)))
+
+        def __call__(self, points):
+            return nnx.tanh(self.layer(points))
+
     def loss(model):
         hulls = [qe.Hull(model(POINTS), mask=label == LABELS) for label in range(3)]
         emb = qe.cover(model.phi, hulls, bits=2)

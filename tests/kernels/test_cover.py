@@ -1,5 +1,6 @@
 """`cover` clips no point and wastes no cell, and `separation_loss` is finite for any batch."""
 
+import cvxpy as cp
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +8,8 @@ import pytest
 import scipy.sparse
 from exact import rational
 from jax.test_util import check_grads
-from shapes import KINDS, make, stack, support
+from oracles import solve
+from shapes import KINDS, conic_point, make, stack, support
 
 import qeclipse_jax as qe
 
@@ -211,12 +213,23 @@ def test_every_kind_of_set_is_just_covered_and_has_a_derivative(x64):
 
 
 @pytest.mark.slow
-def test_an_intersection_is_covered_and_not_its_uncut_set():
-    half_disc = qe.Intersection(qe.Ball([0.0, 0.0], 1.0), qe.Box([0, -np.inf], np.inf))
-    emb = qe.cover([[1.0, 0], [1, 1]], half_disc, bits=1)
-    ends = exact_positions(emb, [[0, -1], [1, 0], [0.5**0.5, 0.5**0.5]])
-    assert (np.abs(ends) < 1).all()
-    assert np.allclose(np.float64(ends[[0, 1, 0, 2], [0, 0, 1, 1]]), [-1, 1, -1, 1], atol=0.01)
+def test_an_intersection_is_just_covered_and_then_separated_by_its_margin():
+    """A short search for its support is off by a tenth, which is many of these cells."""
+    rng = np.random.default_rng(0)
+    phi = rng.standard_normal((3, 12), "f4")
+    within = qe.Intersection(make("hull", rng, np.zeros(12)), qe.Box(-0.15, np.inf))
+    emb = qe.cover(phi, within, bits=6)
+    x, inside = conic_point(within)
+    positions = np.float64(emb.phi) @ x + np.float64(emb.dither)
+    for end in (*positions, *-positions):
+        assert 31.9 < solve(cp.Problem(cp.Maximize(end), inside)) < 32
+
+    # The image of this point is 1.1 cells from the set's, on the way to a corner of the range.
+    gap = solve(cp.Problem(cp.Minimize(cp.norm(positions - 20, "inf")), inside))
+    image = positions.value + (20 - positions.value) * 1.1 / gap
+    point = np.linalg.lstsq(np.float64(emb.phi), image - np.float64(emb.dither))[0]
+    verdict = qe.eclipse(emb, within, qe.Ball(point, 0.0), effort=0)
+    assert gap > 1.1 and verdict.reason == qe.Reason.MARGIN
 
 
 @pytest.mark.slow
