@@ -1,4 +1,4 @@
-"""The separation ratio as a loss: how long it takes to compile and to run, and how to shard it."""
+"""A step of training: its time to compile and to run, what `cover` adds, and how to shard it."""
 
 import jax
 import numpy as np
@@ -19,14 +19,33 @@ def problem(*batch):
 
 
 def loss(phi, points):
-    return (1 / qe.separation_ratio(phi, list(map(qe.Hull, points)), delta=1.0).pairwise).mean()
+    return qe.separation_loss(phi, list(map(qe.Hull, points)))
+
+
+def covered(phi, points):
+    return qe.cover(phi, list(map(qe.Hull, points)), bits=3).phi
+
+
+def covered_loss(phi, points):
+    return loss(covered(phi, points), points)
 
 
 def gradient():
-    arguments = jax.device_put(problem())
-    seconds, step = timed(lambda: jax.jit(jax.grad(loss, (0, 1))).lower(*arguments).compile())
-    (each,) = medians({"step": lambda _: jax.block_until_ready(step(*arguments))}, 21).values()
-    print(f"45 pairs: {seconds:.1f} s to compile, and {1e3 * each:.1f} ms a step")
+    # Φ is covered already, so that both steps solve the same problems.
+    phi, points = problem()
+    arguments = jax.device_put((covered(phi, points), points))
+
+    def compiled(name, function):
+        seconds, step = timed(
+            lambda: jax.jit(jax.grad(function, (0, 1))).lower(*arguments).compile()
+        )
+        print(f"{name}: {seconds:.1f} s to compile")
+        return lambda _: jax.block_until_ready(step(*arguments))
+
+    losses = {"45 pairs": loss, "with cover": covered_loss}
+    steps = {name: compiled(name, function) for name, function in losses.items()}
+    for name, seconds in medians(steps, 201).items():
+        print(f"{name}: {1e3 * seconds:.2f} ms a step")
 
 
 def sharding():

@@ -11,7 +11,6 @@ kernels gives its first answer sooner. Two habits of XLA matter:
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -76,7 +75,13 @@ def _in_one_kernel(
     """The reduction `plain`, computed as `paired` where that saves kernels."""
     # JAX would differentiate a reduction with several operands through a long chain of slices.
     differentiable = jax.custom_jvp(paired)
-    differentiable.defjvp(partial(jax.jvp, plain))
+
+    @differentiable.defjvp
+    def derivative(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        # The value must not come from `plain`. Under two `vmap`s the two forms order the batch's
+        # axes differently, and JAX takes the rule's order to be the function's.
+        _, tangent = jax.jvp(plain, primals, tangents)
+        return differentiable(*primals), tangent
 
     @jax.jit
     def reduce(x: Any) -> Array:
