@@ -246,7 +246,9 @@ def _like_offset(one: Intersection, directions: Array | None) -> Array:
 
     That is along each of the directions, or with None along each coordinate.
     """
-    return jnp.zeros_like(one.middle() if directions is None else directions[:, 0])
+    shaped = one.middle() if directions is None else directions[:, 0]
+    # The zeros depend on every argument, or `vmap` would batch the tangent and not the value.
+    return jnp.where(False, shaped + sum(leaf.sum() for leaf in jax.tree.leaves(one)), 0)
 
 
 @_like_offset.defjvp

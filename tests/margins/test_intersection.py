@@ -146,12 +146,12 @@ def test_points_with_a_coordinate_that_is_always_zero_keep_their_interior():
 
 @pytest.mark.slow
 def test_the_separation_ratio():
-    def ratio(side):
-        out = qe.separation_ratio(jnp.eye(2), disc_within(side), delta=1.0)
-        return out.value, out
+    def ratios(sides):
+        out = jax.vmap(lambda side: qe.separation_ratio(jnp.eye(2), disc_within(side)))(sides)
+        return out.value.sum(), out
 
     sides = jnp.array([[2.5, -9], [3.5, -9]])
-    slopes, found = jax.vmap(jax.grad(ratio, has_aux=True))(sides)
+    slopes, found = jax.grad(ratios, has_aux=True)(sides)
     # The centre is 3 from the origin, and the set reaches 3 − side towards it.
     assert found.converged.all() and found.lower[0] <= 3 / 1.5 <= found.upper[0]
     assert slopes[0, 0] == pytest.approx(3 / 1.5**2, rel=1e-3)
