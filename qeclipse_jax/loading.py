@@ -9,7 +9,7 @@ from .classify.certificate import read_certificate
 from .classify.files.archive import FILE_NAME, is_archive
 from .io.files import is_stream
 from .io.pipes import DASH, rereadable
-from .runs.storage.folder import read_result, results_in
+from .runs.storage.results import read_result, results_in
 
 
 def load(path: str | os.PathLike[str]) -> Any:

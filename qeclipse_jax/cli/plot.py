@@ -32,7 +32,7 @@ def plot(
     # These bring in xarray and matplotlib, for which the other commands need not wait.
     from ..plots import canvas, compare
     from ..plots.report import write_figures
-    from ..runs.storage.folder import read_result, results_in
+    from ..runs.storage.results import read_result, results_in
 
     ds = read_result(path)
     if others:

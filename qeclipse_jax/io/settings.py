@@ -96,6 +96,25 @@ def settings_of(ds: xr.Dataset) -> Settings:
     return checked(json.loads(ds.attrs["settings"]))
 
 
+def is_series(ds: xr.Dataset) -> bool:
+    """Whether it has an axis for n, or one for the ratio m/n."""
+    return "n" in ds.dims or "ratio" in ds.dims
+
+
+def each_n(ds: xr.Dataset) -> list[xr.Dataset]:
+    """The part of each n, ascending. A dataset of one n is its own only part."""
+    if "n" not in ds.dims:
+        return [ds]
+    return [ds.isel(n=index) for index in np.argsort(ds.n.values)]
+
+
+def along_m(ds: xr.Dataset) -> xr.Dataset:
+    """Over m in place of the ratio, once n has been chosen. Two ratios may have had one m."""
+    if "ratio" not in ds.dims or "n" in ds.dims:
+        return ds
+    return ds.swap_dims(ratio="m").drop_duplicates("m").drop_vars("ratio")
+
+
 def one_experiment(ds: xr.Dataset) -> xr.Dataset:
     """A dataset whose entries all have the same settings, with attributes that say so.
 
@@ -106,7 +125,7 @@ def one_experiment(ds: xr.Dataset) -> xr.Dataset:
             raise ValueError(f"this selection of the sweep has no {name}")
     if OTHERS not in ds.coords and "settings" not in ds.attrs:  # it was made by hand
         return ds
-    ds = ds.squeeze([name for name in _joined_along(ds) if ds.sizes[name] == 1])
+    ds = along_m(ds.squeeze([name for name in _joined_along(ds) if ds.sizes[name] == 1]))
     for name in _joined_along(ds):
         raise ValueError(
             f"this dataset joins several sweeps along {name}; choose one, with "
@@ -132,7 +151,7 @@ def one_experiment(ds: xr.Dataset) -> xr.Dataset:
 
 def _joined_along(ds: xr.Dataset) -> list[Any]:
     """The dimensions that no one sweep has."""
-    return [name for name in ds.dims if name not in (*_GRID, "trial", "level", "side")]
+    return [name for name in ds.dims if name not in (*_GRID, "ratio", "trial", "level", "side")]
 
 
 def _only_value(ds: xr.Dataset, name: str) -> Any:

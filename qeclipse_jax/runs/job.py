@@ -1,13 +1,16 @@
-"""Run the trials of a sweep or of a transition: resume them, share them out, and save them."""
+"""Run the trials of a sweep or of a transition: resume them, share them out, and save them.
+
+Several n run one after another, once every one of them has been checked and has claimed its folder.
+"""
 
 import json
 import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import xarray as xr
@@ -17,6 +20,7 @@ from .._core.progress import Bar, progress_bar
 from ..io.settings import Settings
 from ..trials.experiment import Experiment
 from ..trials.limits import MAX_TRIALS, check_kept_results
+from ..trials.series import Series
 from .distributed import hosts
 from .distributed.rounds import Collective, Rounds
 from .repeating import can_repeat
@@ -24,6 +28,7 @@ from .runner import Runner
 from .storage.code import OwnCode, Stamp
 from .storage.folder import Folder
 from .storage.kinds import KINDS
+from .storage.series import SeriesFolder, joined
 from .storage.settings import settings_for
 from .tally import FinishedTrials, Tally
 
@@ -37,7 +42,7 @@ def split_keywords(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any
 
 
 def run_job(
-    experiment: Experiment,
+    series: Series,
     *,
     trials: int,
     out: str | os.PathLike[str] | None,
@@ -47,11 +52,11 @@ def run_job(
     chunk: int | None,
     vectorize: bool | None,
     progress: bool,
-    completed: Callable[[xr.Dataset], xr.Dataset] = lambda ds: ds,
+    completed: Callable[[Experiment, xr.Dataset], xr.Dataset] = lambda _, ds: ds,
 ) -> xr.Dataset:
-    """`sweep` describes the keywords. `completed` adds to a result what needs no new trials."""
+    """`sweep` describes the keywords. `completed` adds to one n what needs no new trials."""
     trials = check_count("trials", trials, most=MAX_TRIALS)
-    check_kept_results(experiment, trials)
+    check_kept_results(series.experiments, trials)
     progress = check_flag("progress", progress)
     overwrite = check_flag("overwrite", overwrite)
     if overwrite and out is None:
@@ -61,17 +66,18 @@ def run_job(
         raise ValueError("a shard needs a folder (out), and cannot run under jax.distributed")
     own_shard = hosts.Shard(0, 1) if shard is None else hosts.Shard.checked(shard, trials)
     trials_here = -(-trials // (own_shard.total * jax.process_count()))
+    is_publisher = out is not None and shard is None and jax.process_index() == 0
 
-    code = OwnCode.of(experiment)
-    if shard is not None and code.unversioned:
-        raise ValueError(f"these shards could never be assembled, since {code.doubt}")
-    settings = settings_for(experiment, code)
+    codes = [OwnCode.of(experiment) for experiment in series.experiments]
+    for code in codes:
+        if shard is not None and code.unversioned:
+            raise ValueError(f"these shards could never be assembled, since {code.doubt}")
 
-    # The hosts meet first, so that all hear of it if one has no GPU or is refused its folder.
-    with Rounds(Collective()) if is_distributed else nullcontext() as rounds:
+    def planned(experiment: Experiment, code: OwnCode, rounds: Rounds | None) -> _Job:
+        settings = settings_for(experiment, code)
         if rounds is not None:
             settings = _as_on_first_host(rounds, settings, code)
-            hosts.agree(rounds, settings, trials)
+            hosts.agree(rounds, settings, extent=[trials, len(codes)])
         runner = Runner.of(
             experiment,
             KINDS[experiment.kind].observable,
@@ -80,16 +86,50 @@ def run_job(
             chunk=chunk,
             vectorize=vectorize,
         )
-        folder = None
+        return _Job(experiment, settings, code, trials, runner, rounds, progress)
+
+    # The hosts meet first, so that all hear of it if one has no GPU or is refused its folder.
+    with Rounds(Collective()) if is_distributed else nullcontext() as rounds:
+        jobs = [planned(*pair, rounds) for pair in zip(series.experiments, codes, strict=True)]
+        outer = None
         if out is not None:
-            repeats = partial(can_repeat, experiment, runner, progress)
-            folder = Folder(Path(out).expanduser(), settings, code, trials, overwrite, repeats)
-        work = _Job(experiment, settings, code, trials, runner, folder, progress)
-        ds = work.run_alone(own_shard) if rounds is None else work.run_together(rounds)
-        ds = completed(ds)
-        if folder is not None and shard is None and jax.process_index() == 0:
-            folder.publish(ds)
+            jobs, outer = _in_folder(jobs, series, Path(out).expanduser(), overwrite)
+        starts = [job.start(own_shard) for job in jobs]
+
+        datasets = []
+        with _bar(starts, is_distributed, progress) as bar:
+            for job, start in zip(jobs, starts, strict=True):
+                datasets.append(completed(job.experiment, job.run(start, bar)))
+                if is_publisher and job.folder is not None:
+                    job.folder.publish(datasets[-1])
+        ds = joined(series, datasets)
+        if is_publisher and outer is not None:
+            outer.publish(ds, datasets)
     return ds
+
+
+def _in_folder(
+    jobs: list["_Job"], series: Series, path: Path, overwrite: bool
+) -> tuple[list["_Job"], SeriesFolder | None]:
+    """The jobs with the folders that they have claimed, and any outer folder that holds those."""
+    by_n = {job.experiment.n: job for job in jobs}
+
+    def claim(n: int, path: Path) -> Folder:
+        job = by_n[n]
+        repeats = partial(can_repeat, job.experiment, job.runner, job.shows_progress)
+        return Folder(path, job.settings, job.code, job.trials, overwrite, repeats)
+
+    if series.is_plain:
+        return [replace(job, folder=claim(n, path)) for n, job in by_n.items()], None
+    outer = SeriesFolder(path, series, overwrite, claim)
+    return [replace(job, folder=outer.inner[n]) for n, job in by_n.items()], outer
+
+
+def _bar(starts: list["_Start"], is_distributed: bool, show: bool) -> AbstractContextManager[Bar]:
+    missing = sum(len(span) for start in starts for span in start.missing)
+    if is_distributed:  # it has no total, since this host's share is not known beforehand
+        return progress_bar("trials on this host", None, show and missing > 0)
+    return progress_bar("trials", missing, show and missing > 0, announce="trials")
 
 
 def _as_on_first_host(rounds: Rounds, settings: Settings, code: OwnCode) -> Settings:
@@ -100,61 +140,61 @@ def _as_on_first_host(rounds: Rounds, settings: Settings, code: OwnCode) -> Sett
     return settings
 
 
+class _Start(NamedTuple):
+    """The trials of a job that are saved, and those that are left to run."""
+
+    finished: FinishedTrials
+    missing: list[range]
+
+
 @dataclass(frozen=True)
 class _Job:
-    """One call's work: reuse the trials that are saved, and run the others."""
+    """The work for one n: reuse the trials that are saved, and run the others."""
 
     experiment: Experiment
     settings: Settings
     code: OwnCode
     trials: int
     runner: Runner
-    folder: Folder | None
+    rounds: Rounds | None  # in which this host shares the trials with others
     shows_progress: bool
+    folder: Folder | None = None
 
-    def run_alone(self, shard: hosts.Shard) -> xr.Dataset:
-        """The shard's trials, in one process."""
+    def start(self, shard: hosts.Shard) -> _Start:
         folder = self.folder
+        if self.rounds is not None:
+            return _Start(*hosts.resume(self.rounds, folder, self.trials))
         wanted = shard.share(self.trials, 0 if folder is None else folder.published_trials)
-        if folder is not None and folder.published is not None and not wanted:
-            return folder.published  # there are fewer trials left to run than shards
+        finished = FinishedTrials(() if folder is None or not wanted else folder.saved(wanted))
+        return _Start(finished, finished.missing(wanted))
 
-        finished = FinishedTrials(() if folder is None else folder.saved(wanted))
-        missing = finished.missing(wanted)
+    def run(self, start: _Start, bar: Bar) -> xr.Dataset:
+        """A shard's trials in one process, or all the trials of all the hosts."""
+        finished, missing = start
+        if self.rounds is not None:
+            if missing:
+                self._run(
+                    hosts.portions(self.rounds, missing, self.runner.placement), finished, bar
+                )
+            return self._dataset(hosts.gather(self.rounds, self.settings, finished))
         if missing:
-            bar = progress_bar(
-                "trials", sum(map(len, missing)), self.shows_progress, announce="trials"
-            )
             self._run(missing, finished, bar)
+        if not finished.tallies:  # there are fewer trials left to run than shards
+            assert self.folder is not None and self.folder.published is not None
+            return self.folder.published
         return self._dataset(finished.total())
 
-    def run_together(self, rounds: Rounds) -> xr.Dataset:
-        """All the trials, which this host shares with the others."""
-        finished, missing = hosts.resume(rounds, self.folder, self.trials)
-        if missing:
-            spans = hosts.portions(rounds, missing, self.runner.placement)
-            # The bar has no total, since this host's share is not known beforehand.
-            bar = progress_bar("trials on this host", None, self.shows_progress)
-            self._run(spans, finished, bar, rounds)
-        return self._dataset(hosts.gather(rounds, self.settings, finished))
-
-    def _run(
-        self,
-        spans: Iterable[range],
-        finished: FinishedTrials,
-        bar: AbstractContextManager[Bar],
-        rounds: Rounds | None = None,
-    ) -> None:
+    def _run(self, spans: Iterable[range], finished: FinishedTrials, advance: Bar) -> None:
         """Run these trials, save them in any folder, and add them to those that are `finished`."""
         digest = partial(KINDS[self.experiment.kind].tally, self.experiment)
-        with bar as advance, closing(self.runner.run(spans, digest)) as running:
+        with closing(self.runner.run(spans, digest)) as running:
             tallies = running if self.folder is None else self.folder.saving(running)
             with closing(tallies):  # which saves what is left, however the loop ends
                 for tally in tallies:
                     finished.add(tally)
                     advance(len(tally.trials))
-                    if rounds is not None:
-                        rounds.check()
+                    if self.rounds is not None:
+                        self.rounds.check()
 
     def _dataset(self, tally: Tally) -> xr.Dataset:
         published = None if self.folder is None else self.folder.published

@@ -14,7 +14,11 @@ from .runner import Runner
 from .storage.kinds import KINDS
 from .tally import FinishedTrials, Tally
 
-_BRACKETS = (("lower", "upper"), ("sigma_star_lower", "sigma_star"))
+_BRACKETS = (
+    ("lower", "upper"),
+    ("sigma_star_lower", "sigma_star"),
+    ("distance_star_lower", "distance_star"),
+)
 _COUNTS = ("count_positive", "count_above", "count_separated", "count_collided")
 _ROUNDING = 1e-5  # the relative change that another machine's draws may make
 _SOLVING = 1e-3  # that which another version's solver may make, where no bracket was kept

@@ -90,7 +90,8 @@ class Runner:
         inputs = replace(experiment.inputs(), vectorize=runs_together(device, vectorize))
         if spare_rows:
             inputs = replace(inputs, padding=inputs.padding.with_spare_rows())
-        if experiment.kind == "transition" and needs_float64(inputs.classes, inputs.thresholds):
+        finds_gaps = experiment.kind == "transition" and experiment.has_balls
+        if finds_gaps and needs_float64(inputs.classes, inputs.thresholds):
             inputs = replace(inputs, has_tiny_threshold=True)
         placement = place(
             device=device,
@@ -259,7 +260,7 @@ def _libraries(lapack_is_loaded: bool) -> ThreadpoolController:
 def _is_brief(inputs: TrialInputs, trials: int) -> bool:
     """Whether padding every m to the largest would cost less than compiling the smaller sizes."""
     are_two_balls = inputs.solver.shares_gram and not isinstance(inputs.classes, Classes)
-    if not are_two_balls or inputs.effort is not None:
+    if not are_two_balls or inputs.effort is not None or inputs.distance is not None:
         return False
     rows = inputs.padding.most_rows
     columns = inputs.law.n if inputs.law.sampler == "dense" else rows

@@ -12,13 +12,14 @@ from ..sets import Ball
 from ..sets.classes import rival_pairs
 from ..sets.union import pieces_of
 from ..trials.families import Family
+from ..trials.moving import centers_of, distances_between
 
 _MOST_FOR_OVERLAP = 1024  # dimensions in which the classes are first tried with no embedding
 
 
 def line_between(first: Ball, second: Ball) -> BallsOnALine:
     """The same two balls. Their one σ is negative if they overlap."""
-    centers = _centers(first, second)
+    centers = centers_of(first, second)
     line = centers[0] - centers[1]
     distance = _length(line)
     radii = (float(first.radius), float(second.radius))
@@ -74,12 +75,12 @@ class Geometry:
         classes = jax.tree.map(lambda leaf: leaf[0], family.sets)
         pieces: list[Any] = [piece for one in classes for piece in pieces_of(one)]
         owners = np.repeat(np.arange(len(classes)), [len(pieces_of(one)) for one in classes])
-        centers = _centers(*pieces)
+        centers = centers_of(*pieces)
         are_balls = all(kind is Ball for kind in family.kinds)
         radii = np.array([piece.radius if are_balls else 0 for piece in pieces], np.float64)
 
         first, second = rival_pairs(owners)
-        distances = _distances(centers, first, second)
+        distances = distances_between(centers, first, second)
         distance = float(distances.min())
         extent = float(np.max(np.hypot.reduce(centers, axis=1, initial=0) + radii))
         overlap = False
@@ -102,20 +103,6 @@ class Geometry:
             if not family.is_convex_pair:
                 pair = tuple(bracket.pair.tolist())
         return cls(overlap, disjoint, distance, extent, unit=1.0, pair=pair if overlap else None)
-
-
-def _centers(*sets: Any) -> np.ndarray:
-    with jax.enable_x64(True):
-        return np.array([one.center for one in sets], float)
-
-
-def _distances(centers: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Between the centres with these indices. One first centre at a time bounds the memory."""
-    distances = np.empty(len(first))
-    for index in np.unique(first):
-        own = slice(*np.searchsorted(first, [index, index + 1]))
-        distances[own] = np.hypot.reduce(centers[second[own]] - centers[index], axis=1, initial=0)
-    return distances
 
 
 def _length(vector: Any) -> float:

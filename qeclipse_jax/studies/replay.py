@@ -16,7 +16,7 @@ from .._jax.guest import on_its_own
 from .._jax.options import Optimisation
 from .._jax.programs import PROGRAMS
 from ..balls.line import BallsOnALine
-from ..io.settings import Settings, one_experiment, settings_of
+from ..io.settings import Settings, along_m, one_experiment, settings_of
 from ..io.upgrade import upgraded_dataset
 from ..kernels.margin import margin
 from ..runs.storage.code import OwnCode, Stamp
@@ -28,13 +28,15 @@ from ..sensors.quantisers import Quantiser
 from ..sensors.quantisers.naming import checked_quantiser, to_text
 from ..sensors.random import draws
 from ..sets.union import pieces_of
+from ..theory.sweeps import critical_bounds
 from ..trials.describe import on_simplex
 from ..trials.drawing import Fair, Trial, TrialLaw
 from ..trials.entry import entry_of
 from ..trials.experiment import Experiment
-from ..trials.families import Family, SetsFunction
+from ..trials.families import Family, MovingSets, SetsFunction
 from ..trials.inputs import TrialInputs
 from ..trials.limits import MAX_TRIALS
+from ..trials.moving import at_distance
 from ..trials.projection import lazy_balls
 
 _SAME = 1e-6  # the relative distance within which a number names a point of an axis
@@ -51,11 +53,14 @@ _CONTRADICTION = (
 def replay(
     ds: xr.Dataset,
     *,
-    m: int,
+    n: int | None = None,
+    m: int | None = None,
+    ratio: float | None = None,
     sigma: float | None = None,
+    distance: float | None = None,
     trial: int,
     delta: float | None = None,
-    sets: SetsFunction | None = None,
+    sets: SetsFunction | MovingSets | None = None,
     ensemble: EnsembleLike | None = None,
     quantiser: Quantiser | None = None,
 ) -> tuple[Embedding, *tuple[Any, ...]]:
@@ -72,12 +77,16 @@ def replay(
     Args:
         ds: the result of `sweep`, of `transition` or of `load`. It may have been joined with
             others or cut down, and the entry's own settings are used.
-        m: one of the sweep's numbers of rows.
+        n: one of its dimensions, if it has several.
+        m: one of its numbers of rows.
+        ratio: in place of m, one of its ratios.
         sigma: one of its distances. For a transition it is any gap, and by default the entry's
             `sigma_star`, at which the margin is just above the threshold.
+        distance: in place of σ, for a transition of `sets`: any distance between the nearest
+            centres, and by default the entry's `distance_star`.
         trial: the number of one of its trials.
         delta: any resolution. The default is the sweep's smallest.
-        sets: the function that the sweep was given, if any.
+        sets: what the sweep was given, if anything.
         ensemble: the sweep's, if it is not a built-in one.
         quantiser: the sweep's own, for the embedding to hold. Without it, the embedding gets one
             with the same codes, which is read from the file.
@@ -85,13 +94,18 @@ def replay(
     Returns:
         The embedding and the classes, as `(emb, a, b)`, with one more item for each further class.
         They hold NumPy arrays of the sweep's dtype, or float64 where `sets` or `classes` gave
-        numbers that need it. A transition's balls are in float64. After the reduced sampler the
-        problem is an equivalent one, in at most m + 1 dimensions. After the lazy one, Φ is the part
-        that was revealed and a fresh rest, in float64. A Hadamard or circulant Φ of over 2²⁷
-        entries is not formed.
+        numbers that need it. A transition's classes are in float64, and a set of your own comes
+        wrapped in one that moves it. After the reduced sampler the problem is an equivalent one, in
+        at most m + 1 dimensions. After the lazy one, Φ is the part that was revealed and a fresh
+        rest, in float64. A Hadamard or circulant Φ of over 2²⁷ entries is not formed.
     """
-    entry = _entry(upgraded_dataset(ds), m, sigma, trial, delta)
+    entry = _entry(*_at_rows(upgraded_dataset(ds), n, m, ratio), sigma, trial, delta)
     settings = settings_of(entry)
+    moves_sets = settings["kind"] == "transition" and settings["sets"] is not None
+    if moves_sets and sigma is not None:
+        raise ValueError("a transition of sets has no sigma; give the distance between the centres")
+    if distance is not None and not moves_sets:
+        raise ValueError("distance is for a transition of sets; give sigma")
     if settings["drawing_scheme"] != draws.SCHEME:
         raise ValueError(
             f"draws of scheme {settings['drawing_scheme']} are unknown; upgrade qeclipse_jax"
@@ -107,6 +121,16 @@ def replay(
     def problem(classes: Any, drawn: Trial, sigma_index: int) -> tuple[Embedding, *tuple[Any, ...]]:
         return entry_of(experiment, classes, drawn, sigma_index, inputs.dtype.type(delta))
 
+    if isinstance(experiment.classes, Family) and moves_sets:
+        embedding, *_ = problem(experiment.classes.sets, drawn, 0)
+        given = experiment.classes.first
+
+        def moved(distance: float) -> tuple[Embedding, *tuple[Any, ...]]:
+            return embedding, *at_distance(given, distance)
+
+        _check_critical_gap(entry, moved)
+        return moved(_chosen_gap(entry, delta, "distance", distance))
+
     if settings["kind"] == "transition":
         # Its brackets do not allow for centres that are rounded to float32.
         balls = replace(inputs.classes, radii=inputs.classes.radii.astype(float))
@@ -116,7 +140,7 @@ def replay(
             return problem(replace(balls, sigma=np.array([gap], float)), drawn, 0)
 
         _check_critical_gap(entry, at_gap)
-        return at_gap(_chosen_gap(entry, delta, sigma))
+        return at_gap(_chosen_gap(entry, delta, "sigma", sigma))
 
     classes = inputs.classes
     if isinstance(experiment.classes, Family):  # as the user's own types, not as the kernels' ones
@@ -183,6 +207,24 @@ def _reveal(size: int, inputs: TrialInputs, number: Any, m: Any, sigma: Any, thr
     return lazy_balls(inputs, number, size, m).revealed(sigma, threshold)
 
 
+def _at_rows(ds: xr.Dataset, n: Any, m: Any, ratio: Any) -> tuple[xr.Dataset, int]:
+    """The part of one n, over m, and the m that is meant."""
+    if (m is None) == (ratio is None):
+        raise ValueError("give either m or ratio")
+    if n is not None and "n" in ds.coords:
+        n = _on_axis(ds, "n", n)
+        ds = ds.sel(n=n) if "n" in ds.dims else ds
+    if "ratio" in ds.coords and "n" in ds.dims:
+        if ds.sizes["n"] > 1:
+            raise ValueError("this dataset has several n; give one, or choose it with .sel(n=...)")
+        ds = ds.squeeze("n")
+    if ratio is not None:
+        if "ratio" not in ds.coords:
+            raise ValueError("this sweep has no ratios; give m")
+        m = ds.m.values[ds.ratio.values == _on_axis(ds, "ratio", ratio)].item(0)
+    return along_m(ds), m
+
+
 def _entry(ds: xr.Dataset, m: int, sigma: Any, trial: int, delta: Any) -> xr.Dataset:
     """The part of a dataset that these name, with the attributes of its own settings."""
     if "m" not in ds.coords or "delta" not in ds.coords:
@@ -225,15 +267,17 @@ def _on_axis(ds: xr.Dataset, name: str, value: float) -> Any:
     return nearest
 
 
-def _chosen_gap(entry: xr.Dataset, delta: float, sigma: float | None) -> float:
-    if sigma is not None:
-        check_rank("sigma", sigma, 0)
-        check_positive("sigma", sigma, or_zero=True)
-        return sigma
+def _chosen_gap(entry: xr.Dataset, delta: float, name: str, given: float | None) -> float:
+    """The argument of this name, which is by default the entry's critical value."""
+    if given is not None:
+        check_rank(name, given, 0)
+        check_positive(name, given, or_zero=True)
+        return given
     _on_axis(entry, "delta", delta)
-    if not np.isfinite(entry.sigma_star.item()):
-        raise ValueError("no gap keeps the balls of this entry apart; give a sigma")
-    return entry.sigma_star.item()
+    _, critical = critical_bounds(entry)
+    if not np.isfinite(critical.item()):
+        raise ValueError(f"no gap keeps the classes of this entry apart; give a {name}")
+    return critical.item()
 
 
 def _margin_bounds(embedding: Embedding, *classes: Any) -> tuple[float, float]:
@@ -266,7 +310,7 @@ def _check_critical_gap(entry: xr.Dataset, at_gap: Callable[[float], Any]) -> No
     """The margin must pass the threshold between the stored bounds."""
     entry = entry.isel(delta=0, missing_dims="ignore")
     threshold = entry.delta.item() + 2 * entry.noise.item()
-    narrow, wide = entry.sigma_star_lower.item(), entry.sigma_star.item()
+    narrow, wide = (bound.item() for bound in critical_bounds(entry))
     if 0 < narrow < np.inf and _margin_bounds(*at_gap(narrow))[0] > threshold:
         raise ValueError(_CONTRADICTION)
     if wide < np.inf and _margin_bounds(*at_gap(wide))[1] < threshold:
@@ -293,7 +337,9 @@ def _experiment(
         noise=settings["noise"],
         tol=settings["tol"],
         max_steps=settings["max_steps"],
-    ).on_grid(settings["m"], settings["delta"])
+    )
+    experiment = replace(experiment, kind=settings["kind"])
+    experiment = experiment.on_grid(settings["m"], settings["delta"])
 
     code = OwnCode.of(experiment)
     given = settings_for(experiment, code)
@@ -310,7 +356,7 @@ def _experiment(
     return replace(experiment, sampler=settings["sampler"])
 
 
-def _classes(settings: Settings, sets: SetsFunction | None) -> BallsOnALine | Family:
+def _classes(settings: Settings, sets: Any) -> BallsOnALine | Family:
     stored = settings["sets"]
     if sets is None and stored is None:
         balls = BallsOnALine(
@@ -319,7 +365,9 @@ def _classes(settings: Settings, sets: SetsFunction | None) -> BallsOnALine | Fa
         return on_simplex(balls, settings["classes"] or 2)
     if sets is None or stored is None:
         raise ValueError(f"sets must be what the sweep was given, which was {stored or 'nothing'}")
-    return Family.of(sets, settings["sigma"], settings["dtype"])
+    if settings["kind"] == "transition":
+        return Family.to_move(sets, settings["n"], settings["dtype"])
+    return Family.of(sets, settings["sigma"], settings["dtype"], settings["n"])
 
 
 def _quantiser(settings: Settings, given: Quantiser | None) -> Quantiser:

@@ -12,16 +12,18 @@ from ..runs.storage.dataset import check_measure_names
 from ..sensors.ensembles import EnsembleLike
 from ..sensors.quantisers import Quantiser
 from ..solvers import Solver
-from ..trials.describe import REFERENCE_M, REFERENCE_SIGMA, describe_sweep
+from ..trials.describe import REFERENCE_SIGMA, describe_sweep
 from ..trials.families import SetsFunction
 from ..trials.measure import MeasureFunction
+from ..trials.series import Series
 
 
 @on_the_host()
 def sweep(
     *,
-    n: int | None = None,
-    m: Numbers = REFERENCE_M,
+    n: Numbers | None = None,
+    m: Numbers | None = None,
+    ratio: Numbers | None = None,
     sigma: Numbers = REFERENCE_SIGMA,
     radii: Numbers | None = None,
     sets: SetsFunction | None = None,
@@ -79,12 +81,15 @@ def sweep(
     (('m', 'sigma', 'trial'), ('m', 'sigma', 'delta'))
 
     Args:
-        n: the dimension of the balls, 256 unless given.
-        m: one number of rows, or several.
+        n: the dimension of the balls, 256 unless given. A list, even of one, gives the result an
+            axis `n`. Each n has the trials of a call with that n alone.
+        m: one number of rows, or several. They are 2, 4, …, 256 unless given.
+        ratio: in place of m, one value of m/n or several. The result has the axis `ratio`, and its
+            coordinate `m` holds the whole numbers that are nearest to ratio·n.
         sigma: one distance between the classes, or several.
         radii: the radii of the two balls, both 1 unless given.
         sets: for other classes, a function from σ to a list of 2 to 1,000 sets or `Union`s, of
-            fixed kinds and shapes.
+            fixed kinds and shapes. One that needs two arguments is given σ and n.
         classes: in place of two balls, this many equal ones on a regular simplex about the origin,
             so that any two are σ apart. It may be up to n + 1, and up to 1,000.
         delta: one resolution of the quantiser, or several.
@@ -112,7 +117,8 @@ def sweep(
             are kept as `ds["name"]` over (m, sigma, delta, trial), and summarised as `name_mean`,
             `name_sum`, `name_min` and `name_max`. With `keep="counts"` only those are kept.
         out: a folder for `sweep.nc` and `summary.csv`. Trials are saved there as they finish, and
-            those already there are reused. A folder with other settings is refused.
+            those already there are reused. A folder with other settings is refused, but more
+            trials and more n may be added to it.
         overwrite: discard the folder's results where they would be refused. A file that
             this package did not write is never replaced.
         shard: (i, N) runs only share i, from 0, of the trials and saves it in `out`. The result
@@ -127,6 +133,6 @@ def sweep(
         trials with τ > δ, and the other variables that the manual's page on formats lists.
     """
     described, run = split_keywords(locals())
-    experiment = describe_sweep(**described)
-    check_measure_names(experiment.measure_names)
-    return run_job(experiment, **run)
+    series = Series.of(describe_sweep, **described)
+    check_measure_names(series.experiments[0].measure_names)
+    return run_job(series, **run)

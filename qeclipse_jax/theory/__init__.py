@@ -6,10 +6,12 @@ one and a point of the other: its radius is r, and its centre is s from the orig
 
 The formulas run on the host in float64 and broadcast over their arguments. `radii` is a pair, each
 of whose two members may be an array. `fit` takes a sweep, and fits the paper's two rules to it.
+`scaling` takes a transition over several n. `critical_measurements` also takes any two sets.
 """
 
 from .bounds import gordon_measurements, proposition_measurements
 from .critical import critical_applies, critical_measurements
+from .exponents import scaling
 from .fits import fit
 from .linear import linear_measurements, linear_probability
 from .widths import cone_width, mean_width
@@ -24,4 +26,5 @@ __all__ = [
     "linear_probability",
     "mean_width",
     "proposition_measurements",
+    "scaling",
 ]

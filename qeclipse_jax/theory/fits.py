@@ -6,23 +6,20 @@ independent. The bootstrap therefore resamples whole trials, and fits each resam
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._core.checks import check_count, check_probability, check_rank
 from . import rules, sweeps
+from .bootstrap import LEAST_IN_TAIL, Bootstrap
 
 if TYPE_CHECKING:  # the formulas beside this file should not wait for xarray to load
     import xarray as xr
 
 _LEAST_TRIALS = 100  # with fewer, a resample hardly resolves the contour p̄ = 0.95
-_LEAST_IN_TAIL = 5  # trials or resamples beyond a quantile, or else it acts like an extreme
 _MOST_DOUBT = 0.01  # the share of a margin, or of a cell's trials, that brackets may leave open
 _TOO_WIDE = "the brackets are too wide, so lower tol or raise max_steps"
-_BATCH = 100  # resamples that are fitted at once, which bounds the memory
 
 
 @dataclass(frozen=True)
@@ -117,7 +114,7 @@ def fit(
     delta = float(sweeps.chosen(ds, "delta", delta, default=ds.delta.values[0]))
     if quantile is not None:
         quantile = sweeps.checked_quantile(ds, quantile)
-    bootstrap = _Bootstrap.checked(confidence, resamples, seed)
+    bootstrap = Bootstrap.checked(confidence, resamples, seed)
 
     if "tau" in ds:
         tau = rules.over_grid(ds.tau).reshape(-1, ds.sigma.size, ds.m.size)
@@ -145,7 +142,7 @@ def fit(
         if margin_obstacle is None:
             quantiles = bootstrap.of(tau, lambda drawn: np.quantile(drawn, quantile or 0, axis=0))
             resampled = np.concatenate([rules.fit_level_curves(ds, batch).K for batch in quantiles])
-        constants["K"] = bootstrap.constant(level_curves.K, level_curves.misfit, resampled)
+        constants["K"] = _constant(bootstrap, level_curves.K, level_curves.misfit, resampled)
         lines.append(f"m = K·δ²n/σ², for {margin_name}, has a misfit of {level_curves.misfit:.3g}.")
         lines.append(_described("K", constants["K"], margin_obstacle))
 
@@ -163,7 +160,7 @@ def fit(
         for name in ("c", "C"):
             resampled = np.concatenate([getattr(one, name) for one in refits]) if refits else None
             value = getattr(contours, name)
-            constants[name] = bootstrap.constant(value, contours.misfit, resampled)
+            constants[name] = _constant(bootstrap, value, contours.misfit, resampled)
             lines.append(_described(name, constants[name], contour_obstacle))
 
     has_interval = any(constant.low is not None for constant in constants.values())
@@ -200,8 +197,8 @@ def _quantile_obstacle(ds: xr.Dataset, quantile: float | None, trials: int) -> s
     """Why the bootstrap fails for this quantile of the margin, or None if it does not."""
     if quantile is None:
         return "the bootstrap is not valid for a minimum, so give a quantile"
-    if round(min(quantile, 1 - quantile) * trials) < _LEAST_IN_TAIL:
-        return f"fewer than {_LEAST_IN_TAIL} trials lie beyond this quantile"
+    if round(min(quantile, 1 - quantile) * trials) < LEAST_IN_TAIL:
+        return f"fewer than {LEAST_IN_TAIL} trials lie beyond this quantile"
     lower = np.quantile(rules.over_grid(ds.tau), quantile, axis=0)
     upper = np.quantile(rules.over_grid(ds.upper), quantile, axis=0)
     is_fitted = lower > 0
@@ -222,52 +219,23 @@ def _described(name: str, constant: FittedConstant, obstacle: str | None) -> str
     return f"{value}, from {constant.low:.3g} to {constant.high:.3g}."
 
 
-@dataclass(frozen=True)
-class _Bootstrap:
-    """Resamples whole trials, and makes an interval of the constants that they give."""
+def _constant(
+    bootstrap: Bootstrap, value: np.ndarray, misfit: np.ndarray, resampled: np.ndarray | None
+) -> FittedConstant:
+    """The constant, with the interval that its `resampled` values give, if there are any."""
+    alone = FittedConstant(value=float(value), low=None, high=None, misfit=float(misfit))
+    if resampled is None:
+        return alone
 
-    confidence: float
-    resamples: int
-    seed: int
+    # A resample with nothing to fit counts as lying beyond both ends.
+    ratios = resampled / value
+    tail = (1 - bootstrap.confidence) / 2
+    above = np.quantile(np.where(np.isnan(ratios), np.inf, ratios), 1 - tail, method="higher")
+    below = np.quantile(np.where(np.isnan(ratios), 0, ratios), tail, method="lower")
+    if np.isinf(above):
+        return alone
 
-    @classmethod
-    def checked(cls, confidence: float, resamples: int, seed: int) -> _Bootstrap:
-        check_rank("confidence", confidence, 0)
-        check_probability("confidence", confidence)
-        resamples = check_count("resamples", resamples, most=10**6)
-        least = round(2 * _LEAST_IN_TAIL / (1 - confidence))
-        if resamples < least:
-            raise ValueError(f"a confidence of {confidence:g} needs at least {least:,} resamples")
-        return cls(float(confidence), resamples, check_count("seed", seed, least=0))
-
-    def of(
-        self, by_trial: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray]
-    ) -> Iterator[np.ndarray]:
-        """The statistic of each resample of the first axis, in stacked batches."""
-        generator = np.random.default_rng(self.seed)
-        trials = len(by_trial)
-        for start in range(0, self.resamples, _BATCH):
-            size = min(_BATCH, self.resamples - start)
-            picks = (generator.integers(trials, size=trials) for _ in range(size))
-            yield np.stack([statistic(by_trial[picked]) for picked in picks])
-
-    def constant(
-        self, value: np.ndarray, misfit: np.ndarray, resampled: np.ndarray | None
-    ) -> FittedConstant:
-        """The constant, with the interval that its `resampled` values give, if there are any."""
-        alone = FittedConstant(value=float(value), low=None, high=None, misfit=float(misfit))
-        if resampled is None:
-            return alone
-
-        # A resample with nothing to fit counts as lying beyond both ends.
-        ratios = resampled / value
-        tail = (1 - self.confidence) / 2
-        above = np.quantile(np.where(np.isnan(ratios), np.inf, ratios), 1 - tail, method="higher")
-        below = np.quantile(np.where(np.isnan(ratios), 0, ratios), tail, method="lower")
-        if np.isinf(above):
-            return alone
-
-        # The longer arm of the percentile interval serves on both sides. A fit jumps when a cell's
-        # margin leaves zero or a contour leaves the grid, and the shorter arm is then too short.
-        factor = float(max(above, 1 / below))
-        return replace(alone, low=alone.value / factor, high=alone.value * factor)
+    # The longer arm of the percentile interval serves on both sides. A fit jumps when a cell's
+    # margin leaves zero or a contour leaves the grid, and the shorter arm is then too short.
+    factor = float(max(above, 1 / below))
+    return replace(alone, low=alone.value / factor, high=alone.value * factor)

@@ -13,12 +13,26 @@ from ..io.upgrade import upgraded_dataset
 if TYPE_CHECKING:  # the formulas beside this file should not wait for xarray to load
     import xarray as xr
 
+PREDICTED = "m_predicted"  # the variable of a transition that holds the prediction
 _GRID = ("m", "sigma", "delta", "level")
 _MOST_LISTED = 12  # values of an axis, in an error message
 
 
 def is_transition(ds: xr.Dataset) -> bool:
     return "contour" in ds
+
+
+def has_sets(ds: xr.Dataset) -> bool:
+    """Whether the classes are a user's. A transition then has distances between their centres."""
+    return "sets" in ds.attrs
+
+
+def critical_bounds(ds: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
+    """Of a transition: the lower and the upper bound on each trial's critical gap or distance."""
+    name = "distance_star" if "distance_star" in ds else "sigma_star"
+    if name not in ds or f"{name}_lower" not in ds:
+        raise ValueError("this selection of the transition has lost its trials")
+    return ds[f"{name}_lower"], ds[name]
 
 
 def check_is_sweep(ds: xr.Dataset, name: str) -> None:
@@ -74,8 +88,8 @@ def with_axes(ds: xr.Dataset) -> xr.Dataset:
     dropped = [name for name in _GRID if name in ds.coords and name not in ds.dims]
     ds = ds.expand_dims(dropped)
     _check_joins(ds)
-    if "steps" in ds and "trial" in ds.dims:  # a longer sweep that it was joined with left NaN
-        ds = ds.dropna("trial", how="all", subset=["steps"])
+    if "converged" in ds and "trial" in ds.dims:  # a longer sweep that it was joined with left NaN
+        ds = ds.dropna("trial", how="all", subset=["converged"])
     unsorted = [
         name for name in _GRID if name in ds.dims and not ds.indexes[name].is_monotonic_increasing
     ]

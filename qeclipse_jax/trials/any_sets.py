@@ -25,6 +25,7 @@ from ..sets.classes import Classes
 from ..solvers import Solver
 from ..solvers.builtin import solver_for
 from ..solvers.limits import Limits, Wanted
+from .distances import critical_distance
 from .drawing import Trial
 from .inputs import TrialInputs
 
@@ -93,7 +94,15 @@ class ProjectedSets(NamedTuple):
         return for_each_m(solve, groups, limits)
 
     def critical_gaps(self, groups: Sequence[RowGroup]) -> CriticalGaps:
-        raise NotImplementedError("only the engine for balls finds a critical gap")
+        inputs = self.inputs
+        sets = jax.tree.map(lambda leaf: leaf[0], self.sets)
+
+        def solve(size: int, m: Array, _: None) -> CriticalGaps:
+            phi = self._leading_rows(size, m)
+            at = partial(critical_distance, inputs.solver, phi, sets, inputs.distance)
+            return lax.map(partial(at, limits=inputs.limits), inputs.thresholds)
+
+        return for_each_m(solve, groups, inputs.limits)
 
     def verdicts(self, size: int, m: Array, apart: Array) -> Verdicts:
         phi = self._leading_rows(size, m)

@@ -62,7 +62,7 @@ class Experiment:
 
     Attributes:
         kind: what a trial records. In a "sweep" it is the margin at each σ, and in a "transition"
-            the σ from which two balls stay apart.
+            the distance from which the classes stay apart.
         classes: two or more, at each distance σ.
         ensemble: the law of Φ.
         ensemble_fingerprint: of a user's, which `on_grid` takes.
@@ -204,6 +204,11 @@ class Experiment:
         return isinstance(self.classes, BallsOnALine)
 
     @property
+    def moves_sets(self) -> bool:
+        """Whether it is a transition of a user's classes, and not of two balls on a line."""
+        return self.kind == "transition" and not self.has_balls
+
+    @property
     def location_matters(self) -> bool:
         """Whether it matters where the classes lie, and not only how they lie to each other."""
         return partition_of(self.quantiser).has_ends or not self.dither
@@ -233,7 +238,7 @@ class Experiment:
     def operator_numbers(self, rows: int) -> int | None:
         """How many numbers a Φ of so many rows holds if it is left unformed. None if it is not."""
         asks_only_products = self.solver.shares_gram and self.classes.is_convex_pair
-        asks_only_products &= self.effort is None and self.measure is None
+        asks_only_products &= self.effort is None and self.measure is None and not self.moves_sets
         if not asks_only_products or not isinstance(self.ensemble, BuiltInEnsemble):
             return None
         return self.ensemble.operator_numbers(rows, self.n) if rows * self.n > MOST_FORMED else None
@@ -243,6 +248,7 @@ class Experiment:
         dtype = np.dtype(self.dtype)
         classes: Any
         share_a_pattern = True
+        distance = None
         if isinstance(self.classes, BallsOnALine):
             is_directed = self.sampler == "dense"
             classes = self.classes.arrays(
@@ -251,6 +257,8 @@ class Experiment:
         else:
             classes = self.classes.arrays(dtype)
             share_a_pattern = self.solver.shares_gram and self.classes.share_a_pattern(self.tol)
+            if self.moves_sets:
+                distance = np.array(self.classes.distance_bounds, dtype)
         partition = jax.tree.map(lambda x: np.array(x, dtype), partition_of(self.quantiser))
         return TrialInputs(
             law=self.law,
@@ -258,6 +266,7 @@ class Experiment:
             solver=self.solver,
             seed=draws.seed_words(self.seed),
             classes=classes,
+            distance=distance,
             share_a_pattern=share_a_pattern,
             m=np.array(self.m, np.int32),
             partition=partition,

@@ -1,7 +1,9 @@
-"""A user's function from σ to the classes: called, checked and stacked."""
+"""A user's classes, or a function that gives them: called, checked and stacked."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -18,8 +20,10 @@ from ..sets.classes import Classes, check_classes
 from ..sets.custom import check_pair, kind_of, lifted
 from ..sets.union import AnyClass, Union, pieces_of
 from ..solvers.own import kinds_of_pair
+from .moving import least_distance
 
-SetsFunction: TypeAlias = Callable[[float], Sequence[AnyClass]]
+SetsFunction: TypeAlias = Callable[..., Sequence[AnyClass]]  # of σ, or of σ and n
+MovingSets: TypeAlias = Sequence[AnyClass] | Callable[..., Sequence[AnyClass]]  # of n, if anything
 MAX_CLASSES = 1000
 MAX_NUMBERS = 2**27
 
@@ -30,7 +34,8 @@ class Family:
 
     Attributes:
         n: the dimension.
-        sigma: the values at which the user's function was called.
+        sigma: the values at which the user's function was called. A transition has none, and holds
+            its classes as if it had one.
         sets: the classes in float64, with one more axis, for σ, on every leaf.
     """
 
@@ -39,13 +44,20 @@ class Family:
     sets: Any
 
     @classmethod
-    def of(cls, sets: SetsFunction, sigmas: Sequence[float], dtype: str) -> "Family":
-        """Call `sets` at each σ, with the 64-bit setting that goes with `dtype`."""
+    def of(
+        cls, sets: SetsFunction, sigmas: Sequence[float], dtype: str, n: int | None = None
+    ) -> "Family":
+        """Call `sets` at each σ. It is given `n` too, if it needs a second argument."""
         if not callable(sets):
             raise ValueError(f"sets must be a function from sigma to the classes, got {type(sets)}")
+        needs_n = not takes(1, sets) and takes(2, sets)
+        if needs_n and n is None:
+            raise ValueError("sets is a function of sigma and n, so n must be given")
+        more = [n] if needs_n else []
         by_sigma = []
         for sigma in sigmas:
-            n, classes = _checked_classes(sets, sigma, dtype)
+            call = partial(sets, sigma, *more)
+            own_n, classes = _checked_classes(call, f"sets({sigma:g})", dtype)
             by_sigma.append(classes)
             if _kinds_and_shapes(classes) != _kinds_and_shapes(by_sigma[0]):
                 raise ValueError(
@@ -54,7 +66,34 @@ class Family:
                 )
             check_numbers(len(sigmas) * sum(leaf.size for leaf in jax.tree.leaves(classes)))
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *by_sigma)
-        return cls(n, tuple(sigmas), stacked)
+        return cls(own_n, tuple(sigmas), stacked)
+
+    @classmethod
+    def to_move(cls, sets: MovingSets, n: int | None, dtype: str) -> "Family":
+        """The classes of a transition. A function is given `n`, if it takes an argument."""
+        if takes(1, sets) or takes(0, sets):
+            assert callable(sets)
+            given = partial(sets, n) if takes(1, sets) else sets
+            own_n, classes = _checked_classes(given, "sets", dtype)
+        elif type(sets) in (list, tuple) and len(sets) >= 2:  # a named tuple may be a user's set
+            own_n, classes = _checked_classes(lambda: sets, "sets", dtype)
+        else:
+            raise ValueError(
+                "sets must be a list of two classes or more, or a function from n to such a list"
+            )
+        check_numbers(sum(leaf.size for leaf in jax.tree.leaves(classes)))
+        return cls(own_n, (), jax.tree.map(lambda leaf: leaf[None], classes))
+
+    @property
+    def first(self) -> Any:
+        """The classes at the first σ, or those of a transition as they were given."""
+        return jax.tree.map(itemgetter(0), self.sets)
+
+    @cached_property
+    def distance_bounds(self) -> tuple[float, float]:
+        """On the least distance between the centres of two of the `first` classes."""
+        distance, error = least_distance(self.first)
+        return distance - error, distance + error
 
     @property
     def count(self) -> int:
@@ -92,16 +131,16 @@ class Family:
         sets = self.narrowed(dtype)
         if self.is_convex_pair:
             return [lifted(one, batch_axes=1) for one in sets]
-        by_sigma = [Classes.of(jax.tree.map(itemgetter(k), sets)) for k in range(len(self.sigma))]
+        places = range(max(len(self.sigma), 1))
+        by_sigma = [Classes.of(jax.tree.map(itemgetter(k), sets)) for k in places]
         stacked: Classes = jax.tree.map(lambda *leaves: np.stack(leaves), *by_sigma)
         return stacked
 
     def kinds_of_pair(self) -> list[Sequence[LiftedSet]]:
         """One problem of each kind that a solver will meet."""
-        first = jax.tree.map(itemgetter(0), self.sets)
         if self.is_convex_pair:
-            return [[lifted(one) for one in first]]
-        return kinds_of_pair(Classes.of(first))
+            return [[lifted(one) for one in self.first]]
+        return kinds_of_pair(Classes.of(self.first))
 
     @property
     def name(self) -> str:
@@ -120,16 +159,28 @@ def check_numbers(count: int) -> None:
         )
 
 
+def takes(count: int, function: Any) -> bool:
+    """Whether it is a function that can be called with so many positional arguments."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
 def _is_convex_pair(classes: Sequence[Any]) -> bool:
     return len(classes) == 2 and not any(isinstance(one, Union) for one in classes)
 
 
-def _checked_classes(sets: SetsFunction, sigma: float, dtype: str) -> tuple[int, Any]:
-    """The dimension of `sets(sigma)`, and its classes with float64 arrays for leaves."""
+def _checked_classes(call: Callable[[], Any], name: str, dtype: str) -> tuple[int, Any]:
+    """The dimension of the classes that `call` gives, and those with float64 arrays for leaves.
+
+    It runs with the 64-bit setting that goes with `dtype`.
+    """
     with jax.enable_x64(dtype == "float64"):
-        given: Any = sets(sigma)
+        given = call()
     if not isinstance(given, Sequence) or len(given) < 2:
-        raise ValueError(f"sets({sigma:g}) must return two sets or more, got {type(given)}")
+        raise ValueError(f"{name} must return two sets or more, got {type(given)}")
     check_count("the number of classes", len(given), most=MAX_CLASSES)
     n = check_pair(*given) if _is_convex_pair(given) else check_classes(given)
     classes = tuple(jax.tree.map(doubles, one, is_leaf=is_sequence) for one in given)

@@ -109,6 +109,7 @@ class TrialInputs:
 
     seed: Leaf  # the two words of a key
     classes: Any  # `BallsOnALine`; or two sets, or `Classes`, with an axis for σ on every leaf
+    distance: Leaf  # in a transition of sets, two bounds on that between the nearest centres
     m: Leaf  # ascending
     partition: Partition  # the quantiser's cells
     deltas: Leaf

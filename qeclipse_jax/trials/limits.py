@@ -15,6 +15,7 @@ MAX_ROWS = 2**29  # the table of draws has no room for more
 MAX_DRAWN_N = 2**30  # likewise
 MAX_REDUCED_N = 10**12
 MAX_GRID_POINTS = 10**6  # of the (m, σ, δ) grid, and of a measure's values in one trial
+MAX_VALUES_OF_N = 256  # in one call; each compiles a program of its own
 MAX_MEASURED_ROWS = 256  # values of m, each of which compiles a measure again
 MAX_TRIALS = 2**31 - 1
 MAX_KEPT_BYTES = 2**31
@@ -85,16 +86,27 @@ def check_measured_values(experiment: Experiment, names: int) -> None:
         )
 
 
-def check_kept_results(experiment: Experiment, trials: int) -> None:
+def check_kept_results(experiments: Sequence[Experiment], trials: int) -> None:
     """Refuse to keep every trial's results if they would not fit in memory."""
+    size = trials * sum(map(_kept_bytes, experiments))
+    remedy = "keep only counts and minima (--keep counts)"
+    if experiments[0].kind == "transition":
+        remedy = "split the values of m or delta among several transitions"
+    if size > MAX_KEPT_BYTES:
+        raise ValueError(
+            f"{trials:,} trials would take {size / 2**30:.1f} GiB, and the limit is "
+            f"{MAX_KEPT_BYTES // 2**30} GiB; {remedy}"
+        )
+
+
+def _kept_bytes(experiment: Experiment) -> int:
+    """Of one trial."""
     if experiment.keep != "all":
-        return
+        return 0
     if experiment.kind == "transition":
         # For one m and δ: both bounds, then the steps in an int32 and `converged` in a byte.
         entry_bytes = 2 * np.dtype(experiment.dtype).itemsize + 4 + 1
-        size = trials * len(experiment.m) * len(experiment.delta) * entry_bytes
-        _check_kept_bytes(trials, size, "split the values of m or delta among several transitions")
-        return
+        return len(experiment.m) * len(experiment.delta) * entry_bytes
     # For one m and σ: tau, lower and upper, then the steps in an int32 and `converged` in a byte.
     entry_bytes = 3 * np.dtype(experiment.dtype).itemsize + 4 + 1
     if experiment.effort is not None:
@@ -105,13 +117,4 @@ def check_kept_results(experiment: Experiment, trials: int) -> None:
             entry_bytes += 8 * len(experiment.delta)  # `eclipse_pair`
     if experiment.measure is not None:
         entry_bytes += experiment.measure.bytes_a_grid_point * len(experiment.delta)
-    size = trials * len(experiment.m) * len(experiment.sigma) * entry_bytes
-    _check_kept_bytes(trials, size, "keep only counts and minima (--keep counts)")
-
-
-def _check_kept_bytes(trials: int, size: int, remedy: str) -> None:
-    if size > MAX_KEPT_BYTES:
-        raise ValueError(
-            f"{trials:,} trials would take {size / 2**30:.1f} GiB, and the limit is "
-            f"{MAX_KEPT_BYTES // 2**30} GiB; {remedy}"
-        )
+    return len(experiment.m) * len(experiment.sigma) * entry_bytes

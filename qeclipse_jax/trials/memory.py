@@ -76,7 +76,8 @@ def _bytes_with(rows: int, inputs: TrialInputs) -> int:
         numbers += most_together * vectors
     numbers += 8 * margin_count  # the results
     are_many = isinstance(inputs.classes, Classes)
-    on_engine = inputs.solver.shares_gram
+    moves_sets = inputs.distance is not None
+    on_engine = inputs.solver.shares_gram and not moves_sets
     if on_engine and are_many:
         # In float64: each ball's image and spread, a batch of pairs, and a block's lower bounds.
         (stack,) = inputs.classes.stacks
@@ -87,7 +88,8 @@ def _bytes_with(rows: int, inputs: TrialInputs) -> int:
         leaves = jax.tree.leaves(inputs.classes)
         unknowns = 2 * columns + sum(max(leaf.shape[1:], default=0) for leaf in leaves)
         numbers += 8 * sum(leaf.size for leaf in leaves)
-        numbers += sigma_count * (8 * rows * (unknowns + rows) + 60 * unknowns)
+        problems = 3 if moves_sets else sigma_count  # one in the dtype, and one in float64
+        numbers += problems * (8 * rows * (unknowns + rows) + 60 * unknowns)
         if are_many:
             numbers += 16 * sigma_count * inputs.classes.pair_count  # each pair's bound and order
     if are_many:

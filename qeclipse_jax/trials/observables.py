@@ -47,8 +47,14 @@ def every_grid_point(inputs: TrialInputs, projection: Projection) -> dict[str, A
 
 
 def critical_gaps(inputs: TrialInputs, projection: Projection) -> dict[str, Array]:
-    """The bracket of σ* over (m, δ)."""
+    """The bracket of σ* over (m, δ), or for a user's classes that of d*."""
     gaps = projection.critical_gaps(inputs.row_groups())
+    if inputs.distance is not None:
+        return {
+            "distance_star": gaps.upper,
+            "distance_star_lower": gaps.lower,
+            "converged": gaps.converged,
+        }
     return {
         "sigma_star": gaps.upper,
         "sigma_star_lower": gaps.lower,

@@ -14,6 +14,7 @@ from ..balls.batches import Batching, RowGroup
 from ..balls.critical_gap import CriticalGaps
 from ..balls.engine import BallEngine
 from ..balls.lazy import LazyBalls
+from ..balls.line import BallsOnALine
 from ..eclipses.verdict import Verdicts
 from ..margins.result import Margins
 from ..sensors.random import draws
@@ -38,7 +39,7 @@ class Projection(Protocol):
         """Over (m, σ). What `limits` wants has those two axes in front."""
 
     def critical_gaps(self, groups: Sequence[RowGroup]) -> CriticalGaps:
-        """Over (m, δ), for two balls on a line."""
+        """Over (m, δ): the gap of two balls on a line, or the distance of any other classes."""
 
     def verdicts(self, size: int, m: Array, apart: Array) -> Verdicts:
         """Over (σ, δ). Those that are `apart` are not searched."""
@@ -87,6 +88,8 @@ class _OnEngine(NamedTuple):
 
     def critical_gaps(self, groups: Sequence[RowGroup]) -> CriticalGaps:
         inputs = self.inputs
+        if not isinstance(inputs.classes, BallsOnALine):
+            return ProjectedSets.of(inputs, self.trial).critical_gaps(groups)
         in_float64 = inputs.has_tiny_threshold
         return self.engine.critical_gaps(groups, inputs.thresholds, inputs.limits, in_float64)
 

@@ -52,16 +52,16 @@ class _Offer(NamedTuple):
     host: int
 
 
-def agree(rounds: Rounds, settings: Settings, trials: int) -> None:
-    """Check that all hosts run one sweep."""
-    mine = json.dumps([trials, to_json(settings)]).encode()
+def agree(rounds: Rounds, settings: Settings, extent: Any) -> None:
+    """Check that all hosts run one sweep, and as far: with the same trials, and the same n."""
+    mine = json.dumps([extent, to_json(settings)]).encode()
     # Each host compares every other with the first, so that all come to the same conclusion.
     everyone = [json.loads(message) for message in rounds.exchange(mine)]
     first = checked(json.loads(everyone[0][1]))
-    for their_trials, text in everyone:
+    for their_extent, text in everyone:
         theirs = checked(json.loads(text))
         has_same_code = first["fingerprints"] == theirs["fingerprints"]
-        if their_trials != everyone[0][0] or differences(first, theirs) or not has_same_code:
+        if their_extent != everyone[0][0] or differences(first, theirs) or not has_same_code:
             raise ValueError("the processes of this job were started with different settings")
 
 

@@ -131,7 +131,10 @@ class Rounds:
             self._thread.join(_LEAVING_SECONDS)
 
     def take(self, unit: int, total: int) -> range:
-        """Places below `total` that no other host gets, in ascending order. Empty at the end."""
+        """Places below `total` that no other host gets, in ascending order. Empty at the end.
+
+        They start again after an `exchange`.
+        """
         return self._ask(_Request(_Need.TAKE, unit, total))
 
     def exchange(self, data: bytes) -> list[bytes]:
@@ -177,6 +180,7 @@ class Rounds:
             if all(need == _Need.EXCHANGE for need in needs):
                 self._replies.put(self._gather_bytes(request.data, sizes))
                 request = _Request(_Need.NOTHING)
+                dealer = Dealer(self.count)  # no host is taking, and the next n starts from 0
                 continue
             # Every host deals to all, in one order, so that their dealers stay alike.
             takers = [host for host, need in enumerate(needs) if need == _Need.TAKE]

@@ -34,8 +34,8 @@ from ...trials.experiment import Experiment
 from ...trials.families import Family
 from .last_bits import differ_by_rounding, digest, last_bits
 
+LAST_BITS = "last_bits"  # an attribute, or in a series a coordinate
 _TEXT = re.compile(r"(?P<operations>[0-9a-f]{64}) (?P<floats>[0-9a-f]{64}) (?P<tracer>.*)")
-_ATTRIBUTE = "last_bits"
 # The most by which a number of a set may move, over the distance between two centres, and over δ.
 _OF_DISTANCE = 1e-5
 _OF_DELTA = 1e-3
@@ -57,12 +57,13 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of_dataset(cls, ds: xr.Dataset) -> "Stamp":
-        return cls(settings_of(ds)["fingerprints"], json.loads(ds.attrs.get(_ATTRIBUTE, "{}")))
+        bits = ds[LAST_BITS].item() if LAST_BITS in ds.coords else ds.attrs.get(LAST_BITS, "{}")
+        return cls(settings_of(ds)["fingerprints"], json.loads(bits))
 
     @property
     def attributes(self) -> dict[str, str]:
         """Those that a dataset needs beside its settings."""
-        return {_ATTRIBUTE: json.dumps(self.last_bits)} if self.last_bits else {}
+        return {LAST_BITS: json.dumps(self.last_bits)} if self.last_bits else {}
 
     def on(self, settings: Settings) -> Settings:
         return settings | {"fingerprints": self.fingerprints}

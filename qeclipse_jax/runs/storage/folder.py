@@ -4,57 +4,33 @@ Saved trials never change and appear atomically, so any number of runs may add t
 lock is held only to claim the folder and to publish the result.
 """
 
-import errno
 import hashlib
 import json
 import re
 import sys
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import xarray as xr
-from filelock import FileLock
 
-from ...io.files import discard, write_atomically
+from ...io.files import write_atomically
 from ...io.formats import CLAIM
-from ...io.overwriting import (
-    FIGURE,
-    FOLDER_REMEDY,
-    Output,
-    check_replaceable,
-    holds_something,
-    is_ours,
-    json_output,
-    write_output,
-)
-from ...io.settings import Settings, settings_of, to_json
+from ...io.overwriting import FOLDER_REMEDY, holds_something
+from ...io.settings import Settings, is_series, settings_of, to_json
 from ...io.upgrade import upgraded_claim
 from ..tally import Tally, join
-from . import parts
+from . import parts, results
 from .code import OwnCode, Stamp
-from .kinds import KINDS, RESULT, SUMMARY, read_dataset, to_tally, write_dataset
+from .kinds import KINDS, read_dataset, to_tally
 from .settings import differences
 
 SAVE_SECONDS = 2.0
-_SUMMARY = "summary.csv"
-_CLAIM = "settings.json"
-_LOCK = ".lock"
-_OUTPUTS = {
-    **{f"{kind}.nc": RESULT for kind in KINDS},
-    _SUMMARY: SUMMARY,
-    _CLAIM: json_output("a sweep's settings", CLAIM),
-}
-_NOTHING = Output("a lock", lambda _: False)  # taking a lock empties its file
+_PARTS = "parts"
 _PART_NAME = re.compile(r"(?P<start>\d{10})-(?P<stop>\d{10})\.npz")
-_FIGURE_NAME = re.compile(
-    r"(sweep|transition)_(fig2a|fig2b|probabilities|phase)(_(quantile|delta)[-+.e\d]+)?"
-    r"\.(png|pdf|svg)"
-)
-_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
 _DAMAGE = (OSError, ValueError, EOFError, KeyError, BadZipFile, NotImplementedError)
 
 
@@ -97,22 +73,17 @@ class Folder:
         self._settings = settings
         self._code = code
         self._trials = trials
-        self._parts_folder = path / "parts"
-        self._claim_file = path / _CLAIM
-        path.mkdir(parents=True, exist_ok=True)
-        check_replaceable(path / _LOCK, _NOTHING, overwrite=True)
-        if not (path / _LOCK).exists():  # so that a refusal leaves no lock among a user's files
-            self._check_all_ours()
+        self._parts_folder = path / _PARTS
+        self._claim_file = path / results.CLAIM_NAME
 
-        with self._locked():
-            self._check_all_ours()
+        with results.claiming(path):
             try:
                 stored = self._read_claim()
                 self.published = self._read_published()
                 held = self.published_trials
                 if held > trials:
                     raise ValueError(f"{path} already holds {held:,} trials, not {trials:,}")
-                self._check_exports(stored)
+                results.check_exports(path, self.published, is_claimed=stored is not None)
                 self._claim = self._checked_code(stored, can_repeat)
             except ValueError as conflict:
                 if not overwrite:
@@ -131,7 +102,7 @@ class Folder:
 
     @property
     def published_trials(self) -> int:
-        return _trials_in(self.published)
+        return results.trials_in(self.published)
 
     def saved(self, wanted: range) -> Iterator[Tally]:
         """Saved tallies inside `wanted`, in order and without overlap."""
@@ -183,44 +154,37 @@ class Folder:
 
     def publish(self, ds: xr.Dataset) -> None:
         """Write the result, unless another run has meanwhile published more trials."""
-        with self._locked():
+        with results.locked(self.path):
             claim = self._read_claim()
             published = self._read_published()
             is_taken_over = claim is not None and claim.stamp != self.stamp
             if is_taken_over or (self._code.unversioned and published is not None):
                 raise ValueError(f"another run has taken {self.path} over, perhaps with other code")
-            if _trials_in(published) > self._trials:
+            if results.trials_in(published) > self._trials:
                 return
-            kind = self._settings["kind"]
-            if published is None or not published.identical(ds):
-                write_dataset(ds, self._result_file)
-            table = KINDS[kind].summary(ds).to_csv(index=False)
-            write_output(self.path / _SUMMARY, table.encode(), SUMMARY, overwrite=True)
+            summary = KINDS[self._settings["kind"]].summary(ds)
+            results.write_result(self._result_file, ds, summary, published)
             for part in self._parts():
                 if part.trials.stop <= self._trials:
                     part.file.unlink(missing_ok=True)
 
+    def move_to(self, other: Path) -> None:
+        """For a caller who holds the lock. The claim goes last, so a move can be resumed."""
+        with results.claiming(other):
+            (other / _PARTS).mkdir(exist_ok=True)
+            saved = [part.file for part in self._parts()]
+            for file in [*saved, *results.result_files(self.path), self._claim_file]:
+                if file.is_file():
+                    _move(file, other / file.relative_to(self.path))
+
+    def give_up(self) -> None:
+        """Discard all that it holds, and its claim. The caller holds the lock."""
+        self._discard()
+        self._claim_file.unlink()
+
     @property
     def _result_file(self) -> Path:
         return self.path / f"{self._settings['kind']}.nc"
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        # Without `flock`, filelock would wait for ever on a file that another node has left.
-        lock = FileLock(self.path / _LOCK, fallback_to_soft=False)
-        try:
-            held = lock.acquire()
-        except OSError as error:
-            if error.errno not in _NO_LOCKS:
-                raise
-            message = (
-                f"its file system gives no locks ({error.strerror}), and a sweep needs one so "
-                "that two runs cannot mix their results; choose a folder on another file system "
-                "(--out), or mount this one with locks (flock on Lustre, lock on NFS)"
-            )
-            raise OSError(error.errno, message, str(self.path)) from error
-        with held:
-            yield
 
     def _check(self, stored: Settings) -> None:
         if stored["kind"] != self._settings["kind"]:
@@ -228,23 +192,6 @@ class Folder:
         listed = ", ".join(differences(there=stored, here=self._settings))
         if listed:
             raise ValueError(f"{self.path} holds another {stored['kind']}: {listed}")
-
-    def _check_all_ours(self) -> None:
-        for name, output in _OUTPUTS.items():
-            check_replaceable(self.path / name, output, overwrite=True)
-
-    def _check_exports(self, claim: _Claim | None) -> None:
-        """Refuse a summary or a figure that the folder's own result could not give again."""
-        summary = self.path / _SUMMARY
-        if self.published is None:
-            figures = self._figures() if claim is None else []
-            for file in filter(holds_something, [summary, *figures]):
-                raise ValueError(f"{file} is of a result that is not in that folder")
-        elif holds_something(summary):
-            with summary.open(errors="replace") as table:
-                columns = table.readline().strip().split(",")
-            for added in set(columns) - set(map(str, self.published.variables)):
-                raise ValueError(f"{summary} has been given the column {added!r}")
 
     def _checked_code(self, claim: _Claim | None, can_repeat: Callable[[Tally], bool]) -> _Claim:
         """The claim under which the saved trials are reused. Code that may differ is refused."""
@@ -283,12 +230,7 @@ class Folder:
         """The folder's claim, if it has one. Other settings are refused."""
         if not holds_something(self._claim_file):
             return None
-        try:
-            stored = dict(json.loads(self._claim_file.read_bytes()))
-        except (ValueError, TypeError):
-            raise ValueError(f"{self._claim_file} is damaged, or is not a sweep's") from None
-        CLAIM.check(self._claim_file, stored)
-        stored = upgraded_claim(stored)
+        stored = _stored_claim(self._claim_file)
         self._check(stored["settings"])
         stamp = Stamp(stored["settings"]["fingerprints"], stored["last_bits"])
         return _Claim(stamp, stored["repeated"])
@@ -304,18 +246,18 @@ class Folder:
     def _read_published(self) -> xr.Dataset | None:
         """The finished result, if there is one. Other settings are refused."""
         ds = None
-        for file in results_in(self.path):
+        for file in results.results_in(self.path):
             ds = read_dataset(file)
+            if is_series(ds):
+                raise ValueError(
+                    f"{self.path} holds a {file.stem} over a list of n or of ratios, and this "
+                    "call has neither"
+                )
             self._check(settings_of(ds))
         return ds
 
-    def _figures(self) -> list[Path]:
-        files = [file for file in self.path.iterdir() if _FIGURE_NAME.fullmatch(file.name)]
-        return [file for file in files if is_ours(file, FIGURE)]
-
     def _discard(self) -> None:
-        for file in [*results_in(self.path), self.path / _SUMMARY, *self._figures()]:
-            discard(file)
+        results.discard_result(self.path)
         for part in self._parts():
             part.file.unlink(missing_ok=True)
 
@@ -344,23 +286,31 @@ def _was_repeated(file: Path, claim: _Claim | None) -> bool:
     return claim is not None and bool(claim.repeated) and _hash(file) in claim.repeated
 
 
-def _trials_in(ds: xr.Dataset | None) -> int:
-    return 0 if ds is None else int(ds.attrs["trials"])
+def _move(file: Path, target: Path) -> None:
+    """A link is copied through, since a relative one would lead elsewhere from its new place."""
+    if file.is_symlink():
+        write_atomically(target, file.read_bytes())
+        file.unlink()
+    else:
+        file.replace(target)
 
 
-def results_in(folder: Path) -> list[Path]:
-    """The files of finished results. A folder that the package has written holds at most one."""
-    files = [folder / f"{kind}.nc" for kind in KINDS]
-    return [file for file in files if holds_something(file)]  # see `discard`
+def _stored_claim(file: Path) -> dict[str, Any]:
+    try:
+        stored = dict(json.loads(file.read_bytes()))
+    except (ValueError, TypeError):
+        raise ValueError(f"{file} is damaged, or is not a sweep's") from None
+    CLAIM.check(file, stored)
+    return upgraded_claim(stored)
 
 
-def read_result(path: Path) -> xr.Dataset:
-    """A finished sweep or transition, from its file or its folder."""
-    if not path.is_dir():
-        return read_dataset(path)
-    results = results_in(path)
-    if len(results) > 1:
-        raise ValueError(f"{path} holds both sweep.nc and transition.nc; name one of them")
-    if (path / _CLAIM).exists() and not results:
-        raise ValueError(f"the trials in {path} are unfinished; run it again, without --shard")
-    return read_dataset(results[0] if results else path / "sweep.nc")
+def claimed_n(path: Path) -> int | None:
+    """The n of the one experiment that has this folder, if any has. It is 0 if unreadable."""
+    if holds_something(path / results.CLAIM_NAME):
+        with suppress(ValueError):
+            return int(_stored_claim(path / results.CLAIM_NAME)["settings"]["n"])
+        return 0
+    with suppress(ValueError):  # a result may have been copied here without its claim
+        for ds in map(read_dataset, results.results_in(path)):
+            return None if is_series(ds) else int(ds.n.item())
+    return None
