@@ -16,7 +16,7 @@ from ..solvers import Solver
 _MOST_VALUES = 10**6  # in one range of a LIST
 LISTS = (
     "A LIST is comma-separated values or ranges: 2,4,8 or 1:256 (steps of 1) or 8:256:8 "
-    "(steps of 8) or 2:256:x2 (factors of 2)."
+    "(steps of 8) or 2:256:x2 (factors of 2). A value may be a fraction, such as 1/16."
 )
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
@@ -85,6 +85,9 @@ def list_option(text: str) -> typer.models.OptionInfo:
 
 # The flags that describe an experiment, which several commands share.
 Dimension = Annotated[int, typer.Option(help="Dimension of the classes.")]
+Dimensions = Annotated[str, list_option("Dimension of the classes, or several.")]
+Rows = Annotated[str, list_option("Rows of the embedding.")]
+Ratio = Annotated[str | None, list_option("In place of --m: rows for each dimension, as 1/16,1/4.")]
 Radii = Annotated[str, list_option("Radii of the two balls; equal, with more classes.")]
 Seed = Annotated[int, typer.Option(help="Seed of the draws.")]
 Effort = Annotated[float, typer.Option(help="Scales the search for each true eclipse.")]
@@ -113,10 +116,22 @@ SetsOption = Annotated[
 ]
 
 
-def load_sets(context: typer.Context, text: str) -> Callable[..., Any]:
+def parse_sizes(context: typer.Context) -> dict[str, Any]:
+    """The keywords for the LISTs of --n, --m and --ratio. A flag that is not given has none."""
+    sizes: dict[str, Any] = {
+        name: parse_list(f"--{name}", context.params[name], whole=name != "ratio")
+        for name in ("n", "m", "ratio")
+        if is_given(context, name)
+    }
+    if len(sizes.get("n", ())) == 1:
+        (sizes["n"],) = sizes["n"]
+    return sizes
+
+
+def load_sets(context: typer.Context, text: str, *, takes_n: bool = False) -> Callable[..., Any]:
     """The function of --sets, which leaves nothing to the flags that describe balls."""
     for name in ("n", "radii", "classes", "direction"):
-        if is_given(context, name):
+        if is_given(context, name) and not (takes_n and name == "n"):
             raise ValueError(f"--sets gives the classes itself, so it cannot go with --{name}")
     return load_function("--sets", text)
 
@@ -171,13 +186,13 @@ def _expand(item: str, whole: bool) -> list[float]:
     """The values of one item of a LIST: NUMBER, START:STOP, START:STOP:STEP or START:STOP:xSTEP."""
     parts = item.split(":")
     if len(parts) == 1:
-        return [float(item)]
+        return [_number(item)]
     if len(parts) == 2:
         parts.append("1")
     start_text, stop_text, step_text = parts
-    start = float(start_text)
-    stop = float(stop_text)
-    step = float(step_text.removeprefix("x"))
+    start = _number(start_text)
+    stop = _number(stop_text)
+    step = _number(step_text.removeprefix("x"))
 
     if not step_text.startswith("x"):
         values = [start + step * k for k in _indices((stop - start) / step)]
@@ -187,6 +202,12 @@ def _expand(item: str, whole: bool) -> list[float]:
             return [round(value) for value in values]
     # Twelve digits make 0.1:0.3:0.1 end on the 0.3 that a user would type.
     return [float(f"{value:.12g}") for value in values]
+
+
+def _number(text: str) -> float:
+    """A decimal number, or a quotient of two, such as 1/16."""
+    above, slash, below = text.partition("/")
+    return float(above) / float(below) if slash else float(text)
 
 
 def _indices(steps: float) -> range:

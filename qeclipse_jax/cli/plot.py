@@ -27,23 +27,39 @@ def plot(
     theory: Annotated[
         bool, typer.Option("--theory", help="Overlay m* and the fitted rules.")
     ] = False,
+    label: Annotated[
+        list[str] | None, typer.Option(help="For a comparison: give it once for each result.")
+    ] = None,
+    level: Annotated[
+        float | None, typer.Option(help="For a comparison of transitions: their contour (0.5).")
+    ] = None,
 ) -> None:
     """Draw the figures of a saved sweep or transition again, or compare several in one figure."""
     # These bring in xarray and matplotlib, for which the other commands need not wait.
-    from ..plots import canvas, compare
+    from ..plots import canvas, compare, contours
     from ..plots.report import write_figures
     from ..runs.storage.results import read_result, results_in
+    from ..theory.sweeps import is_transition
 
     ds = read_result(path)
     if others:
         if theory or quantile is not None or m is not None:
             raise ValueError("--theory, --quantile and --m are for one sweep, not for a comparison")
         sweeps = [ds, *map(read_result, others)]
-        draw = partial(compare, sweeps, sigma=sigma, delta=delta)
+        drawings = {}
+        if all(map(is_transition, sweeps)):
+            drawings["contours"] = partial(contours, level=0.5 if level is None else level)
+        elif level is not None:
+            raise ValueError("--level is for a comparison of transitions, and here is a sweep")
+        drawings["comparison"] = partial(compare, sigma=sigma)
         folder = out or Path()
         folder.mkdir(parents=True, exist_ok=True)
-        print(canvas.save(draw, folder / f"comparison.{format}", overwrite=overwrite))
+        for name, draw in drawings.items():
+            on_axes = partial(draw, sweeps, labels=label, delta=delta)
+            print(canvas.save(on_axes, folder / f"{name}.{format}", overwrite=overwrite))
         return
+    if label or level is not None:
+        raise ValueError("--label and --level are for a comparison, so name two results or more")
 
     file = results_in(path)[0] if path.is_dir() else path
     folder = out or file.parent

@@ -116,6 +116,22 @@ def run_and_report(
         print(f"In {out}:", ", ".join(files))
 
 
+def print_each_part(
+    ds: "xr.Dataset", most: dict[str, int], print_part: Callable[["xr.Dataset"], None]
+) -> None:
+    """Print a table for each n and δ, with at most so many values of each axis."""
+    from ..io.settings import along_m, each_n
+
+    is_whole = True
+    for at_n in map(along_m, each_n(ds)):
+        shown = thinned(at_n, most)
+        is_whole &= shown.sizes == at_n.sizes
+        for delta in shown.delta.values:
+            print_part(shown.sel(delta=delta))
+    if not is_whole:
+        print("Part of the grid is shown; summary.csv has all of it.")
+
+
 def thinned(ds: "xr.Dataset", most: dict[str, int]) -> "xr.Dataset":
     """With at most so many evenly spaced values of each axis, and with both its ends."""
 

@@ -12,7 +12,7 @@ from .options import (
     Bits,
     ClassCount,
     Device,
-    Dimension,
+    Dimensions,
     Direction,
     Dither,
     Effort,
@@ -22,6 +22,8 @@ from .options import (
     Quantile,
     QuantiserOption,
     Radii,
+    Ratio,
+    Rows,
     Seed,
     SetsOption,
     list_option,
@@ -30,6 +32,7 @@ from .options import (
     parse_direction,
     parse_ensemble,
     parse_list,
+    parse_sizes,
 )
 from .running import (
     ChunkLength,
@@ -44,8 +47,8 @@ from .running import (
     Sampler,
     Shard,
     Trials,
+    print_each_part,
     run_and_report,
-    thinned,
 )
 from .streams import print_table
 
@@ -57,8 +60,9 @@ _MOST_SHOWN = {"m": 10, "sigma": 10, "delta": 5}  # values of each axis, in the 
 
 def sweep(
     context: typer.Context,
-    n: Dimension = 256,
-    m: Annotated[str, list_option("Rows of the embedding.")] = "2:256:x2",
+    n: Dimensions = "256",
+    m: Rows = "2:256:x2",
+    ratio: Ratio = None,
     sigma: Annotated[str, list_option("Distances between the balls.")] = "1:512:x2",
     radii: Radii = "1,1",
     classes: ClassCount = 2,
@@ -104,7 +108,7 @@ def sweep(
     An interrupted sweep resumes when the same command is run again.
     """
     keywords: dict[str, Any] = {
-        "m": parse_list("--m", m, whole=True),
+        **parse_sizes(context),
         "sigma": parse_list("--sigma", sigma),
         "delta": parse_list("--delta", delta),
         "direction": parse_direction(direction),
@@ -115,7 +119,7 @@ def sweep(
         "eclipse": eclipse,
         "effort": effort,
     }
-    balls = {"n": n, "radii": parse_list("--radii", radii), "classes": classes}
+    balls = {"radii": parse_list("--radii", radii), "classes": classes}
     _check_quantile(quantile, keep)
 
     def run(**shared: Any) -> "xr.Dataset":
@@ -125,7 +129,9 @@ def sweep(
             "ensemble": parse_ensemble(ensemble),
             "measure": None if measure is None else load_function("--measure", measure),
         }
-        placement: dict[str, Any] = balls if sets is None else {"sets": load_sets(context, sets)}
+        placement: dict[str, Any] = balls
+        if sets is not None:
+            placement = {"sets": load_sets(context, sets, takes_n=True)}
         return run_sweep(**keywords, **own_code, **placement, **shared)
 
     run_and_report(context, run, _report, quantile=quantile)
@@ -140,12 +146,7 @@ def _check_quantile(quantile: float | None, keep: str) -> None:
 
 
 def _report(ds: "xr.Dataset", seconds: float) -> None:
-    shown = thinned(ds, _MOST_SHOWN)
-    for delta in shown.delta.values:
-        _print_tables(shown.sel(delta=delta))
-    if any(shown.sizes[axis] < ds.sizes[axis] for axis in _MOST_SHOWN):
-        print("Part of the grid is shown; summary.csv has all of it.")
-
+    print_each_part(ds, _MOST_SHOWN, _print_tables)
     trials = ds.attrs["trials"]
     margins = ds.tau_min.size * trials
     unconverged = ds.count_unconverged.sum().item()

@@ -1,6 +1,8 @@
 """`qeclipse transition`."""
 
+import math
 import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,16 +10,20 @@ import typer
 
 from .options import (
     Device,
-    Dimension,
+    Dimensions,
     Direction,
     EnsembleOption,
     Format,
     Noise,
+    Ratio,
+    Rows,
     Seed,
     list_option,
+    load_sets,
     parse_direction,
     parse_ensemble,
     parse_list,
+    parse_sizes,
 )
 from .running import (
     ChunkLength,
@@ -32,6 +38,7 @@ from .running import (
     Sampler,
     Shard,
     Trials,
+    print_each_part,
     run_and_report,
     thinned,
 )
@@ -45,14 +52,24 @@ _MOST_SHOWN = {"m": 16, "level": 5, "delta": 5}  # values of each axis, in the p
 
 def transition(
     context: typer.Context,
-    n: Dimension = 256,
-    m: Annotated[str, list_option("Rows of the embedding.")] = "2:256:x2",
+    n: Dimensions = "256",
+    m: Rows = "2:256:x2",
+    ratio: Ratio = None,
     radii: Annotated[str, list_option("Radii of the two balls.")] = "1,1",
+    sets: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE.py:FUNCTION", help="In place of balls: gives the classes for each n."
+        ),
+    ] = None,
     delta: Annotated[str, list_option("Resolutions of the quantiser.")] = "1",
     noise: Noise = 0.0,
     levels: Annotated[
         str, list_option("Probabilities of the contours.")
     ] = "0.25,0.5,0.75,0.9,0.95",
+    predict: Annotated[
+        bool, typer.Option(help="Set the predicted rows beside the medians.")
+    ] = True,
     seed: Seed = 0,
     method: Method = "auto",
     tol: Annotated[float | None, typer.Option(help="Relative gap (1e-4; float64: 1e-8).")] = None,
@@ -72,36 +89,37 @@ def transition(
     coordinator: Coordinator = None,
     process: Process = None,
 ) -> None:
-    """Find the gap from which two balls stay apart, and draw the paper's Figure 2b with bands.
+    """Find the gap from which the classes stay apart, and draw the paper's Figure 2b with bands.
 
-    One solve for each m and trial gives the probability at every gap. An interrupted run resumes
-    when the same command is run again.
+    One solve for each m and trial gives the probability at every gap. With several n, it also fits
+    how the transition sharpens. An interrupted run resumes when the same command is run again.
     """
     keywords: dict[str, Any] = {
-        "n": n,
-        "m": parse_list("--m", m, whole=True),
-        "radii": parse_list("--radii", radii),
+        **parse_sizes(context),
         "delta": parse_list("--delta", delta),
         "levels": parse_list("--levels", levels),
         "direction": parse_direction(direction),
+        "predict": predict,
     }
+    balls = {"radii": parse_list("--radii", radii)}
 
     def run(**shared: Any) -> "xr.Dataset":
         from ..studies.transition import transition as run_transition
 
-        return run_transition(**keywords, ensemble=parse_ensemble(ensemble), **shared)
+        placement: dict[str, Any] = balls
+        if sets is not None:
+            placement = {"sets": load_sets(context, sets, takes_n=True)}
+        return run_transition(**keywords, **placement, ensemble=parse_ensemble(ensemble), **shared)
 
     run_and_report(context, run, _report)
 
 
 def _report(ds: "xr.Dataset", seconds: float) -> None:
-    shown = thinned(ds, _MOST_SHOWN)
-    for delta in shown.delta.values:
-        _print_contours(shown.sel(delta=delta))
-    if shown.contour.size < ds.contour.size:
-        print("Part of the grid is shown; summary.csv has all of it.")
-    device = ds.attrs["device"]
-    print(f"{ds.sigma_star.size:,} critical gaps on {device}; this run took {seconds:.1f} s.")
+    print_each_part(ds, _MOST_SHOWN, _print_contours)
+    if ds.sizes.get("n", 1) > 1:
+        _print_exponents(ds)
+    found = f"{ds.converged.size:,} critical {'distances' if 'sets' in ds.attrs else 'gaps'}"
+    print(f"{found} on {ds.attrs['device']}; this run took {seconds:.1f} s.")
     unconverged = ds.count_unconverged.sum().item()
     print(f"{unconverged:,} did not converge; the intervals allow for their wider brackets.")
     sys.stdout.flush()
@@ -113,7 +131,8 @@ def _print_contours(at_delta: "xr.Dataset") -> None:
     if "noise" in at_delta.attrs:
         threshold += " + 2 noise"
         scope += f", noise = {at_delta.attrs['noise']:g}"
-    print(f"The sigma at which P[tau > {threshold}] reaches each level, {scope}")
+    length = "distance between the centres" if "sets" in at_delta.attrs else "sigma"
+    print(f"The {length} at which P[tau > {threshold}] reaches each level, {scope}")
     print("Its 95% interval is in brackets.")
 
     def cell(entry: "xr.Dataset") -> str:
@@ -125,5 +144,36 @@ def _print_contours(at_delta: "xr.Dataset") -> None:
         [str(m), *(cell(at_delta.sel(m=m, level=level)) for level in levels)]
         for m in at_delta.m.values
     ]
-    print_table(["m", *(f"{level:g}" for level in levels)], rows)
+    header = ["m", *(f"{level:g}" for level in levels)]
+    if "m_predicted" in at_delta and at_delta.m_predicted.notnull().any():
+        header.append("m predicted at 0.5")
+        for row, predicted in zip(rows, at_delta.m_predicted.values, strict=True):
+            row.append("" if math.isnan(predicted) else f"{predicted:.0f}")
+    print_table(header, rows)
+    print()
+
+
+def _print_exponents(ds: "xr.Dataset") -> None:
+    from ..theory import exponents
+
+    if (reason := exponents.obstacle(ds)) is not None:
+        print(f"The width is not fitted, since {reason}.")
+        return
+    axis = exponents.rows_axis(ds)
+    shown = thinned(ds, {axis: _MOST_SHOWN["m"], "delta": _MOST_SHOWN["delta"]})
+    with warnings.catch_warnings(action="ignore", category=exponents.BadFit):  # the table says it
+        table = exponents.scaling(shown)
+    print("The width between the quartiles, at the largest n, and the power of n that it follows")
+    print("Its nominal 95% interval is in brackets.")
+    rows = [
+        [
+            *(f"{row[name]:.4g}" for name in (axis, "delta", "median", "width")),
+            "{width_exponent:.2f} [{width_exponent_low:.2f}, {width_exponent_high:.2f}]".format(
+                **row
+            ),
+            "yes" if row["fits"] else "no",
+        ]
+        for row in table.to_dict("records")
+    ]
+    print_table([axis, "delta", "median", "width", "exponent", "fits"], rows)
     print()

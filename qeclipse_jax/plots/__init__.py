@@ -8,12 +8,14 @@ from .budget import trade_off
 from .comparison import compare
 from .eclipses import phase_diagram, probabilities
 from .pairs import margins
+from .scaling import contours, widths
 from .speed import performance_profile, throughput, work_precision
 from .tails import tail
 from .transitions import probability, tau_min
 
 __all__ = [
     "compare",
+    "contours",
     "margins",
     "performance_profile",
     "phase_diagram",
@@ -23,5 +25,6 @@ __all__ = [
     "tau_min",
     "throughput",
     "trade_off",
+    "widths",
     "work_precision",
 ]

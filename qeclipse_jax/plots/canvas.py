@@ -17,9 +17,17 @@ from ..io.overwriting import FIGURE, FIGURE_MARK, write_output
 
 SIZE = (5.6, 4.3)  # inches
 # For each dimension of a sweep, the label of an axis that runs along it, and its symbol.
-LABELS = {"m": r"$\log_2(m/n)$", "sigma": r"$\log_2 \sigma$", "delta": r"$\log_2 \delta$"}
+LABELS = {
+    "m": r"$\log_2(m/n)$",
+    "sigma": r"$\log_2 \sigma$",
+    "delta": r"$\log_2 \delta$",
+    "distance": r"$\log_2$ of the distance between the centres",
+}
 SYMBOLS = {"m": "m", "sigma": r"\sigma", "delta": r"\delta"}
 UNLABELLED = "_"  # matplotlib leaves a line with this label out of the legend
+MARKERS = "osD^v"
+DASHES = ("-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
+MOST_MARKED = 32  # points of a curve; any more, and their markers would hide it
 
 _LONGEST_QUANTISER = 32  # characters; a longer list of edges is only counted
 

@@ -1,61 +1,41 @@
 """Several sweeps in one figure, each labelled by what sets it apart."""
 
-import zlib
 from collections.abc import Sequence
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from .._core.text import counted
-from ..io.settings import settings_of
+from ..io.settings import each_n
 from ..runs.storage.gaps import shares_at
 from ..theory.sweeps import chosen, is_transition, with_axes
-from .canvas import axes_or_new, has_eclipses, quantiser_name, rows_axis
-
-# The settings that change the question which a sweep answers.
-_QUESTION = (
-    "event",
-    "ensemble",
-    "direction",
-    "bits",
-    "quantiser",
-    "dither",
-    "noise",
-    "n",
-    "classes",
-    "radii",
-    "sets",
-    "sigma",
-    "delta",
-)
-# These only tell two runs of one question apart.
-_RUN = ("seed", "trials", "sampler", "dtype", "method", "tol", "max_steps", "effort")
+from .canvas import DASHES, MARKERS, MOST_MARKED, axes_or_new, has_eclipses, rows_axis
+from .labels import checked_labels, default_labels, described_settings, plain_legend, shared_title
 
 _USUAL_SIGMAS = (2.0 ** np.arange(-20, 21)).tolist()  # to choose from, for a transition
-_MARKERS = "osD^v"
-_DASHES = ("-", "--", "-.")
-_MOST_MARKED = 24  # points of a curve; any more, and their markers would hide it
 
 
 def compare(
     sweeps: Sequence[xr.Dataset],
     ax: Axes | None = None,
     *,
+    labels: Sequence[str] | None = None,
     sigma: float | None = None,
     delta: float | None = None,
 ) -> Axes:
     """Each sweep's probability of staying apart against m, with its 95% interval.
 
     That probability is the proved p_δ where a sweep decided the eclipses, and otherwise P[τ > δ],
-    with twice any noise added to δ. The legend names the settings in which the sweeps differ.
+    with twice any noise added to δ. One over several n has a curve for each.
 
     Args:
-        sweeps: One sweep or more. A transition counts as a sweep that has every σ.
+        sweeps: One sweep or more. A transition counts as a sweep that has every σ. With `sets`,
+            its σ is the distance between the centres.
         ax: The axes to draw on. By default a new figure is made.
+        labels: A name for each sweep, which is shown as plain text. By default the legend names the
+            settings in which they differ.
         sigma: The σ to draw. By default it is the shared one at which the sweeps differ most. If
             they share none, each takes its own smallest.
         delta: The δ to draw. By default it is the smallest that they share. If they share none,
@@ -66,8 +46,15 @@ def compare(
     """
     if isinstance(sweeps, xr.Dataset) or not sweeps:
         raise ValueError("sweeps must be a list of one sweep or more")
-    sweeps = [with_axes(ds) for ds in sweeps]
-    settings = [_settings(ds) for ds in sweeps]
+    names = checked_labels(labels, len(sweeps))
+    if names is not None:
+        names = [
+            f"{name}, n = {part.n.item():,}" if ds.sizes.get("n", 1) > 1 else name
+            for name, ds in zip(names, sweeps, strict=True)
+            for part in each_n(ds)
+        ]
+    sweeps = [with_axes(part) for ds in sweeps for part in each_n(ds)]
+    settings = [described_settings(ds) for ds in sweeps]
     curves = [_probability(ds, sigma) for ds in sweeps]
 
     smallest_delta = min(_shared(curves, "delta"), default=None)
@@ -81,31 +68,9 @@ def compare(
     ax = axes_or_new(ax)
     lines = [_draw_curve(ax, curve, index) for index, curve in enumerate(curves)]
     rows_axis(ax)
-    shared = [name for name in ("n", "sigma", "delta", "event") if not _differs(settings, name)]
-    # The title leaves these two unsaid only where they are the paper's.
-    for name, usual in (("noise", 0), ("classes", 2)):
-        if not _differs(settings, name) and settings[0][name] != usual:
-            shared.append(name)
-    ax.set_title(_described(settings[0], shared), fontsize=10)
-    # A label may hold the name of a user's function, which is not mathematics.
-    for text in ax.legend(lines, _labels(settings), fontsize=8).get_texts():
-        text.set(parse_math=False, usetex=False)
+    ax.set_title(shared_title(settings), fontsize=10)
+    plain_legend(ax, lines, names or default_labels(settings))
     return ax
-
-
-def _settings(ds: xr.Dataset) -> dict[str, Any]:
-    """A sweep's settings, with its number of trials and the event that its curve shows."""
-    settings = settings_of(ds)
-    settings["trials"] = ds.attrs["trials"]
-    settings["classes"] = int(ds.attrs.get("classes", 2))
-    settings["noise"] = float(ds.attrs.get("noise", 0))
-    for name in ("sets", "ensemble"):  # two of a user's may share a name
-        if name in settings["fingerprints"]:
-            digits = zlib.crc32(settings["fingerprints"][name].encode())
-            settings[name] += f":{digits:08x}"[:7]
-    margin_event = "τ > δ + 2·noise" if settings["noise"] else "τ > δ"
-    settings["event"] = "no eclipse" if settings["eclipse"] else margin_event
-    return settings
 
 
 def _probability(ds: xr.Dataset, sigma: float | None) -> xr.Dataset:
@@ -146,9 +111,9 @@ def _draw_curve(ax: Axes, curve: xr.Dataset, index: int) -> Line2D:
     (line,) = ax.plot(
         curve.m,
         curve.share,
-        linestyle=_DASHES[index % len(_DASHES)],
-        marker=_MARKERS[index % len(_MARKERS)],
-        markersize=3.5 if curve.m.size <= _MOST_MARKED else 0,
+        linestyle=DASHES[index % len(DASHES)],
+        marker=MARKERS[index % len(MARKERS)],
+        markersize=3.5 if curve.m.size <= MOST_MARKED else 0,
     )
     # At a single m the band has no width, so its outline is drawn, as an error bar.
     is_one_point = curve.m.size == 1
@@ -161,49 +126,3 @@ def _draw_curve(ax: Axes, curve: xr.Dataset, index: int) -> Line2D:
         linewidth=1 if is_one_point else 0,
     )
     return line
-
-
-def _differs(settings: list[dict[str, Any]], name: str) -> bool:
-    first, *others = settings
-    return any(other[name] != first[name] for other in others)
-
-
-def _labels(settings: list[dict[str, Any]]) -> list[str]:
-    """A different label for each sweep, from as few kinds of setting as will do."""
-    names = [name for name in _QUESTION if _differs(settings, name)]
-    labels = [_described(sweep, names) for sweep in settings]
-    if len(set(labels)) < len(labels):
-        names += [name for name in _RUN if _differs(settings, name)]
-        labels = [_described(sweep, names) for sweep in settings]
-    if len(set(labels)) == len(labels) and all(labels):
-        return labels
-    return [f"sweep {number}: {label}".rstrip(": ") for number, label in enumerate(labels, start=1)]
-
-
-def _described(settings: dict[str, Any], names: list[str]) -> str:
-    """Words for the named settings of one sweep."""
-    if settings["quantiser"] is not None:  # its `bits` is None, yet it need not be unbounded
-        names = [name for name in names if name != "bits"]
-    return ", ".join(_words(name, settings[name]) for name in names)
-
-
-def _words(name: str, value: Any) -> str:
-    if name in ("event", "ensemble"):
-        return str(value)
-    if name == "bits":
-        return "unbounded" if value is None else counted(value, "bit")
-    if name == "quantiser":
-        return quantiser_name(value or "uniform")
-    if name == "dither":
-        return "dither" if value else "no dither"
-    if name == "classes":
-        return f"{value:,} classes"
-    if name == "sets":
-        return "balls" if value is None else value
-    if isinstance(value, tuple):
-        numbers = [f"{x:.3g}" for x in value[:3]]
-        if len(value) > 3:
-            numbers.append("…")
-        return f"{name} = ({', '.join(numbers)})"
-    symbol = {"sigma": "σ", "delta": "δ"}.get(name, name)
-    return f"{symbol} = {value:g}" if isinstance(value, float) else f"{symbol} = {value}"

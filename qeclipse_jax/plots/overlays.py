@@ -98,7 +98,13 @@ def critical_rows(ax: Axes, ds: xr.Dataset, delta: float) -> None:
     if applies.any():
         rows = np.where(applies, critical, 0)
         _draw_curve(
-            ax, rows, n, sigma, linestyle="-", label=r"$m^*$, for $\eta = 0.5$", **_CRITICAL
+            ax,
+            rows,
+            n,
+            sigma,
+            linestyle="-",
+            label=r"prediction $m^*$, for $\eta = 0.5$",
+            **_CRITICAL,
         )
     if not applies.all():
         rows = np.where(applies, 0, critical)

@@ -7,12 +7,13 @@ import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from .._core.checks import check_flag
+from .._core.checks import check_flag, warn_ignored
 from ..theory import sweeps
 from . import overlays
+from .bands import banded_contours
 from .canvas import axes_or_new, margin_threshold, title
-from .contours import banded_contours, filled_contours, sweep_contours
 from .maps import contour_lines, legend, line, mark_missing, plane, probability_map
+from .quantiles import filled_contours, sweep_contours
 
 _ZERO_COLOR = "0.82"
 _MOST_LEVELS = 16
@@ -162,23 +163,27 @@ def probability(
 ) -> Axes:
     """Figure 2b: contours of p̄_δ = P[τ > δ] over log₂(m/n) and log₂ σ.
 
-    A transition's contours are drawn with their 95% intervals as bands. A sweep's are estimated
-    from where each trial's margin passes δ. If it kept only counts, they are interpolated between
-    its grid points, which are marked. A sweep with one m or one σ is drawn as a curve, with 95%
-    intervals. Under noise ε, the event is τ > δ + 2ε.
+    A transition's contours are drawn with their 95% intervals as bands, beside its `m_predicted`. A
+    sweep's are estimated from where each trial's margin passes δ. If it kept only counts, they are
+    interpolated between its grid points, which are marked. A sweep with one m or one σ is drawn as
+    a curve, with 95% intervals. Under noise ε, the event is τ > δ + 2ε.
 
     Args:
         ds: A sweep or a transition, or a selection from one.
         ax: The axes to draw on. By default a new figure is made.
         delta: One of the sweep's δ. By default it is the smallest.
-        theory: Whether to add the critical number of rows m*, and for a sweep the paper's curves
-            m − c(r² + δ²)n/σ² = C·log(1/η) with c and C as `theory.fit` gives them.
+        theory: For two balls, whether to add the whole curve of m*, and for a sweep the paper's
+            curves m − c(r² + δ²)n/σ² = C·log(1/η) with c and C as `theory.fit` gives them.
 
     Returns:
         The axes.
     """
     ds = sweeps.with_axes(ds)
     theory = check_flag("theory", theory)
+    if theory and sweeps.is_transition(ds) and sweeps.has_sets(ds):
+        theory = False  # the prediction that it holds is all that can be drawn without the sets
+        if sweeps.PREDICTED not in ds or ds[sweeps.PREDICTED].isnull().all():
+            warn_ignored("theory", "this transition holds no prediction that applies")
     if theory:
         sweeps.check_two_balls(ds)
         sweeps.check_papers_sensor(ds)
@@ -188,15 +193,19 @@ def probability(
     title(ax, ds, rf"$P[\tau > {margin_threshold(ds)}]$ at $\delta = {delta:g}$")
     symbol = r"\bar p_\delta"
     if sweeps.is_transition(ds):
-        banded_contours(ax, at_delta, symbol)
-    elif (contours := sweep_contours(at_delta)) is not None:
+        keys = banded_contours(ax, ds, delta, symbol, predicts=not theory)
+        if theory:
+            overlays.critical_rows(ax, ds, delta)
+        handles, labels = ax.get_legend_handles_labels()
+        ax.legend([*handles, *keys.values()], [*labels, *keys], fontsize=8, framealpha=0.9)
+        return ax
+    if (contours := sweep_contours(at_delta)) is not None:
         filled_contours(ax, contours, ds.sigma.values, symbol)
     else:
         cells = at_delta[["p_bar", "p_bar_low", "p_bar_high"]].transpose("sigma", "m")
         probability_map(ax, cells.p_bar, cells.p_bar_low, cells.p_bar_high, symbol)
     if theory:
-        if not sweeps.is_transition(ds):
-            overlays.equal_probability(ax, ds, delta)
+        overlays.equal_probability(ax, ds, delta)
         overlays.critical_rows(ax, ds, delta)
         legend(ax, "upper right")  # it is long, and p̄ is flat at many rows and a wide gap
     return ax

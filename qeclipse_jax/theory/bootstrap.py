@@ -22,6 +22,11 @@ class Bootstrap:
     seed: int
 
     @classmethod
+    def usual(cls) -> Bootstrap:
+        """As the public functions have it by default."""
+        return cls(confidence=0.95, resamples=1000, seed=0)
+
+    @classmethod
     def checked(cls, confidence: float, resamples: int, seed: int) -> Bootstrap:
         check_rank("confidence", confidence, 0)
         check_probability("confidence", confidence)

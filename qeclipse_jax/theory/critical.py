@@ -28,12 +28,13 @@ from .projections import Difference, Projections
 from .widths import cone_width
 
 LEAST_ROWS = 50  # of the range in which m* is accurate
-_LEAST_SQUARED_WIDTH = 25  # likewise
+_LEAST_SQUARED_WIDTH = 25  # likewise, for the 5% of balls
+_LEAST_LINEAR_ROWS = 10  # and for the 10% of any sets
 _SERIES_FROM = 40  # the t from which the closed form of ψ cancels too badly
 _GRID_POINTS = 17  # a round keeps two of the 16 intervals, so it narrows the search eightfold
 _ROUNDS = 12
 _MOST_SEARCHED = 40  # values of μ
-_NEAR_THE_TOP = 0.02  # in log μ; m* is flat there, so it is off by about the square of this
+_NEAR_THE_TOP = 0.005  # in log μ, where m* is flat
 _DAMPING = 1.5  # where hᵀz grows as μ does, an undamped search would swing for ever
 _SAMPLING_ERROR = 0.01  # the standard error of log m* at which no more vectors are drawn
 _MOST_BATCHES = 64
@@ -109,7 +110,7 @@ def rows_for_difference(difference: Difference, delta: float) -> float:
 def applies_to_difference(difference: Difference, rows: float) -> bool:
     """Whether this m* of these sets is in its accurate range. At δ = 0, m* is the squared width."""
     has_usual_rows = bool(_are_usual(rows, difference.n))
-    return has_usual_rows and rows_for_difference(difference, 0.0) >= _LEAST_SQUARED_WIDTH
+    return has_usual_rows and rows_for_difference(difference, 0.0) >= _LEAST_LINEAR_ROWS
 
 
 def _are_usual(rows: Any, n: ArrayLike) -> Any:
@@ -214,7 +215,7 @@ def critical_applies(
 
     Returns:
         True where 50 < m* <= 2n and the `cone_width` w has w² >= 25. For `sets`, m* at δ = 0 stands
-        for w².
+        for w², and must be at least 10.
     """
     _check_one_kind(sets, n=n, sigma=sigma, radii=radii)
     if sets is not None:

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..io.settings import OTHERS, each_n, one_experiment, settings_of
-from ..io.upgrade import upgraded_dataset
 from . import sweeps
 from .bootstrap import Bootstrap
 
@@ -81,6 +80,12 @@ def scaling(
     """
     import pandas as pd
 
+    if not {"p_bar", "contour"} & set(getattr(ds, "data_vars", ())):
+        raise TypeError("ds must be a dataset that transition or load returned")
+    if not sweeps.is_transition(ds):
+        raise ValueError("scaling needs the critical gaps of a transition, and this is a sweep")
+    if (reason := obstacle(ds)) is not None:
+        raise ValueError(reason)
     laws = power_laws(ds, Bootstrap.checked(confidence, resamples, seed))
     axis = rows_axis(ds)
     table = pd.DataFrame(
@@ -101,11 +106,11 @@ def scaling(
     for (rows, delta), law in laws.items():
         if not law.fits:
             where = f"at {axis} = {rows:g} and delta = {delta:g}"
-            warnings.warn(f"{where}, {fault_of(law)}", BadFit, stacklevel=2)
+            warnings.warn(f"{where}, {_fault_of(law)}", BadFit, stacklevel=2)
     return table
 
 
-def fault_of(law: PowerLaw) -> str:
+def _fault_of(law: PowerLaw) -> str:
     """In words, why it does not fit."""
     if np.isnan(law.exponent):
         return "there is no exponent, since a width is zero, infinite or unknown"
@@ -134,18 +139,11 @@ def _shared_trials(ds: xr.Dataset) -> xr.Dataset:
         return ds
     was_run = ds.converged.notnull()
     at_each_n = was_run.any([name for name in was_run.dims if name not in ("n", "trial")])
-    return ds.isel(trial=at_each_n.all("n").values)
+    return ds.isel(trial=at_each_n.all([name for name in at_each_n.dims if name == "n"]).values)
 
 
 def power_laws(ds: xr.Dataset, bootstrap: Bootstrap) -> dict[tuple[Any, float], PowerLaw]:
     """For each ratio or m, and each δ."""
-    if not {"p_bar", "contour"} & set(getattr(ds, "data_vars", ())):
-        raise TypeError("ds must be a dataset that transition or load returned")
-    if not sweeps.is_transition(ds):
-        raise ValueError("scaling needs the critical gaps of a transition, and this is a sweep")
-    ds = upgraded_dataset(ds)
-    if (reason := obstacle(ds)) is not None:
-        raise ValueError(reason)
     _check_one_question(ds)
 
     axis = rows_axis(ds)

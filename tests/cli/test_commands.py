@@ -49,7 +49,11 @@ def test_shards_then_assembly(command):
         ("sweep --keep counts --quantile 0.5", "--keep counts"),
         ("sweep --quantile nan", "quantile"),
         ("sweep --measure mine", "--measure must be FILE.py:FUNCTION"),
-        ("sweep --sets mine.py:f --n 256", "cannot go with --n"),
+        ("size --sigma 1 --sets mine.py:f --n 256", "cannot go with --n"),
+        ("transition --sets mine.py:f --radii 1,2", "cannot go with --radii"),
+        ("transition --n 16,64 --ratio 1/64", "rounds to no rows at n = 16"),
+        ("sweep --m 4 --ratio 0.5", "only one of the two"),
+        ("sweep --ratio 1/0", "cannot read --ratio"),
         ("size --sigma 1 --sets mine.py:f --radii 1,2", "cannot go with --radii"),
         ("sweep --quantiser magic", "quantiser must start with"),
         ("sweep --colour red", "--colour"),
@@ -166,3 +170,26 @@ def test_a_transition_is_printed_saved_and_drawn_again(command, tmp_path):
     assert (tmp_path / "qeclipse-transition" / "transition_fig2b_delta4.svg").exists()
     status, _, error = command("transition --delta 0")
     assert status == 2 and "exact law" in error
+
+
+@pytest.mark.slow
+def test_a_scaling_study_of_sets_from_a_file(command, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import numpy as np\nimport qeclipse_jax as qe\n"
+        "def classes(n):\n"
+        "    return [qe.Ball(np.ones(n), 1.0), qe.Ball(np.zeros(n), 1.0)]\n"
+    )
+    line = "transition --n 8:32:x2 --ratio 1/4,1/2 --sets mine.py:classes --trials 50 --out a"
+    status, output, _ = command(line)
+    fit = qe.theory.scaling(qe.load("a")).iloc[0]
+    assert status == 0 and f"{fit.width_exponent:.2f} [{fit.width_exponent_low:.2f}," in output
+    assert output.count("The distance between the centres at which") == 3
+    for name in ("contours", "width", "fig2b_n32"):
+        assert (tmp_path / "a" / f"transition_{name}.png").exists()
+
+    assert command("plot a a/n=8 --label _$x$ --label other --format svg")[0] == 0
+    for name in ("contours", "comparison"):
+        assert "_$x$" in (tmp_path / f"{name}.svg").read_text("utf-8")
+    assert "one for each of the 2" in command("plot a a/n=8 --label one")[2]
+    assert command(f"{line} --seed 1 --n 8,16 --overwrite")[0] == 0
+    assert not (tmp_path / "a" / "transition_fig2b_n32.png").exists()

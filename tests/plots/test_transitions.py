@@ -1,12 +1,13 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from relabel import with_settings
 
 import qeclipse_jax as qe
 from qeclipse_jax.plots.canvas import rows_axis
-from qeclipse_jax.plots.contours import crossings
+from qeclipse_jax.plots.quantiles import crossings
 from qeclipse_jax.studies.rare.probability import FailureProbability
 
 GRID = {"n": 16, "m": [2, 8, 20], "sigma": [1, 8], "trials": 20}
@@ -70,11 +71,14 @@ def test_a_transition_has_bands_and_compares_with_a_sweep(ds):
     ax = qe.plots.probability(gaps, theory=True)
     assert "95% interval" in words(ax) and "m^*" in words(ax)
     median = gaps.sel(delta=1, level=0.5)
-    np.testing.assert_allclose(ax.lines[3].get_ydata(), np.log2(median.contour))
-    band_heights = ax.collections[3].get_paths()[0].vertices[:, 1]
-    assert np.isin(np.log2([median.contour_low, median.contour_high]), band_heights).all()
-    # The 0.95 contour has no upper end, so its band runs out of the frame.
-    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() > ax.get_ylim()[1]
+    np.testing.assert_allclose(ax.lines[3].get_ydata(), np.log2(median.contour), rtol=1e-6)
+    bands = [one for one in ax.collections if isinstance(one, PolyCollection)]
+    band_heights = bands[3].get_paths()[0].vertices[:, 1]
+    ends = np.array([median.contour_low, median.contour_high], float)
+    assert np.isin(np.log2(ends), band_heights).all()
+    # The 0.95 contour has no upper end, so it is marked, and its band stops there.
+    assert bands[0].get_paths()[0].vertices[:, 1].max() == ax.lines[0].get_ydata().max()
+    assert "no upper end" in words(ax)
     assert len(qe.plots.probability(gaps.sel(m=8, level=0.5)).lines) == 1
 
     of_sweep, of_transition = qe.plots.compare([ds, gaps], sigma=8).lines

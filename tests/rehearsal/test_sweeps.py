@@ -1,10 +1,13 @@
 """A sweep's own chunk, as it is compiled for the card, beside the CPU's sweep in float64."""
 
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
 from rehearsal.card import h100
 from rehearsal.translation import rehearsed
+from shapes import make, pair_problem
 
 import qeclipse_jax as qe
 from qeclipse_jax._jax.exported import traced_once
@@ -12,6 +15,7 @@ from qeclipse_jax._jax.options import compiler_options
 from qeclipse_jax.runs import devices, runner
 from qeclipse_jax.runs.program import run_chunk
 from qeclipse_jax.sensors.ensembles import ENSEMBLES
+from qeclipse_jax.theory import projections
 
 OPTIMISED = True
 pytestmark = pytest.mark.usefixtures("cache_folder")
@@ -88,6 +92,41 @@ def test_a_transition(options, monkeypatch):
     assert card.converged.all()
     assert (card.sigma_star_lower <= cpu.sigma_star).all()
     assert (cpu.sigma_star_lower <= card.sigma_star).all()
+
+
+@pytest.mark.parametrize(
+    "kinds",
+    [("box", "sparse"), ("lowrank", "cube"), ("ball", "ball"), ("hull", "hull", "hull")],
+    ids="-".join,
+)
+def test_a_transition_of_sets(kinds, monkeypatch):
+    rng = np.random.default_rng(0)
+    sets = [make(kind, rng, rng.standard_normal(16)) for kind in kinds]
+    options = {"sets": sets, "m": [4, 12], "trials": 8, "predict": False}
+    card = on_the_card(monkeypatch, qe.transition, **options)
+    cpu = qe.transition(**options)
+    assert card.converged.all()
+    assert (card.distance_star_lower <= cpu.distance_star).all()
+    assert (cpu.distance_star_lower <= card.distance_star).all()
+
+
+@pytest.mark.parametrize("kinds", [("hull", "sparse"), ("lowrank", "box")], ids="-".join)
+def test_the_prediction_for_sets(kinds, monkeypatch):
+    _, *sets = pair_problem(kinds, np.random.default_rng(0), m=1, n=16, distance=6)
+    cpu = qe.theory.critical_measurements(sets=sets, delta=1)
+    programs = {}
+
+    def run(function, _, arguments):
+        leaves, structure = jax.tree.flatten(arguments)
+
+        def flat(*leaves):
+            return function(*jax.tree.unflatten(structure, leaves))
+
+        return programs.setdefault(function, rehearsed(flat, compiler_options("gpu")))(*leaves)
+
+    monkeypatch.setattr(projections, "PROGRAMS", SimpleNamespace(run=run))
+    assert qe.theory.critical_measurements(sets=sets, delta=1) == pytest.approx(cpu, rel=1e-2)
+    assert len(programs) == 2
 
 
 def test_two_balls_through_sets(monkeypatch):

@@ -264,3 +264,15 @@ def test_hosts_may_differ_in_the_last_bits_of_a_set_and_no_more(cluster, tmp_pat
     for future in cluster.sweep(host(6.1), host(6.1 + 1e-9)):
         with pytest.raises(ValueError, match="different settings"):
             future.result()
+
+
+@pytest.mark.slow
+def test_hosts_share_each_of_several_n(cluster, tmp_path):
+    several = {"n": [SETTINGS["n"], SETTINGS["n"] + 1], "out": tmp_path}
+    futures = cluster.sweep(several, several)
+    assert cluster.trials_run() == sorted(2 * list(range(SETTINGS["trials"])))
+    unbroken = qe.sweep(**SETTINGS | several | {"out": None})
+    for ds in (*(future.result() for future in futures), qe.load(tmp_path)):
+        assert ds.equals(unbroken)
+    for future in cluster.sweep(several, several | {"n": several["n"][:1]}):
+        assert "different settings" in str(future.exception())

@@ -8,17 +8,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm, ListedColormap
 
 from ..runs.confidence import quantile_rank
 from ..theory.rules import PROBABILITY_LEVELS
-from .canvas import LABELS, position
-from .maps import PROBABILITY_COLORS, PROBABILITY_EDGES, label_line, legend
+from .canvas import LABELS, MOST_MARKED, position
+from .maps import PROBABILITY_COLORS, PROBABILITY_EDGES, label_line
 
-_MOST_MARKED = 32  # values of m; any more, and their markers would hide a contour
 _PAST_THE_FRAME = 4  # in log₂ σ: where an infinite contour is drawn, out of sight
 
 
@@ -96,7 +94,7 @@ def filled_contours(ax: Axes, contours: xr.DataArray, sigma: np.ndarray, symbol:
     ax.figure.colorbar(scale, ax=ax, label=f"${symbol}$")
 
     ax.set(xlabel=LABELS["m"], ylabel=LABELS["sigma"], xlim=x[[0, -1]], ylim=limits)
-    marker = "." if len(x) <= _MOST_MARKED else ""
+    marker = "." if len(x) <= MOST_MARKED else ""
     for index, (level, y) in enumerate(zip(contours.level.values, heights, strict=True)):
         ax.plot(x, y, color="0.1", linewidth=0.7, marker=marker, markersize=3)
         # Finely enough to find where it leaves the frame.
@@ -104,32 +102,3 @@ def filled_contours(ax: Axes, contours: xr.DataArray, sigma: np.ndarray, symbol:
         path = np.column_stack([fine_x, np.interp(fine_x, x, y)])
         is_visible = (limits[0] <= path[:, 1]) & (path[:, 1] <= limits[1])
         label_line(ax, path[is_visible], level, index)
-
-
-def banded_contours(ax: Axes, ds: xr.Dataset, symbol: str) -> None:
-    """Draw the contours of a transition at one δ, each in the band of its interval."""
-    ds = ds[["contour", "contour_low", "contour_high"]].transpose("level", "m")
-    x = position(ds.contour, "m")
-    gaps = ds.to_dataarray().values
-    drawable = np.log2(gaps[np.isfinite(gaps) & (gaps > 0)])
-    limits = (drawable.min() - 0.25, drawable.max() + 0.25) if drawable.size else (0, 1)
-    middle, low, high = (_heights(ds[name], limits) for name in ds.data_vars)
-
-    colors = colormaps["viridis"](np.linspace(0.85, 0, ds.sizes["level"]))
-    marker = "o" if len(x) <= _MOST_MARKED else ""
-    for index in reversed(range(ds.sizes["level"])):  # so that the legend runs as the lines do
-        color = colors[index]
-        label = f"${symbol} = {ds.level.values[index]:g}$"
-        ax.plot(x, middle[index], color=color, lw=1.2, marker=marker, markersize=2.5, label=label)
-        if len(x) == 1:  # a band would have no width
-            ax.vlines(x, low[index], high[index], color=color, alpha=0.4, linewidth=6)
-        ax.fill_between(x, low[index], high[index], color=color, alpha=0.22, linewidth=0)
-    ax.fill([], [], color="0.5", alpha=0.3, linewidth=0, label="95% interval")
-    if np.isinf(ds.contour.values).any():
-        ax.plot([], [], " ", label="past the top: no gap will do")
-
-    ax.set(xlabel=LABELS["m"], ylabel=LABELS["sigma"], ylim=limits)
-    if len(x) > 1:
-        ax.set_xlim(x[0], x[-1])
-    ax.grid(alpha=0.25)
-    legend(ax, "upper right")
