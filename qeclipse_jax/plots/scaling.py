@@ -104,7 +104,7 @@ def contours(
         lines.append(line)
 
     if has_key_to_n:
-        grey = {} if len(parts) == 1 else {"color": "0.3"}
+        grey: dict[str, Any] = {} if len(parts) == 1 else {"color": "0.3"}
         by_n = {
             f"n = {n:,}": Line2D([], [], markersize=3, **style(0, n) | grey) for n in dimensions
         }

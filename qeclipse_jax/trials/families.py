@@ -75,7 +75,7 @@ class Family:
             assert callable(sets)
             given = partial(sets, n) if takes(1, sets) else sets
             own_n, classes = _checked_classes(given, "sets", dtype)
-        elif type(sets) in (list, tuple) and len(sets) >= 2:  # a named tuple may be a user's set
+        elif isinstance(sets, Sequence) and len(sets) >= 2 and not hasattr(sets, "support"):
             own_n, classes = _checked_classes(lambda: sets, "sets", dtype)
         else:
             raise ValueError(
@@ -163,7 +163,7 @@ def takes(count: int, function: Any) -> bool:
     """Whether it is a function that can be called with so many positional arguments."""
     try:
         inspect.signature(function).bind(*range(count))
-    except TypeError:
+    except (TypeError, ValueError):  # the second is for a function that tells no signature
         return False
     return True
 

@@ -44,8 +44,9 @@ class Series(NamedTuple):
             raise ValueError("sets must give two convex sets at every n, or else at none")
         if len({tuple(one.measure_names) for one in experiments}) > 1:
             raise ValueError("measure must return the same names for every n")
-        if ratios is not None and "ratio" in experiments[0].measure_names:
-            raise ValueError("with ratio given, the measure 'ratio' needs another name")
+        coordinates = {"ratio": ratios is not None, "last_bits": has_axis_n}
+        for name in filter(coordinates.get, experiments[0].measure_names):
+            raise ValueError(f"the measure {name!r} has the name of a coordinate; give it another")
         return cls(experiments, has_axis_n, ratios)
 
     @property

@@ -270,7 +270,7 @@ def test_hosts_may_differ_in_the_last_bits_of_a_set_and_no_more(cluster, tmp_pat
 def test_hosts_share_each_of_several_n(cluster, tmp_path):
     several = {"n": [SETTINGS["n"], SETTINGS["n"] + 1], "out": tmp_path}
     futures = cluster.sweep(several, several)
-    assert cluster.trials_run() == sorted(2 * list(range(SETTINGS["trials"])))
+    assert cluster.trials_run() == sorted(2 * list(range(128)))
     unbroken = qe.sweep(**SETTINGS | several | {"out": None})
     for ds in (*(future.result() for future in futures), qe.load(tmp_path)):
         assert ds.equals(unbroken)

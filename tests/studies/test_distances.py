@@ -32,7 +32,9 @@ def assert_at_the_threshold(ds, sets, threshold=2):
     """By a conic solver, which knows nothing of the penalty."""
     entry = {"m": 3, "delta": 2, "trial": 5}
     emb, a, b = qe.replay(ds, **entry, sets=sets)
-    np.testing.assert_allclose(np.linalg.norm(a.center - b.center), ds.distance_star.sel(entry), 1e-5)
+    np.testing.assert_allclose(
+        np.linalg.norm(a.center - b.center), ds.distance_star.sel(entry), 1e-5
+    )
     assert threshold - 1e-6 < conic_pair(emb.phi, a, b) < threshold + 0.01
     lower = ds.distance_star_lower.sel(entry).item()
     emb, a, b = qe.replay(ds, **entry, sets=sets, distance=lower)

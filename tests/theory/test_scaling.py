@@ -108,6 +108,7 @@ def test_the_prediction_for_sets_that_meet_and_for_points():
             qe.theory.critical_measurements(**options, delta=1)
 
 
+@pytest.mark.slow
 def test_the_prediction_does_not_depend_on_how_a_set_is_written():
     center = np.linspace(0, 1, 128)
     boxes = [qe.Box(c - 0.1, c + 0.1) for c in (center, 0 * center)]

@@ -73,6 +73,7 @@ def to_dataset(settings: Settings, tally: Tally, device: str) -> xr.Dataset:
 
 def with_contours(ds: xr.Dataset, levels: Sequence[float]) -> xr.Dataset:
     """With the contours at these levels, in the place of any that it had."""
+    bounds = critical_bounds(ds)
     trials = ds.sizes["trial"]
     middle = [quantile_rank(level, trials) for level in levels]
     low, high = np.transpose([quantile_interval(level, trials, CONFIDENCE) for level in levels])
@@ -84,7 +85,7 @@ def with_contours(ds: xr.Dataset, levels: Sequence[float]) -> xr.Dataset:
         return np.pad(in_order, [(0, 0), (0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
 
     # Each end takes the side of the brackets that can only widen the interval.
-    lower, upper = map(by_rank, critical_bounds(ds))
+    lower, upper = map(by_rank, bounds)
     contours = {
         "contour": upper[..., middle],
         "contour_low": lower[..., low],
