@@ -165,15 +165,12 @@ def _print_exponents(ds: "xr.Dataset") -> None:
         table = exponents.scaling(shown)
     print("The width between the quartiles, at the largest n, and the power of n that it follows")
     print("Its nominal 95% interval is in brackets.")
-    rows = [
-        [
-            *(f"{row[name]:.4g}" for name in (axis, "delta", "median", "width")),
-            "{width_exponent:.2f} [{width_exponent_low:.2f}, {width_exponent_high:.2f}]".format(
-                **row
-            ),
-            "yes" if row["fits"] else "no",
-        ]
-        for row in table.to_dict("records")
-    ]
+
+    def cells(row: dict[str, Any]) -> list[str]:
+        numbers = [f"{row[name]:.4g}" for name in (axis, "delta", "median", "width")]
+        exponent, low, high = (row[f"width_exponent{end}"] for end in ("", "_low", "_high"))
+        return [*numbers, f"{exponent:.2f} [{low:.2f}, {high:.2f}]", "yes" if row["fits"] else "no"]
+
+    rows = list(map(cells, table.to_dict("records")))
     print_table([axis, "delta", "median", "width", "exponent", "fits"], rows)
     print()

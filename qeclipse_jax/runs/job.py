@@ -173,9 +173,8 @@ class _Job:
         finished, missing = start
         if self.rounds is not None:
             if missing:
-                self._run(
-                    hosts.portions(self.rounds, missing, self.runner.placement), finished, bar
-                )
+                spans = hosts.portions(self.rounds, missing, self.runner.placement)
+                self._run(spans, finished, bar)
             return self._dataset(hosts.gather(self.rounds, self.settings, finished))
         if missing:
             self._run(missing, finished, bar)

@@ -76,6 +76,7 @@ class Family:
             given = partial(sets, n) if takes(1, sets) else sets
             own_n, classes = _checked_classes(given, "sets", dtype)
         elif isinstance(sets, Sequence) and len(sets) >= 2 and not hasattr(sets, "support"):
+            # That last test is for a user's one set, which may be a named tuple.
             own_n, classes = _checked_classes(lambda: sets, "sets", dtype)
         else:
             raise ValueError(
