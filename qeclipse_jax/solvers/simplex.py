@@ -57,7 +57,7 @@ class _Program(NamedTuple):
         hulls = sum(is_hull)
         images = jnp.concatenate(problem.matrices(), axis=1).astype(float) / problem.scale
         belongs = np.repeat(np.eye(len(sizes)), sizes, axis=1)[is_hull]
-        equations = jnp.block([jnp.concatenate([images, belongs]), -np.eye(m + hulls)])
+        equations = jnp.hstack([jnp.concatenate([images, belongs]), -jnp.eye(m + hulls)])
         kinds = [*(_WEIGHT if own else _SIDE for own in is_hull), _ROW, _TOTAL]
         return cls(equations, jnp.asarray(np.repeat(kinds, [*sizes, m, hulls], axis=0).T))
 
