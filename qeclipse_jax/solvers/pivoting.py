@@ -87,7 +87,8 @@ def _on_trial(
 ) -> Best:
     first = _first_guess(problem)
     # If the first λ does not separate the sets, they lie too near for a few pivots to do.
-    pivots = jnp.where(first.best.lower > 0, _PIVOTS_ON_TRIAL, 0)
+    is_promising = first.best.lower > 0
+    pivots = jnp.where(is_promising & is_unfinished(problem, first.best), _PIVOTS_ON_TRIAL, 0)
     tried = _after_descent(problem, first, pivots).best
 
     def finish() -> Best:

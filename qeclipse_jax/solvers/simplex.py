@@ -68,7 +68,7 @@ class _Basis(NamedTuple):
     members: Array  # the variable in each slot
     values: Array  # and its value
     bounds: Array  # and its bounds, as in `_Program`
-    inverse: Array  # how fast its value falls as a held variable adds to each equation
+    inverse: Array  # its product with a held variable's column is the members' rates with that one
     vacant: Array
     # Where each variable is held: −1 at its least, 1 at its greatest, or 0 where it started.
     sides: Array  # NaN for a member
