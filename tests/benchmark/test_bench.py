@@ -298,8 +298,10 @@ def test_a_users_solver_object_is_held_to_the_limit_too(monkeypatch):
 
 
 STUCK = """
-import ctypes, os, pathlib, subprocess, sys
+import ctypes, os, pathlib, signal, subprocess, sys
 import qeclipse_jax as qe
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 
 def stuck(*_):
     other = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
