@@ -69,12 +69,12 @@ def solve_and_prove(solver: Solver, scaled: ScaledInputs, limits: Limits) -> Sol
 
     `limits` is the caller's: its tolerance has the result's dtype, and what it wants is unscaled.
     """
-    as_given = partial(_solved, solver, scaled, limits)
+    as_asked = partial(_solved, solver, scaled, limits)
     if not (solver.retries and only_pivots(solver, scaled.phi.shape[0], scaled.lifts, limits.norm)):
-        return as_given()
+        return as_asked()
     # Pivots are in float64 anyway, so rounding the problem would only cost a copy and a retry.
     in_float64 = partial(_solved, solver.in_float64(), scaled, limits)
-    return lax.platform_dependent(cpu=in_float64, default=as_given)
+    return lax.platform_dependent(cpu=in_float64, default=as_asked)
 
 
 def _solved(solver: Solver, scaled: ScaledInputs, limits: Limits) -> Solved:
