@@ -120,9 +120,14 @@ def place(
     trial_bytes: int,
     chunk: int | None = None,
     vectorize: bool | None = None,
+    has_callback: bool = False,
 ) -> Placement:
     """Plan for trials that each need `trial_bytes` of working memory."""
     devices = local_devices(device)
+    if has_callback and devices[0].platform == "cpu":
+        # Several CPU devices run on XLA's pool of threads, and so do JAX's copies of a callback's
+        # large arguments. With as many devices as cores, each would wait for the other for ever.
+        devices = devices[:1]
     vectorize = runs_together(device, vectorize)
     chunk = None if chunk is None else check_count("chunk", chunk)
     return _placed(devices, trials, trial_bytes, chunk, vectorize)

@@ -36,6 +36,7 @@ from . import reruns
 from .devices import Placement, place, runs_together
 from .program import Chunk, compile_chunk, on_each_device
 from .smallest import SmallestMargins
+from .storage.code import OwnCode
 
 Results: TypeAlias = dict[str, np.ndarray]  # of some trials, with the trial as the first axis
 Digest = TypeVar("Digest")
@@ -99,6 +100,7 @@ class Runner:
             trial_bytes=working_bytes(inputs),
             chunk=chunk,
             vectorize=inputs.vectorize,
+            has_callback=OwnCode.of(experiment).has_callback,
         )
         if one_job_only.get() and not inputs.is_lazy and _is_brief(inputs, trials):
             inputs = replace(inputs, padding=inputs.padding.in_one_size())

@@ -32,7 +32,7 @@ from .._jax.loops import varying
 from .newton import Constants, Constraints, Iterate, NewtonSystem
 from .objectives import objective_of
 from .pivoting import pivots_first
-from .problem import Best, Problem, no_prices
+from .problem import Best, Problem, first_with_prices, no_prices
 from .ties import Blocks
 from .working_set import on_working_sets
 
@@ -239,7 +239,7 @@ def _follow_path(problem: Problem) -> Best:
 
     # A set within signal models starts from the centre of the uncut one, which is not its own.
     residual = problem.residual(blocks.points(start.x)) if blocks.ties else problem.offset
-    best = Best.first(problem)._replace(prices=no_prices(problem.lifts))
+    best = first_with_prices(problem)
     first = _State(
         now=_Packed.of(start),
         residual=residual,

@@ -21,7 +21,7 @@ from ..sets.box import Cube
 from ..sets.domain import Domain
 from ..sets.hull import Simplex
 from .norms import MAX_NORM, Norm
-from .problem import Best, Problem, no_prices
+from .problem import Best, Problem, first_with_prices
 from .simplex import descend
 
 _FEW_ROWS = 32
@@ -42,7 +42,7 @@ def _first_guess(problem: Problem) -> _State:
     """From a λ that stresses the largest rows of b. A box starts at the corner that suits it."""
     dual = (problem.offset / peak(problem.offset)) ** 5
     dual /= problem.norm.dual(dual)
-    best = Best.first(problem)._replace(prices=no_prices(problem.lifts))
+    best = first_with_prices(problem)
     best = best.updated(problem.dual_value(dual), dual, best.upper, best.points, best.prices)
 
     def first_point(domain: Domain, gradient: Array) -> Array:
@@ -74,7 +74,7 @@ def _to_the_end(problem: Problem, is_unfinished: Callable[[Problem, Best], Array
         return is_unfinished(problem, state.best) & (state.idle_descents < _PATIENCE)
 
     advance = partial(_after_descent, problem, most_pivots=longest)
-    best = Best.first(problem)._replace(prices=no_prices(problem.lifts))
+    best = first_with_prices(problem)
     centers = list(map(jnp.zeros_like, problem.starts))
     first = _State(centers, best, best.steps)
     return lax.while_loop(goes_on, advance, varying(first, problem)).best

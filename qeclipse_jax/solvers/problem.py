@@ -253,6 +253,11 @@ class Best(NamedTuple):
         return (self.gap > problem.target) & is_open & (self.steps < problem.limits.max_steps)
 
 
+def first_with_prices(problem: Problem) -> Best:
+    """`Best.first`, for a built-in solver, whose record holds prices from the start."""
+    return Best.first(problem)._replace(prices=no_prices(problem.lifts))
+
+
 class Proposal(NamedTuple):
     """What the proof takes from a solver. Any values give a true bracket."""
 

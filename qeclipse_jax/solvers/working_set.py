@@ -18,7 +18,7 @@ from .._core.arrays import dot
 from .._jax.loops import varying
 from ..sets.base import Lift, Rows
 from ..sets.hull import Simplex
-from .problem import Best, Problem, no_prices
+from .problem import Best, Problem, first_with_prices
 
 _LEAST_SIZE = 128  # points in a working set
 LARGEST_WHOLE = 1024  # a hull with more points is solved in rounds, if it fills a few working sets
@@ -72,7 +72,7 @@ def on_working_sets(
     scores = problem.backward(problem.offset)  # along the line between the centres' images
     # The bound at the centres would cost a pass over every point, and the first round betters it.
     unknown = jnp.full_like(problem.scale, jnp.inf)
-    best = Best.first(problem)._replace(upper=unknown, prices=no_prices(problem.lifts))
+    best = first_with_prices(problem)._replace(upper=unknown)
     members = {index: _lowest(scores[index], _room(m)) for index in large}
     first = _Round(members, best, best.steps)
     return lax.while_loop(goes_on, advance, varying(first, problem)).best

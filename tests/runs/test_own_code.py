@@ -16,6 +16,7 @@ import pytest
 
 import qeclipse_jax as qe
 from qeclipse_jax._jax.fingerprints import Fingerprint
+from qeclipse_jax.runs.runner import Runner
 from qeclipse_jax.runs.storage import code
 from qeclipse_jax.runs.storage.last_bits import differ_by_rounding, digest, last_bits
 from qeclipse_jax.trials.describe import describe_sweep
@@ -307,6 +308,16 @@ def test_a_callback_is_reused_only_under_a_version(tmp_path, monkeypatch):
     on_the_host.version = 2
     with pytest.raises(ValueError, match="another version"):
         qe.sweep(**options, trials=42)
+
+
+def test_a_callback_runs_on_one_cpu_device():
+    """On two devices and two cores, a callback that is given a large Φ never returns."""
+
+    def device_count(ensemble):
+        runner = Runner.of(describe_sweep(n=8, m=2, sigma=2, ensemble=ensemble), trials=8)
+        return len(runner.placement.devices)
+
+    assert (device_count(flaky), device_count(on_the_host)) == (2, 1)
 
 
 @jax.tree_util.register_dataclass

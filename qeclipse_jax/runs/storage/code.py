@@ -118,6 +118,11 @@ class OwnCode:
         return Stamp(self.fingerprints, bits)
 
     @property
+    def has_callback(self) -> bool:
+        """Whether any of it calls code that cannot be read."""
+        return any(one.unread for pieces in self._traced.values() for one, _ in pieces)
+
+    @property
     def unversioned(self) -> list[str]:
         """The settings for whose code nothing can vouch, whatever `compared` says of them."""
         return [
