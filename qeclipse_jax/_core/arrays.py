@@ -135,6 +135,11 @@ def next_power_of_two(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
+def evenly_spaced(count: int, most: int) -> np.ndarray:
+    """At most `most` of the indices below `count`, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
 def pairwise_sum(x: Array) -> Array:
     """The sum along the last axis, in an order that depends only on that axis's length."""
     length = x.shape[-1]

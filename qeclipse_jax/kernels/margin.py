@@ -12,7 +12,7 @@ from .._core.checks import check_rank
 from .._core.exact import as_given
 from .._jax.guest import kernel
 from ..balls.listed import listed_margin
-from ..margins.calls import plan_call, run_unpadded
+from ..margins.calls import Call, plan_call, run_unpadded
 from ..margins.many import many_margin
 from ..margins.pair import margin_with_derivative, margin_without_derivative
 from ..margins.result import ManyMargin, Margin
@@ -20,7 +20,8 @@ from ..sensors.matrices import formed
 from ..sets.base import ConvexSet
 from ..sets.classes import Classes
 from ..sets.union import AnyClass
-from ..solvers.builtin import choose_solver, solver_for
+from ..solvers.builtin import INTERIOR, choose_solver, solver_for
+from ..solvers.limits import Limits
 from ..solvers.norms import Norm, checked_norm
 from ..solvers.own import fingerprinted, kinds_of_pair
 from ..solvers.solver import Solver
@@ -81,7 +82,8 @@ def margin(
         norm: 1 or 2 measures Φ(x₁ − x₂) in that norm instead. It is static. A structured Φ is then
             formed, and τ > δ no longer proves a separation.
         method: a `solvers.Solver`, or the name of a built-in one, such as the slow baseline
-            "subgradient". "auto" and "dual" both pick the fastest for these sets.
+            "subgradient". "auto" and "dual" both pick the fastest for these sets. If that stalls in
+            a direct call on small balls, and no `max_steps` is given, "auto" tries "interior" too.
         tol: the relative gap to reach: 1e-5 in float32 and 1e-9 in float64 unless given.
         max_steps: the most steps that the solver may take on one pair. By default it is the
             solver's own limit, which is 20,000, or 4,000 for "subgradient".
@@ -105,7 +107,25 @@ def margin(
     if not call.is_eager:
         return call.run(margin_with_derivative, limits)
     result = call.run(margin_without_derivative, limits)
+    if method == "auto" and max_steps is None:
+        result = _finished(call, limits, result)
     return replace(result, z=call.cut(result.z, 1), dual=call.cut(result.dual, 0))
+
+
+def _finished(call: Call, limits: Limits, result: Margin) -> Margin:
+    """By the interior-point method, if a nearly singular Φ has stalled the dual one.
+
+    Only a draft does this, since the host can then look at the first result. Inside a program, the
+    second method would triple the time to compile, for the few problems that need it.
+    """
+    if not (call.is_padded and call.solver.shares_gram):
+        return result
+    if result.converged or math.isnan(result.tau):
+        return result
+    second = replace(call, solver=INTERIOR.in_float64()).run(margin_without_derivative, limits)
+    if not second.converged:
+        return result
+    return replace(second, steps=result.steps + second.steps)
 
 
 def _margin_of_many(

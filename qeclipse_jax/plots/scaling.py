@@ -9,6 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from .._core.arrays import evenly_spaced
 from .._core.checks import check_probability, check_rank
 from ..io.settings import each_n
 from ..theory import exponents
@@ -156,8 +157,7 @@ def widths(
         axis = exponents.rows_axis(ds)
         shown = ds.sel(delta=own_delta) if "delta" in ds.dims else ds
         if axis in ds.dims:
-            places = np.linspace(0, ds.sizes[axis] - 1, min(ds.sizes[axis], _MOST_WIDTHS))
-            shown = shown.isel({axis: places.round().astype(int)})
+            shown = shown.isel({axis: evenly_spaced(ds.sizes[axis], _MOST_WIDTHS)})
         obstacle = exponents.obstacle(ds)
         obstacles.append(obstacle)
         for (rows, _), law in exponents.power_laws(shown, Bootstrap.usual()).items():

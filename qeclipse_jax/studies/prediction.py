@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from .._core.arrays import evenly_spaced
 from ..sensors.ensembles import Gaussian
 from ..theory.critical import (
     LEAST_ROWS,
@@ -47,8 +48,8 @@ def with_prediction(experiment: Experiment, ds: xr.Dataset) -> xr.Dataset:
 def _thinned(is_chosen: np.ndarray) -> np.ndarray:
     """Evenly spaced ones of those that are chosen, with the first and the last."""
     places = np.flatnonzero(is_chosen)
-    steps = np.linspace(0, len(places) - 1, min(len(places), _MOST_PREDICTED))
-    return np.isin(np.arange(len(is_chosen)), places[steps.round().astype(int)])
+    kept = places[evenly_spaced(len(places), _MOST_PREDICTED)]
+    return np.isin(np.arange(len(is_chosen)), kept)
 
 
 def _of_sets(family: Family, distances: np.ndarray, thresholds: np.ndarray) -> list[float]:

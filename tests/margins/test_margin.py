@@ -148,6 +148,18 @@ def test_brackets_stay_true_when_ill_conditioned(draw):
         check_certificate(*problem, jax.tree.map(lambda x, i=i: x[i], results))
 
 
+def test_a_direct_call_finishes_where_the_dual_method_stalls():
+    rng = np.random.default_rng(0)
+    problems = [ball_problem(rng, 32, 32, 0.003) for _ in range(20)]
+    stalled = 0
+    for phi, center, radius in problems:
+        by_dual = qe.margin(phi, qe.Ball(center, radius), method="dual")
+        if not by_dual.converged:
+            assert agrees_with_clarabel(phi, center, radius).steps > by_dual.steps
+            stalled += 1
+    assert stalled >= 3
+
+
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("options", [{"max_steps": 0}, {"max_steps": 1}, {"tol": 1e-12}])
 def test_cut_short(options, method):
