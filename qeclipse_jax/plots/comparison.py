@@ -10,11 +10,11 @@ from matplotlib.lines import Line2D
 
 from ..io.settings import each_n
 from ..runs.storage.gaps import shares_at
-from ..theory.sweeps import chosen, is_transition, with_axes
+from ..theory.sweeps import chosen, has_sets, is_transition, with_axes
 from .canvas import DASHES, MARKERS, MOST_MARKED, axes_or_new, has_eclipses, rows_axis
 from .labels import checked_labels, default_labels, described_settings, plain_legend, shared_title
 
-_USUAL_SIGMAS = (2.0 ** np.arange(-20, 21)).tolist()  # to choose from, for a transition
+_USUAL_SIGMAS = 2.0 ** np.arange(-20, 21)  # to choose from, for a transition
 
 
 def compare(
@@ -31,8 +31,8 @@ def compare(
     with twice any noise added to δ. One over several n has a curve for each.
 
     Args:
-        sweeps: One sweep or more. A transition counts as a sweep that has every σ. With `sets`,
-            its σ is the distance between the centres.
+        sweeps: One sweep or more. A transition counts as a sweep that has every σ. If one of
+            those has `sets`, σ is the distance between the centres, for any balls too.
         ax: The axes to draw on. By default a new figure is made.
         labels: A name for each sweep, which is shown as plain text. By default the legend names the
             settings in which they differ.
@@ -55,14 +55,18 @@ def compare(
         ]
     sweeps = [with_axes(part) for ds in sweeps for part in each_n(ds)]
     settings = [described_settings(ds) for ds in sweeps]
-    curves = [_probability(ds, sigma) for ds in sweeps]
+    in_distance = any(is_transition(ds) and has_sets(ds) for ds in sweeps)
+    # Balls' centres are further apart than their gap by their radii. Sets have none.
+    offsets = [sum(own["radii"]) if in_distance else 0 for own in settings]
+    curves = _probabilities(sweeps, offsets, sigma)
 
     smallest_delta = min(_shared(curves, "delta"), default=None)
     curves = _selected(curves, "delta", delta, smallest_delta)
     clearest_sigma = max(_shared(curves, "sigma"), key=partial(_spread, curves), default=None)
     curves = _selected(curves, "sigma", sigma, clearest_sigma)
     for sweep_settings, curve in zip(settings, curves, strict=True):
-        sweep_settings["sigma"] = curve.sigma.item()
+        sweep_settings["sigma"] = None
+        sweep_settings["distance" if in_distance else "sigma"] = curve.sigma.item()
         sweep_settings["delta"] = curve.delta.item()
 
     ax = axes_or_new(ax)
@@ -73,10 +77,24 @@ def compare(
     return ax
 
 
-def _probability(ds: xr.Dataset, sigma: float | None) -> xr.Dataset:
+def _probabilities(
+    sweeps: list[xr.Dataset], offsets: list[float], sigma: float | None
+) -> list[xr.Dataset]:
+    """Each over its own σ plus its offset. A transition gets every σ that may be drawn."""
+    pairs = list(zip(sweeps, offsets, strict=True))
+    of_sweeps = [ds.sigma.values + offset for ds, offset in pairs if not is_transition(ds)]
+    wanted = reduce(np.union1d, of_sweeps, _USUAL_SIGMAS) if sigma is None else np.array([sigma])
+
+    def curve(ds: xr.Dataset, offset: float) -> xr.Dataset:
+        if is_transition(ds):
+            return _probability(shares_at(ds, list(wanted - offset))).assign_coords(sigma=wanted)
+        return _probability(ds).assign_coords(sigma=ds.sigma + offset)
+
+    return [curve(ds, offset) for ds, offset in pairs]
+
+
+def _probability(ds: xr.Dataset) -> xr.Dataset:
     """The share of trials that stayed apart, and the ends of its interval."""
-    if is_transition(ds):
-        ds = shares_at(ds, _USUAL_SIGMAS if sigma is None else [sigma])
     if has_eclipses(ds):
         return xr.Dataset({"share": ds.p_delta_min, "low": ds.p_delta_low, "high": ds.p_delta_high})
     return xr.Dataset({"share": ds.p_bar, "low": ds.p_bar_low, "high": ds.p_bar_high})

@@ -26,6 +26,7 @@ _QUESTION = (
     "radii",
     "sets",
     "sigma",
+    "distance",
     "delta",
 )
 # These only tell two runs of one question apart.
@@ -52,7 +53,8 @@ def plain_legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str]) -> 
 def shared_title(settings: list[dict[str, Any]]) -> str:
     """Words for what the sweeps have in common. A transition has no σ, and a series no one n."""
     first = settings[0]
-    named = [name for name in ("n", "sigma", "delta", "event") if first[name] not in (None, ())]
+    usual_names = "n", "sigma", "distance", "delta", "event"
+    named = [name for name in usual_names if first[name] not in (None, ())]
     # These two are left unsaid only where they are the paper's.
     named += [name for name, usual in (("noise", 0), ("classes", 2)) if first[name] != usual]
     return _described(first, [name for name in named if not _differs(settings, name)])
@@ -61,6 +63,7 @@ def shared_title(settings: list[dict[str, Any]]) -> str:
 def described_settings(ds: xr.Dataset) -> dict[str, Any]:
     """A sweep's settings, with its number of trials and the event that its curve shows."""
     settings = settings_of(ds)
+    settings["distance"] = None  # between the centres, where a figure shows that in place of σ
     settings["trials"] = ds.attrs["trials"]
     settings["classes"] = int(ds.attrs.get("classes", 2))
     settings["noise"] = float(ds.attrs.get("noise", 0))
@@ -94,7 +97,8 @@ def _described(settings: dict[str, Any], names: list[str]) -> str:
     """Words for the named settings of one sweep."""
     if settings["quantiser"] is not None:  # its `bits` is None, yet it need not be unbounded
         names = [name for name in names if name != "bits"]
-    return ", ".join(_words(name, settings[name]) for name in names)
+    # Sets have no radii.
+    return ", ".join(_words(name, settings[name]) for name in names if settings[name] != ())
 
 
 def _words(name: str, value: Any) -> str:

@@ -166,7 +166,8 @@ def _check_one_question(ds: xr.Dataset) -> None:
     if OTHERS not in ds.coords:  # it was made by hand
         return
     first, *others = (settings_of(one_experiment(part)) for part in each_n(ds))
-    for name in _QUESTION:
+    # Many classes are named by their number, which may grow with n.
+    for name in _QUESTION if first["classes"] else (*_QUESTION, "sets"):
         if any(other[name] != first[name] for other in others):
             raise ValueError(f"this dataset joins transitions that differ in their {name}")
 

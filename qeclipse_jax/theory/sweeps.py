@@ -87,6 +87,9 @@ def with_axes(ds: xr.Dataset) -> xr.Dataset:
     ds = one_experiment(upgraded_dataset(ds))
     dropped = [name for name in _GRID if name in ds.coords and name not in ds.dims]
     ds = ds.expand_dims(dropped)
+    if "level" in dropped:  # only the contours have that axis
+        others = [name for name in ds.data_vars if not str(name).startswith("contour")]
+        ds = ds.assign(ds[others].isel(level=0, drop=True))
     _check_joins(ds)
     if "converged" in ds and "trial" in ds.dims:  # a longer sweep that it was joined with left NaN
         ds = ds.dropna("trial", how="all", subset=["converged"])

@@ -168,7 +168,7 @@ def rows_of_ratio(ratio: float, n: int) -> int:
     rows = math.floor(min(ratio * n, sys.maxsize) + 0.5)
     if rows == 0:
         raise ValueError(
-            f"ratio = {ratio:g} rounds to no rows at n = {n:,}; it must be at least {0.5 / n:.3g}"
+            f"ratio = {ratio:g} rounds to no rows at n = {n:,}; it must be at least 1/{2 * n}"
         )
     return rows
 

@@ -1,5 +1,7 @@
 """Transitions on shared axes. They are made from numbers here, so that nothing is compiled."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -75,6 +77,31 @@ def test_balls_beside_sets_are_drawn_by_the_distance_of_their_centres():
     ax = qe.plots.contours([balls, sets], axes(), level=0.4)
     np.testing.assert_allclose(2 ** ax.lines[0].get_ydata() - 1.5, 2 ** ax.lines[1].get_ydata())
     assert "distance" in ax.get_ylabel()
+
+    ax = qe.plots.compare([balls, sets], axes(), sigma=4)
+    of_balls, of_sets = (line.get_ydata() for line in ax.lines)
+    np.testing.assert_allclose(of_balls, (balls.sigma_star < 2.5).mean(("trial", "delta")))
+    np.testing.assert_allclose(of_sets, (sets.distance_star < 4).mean(("trial", "delta")))
+    assert "distance = 4" in ax.get_title() and "σ" not in ax.get_title()
+    assert legend(ax)[0] == "radii = (1, 0.5), balls" and "radii" not in legend(ax)[1]
+
+
+@pytest.mark.parametrize("draw", [partial(qe.plots.contours, level=0.9), qe.plots.compare])
+def test_a_transition_with_one_level_selected_is_drawn_like_the_whole(draw):
+    ds = made()
+    whole, selected = (draw([one], axes()).lines[0] for one in (ds, ds.sel(level=0.5)))
+    np.testing.assert_array_equal(whole.get_xydata(), selected.get_xydata())
+
+
+def test_no_exponent_is_fitted_across_kinds_of_set():
+    def of(n, kind):
+        return made(n=[n], sets=[kind(np.ones(n)), kind(np.zeros(n))])
+
+    ball = partial(qe.Ball, radius=1)
+    runs = [of(16, ball), of(32, lambda center: qe.Box(center, center + 1)), of(64, ball)]
+    ds = xr.concat(runs, "n", coords="different", compat="equals")
+    with pytest.raises(ValueError, match="differ in their sets"):
+        qe.theory.scaling(ds)
 
 
 def test_the_prediction_is_drawn_where_it_applies():

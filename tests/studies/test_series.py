@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 import qeclipse_jax as qe
+from qeclipse_jax.plots.canvas import save
 from qeclipse_jax.runs import job
 from qeclipse_jax.runs.runner import Runner
 
@@ -127,6 +128,63 @@ def test_a_users_file_is_never_replaced(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["summary.csv"]
 
 
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+ALONE = {"n": 16, "m": [4, 8], "trials": 6}
+
+
+@pytest.mark.parametrize("first", [ALONE, STUDY | {"n": [16]}])
+@pytest.mark.parametrize("changes", [{}, {"seed": 1, "overwrite": True}])
+def test_a_refusal_at_one_n_changes_nothing_of_the_others(first, changes, tmp_path):
+    qe.transition(**first, out=tmp_path)
+    (tmp_path / "n=8").mkdir()
+    (tmp_path / "n=8/summary.csv").write_text("mine")
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match="never replaced"):
+        qe.transition(**STUDY, **changes, out=tmp_path)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("run", "options", "cause"),
+    [
+        (qe.transition, ALONE, "over a list of n"),
+        (qe.transition, STUDY | {"n": [16]}, "holds n = 8 too"),
+        (qe.sweep, STUDY | {"n": [32]}, "holds n = 8 too"),
+    ],
+)
+def test_an_unfinished_study_keeps_its_folder(run, options, cause, tmp_path):
+    qe.transition(**STUDY, out=tmp_path, shard=(0, 2))
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match=cause):
+        run(**options, out=tmp_path)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("between", [ALONE, STUDY | {"n": [16]}])
+def test_what_overwrite_discards_never_comes_back(between, tmp_path, trials_run):
+    qe.transition(**STUDY, out=tmp_path)
+    (tmp_path / "n=8/notes.txt").write_text("mine")
+    qe.transition(**between, seed=1, out=tmp_path, overwrite=True)
+    trials_run.clear()
+    qe.transition(**STUDY, seed=1, out=tmp_path)
+    assert trials_run == [(8, trial) for trial in range(6)]
+    assert (tmp_path / "n=8/notes.txt").read_text() == "mine"
+
+
+def test_a_figure_lasts_as_long_as_the_result_that_it_shows(tmp_path):
+    qe.transition(**STUDY, out=tmp_path)
+    ours = save(lambda ax: None, tmp_path / "transition_fig2b_n8.png")
+    users = tmp_path / "transition_fig2b_n16.png"
+    users.write_text("mine")
+    qe.transition(**STUDY, out=tmp_path)
+    assert ours.exists()
+    qe.transition(**STUDY | {"trials": 7}, out=tmp_path)
+    assert not ours.exists() and users.read_text() == "mine"
+
+
 def balls(radius):
     return lambda sigma, n: (qe.Ball(np.full(n, sigma), radius), qe.Ball(np.zeros(n), 1.0))
 
@@ -150,7 +208,7 @@ def test_a_sweep_of_sets_that_depend_on_n(tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"n": [8, 64], "ratio": 1 / 32}, "rounds to no rows at n = 8"),
+        ({"n": [8, 64], "ratio": 1 / 32}, "no rows at n = 8; it must be at least 1/16"),
         ({"m": 4, "ratio": 0.5}, "only one of the two"),
         ({"n": []}, "n needs at least one value"),
         ({"n": [8, 16.5]}, "n must be a whole number"),

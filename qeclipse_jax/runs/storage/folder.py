@@ -31,6 +31,7 @@ from .settings import differences
 SAVE_SECONDS = 2.0
 _PARTS = "parts"
 _PART_NAME = re.compile(r"(?P<start>\d{10})-(?P<stop>\d{10})\.npz")
+_OF_A_SERIES = "over a list of n or of ratios, and this call has neither"
 _DAMAGE = (OSError, ValueError, EOFError, KeyError, BadZipFile, NotImplementedError)
 
 
@@ -80,6 +81,7 @@ class Folder:
             try:
                 stored = self._read_claim()
                 self.published = self._read_published()
+                self._check_no_series()
                 held = self.published_trials
                 if held > trials:
                     raise ValueError(f"{path} already holds {held:,} trials, not {trials:,}")
@@ -91,7 +93,7 @@ class Folder:
                 stored = None
                 self.published = None
                 self._claim = _Claim(code.stamp, [])
-                self._discard()
+                _discard_trials(path)
             if self._claim != stored:
                 self._write_claim()
 
@@ -117,7 +119,7 @@ class Folder:
             yield self._result_file, to_tally(self.published)
             reached = self.published_trials
         settings = self._settings if claim is None else claim.stamp.on(self._settings)
-        for part in self._parts():
+        for part in _parts_in(self.path):
             if part.trials.start < reached or part.trials.stop > wanted.stop:
                 continue
             try:
@@ -164,7 +166,7 @@ class Folder:
                 return
             summary = KINDS[self._settings["kind"]].summary(ds)
             results.write_result(self._result_file, ds, summary, published)
-            for part in self._parts():
+            for part in _parts_in(self.path):
                 if part.trials.stop <= self._trials:
                     part.file.unlink(missing_ok=True)
 
@@ -172,15 +174,13 @@ class Folder:
         """For a caller who holds the lock. The claim goes last, so a move can be resumed."""
         with results.claiming(other):
             (other / _PARTS).mkdir(exist_ok=True)
-            saved = [part.file for part in self._parts()]
-            for file in [*saved, *results.result_files(self.path), self._claim_file]:
-                if file.is_file():
-                    _move(file, other / file.relative_to(self.path))
-
-    def give_up(self) -> None:
-        """Discard all that it holds, and its claim. The caller holds the lock."""
-        self._discard()
-        self._claim_file.unlink()
+            saved = [part.file for part in _parts_in(self.path)]
+            files = [*saved, *results.result_files(self.path), self._claim_file]
+            targets = {x: other / x.relative_to(self.path) for x in files if x.is_file()}
+            for target in filter(holds_something, targets.values()):
+                raise ValueError(f"{target} is in the way of the run in {self.path}; move it away")
+            for file, target in targets.items():
+                _move(file, target)
 
     @property
     def _result_file(self) -> Path:
@@ -193,10 +193,14 @@ class Folder:
         if listed:
             raise ValueError(f"{self.path} holds another {stored['kind']}: {listed}")
 
+    def _check_no_series(self) -> None:
+        if results.claimed_dimensions(self.path):
+            raise ValueError(f"{self.path} holds trials {_OF_A_SERIES}")
+
     def _checked_code(self, claim: _Claim | None, can_repeat: Callable[[Tally], bool]) -> _Claim:
         """The claim under which the saved trials are reused. Code that may differ is refused."""
         kind = self._settings["kind"]
-        if self._code.unversioned and (self.published is not None or self._parts()):
+        if self._code.unversioned and (self.published is not None or _parts_in(self.path)):
             raise ValueError(f"{self.path} holds trials, but {self._code.doubt}")
 
         stamps = [] if claim is None else [claim.stamp]
@@ -249,32 +253,44 @@ class Folder:
         for file in results.results_in(self.path):
             ds = read_dataset(file)
             if is_series(ds):
-                raise ValueError(
-                    f"{self.path} holds a {file.stem} over a list of n or of ratios, and this "
-                    "call has neither"
-                )
+                raise ValueError(f"{self.path} holds a {file.stem} {_OF_A_SERIES}")
             self._check(settings_of(ds))
         return ds
-
-    def _discard(self) -> None:
-        results.discard_result(self.path)
-        for part in self._parts():
-            part.file.unlink(missing_ok=True)
-
-    def _parts(self) -> list[_Part]:
-        """By their first trial. Of those that start together, the longest comes first."""
-        found = []
-        for file in self._parts_folder.glob("*.npz"):
-            name = _PART_NAME.fullmatch(file.name)
-            if name:
-                found.append(_Part(range(int(name["start"]), int(name["stop"])), file))
-        return sorted(found, key=lambda part: (part.trials.start, -part.trials.stop))
 
     def _write_part(self, tally: Tally) -> None:
         self._parts_folder.mkdir(exist_ok=True)
         name = f"{tally.trials.start:010d}-{tally.trials.stop:010d}.npz"
         content = parts.to_bytes(tally, self.stamp.on(self._settings))
         write_atomically(self._parts_folder / name, content)
+
+
+def _parts_in(path: Path) -> list[_Part]:
+    """By their first trial. Of those that start together, the longest comes first."""
+    found = []
+    for file in (path / _PARTS).glob("*.npz"):
+        name = _PART_NAME.fullmatch(file.name)
+        if name:
+            found.append(_Part(range(int(name["start"]), int(name["stop"])), file))
+    return sorted(found, key=lambda part: (part.trials.start, -part.trials.stop))
+
+
+def _discard_trials(path: Path) -> None:
+    """All that a folder holds, of one n or of several. The caller holds its lock."""
+    discard_dimensions(path, results.claimed_dimensions(path))
+    results.discard_result(path)
+    for part in _parts_in(path):
+        part.file.unlink(missing_ok=True)
+
+
+def discard_dimensions(path: Path, dimensions: Iterable[int]) -> None:
+    """The trials and the claims of these n of a series. The caller holds its lock."""
+    folders = [results.folder_of_n(path, n) for n in dimensions]
+    for inner in folders:  # so that a refusal comes before any loss
+        results.check_all_ours(inner)
+    for inner in folders:
+        with results.locked(inner):
+            _discard_trials(inner)
+            (inner / results.CLAIM_NAME).unlink()
 
 
 def _hash(file: Path) -> str:

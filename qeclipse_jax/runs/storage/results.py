@@ -3,7 +3,7 @@
 import errno
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pandas as pd
@@ -26,10 +26,12 @@ from .kinds import KINDS, RESULT, SUMMARY, read_dataset, write_dataset
 CLAIM_NAME = "settings.json"
 _SUMMARY = "summary.csv"
 _LOCK = ".lock"
+_CLAIM = json_output("a sweep's settings", CLAIM)
+_FOLDER_OF_N = re.compile(r"n=(?P<n>[1-9][0-9]*)")
 _OUTPUTS = {
     **{f"{kind}.nc": RESULT for kind in KINDS},
     _SUMMARY: SUMMARY,
-    CLAIM_NAME: json_output("a sweep's settings", CLAIM),
+    CLAIM_NAME: _CLAIM,
 }
 _NOTHING = Output("a lock", lambda _: False)  # taking a lock empties its file
 _FIGURE_NAME = re.compile(
@@ -63,17 +65,20 @@ def locked(folder: Path) -> Iterator[None]:
 def claiming(folder: Path) -> Iterator[None]:
     """Make the folder and lock it. It is refused if a user's file has the name of one of ours."""
     folder.mkdir(parents=True, exist_ok=True)
-    check_replaceable(folder / _LOCK, _NOTHING, overwrite=True)
-    if not (folder / _LOCK).exists():  # so that a refusal leaves no lock among a user's files
-        _check_all_ours(folder)
+    check_all_ours(folder)
     with locked(folder):
-        _check_all_ours(folder)
         yield
 
 
-def _check_all_ours(folder: Path) -> None:
-    for name, output in _OUTPUTS.items():
-        check_replaceable(folder / name, output, overwrite=True)
+def check_all_ours(folder: Path) -> None:
+    """It makes nothing, so that a refusal leaves no lock among a user's files."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file, and not a folder; move it away")
+    check_replaceable(folder / _LOCK, _NOTHING, overwrite=True)
+    # Under any lock, since another run may be replacing its own files.
+    with locked(folder) if (folder / _LOCK).exists() else nullcontext():
+        for name, output in _OUTPUTS.items():
+            check_replaceable(folder / name, output, overwrite=True)
 
 
 def check_exports(folder: Path, published: xr.Dataset | None, is_claimed: bool) -> None:
@@ -110,6 +115,8 @@ def write_result(
 ) -> None:
     """For a run that holds the lock, and continues what is `published` in that file."""
     if published is None or not published.identical(ds):
+        for figure in _figures(file.parent):  # they show the result that is being replaced
+            discard(figure)
         write_dataset(ds, file)
     table = summary.to_csv(index=False)
     write_output(file.with_name(_SUMMARY), table.encode(), SUMMARY, overwrite=True)
@@ -119,9 +126,16 @@ def trials_in(ds: xr.Dataset | None) -> int:
     return 0 if ds is None else int(ds.attrs["trials"])
 
 
-def folder_of_n(folder: Path, n: int | str) -> Path:
+def folder_of_n(folder: Path, n: int) -> Path:
     """Where the folder of a series keeps one n."""
     return folder / f"n={n}"
+
+
+def claimed_dimensions(folder: Path) -> list[int]:
+    """Each n for which a series has claimed a folder inside this one."""
+    names = (_FOLDER_OF_N.fullmatch(inner.name) for inner in folder.iterdir())
+    dimensions = sorted(int(name["n"]) for name in names if name)
+    return [n for n in dimensions if is_ours(folder_of_n(folder, n) / CLAIM_NAME, _CLAIM)]
 
 
 def results_in(folder: Path) -> list[Path]:
@@ -137,7 +151,6 @@ def read_result(path: Path) -> xr.Dataset:
     results = results_in(path)
     if len(results) > 1:
         raise ValueError(f"{path} holds both sweep.nc and transition.nc; name one of them")
-    claims = [path / CLAIM_NAME, *path.glob(str(folder_of_n(Path(), "*") / CLAIM_NAME))]
-    if not results and any(claim.exists() for claim in claims):
+    if not results and ((path / CLAIM_NAME).exists() or claimed_dimensions(path)):
         raise ValueError(f"the trials in {path} are unfinished; run it again, without --shard")
     return read_dataset(results[0] if results else path / "sweep.nc")

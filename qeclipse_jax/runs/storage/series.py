@@ -17,7 +17,7 @@ from ...trials.describe import rows_of_ratio
 from ...trials.series import Series
 from . import results
 from .code import LAST_BITS
-from .folder import Folder, claimed_n
+from .folder import Folder, claimed_n, discard_dimensions
 from .kinds import KINDS, read_dataset
 
 
@@ -80,21 +80,26 @@ class SeriesFolder:
         self._path = path
         self._series = series
         self._dimensions = [experiment.n for experiment in series.experiments]
-        self._overwrite = overwrite
 
         with results.claiming(path):
+            for n in self._dimensions:  # `overwrite` cannot lift this refusal, so it comes first
+                results.check_all_ours(results.folder_of_n(path, n))
             self._take_in_one_n(claim)
+            claimed = results.claimed_dimensions(path)
             held: list[int] = []
             try:
                 published = self._read_published()
                 results.check_exports(path, published, is_claimed=False)
                 held = _dimensions_in(published)
-                self._check_all_kept(held)
+                self._check_all_kept(held, claimed)
             except ValueError as conflict:
-                self._refuse_or_discard(conflict)
+                if not overwrite:
+                    raise ValueError(f"{conflict}; {FOLDER_REMEDY}") from None
+                discard_dimensions(path, set(claimed) - set(self._dimensions))
+                results.discard_result(path)
 
             # Those that may refuse come first, so that a refusal leaves no new claim behind.
-            in_turn = sorted(self._dimensions, key=lambda n: not self._is_claimed(n))
+            in_turn = sorted(self._dimensions, key=lambda n: n not in claimed)
             self.inner = {n: claim(n, results.folder_of_n(path, n)) for n in in_turn}
             if any(self.inner[n].published is None for n in held if n in self.inner):
                 results.discard_result(path)  # `overwrite` has discarded a part of it
@@ -118,29 +123,16 @@ class SeriesFolder:
             return
         if n not in self._dimensions:
             n = self._dimensions[0]  # which is refused, or else discards the other
-        alone = claim(n, self._path)
-        if self._is_claimed(n):
-            self._refuse_or_discard(ValueError(f"{self._path} holds two runs with n = {n}"))
-            alone.give_up()
-        else:
-            alone.move_to(results.folder_of_n(self._path, n))
+        claim(n, self._path).move_to(results.folder_of_n(self._path, n))
 
-    def _is_claimed(self, n: int) -> bool:
-        return holds_something(results.folder_of_n(self._path, n) / results.CLAIM_NAME)
-
-    def _check_all_kept(self, held: list[int]) -> None:
-        """Refuse to replace a result by one that would lack a part of it."""
+    def _check_all_kept(self, held: list[int], claimed: list[int]) -> None:
+        """Refuse to leave out an n that has been begun, or to lose a part of the result."""
+        for n in sorted({*held, *claimed} - set(self._dimensions)):
+            raise ValueError(f"{self._path} holds n = {n} too, so give that again to keep it")
         for n in held:
-            if n not in self._dimensions:
-                raise ValueError(f"{self._path} holds n = {n} too, so give that again to keep it")
             inner = results.folder_of_n(self._path, n)
             if not results.results_in(inner):
                 raise ValueError(f"{self._path} holds a result, but has lost its part in {inner}")
-
-    def _refuse_or_discard(self, conflict: ValueError) -> None:
-        if not self._overwrite:
-            raise ValueError(f"{conflict}; {FOLDER_REMEDY}") from None
-        results.discard_result(self._path)
 
     def _read_published(self) -> xr.Dataset | None:
         ds = None
