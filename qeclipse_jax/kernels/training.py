@@ -98,8 +98,8 @@ def separation_loss(
     if not is_list_of_classes(classes):
         raise ValueError(f"classes must be a list of sets, got {type(classes).__name__}")
     listed = batch_of_classes(n, classes)
-    if len(listed) == 1:
-        return jnp.zeros((), float_dtype(formed(phi), listed, delta))
+    if len(listed) == 1:  # an absent partner adds no pair, and lets invalid input show
+        listed += batch_of_classes(n, [])
     ratios = separation_ratio(phi, listed, delta=delta).pairwise
     return _loss(ratios, cast(delta, ratios.dtype), cast(power, ratios.dtype))
 

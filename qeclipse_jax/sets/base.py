@@ -248,10 +248,17 @@ class LiftedSet:
         lift = self.lift()
         return dot(direction, lift.center + lift.move(contact.u))
 
+    def held_reach(self, direction: Array, contact: Contact) -> Array:
+        """`held_support`, less its value at the centre.
+
+        A subtraction would leave its rounding in the derivative, for a large growth to multiply.
+        """
+        at_origin = self.replaced(center=jnp.zeros_like(self.middle()))
+        return at_origin.held_support(direction, contact)
+
     def grown_support(self, direction: Array, contact: Contact, growth: Array) -> Array:
         """`held_support`, once the set has grown about its centre by this factor."""
-        at_center = dot(direction, self.middle())
-        return at_center + growth * (self.held_support(direction, contact) - at_center)
+        return dot(direction, self.middle()) + growth * self.held_reach(direction, contact)
 
     @kernel
     def _checked_dtype(self, direction: Numbers) -> np.dtype:

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.arrays import Leaf, cast, float_dtype, is_traced, shape_of
+from .._core.arrays import Leaf, cast, dot, float_dtype, is_traced, shape_of
 from .._core.checks import check_rank
 from .._jax.fusion import every, largest, total
 from .base import Lift, LiftedSet
-from .domain import Domain, Wall
+from .domain import Contact, Domain, Wall
 
 
 @jax.tree_util.register_dataclass
@@ -98,6 +98,9 @@ class Box(LiftedSet):
 
     def valid(self) -> Array:
         return every(self.lower <= self.upper)
+
+    def held_reach(self, direction: Array, contact: Contact) -> Array:
+        return dot(direction, self.lift().move(contact.u))
 
     def lift(self) -> Lift:
         center = self.center

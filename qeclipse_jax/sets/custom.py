@@ -135,6 +135,9 @@ class Custom(LiftedSet):
     def middle(self) -> Array:
         return jnp.asarray(self.whole.center)
 
+    def held_reach(self, direction: Array, contact: Contact) -> Array:
+        return self.held_support(direction, contact) - dot(direction, self.middle())
+
     def held_support(self, direction: Array, contact: Contact) -> Array:
         # Pushed out along the normal, the point projects back on itself. That projection moves
         # with the set when the set's fields change, so it has the derivative that is wanted.

@@ -13,7 +13,7 @@ from .._core.checks import check_rank
 from .._core.exact import widened
 from .._jax.fusion import every, largest, some, total
 from .base import Lift, LiftedSet, Rows
-from .domain import Cap, Domain, Wall
+from .domain import Cap, Contact, Domain, Wall
 
 
 @jax.tree_util.register_dataclass
@@ -135,6 +135,13 @@ class Hull(LiftedSet):
 
     def is_absent(self) -> Array | bool:
         return self.mask is not None and ~some(self.mask != 0)
+
+    def held_reach(self, direction: Array, contact: Contact) -> Array:
+        # The mean's weights are taken off first, so those of a single point cancel exactly.
+        is_point = jnp.ones_like(contact.u) if self.mask is None else self.mask != 0
+        shares = is_point.astype(contact.u.dtype)
+        weights = contact.u - total(contact.u) * shares / jnp.maximum(total(shares), 1)
+        return dot(weights, dot(self.filled().points, direction))
 
     def lift(self) -> Lift:
         points = self.filled().points

@@ -146,6 +146,9 @@ class Intersection(LiftedSet):
             )
         return value
 
+    def held_reach(self, direction: Array, contact: Contact) -> Array:
+        return self.held_support(direction, contact) - dot(direction, self.middle())
+
     def grown_support(self, direction: Array, contact: Contact, growth: Array) -> Array:
         (offset,) = _like_offset(self, direction[None])
         return super().grown_support(direction, contact, growth) + (1 - growth) * offset

@@ -140,6 +140,11 @@ def test_the_loss_and_its_gradient_are_finite(name):
 
 
 @pytest.mark.slow
+def test_one_invalid_class_has_no_loss():
+    hull = qe.Hull(np.float32([[1, np.nan]]), mask=np.ones(1, bool))
+    assert np.isnan(qe.separation_loss(np.eye(2, dtype="float32"), [hull]))
+
+
 def test_they_are_finite_through_a_cover_too():
     gradient = jax.jit(jax.value_and_grad(covered_loss, (0, 1)))
     for name, batch in HARD_BATCHES.items():

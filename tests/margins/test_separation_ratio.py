@@ -100,6 +100,30 @@ def test_closed_forms_and_edges():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "point",
+    [
+        lambda x: qe.Ball(x, 0.0),
+        lambda x: qe.Hull(x[None]),
+        pytest.param(
+            lambda x: qe.Hull(jnp.stack([jnp.full(2, np.nan), x]), mask=np.array([False, True])),
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(lambda x: qe.Ellipsoid(x, np.zeros((2, 2), "f4")), marks=pytest.mark.slow),
+    ],
+    ids=["ball", "hull", "masked hull", "ellipsoid"],
+)
+def test_a_huge_ratio_keeps_its_derivative_in_a_point(point):
+    """Between two points it is |Φ(x − y)|/δ."""
+    phi = np.float32([[1, 0.3]])
+
+    def ratio(x):
+        return qe.separation_ratio(phi, point(x), point(jnp.zeros(2)), 1e-8).value
+
+    slope = jax.jit(jax.grad(ratio))(jnp.array([1, 0.5]))
+    np.testing.assert_allclose(slope, phi[0] / 1e-8, rtol=1e-4)
+
+
 def test_flat_hulls_have_a_finite_ratio():
     rng = np.random.default_rng(2)
     hulls = [qe.Hull(rng.standard_normal((3, 16))) for _ in range(2)]
