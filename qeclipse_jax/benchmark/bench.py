@@ -183,7 +183,9 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _distinct(given: Any) -> list[Method]:
-    methods = [Method.of(one) for one in dict.fromkeys(_listed(given))]
+    # A user's solver need not be hashable.
+    once = {one if isinstance(one, str) else id(one): one for one in _listed(given)}
+    methods = list(map(Method.of, once.values()))
     names = [method.name for method in methods]
     for name in names:
         if names.count(name) > 1:

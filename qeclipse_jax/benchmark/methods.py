@@ -10,6 +10,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from ..solvers import Solver
 from ..solvers.builtin import METHODS, choose_solver, stored_name
 from . import conic
@@ -55,8 +57,7 @@ class Method:
         if isinstance(given, Solver):
             functions = vars(given.solve).values() if given.shares_gram else [given.solve]
             written = max(functions, key=_version)  # one that has a version, if any has
-            fields = repr(given), given.norms
-            return cls._own(stored_name(given), written, fields, solver=given, resident=Host(given))
+            return cls._own(stored_name(given), given, written, solver=given, resident=Host(given))
         if not callable(given):
             raise ValueError(
                 f"method must be one of {', '.join(METHODS)}, cvxpy:NAME, a qe.solvers.Solver or a "
@@ -67,17 +68,19 @@ class Method:
         return cls._own(
             f"own:{getattr(given, '__name__', type(given).__name__)}",
             given,
-            options,
+            given,
             resident=Stopwatch(given if prepares else partial(_one_at_a_time, given)),
             prepares=prepares,
             options=lambda _: options,
         )
 
     @classmethod
-    def _own(cls, name: str, written: Any, fields: Any, **others: Any) -> "Method":
+    def _own(cls, name: str, given: Any, written: Any, **others: Any) -> "Method":
         """Plain Python may read any module or file, so only its author can vouch for it."""
         version = _version(written)
-        code = digest(name, version, fields, _source(written)) if version else ""
+        pickled = _pickled(given) if version else None
+        attributes = version, _as_text(getattr(written, "options", None))
+        code = "" if pickled is None else digest(name, attributes, pickled, _source(written))
         home = getattr(written.func if isinstance(written, partial) else written, "__module__", "")
         return cls(name, code, home=home or "", version=version, **others)
 
@@ -121,9 +124,24 @@ def _version(written: Any) -> str:
     return str(version) if isinstance(version, str | int) else ""
 
 
+def _pickled(given: Any) -> bytes | None:
+    """It holds an object's fields, a closure's values, and the code of a notebook's function.
+
+    It may differ in another process though nothing has changed, as it does for a script's own
+    class. That only has the cases timed again.
+    """
+    with suppress(Exception):  # its row will say why it cannot be sent
+        return cloudpickle.dumps(given)
+    return None
+
+
 def _source(written: Any) -> bytes:
+    """A pickle holds only the name of what can be imported."""
+    if isinstance(written, partial):
+        return _source(written.func)
     with suppress(TypeError, OSError):  # a notebook has no file
-        return Path(inspect.getfile(written)).read_bytes()
+        definition = written if inspect.isroutine(written) else type(written)
+        return Path(inspect.getfile(definition)).read_bytes()
     return b""
 
 

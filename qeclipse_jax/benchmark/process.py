@@ -45,6 +45,13 @@ def out_of_time(time_limit: float) -> str:
     return f"it passed the time limit of {time_limit:g} s"
 
 
+def _unsent(error: BaseException) -> str:
+    return (
+        f"it cannot be sent to its process: {described(error)}; make any native handle inside the "
+        "solver, or in a module that it imports"
+    )
+
+
 class Process:
     """It holds one object, whose methods `call` runs there.
 
@@ -73,14 +80,17 @@ class Process:
             with _by_value_if_hidden(self._home):
                 resident = cloudpickle.dumps(self._resident)
         except Exception as error:
-            raise Failed(f"it cannot be sent to its process: {described(error)}") from None
+            raise self._ended(_unsent(error)) from None
         self._launch()
         options = {
             name: value
             for name, value in jax.config.values.items()
             if type(value) in (bool, int, float, str)
         }
-        self._ask((options, resident), _STARTING, f"it did not load within {_STARTING:g} s")
+        try:
+            self._ask((options, resident), _STARTING, f"it did not load within {_STARTING:g} s")
+        except Failed as failure:
+            raise self._ended(str(failure)) from None
 
     def call(self, name: str, *arguments: Any, limit: float) -> Any:
         """The result of that method, unless it raises, crashes or takes over `limit` seconds."""
@@ -132,15 +142,18 @@ class Process:
             _send(self._channel, message)
             answer = pickle.loads(_receive(self._channel))
         except TimeoutError:
-            answer = Failed(if_late)
+            raise self._ended(if_late) from None
         except (EOFError, ConnectionError):
-            answer = Failed(self._cause_of_death())
-        if isinstance(answer, Failed):
-            self._failure = str(answer)
-            self.stop()
-        if isinstance(answer, BaseException):
+            raise self._ended(self._cause_of_death()) from None
+        if isinstance(answer, BaseException):  # the process lives on, for the solver's other rows
             raise answer
         return answer
+
+    def _ended(self, why: str) -> Failed:
+        """Stop it, so that every call fails for this reason until it is started again."""
+        self._failure = why
+        self.stop()
+        return Failed(why)
 
     def _cause_of_death(self) -> str:
         with suppress(subprocess.TimeoutExpired):
@@ -206,7 +219,10 @@ def _loaded(options: dict[str, Any], resident: bytes) -> Any:
     for name, value in jax.config.values.items():
         if options.get(name, value) != value:
             jax.config.update(name, options[name])
-    return pickle.loads(resident)
+    try:
+        return pickle.loads(resident)
+    except Exception as error:
+        raise Failed(_unsent(error)) from None
 
 
 def serve(descriptor: int) -> None:
@@ -225,6 +241,8 @@ def serve(descriptor: int) -> None:
                     answer = getattr(resident, name)(*arguments)
             except KeyboardInterrupt:  # the solver's own request to stop the run
                 answer = KeyboardInterrupt()
+            except Failed as failure:
+                answer = failure
             except BaseException as error:
                 answer = Failed(described(error))
             _send(channel, pickle.dumps(answer))

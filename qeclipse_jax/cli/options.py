@@ -3,7 +3,10 @@
 import math
 import re
 import runpy
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -141,7 +144,12 @@ def load_function(flag: str, text: str, kinds: Any = Callable) -> Any:
     file, _, name = text.rpartition(":")
     if not file.endswith(".py"):
         raise ValueError(f"{flag} must be FILE.py:FUNCTION, got {text!r}")
-    function = runpy.run_path(file).get(name)
+    # As a script can, it may import its neighbours. They come last, so they hide none of ours.
+    folder = str(Path(file).resolve().parent)
+    if folder not in sys.path:
+        sys.path.append(folder)
+    with redirect_stdout(sys.stderr):  # what it prints must stay out of the command's results
+        function = runpy.run_path(file).get(name)
     if not isinstance(function, kinds):
         raise ValueError(f"{flag}: {file} has no function {name!r}")
     return function

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import jax
@@ -18,7 +19,7 @@ from shapes import pair_problem
 
 import qeclipse_jax as qe
 from qeclipse_jax.benchmark import conic, entrants, outside, suites, summary
-from qeclipse_jax.benchmark.process import Process
+from qeclipse_jax.benchmark.process import Failed, Process
 from qeclipse_jax.cli.main import run
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -262,6 +263,24 @@ def test_a_solver_may_take_some_problems_or_none(here):
     assert row.failed == row.converged == 0.5 and row.problems == 6 and "not take" in row.error
 
 
+def test_an_error_leaves_the_process_to_the_solvers_other_rows():
+    process = Process({"first": 1}, home="", threads=1, time_limit=60)
+    process.start()
+    try:
+        process.call("update", {"warm": 2}, limit=60)
+        with pytest.raises(Failed, match="KeyError"):
+            process.call("pop", "missing", limit=60)
+        assert process.call("pop", "warm", limit=60) == 2
+    finally:
+        process.stop()
+
+
+def test_a_native_handle_that_cannot_be_sent_gets_its_remedy():
+    lock = threading.Lock()
+    (row,) = qe.bench(method=lambda *_: lock, **SMALL).itertuples()
+    assert row.failed == 1 and "inside the solver" in row.error
+
+
 def test_the_only_solver_shows_its_own_error(here, tmp_path, capsys):
     line = f"bench --n 6 --m 1 --sets ball --method {__file__}:raises --out {tmp_path}"
     assert run(line.split()) == 0
@@ -373,39 +392,63 @@ def two_balls(sigma):
     return qe.Ball(np.full(6, sigma), 1.0), qe.Ball(np.zeros(6), 1.0)
 
 
+CALLS = []
+
+
+def stopping_once(phi, a, b, tol):
+    CALLS.append(len(phi))
+    if len(phi) == 2 and CALLS.count(2) == 1:
+        raise KeyboardInterrupt
+    return exact(phi, a, b, tol) if len(phi) == 1 else None
+
+
+@dataclass
+class Configured:
+    """As a plain dataclass, it cannot be hashed."""
+
+    version: int | None
+    option: int = 0
+
+    def __call__(self, *problem):
+        return stopping_once(*problem)
+
+
+def in_a_notebook(line):
+    cell = {"stopping_once": stopping_once}
+    exec(f"def solver(*problem):\n    {line}\n    return stopping_once(*problem)", cell)
+    cell["solver"].version = 1
+    return cell["solver"]
+
+
 @pytest.mark.parametrize(
-    ("versions", "problems", "is_kept"),
+    ("first", "second", "problems", "is_kept"),
     [
-        ((1, 1), {}, True),
-        ((1, 2), {}, False),
-        ((None, None), {}, False),
-        ((1, 1), {"sets": two_balls}, False),
-        pytest.param((1, 1), {"ensemble": lambda _, m, n: np.ones((m, n))}, False, marks=slow),
+        (Configured(1), Configured(1), {}, True),
+        (Configured(1), Configured(2), {}, False),
+        (Configured(1), Configured(1, option=1), {}, False),
+        (Configured(None), Configured(None), {}, False),
+        (in_a_notebook("x = 1"), in_a_notebook("x = 1"), {}, True),
+        (in_a_notebook("x = 1"), in_a_notebook("x = 2"), {}, False),
+        (Configured(1), Configured(1), {"sets": two_balls}, False),
+        pytest.param(
+            *[Configured(1)] * 2, {"ensemble": lambda _, m, n: np.ones((m, n))}, False, marks=slow
+        ),
     ],
 )
 def test_a_stopped_run_keeps_only_what_cannot_have_changed(
-    here, tmp_path, versions, problems, is_kept
+    here, tmp_path, first, second, problems, is_kept
 ):
-    calls = []
-
-    def stopped_once(phi, a, b, tol):
-        calls.append(len(phi))
-        if len(phi) == 2 and calls.count(2) == 1:
-            raise KeyboardInterrupt
-        return exact(phi, a, b, tol) if len(phi) == 1 else None
-
-    options = SMALL | problems | {"m": [1, 2], "method": stopped_once, "out": tmp_path}
-    stopped_once.version = versions[0]
+    CALLS.clear()
+    options = SMALL | problems | {"m": [1, 2], "method": first, "out": tmp_path}
     with pytest.raises(KeyboardInterrupt):
         qe.bench(**options)
     saved = qe.load(tmp_path)
     assert saved.m.tolist() == [1] and not saved.attrs["finished"] and saved.attrs["cpu"]
     with pytest.raises(ValueError, match="unfinished benchmark whose seed is 0"):
         qe.bench(**options, seed=1)
-    before = calls.count(1)
-    stopped_once.version = versions[1]
-    whole = qe.bench(**options)
-    assert (calls.count(1) == before) == (whole.seconds[0] == saved.seconds[0]) == is_kept
+    before = CALLS.count(1)
+    whole = qe.bench(**options | {"method": second})
+    assert (CALLS.count(1) == before) == (whole.seconds[0] == saved.seconds[0]) == is_kept
     assert whole.m.tolist() == [1, 2] and qe.load(tmp_path).to_json() == whole.to_json()
 
 
@@ -425,9 +468,12 @@ def test_the_tuned_peers_prove_their_gaps(here, kind):
 @slow
 def test_the_command_takes_files_and_exports(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("neighbour.py").write_text("TWO = 2")
     Path("mine.py").write_text(
-        "import dataclasses, qeclipse_jax as qe\n"
-        "SHORT = dataclasses.replace(qe.solvers.SPLITTING, name='$short', max_steps=2)\n"
+        "import dataclasses, neighbour, qeclipse_jax as qe\n"
+        "print('a banner')\n"
+        "SHORT = dataclasses.replace(qe.solvers.SPLITTING, name='$short', max_steps=neighbour.TWO)"
     )
     suite = ["--n=6", "--m=4", "--sigma=4,16", "--sets=box"]
     line = ["bench", *suite, "--method=dual,mine.py:SHORT,cvxpy:clarabel", "--batch=1", "--json"]
