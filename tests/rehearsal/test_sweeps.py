@@ -17,7 +17,6 @@ from qeclipse_jax.runs.program import run_chunk
 from qeclipse_jax.sensors.ensembles import ENSEMBLES
 from qeclipse_jax.theory import projections
 
-OPTIMISED = True
 pytestmark = pytest.mark.usefixtures("cache_folder")
 GRID = {"n": 16, "m": [4, 12], "sigma": [1, 8], "delta": [1, 8], "trials": 32, "seed": 2}
 

@@ -19,6 +19,8 @@ from jaxlib import _hlo, _jax
 from rehearsal.card import compiled_for_h100
 from rehearsal.libraries import stand_in
 
+from qeclipse_jax._jax.options import optimiser_is_off
+
 _INSTRUCTION = re.compile(r"\s+(ROOT )?%(\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)((?:, .*)?)$")
 _ARRAY = re.compile(r"(pred|[a-z]+\d+)\[([\d,]*)\](?:\{([\d,]*)[^}]*\})?")
 # These say how to run an instruction, and not what it computes. They come after all the others.
@@ -26,6 +28,11 @@ _HINTS = re.compile(
     r", (control-predecessors|backend_config|frontend_attributes|sharding"
     r"|output_to_operand_aliasing)=.*"
 )
+# The card's machine code is never run, and these leave its HLO as it is.
+_QUICK_MACHINE_CODE = {
+    "xla_gpu_disable_gpuasm_optimizations": True,
+    "xla_gpu_force_compilation_parallelism": 1,
+}
 _KINDS = {"f": "float", "s": "int", "u": "uint", "bf": "bfloat", "c": "complex"}
 
 
@@ -153,11 +160,16 @@ def rehearsed(function, options=None):
 
     @cache
     def load(tree, shapes, x64):
-        program = compiled_for_h100(function, jax.tree.unflatten(tree, shapes), options)
+        for_the_card = (options or {}) | (_QUICK_MACHINE_CODE if optimiser_is_off() else {})
+        program = compiled_for_h100(function, jax.tree.unflatten(tree, shapes), for_the_card)
         (optimised,) = program.runtime_executable().hlo_modules()
         module = _hlo.hlo_module_from_text(translated(_text(optimised)))
         code = _jax.mlir.hlo_to_stablehlo(module.as_serialized_hlo_module_proto())
-        return cpu.client.compile_and_load(code, _jax.DeviceList((cpu,))), program.out_tree
+        for_the_cpu = _jax.CompileOptions()
+        if optimiser_is_off():  # as JAX itself would
+            for_the_cpu.executable_build_options.debug_options.xla_backend_optimization_level = 0
+        executable = cpu.client.compile_and_load(code, _jax.DeviceList((cpu,)), for_the_cpu)
+        return executable, program.out_tree
 
     def call(*arguments):
         leaves, tree = jax.tree.flatten(jax.device_put(arguments, cpu))
