@@ -83,6 +83,14 @@ def dtype(request):
 
 
 @pytest.fixture
+def small_heap():
+    """JAX's check for leaks collects garbage after each trace. Spare it earlier tests' objects."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.fixture
 def compilations():
     """A list that grows by one for each program that XLA is asked for."""
     seen = []

@@ -6,7 +6,6 @@ import runpy
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -144,10 +143,6 @@ def load_function(flag: str, text: str, kinds: Any = Callable) -> Any:
     file, _, name = text.rpartition(":")
     if not file.endswith(".py"):
         raise ValueError(f"{flag} must be FILE.py:FUNCTION, got {text!r}")
-    # As a script can, it may import its neighbours. They come last, so they hide none of ours.
-    folder = str(Path(file).resolve().parent)
-    if folder not in sys.path:
-        sys.path.append(folder)
     with redirect_stdout(sys.stderr):  # what it prints must stay out of the command's results
         function = runpy.run_path(file).get(name)
     if not isinstance(function, kinds):

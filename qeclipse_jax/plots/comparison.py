@@ -14,7 +14,7 @@ from ..theory.sweeps import chosen, has_sets, is_transition, with_axes
 from .canvas import DASHES, MARKERS, MOST_MARKED, axes_or_new, has_eclipses, rows_axis
 from .labels import checked_labels, default_labels, described_settings, plain_legend, shared_title
 
-_USUAL_SIGMAS = 2.0 ** np.arange(-20, 21)  # to choose from, for a transition
+_USUAL_SIGMAS = 2.0 ** np.arange(-20, 21)  # to choose from, if all are transitions
 
 
 def compare(
@@ -83,7 +83,7 @@ def _probabilities(
     """Each over its own σ plus its offset. A transition gets every σ that may be drawn."""
     pairs = list(zip(sweeps, offsets, strict=True))
     of_sweeps = [ds.sigma.values + offset for ds, offset in pairs if not is_transition(ds)]
-    wanted = reduce(np.union1d, of_sweeps, _USUAL_SIGMAS) if sigma is None else np.array([sigma])
+    wanted = np.unique(np.hstack(of_sweeps or [_USUAL_SIGMAS]) if sigma is None else sigma)
 
     def curve(ds: xr.Dataset, offset: float) -> xr.Dataset:
         if is_transition(ds):

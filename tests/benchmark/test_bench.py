@@ -468,12 +468,10 @@ def test_the_tuned_peers_prove_their_gaps(here, kind):
 @slow
 def test_the_command_takes_files_and_exports(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    Path("neighbour.py").write_text("TWO = 2")
     Path("mine.py").write_text(
-        "import dataclasses, neighbour, qeclipse_jax as qe\n"
+        "import dataclasses, qeclipse_jax as qe\n"
         "print('a banner')\n"
-        "SHORT = dataclasses.replace(qe.solvers.SPLITTING, name='$short', max_steps=neighbour.TWO)"
+        "SHORT = dataclasses.replace(qe.solvers.SPLITTING, name='$short', max_steps=2)\n"
     )
     suite = ["--n=6", "--m=4", "--sigma=4,16", "--sets=box"]
     line = ["bench", *suite, "--method=dual,mine.py:SHORT,cvxpy:clarabel", "--batch=1", "--json"]

@@ -168,7 +168,7 @@ def test_the_loss_is_the_mean_over_the_pairs_that_are_there():
 
 
 @pytest.mark.slow
-def test_a_cover_among_a_callers_strict_settings():
+def test_a_cover_among_a_callers_strict_settings(small_heap):
     points, labels = jax.device_put((POINTS, LABELS))
     classes = hulls(points, labels)
     mesh = jax.make_mesh((2,), ("i",), axis_types=(jax.sharding.AxisType.Explicit,))

@@ -86,7 +86,7 @@ def run_under(setting, call):
 @pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("setting", SETTINGS)
-def test_a_setting_changes_no_result(setting, call):
+def test_a_setting_changes_no_result(setting, call, small_heap):
     results = map(jax.tree.leaves, (run_under(setting, call), usual(call)))
     for found, expected in zip(*results, strict=True):
         assert np.any(expected) and np.allclose(found, expected, rtol=1e-4, atol=1e-5)

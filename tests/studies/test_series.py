@@ -174,15 +174,34 @@ def test_what_overwrite_discards_never_comes_back(between, tmp_path, trials_run)
     assert (tmp_path / "n=8/notes.txt").read_text() == "mine"
 
 
+def test_a_study_of_the_users_own_is_not_taken_for_a_part(tmp_path):
+    theirs = qe.transition(**ALONE, out=tmp_path / "n=16")
+    for seed in (0, 1):
+        qe.transition(**ALONE, seed=seed, out=tmp_path, overwrite=seed == 1)
+    xr.testing.assert_identical(qe.load(tmp_path / "n=16"), theirs)
+
+
+def test_a_linked_part_is_left_whole_when_its_n_is_dropped(tmp_path):
+    theirs = qe.transition(**ALONE, out=tmp_path / "elsewhere")
+    (tmp_path / "study").mkdir()
+    (tmp_path / "study/n=16").symlink_to(tmp_path / "elsewhere")
+    qe.transition(**STUDY, out=tmp_path / "study")
+    qe.transition(**STUDY | {"n": [8]}, out=tmp_path / "study", overwrite=True)
+    qe.transition(**STUDY | {"n": [8]}, out=tmp_path / "study")
+    xr.testing.assert_identical(qe.load(tmp_path / "elsewhere"), theirs)
+
+
 def test_a_figure_lasts_as_long_as_the_result_that_it_shows(tmp_path):
     qe.transition(**STUDY, out=tmp_path)
     ours = save(lambda ax: None, tmp_path / "transition_fig2b_n8.png")
     users = tmp_path / "transition_fig2b_n16.png"
     users.write_text("mine")
+    linked = save(lambda ax: None, tmp_path / "for_the_paper.png")
+    (tmp_path / "transition_width.png").symlink_to(linked)
     qe.transition(**STUDY, out=tmp_path)
     assert ours.exists()
     qe.transition(**STUDY | {"trials": 7}, out=tmp_path)
-    assert not ours.exists() and users.read_text() == "mine"
+    assert not ours.exists() and users.read_text() == "mine" and linked.read_bytes()
 
 
 def balls(radius):

@@ -285,12 +285,16 @@ def _discard_trials(path: Path) -> None:
 def discard_dimensions(path: Path, dimensions: Iterable[int]) -> None:
     """The trials and the claims of these n of a series. The caller holds its lock."""
     folders = [results.folder_of_n(path, n) for n in dimensions]
-    for inner in folders:  # so that a refusal comes before any loss
+    # A link leads to a folder that the user keeps elsewhere. That one only leaves the series.
+    own = [inner for inner in folders if not inner.is_symlink()]
+    for inner in own:  # so that a refusal comes before any loss
         results.check_all_ours(inner)
-    for inner in folders:
+    for inner in own:
         with results.locked(inner):
             _discard_trials(inner)
-            (inner / results.CLAIM_NAME).unlink()
+            (inner / results.CLAIM_NAME).unlink(missing_ok=True)
+    for inner in folders:
+        (inner / results.SERIES_MARK).unlink()
 
 
 def _hash(file: Path) -> str:

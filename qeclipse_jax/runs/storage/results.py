@@ -24,14 +24,15 @@ from ...io.overwriting import (
 from .kinds import KINDS, RESULT, SUMMARY, read_dataset, write_dataset
 
 CLAIM_NAME = "settings.json"
+# An empty file in the folder of one n. A user's own study may have a folder of such a name too.
+SERIES_MARK = ".in_series"
 _SUMMARY = "summary.csv"
 _LOCK = ".lock"
-_CLAIM = json_output("a sweep's settings", CLAIM)
 _FOLDER_OF_N = re.compile(r"n=(?P<n>[1-9][0-9]*)")
 _OUTPUTS = {
     **{f"{kind}.nc": RESULT for kind in KINDS},
     _SUMMARY: SUMMARY,
-    CLAIM_NAME: _CLAIM,
+    CLAIM_NAME: json_output("a sweep's settings", CLAIM),
 }
 _NOTHING = Output("a lock", lambda _: False)  # taking a lock empties its file
 _FIGURE_NAME = re.compile(
@@ -116,7 +117,8 @@ def write_result(
     """For a run that holds the lock, and continues what is `published` in that file."""
     if published is None or not published.identical(ds):
         for figure in _figures(file.parent):  # they show the result that is being replaced
-            discard(figure)
+            if not figure.is_symlink():  # or the user keeps it elsewhere
+                discard(figure)
         write_dataset(ds, file)
     table = summary.to_csv(index=False)
     write_output(file.with_name(_SUMMARY), table.encode(), SUMMARY, overwrite=True)
@@ -133,9 +135,8 @@ def folder_of_n(folder: Path, n: int) -> Path:
 
 def claimed_dimensions(folder: Path) -> list[int]:
     """Each n for which a series has claimed a folder inside this one."""
-    names = (_FOLDER_OF_N.fullmatch(inner.name) for inner in folder.iterdir())
-    dimensions = sorted(int(name["n"]) for name in names if name)
-    return [n for n in dimensions if is_ours(folder_of_n(folder, n) / CLAIM_NAME, _CLAIM)]
+    marked = (mark.parent.name for mark in folder.glob(f"*/{SERIES_MARK}"))
+    return sorted(int(name["n"]) for name in map(_FOLDER_OF_N.fullmatch, marked) if name)
 
 
 def results_in(folder: Path) -> list[Path]:

@@ -80,10 +80,11 @@ class SeriesFolder:
         self._path = path
         self._series = series
         self._dimensions = [experiment.n for experiment in series.experiments]
+        folders = {n: results.folder_of_n(path, n) for n in self._dimensions}
 
         with results.claiming(path):
-            for n in self._dimensions:  # `overwrite` cannot lift this refusal, so it comes first
-                results.check_all_ours(results.folder_of_n(path, n))
+            for inner in folders.values():  # `overwrite` cannot lift this refusal, so it is first
+                results.check_all_ours(inner)
             self._take_in_one_n(claim)
             claimed = results.claimed_dimensions(path)
             held: list[int] = []
@@ -99,8 +100,10 @@ class SeriesFolder:
                 results.discard_result(path)
 
             # Those that may refuse come first, so that a refusal leaves no new claim behind.
-            in_turn = sorted(self._dimensions, key=lambda n: n not in claimed)
-            self.inner = {n: claim(n, results.folder_of_n(path, n)) for n in in_turn}
+            in_turn = sorted(folders, key=lambda n: not (folders[n] / results.CLAIM_NAME).exists())
+            self.inner = {n: claim(n, folders[n]) for n in in_turn}
+            for inner in folders.values():
+                (inner / results.SERIES_MARK).touch()
             if any(self.inner[n].published is None for n in held if n in self.inner):
                 results.discard_result(path)  # `overwrite` has discarded a part of it
 
