@@ -23,9 +23,9 @@ from .tracing import Tree
 
 def _refuse_derivative(*_: Any) -> NoReturn:
     raise TypeError(
-        "a margin, a separation ratio, a clearance or a cover has only a first derivative, which "
-        "holds the solver's answer fixed; for a second one, take finite differences of the "
-        "gradient, or wrap the gradient in stop_gradient"
+        "a margin, a separation ratio, a clearance, a cover or a support that takes a search has "
+        "only a first derivative, which holds the solver's answer fixed; for a second one, take "
+        "finite differences of the gradient, or wrap the gradient in stop_gradient"
     )
 
 

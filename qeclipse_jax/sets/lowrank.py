@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from .._core.arrays import Leaf, binary_scale, dot, norm
 from .._core.checks import check_count
+from .._jax.derivative import with_derivative
 from .._jax.linalg import eigh
 from .ball import Ball
 from .base import Lift, LiftedSet
@@ -93,10 +94,12 @@ class UnitLowRank(Domain):
     def support(self, direction: Array) -> Array:
         """For any matrix A, it is at most √rank·(A's spectral norm) + |direction − A|.
 
-        The best A is the direction with its singular values clipped at a threshold.
+        The best A is the direction with its singular values clipped at a threshold. The derivative
+        is that of the point where the support is attained: the bound's own is lost in rounding if
+        singular values tie, as they often do at a solver's answer.
         """
         scale = binary_scale(direction)
-        scaled = direction / scale
+        scaled = lax.stop_gradient(direction) / scale
         left, values, rows = self._decomposed(scaled)
         threshold = _threshold(values, self.rank, least_length=0)
         clipped_rows = _shortened(rows, values, jnp.minimum(values, threshold))
@@ -108,7 +111,19 @@ class UnitLowRank(Domain):
         products = dot(clipped_rows, clipped_rows.T)
         rows_square = jnp.diagonal(products).max() + norm(jnp.where(identity > 0, 0, products))
         bound = jnp.sqrt(self.rank * left_square * rows_square) + norm(scaled - clipped)
-        return scale * bound * (1 + self._rounding)
+
+        weights = self._attaining_values(values, threshold)
+        point = self._flattened(dot(left, _shortened(rows, values, weights)))
+        return with_derivative(scale * bound * (1 + self._rounding), dot(point, direction))
+
+    def _attaining_values(self, values: Array, threshold: Array) -> Array:
+        """The singular values of the point that attains the support, given the direction's."""
+        excess = jnp.maximum(values - threshold, 0)
+        gauge = jnp.maximum(jnp.sum(excess) / self.rank**0.5, norm(excess))
+        usual = excess / jnp.where(gauge > 0, gauge, 1)
+        # If more than `rank` values tie for the top, the excess is all rounding, and any will do.
+        level = (jnp.arange(len(values)) < self.rank).astype(values.dtype) / self.rank**0.5
+        return jnp.where(dot(usual, values) > dot(level, values), usual, level)
 
     def project(self, u: Array) -> Array:
         """Project the singular values, as `UnitSparse` does a vector's entries."""

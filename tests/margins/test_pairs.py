@@ -151,6 +151,25 @@ def test_derivative_at_a_flat_face_and_at_zero():
     assert not np.any(both(jnp.array([[3.0, 1], [-6, -2]])))
 
 
+@pytest.mark.parametrize("rank", [1, 2])
+def test_the_derivative_of_a_low_rank_support_where_singular_values_tie(rank):
+    rng = np.random.default_rng(0)
+    left, right = np.linalg.qr(rng.standard_normal((2, 200, 4, 4)))[0]
+    values = 1 + np.geomspace(1e-9, 1, 200)[:, None, None] * rng.random((200, 1, 4))
+    directions = np.float32(left * values @ right).reshape(200, 16)
+
+    def support(radius, direction):
+        return qe.LowRankBall(np.zeros(16, "f4"), radius, rank, (4, 4)).support(direction)
+
+    with_slopes = jax.vmap(jax.value_and_grad(support, (0, 1)), (None, 0))
+    reach, (by_radius, points) = jax.jit(with_slopes)(1.0, directions)
+    np.testing.assert_allclose(by_radius, reach, rtol=1e-3)
+    # The derivative in the direction is a point of the set.
+    singular = np.linalg.svd(np.reshape(points, (200, 4, 4)), compute_uv=False)
+    assert singular.sum(axis=1).max() < 1.001 * rank**0.5
+    assert np.linalg.norm(singular, axis=1).max() < 1.001
+
+
 @pytest.mark.parametrize("kind", [*KINDS, "cube"])
 def test_support(kind):
     rng = np.random.default_rng(3)
