@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import jax
 import typer
 
+from .._core.arrays import evenly_spaced
 from .._core.checks import warn_ignored
 from ..solvers.builtin import METHODS
 from . import supervisor
@@ -134,8 +135,4 @@ def print_each_part(
 
 def thinned(ds: "xr.Dataset", most: dict[str, int]) -> "xr.Dataset":
     """With at most so many evenly spaced values of each axis, and with both its ends."""
-
-    def indices(size: int, most: int) -> list[int]:
-        return sorted({round(k * (size - 1) / (most - 1)) for k in range(most)})
-
-    return ds.isel({axis: indices(ds.sizes[axis], count) for axis, count in most.items()})
+    return ds.isel({axis: evenly_spaced(ds.sizes[axis], count) for axis, count in most.items()})

@@ -263,6 +263,7 @@ def test_a_solver_may_take_some_problems_or_none(here):
     assert row.failed == row.converged == 0.5 and row.problems == 6 and "not take" in row.error
 
 
+@pytest.mark.slow
 def test_an_error_leaves_the_process_to_the_solvers_other_rows():
     process = Process({"first": 1}, home="", threads=1, time_limit=60)
     process.start()

@@ -41,6 +41,7 @@ def test_axes_are_the_papers(ds):
     assert words(ax).split() == ["0.25", "0.5", "0.75", "0.9", "0.95"]
 
 
+@pytest.mark.slow
 def test_the_default_contours_are_near_those_of_the_critical_gaps():
     ax = qe.plots.probability(qe.sweep())
     drawn = [line.get_ydata() for line in ax.lines]

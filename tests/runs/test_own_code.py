@@ -79,6 +79,7 @@ class Ternary(qe.quantisers.Quantiser):
         return [-NOTEBOOK.edge, NOTEBOOK.edge]
 
 
+@pytest.mark.slow
 def test_a_sensor_that_starts_to_fail():
     balls = qe.Ball(np.full(4, 50.0), 1), qe.Ball(np.zeros(4), 1)
     ask = {"m": 4, "delta": 1, "ensemble": flaky, "trials": 2000, "progress": False}
@@ -291,6 +292,7 @@ def on_the_host(key, m, n):
     return jax.pure_callback(draw, matrix, matrix, fault, vmap_method="sequential")
 
 
+@pytest.mark.slow
 def test_a_callback_is_reused_only_under_a_version(tmp_path, monkeypatch):
     options = GRID | {"out": tmp_path, "ensemble": on_the_host}
     with pytest.raises(ValueError, match="could never be assembled"):

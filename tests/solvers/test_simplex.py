@@ -79,6 +79,7 @@ def test_pivots_end_on_a_vertex(x64):
     assert found.converged and 0 < (abs(found.dual) > 1e-14).sum() < M / 2
 
 
+@pytest.mark.slow
 def test_a_batch_of_near_and_far_boxes_in_float32():
     """Those that nearly meet are finished by the central path."""
     rng = np.random.default_rng(2)

@@ -168,6 +168,7 @@ def test_a_solve_that_runs_out_of_room_goes_on_with_more(run, options, monkeypat
     np.testing.assert_allclose(rerun[name], roomy[name], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_program_asks_for_memory_in_step_with_its_rows():
     def temporary_bytes(rows):
         experiment = describe_sweep(n=rows, m=rows, sigma=[1, 4], sampler="lazy")
